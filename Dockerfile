@@ -31,8 +31,10 @@ FROM pip AS gateway-libraries
 COPY requirements/gateway.txt /requirements/
 RUN pip --python /opt/appliance/bin/python install --require-hashes -r /requirements/gateway.txt
 
-FROM pip AS package
+FROM pip AS compiler
 RUN pip install --break-system-packages --require-hashes -r /requirements/build.txt
+
+FROM compiler AS package
 COPY . /source
 RUN pip wheel --no-build-isolation --wheel-dir /wheel /source \
     && pip --python /opt/appliance/bin/python install --no-index /wheel/*.whl

@@ -1,10 +1,12 @@
 PYTHON ?= python3
 IN_TOOLS = $(PYTHON) -m scripts.tools
+# tests/selection.py says which tests share a process.
+IN_TWO = --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo demo-down up down setup images base install test lint bench soak fuzz example shell lock dashboard
+.PHONY: help demo demo-down up down setup images base install test test-fast test-guest lint bench soak fuzz example example-regression example-speed example-circles example-rewrite example-night shell lock dashboard
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Run a signed job on a stack of its own, with a throwaway key
 	@$(PYTHON) -m scripts.demo
@@ -32,8 +34,14 @@ install: ## Install the `appliance` command in .venv, with locked dependencies
 	.venv/bin/pip install --quiet --require-hashes -r requirements/build.txt -r requirements/client.txt
 	.venv/bin/pip install --quiet --no-deps --no-build-isolation --force-reinstall .
 
-test: ## Run the tests; ARGS goes to pytest
-	@$(IN_TOOLS) pytest $(ARGS)
+test: ## Run all the tests; ARGS goes to pytest, and PARALLEL=1 uses two processes
+	@$(IN_TOOLS) pytest $(if $(PARALLEL),$(IN_TWO)) $(ARGS)
+
+test-fast: ## Run the tests that need no engine, the main job and the refusals
+	@$(IN_TOOLS) pytest --fast $(IN_TWO) $(ARGS)
+
+test-guest: ## Run the sandbox's tests, the main job and a rebuild on a current Docker, in QEMU
+	@$(PYTHON) -m scripts.guest $(ARGS)
 
 lint: ## Run ruff and mypy
 	@$(IN_TOOLS) sh -c 'ruff check && ruff format --check && mypy'
@@ -49,6 +57,21 @@ fuzz: ## Fuzz the parsers (x86-64 only)
 
 example: ## Run the climb on handwritten digits, and write digits.html
 	@$(IN_TOOLS) python examples/digits/run.py --report digits.html $(ARGS)
+
+example-regression: ## Confirm a real change to a noisy regression, and not a comment
+	@$(IN_TOOLS) python examples/regression/run.py $(ARGS)
+
+example-speed: ## Confirm that a function is faster and still correct, and write speed.html
+	@$(IN_TOOLS) python examples/speed/run.py $(ARGS)
+
+example-circles: ## Verify a packing of 26 circles, and write circles.html
+	@$(IN_TOOLS) python examples/circles/run.py $(ARGS)
+
+example-rewrite: ## Show OpenEvolve a program that rewrites its score, and write rewrite.html
+	@$(IN_TOOLS) python examples/rewrite/run.py $(ARGS)
+
+example-night: ## Run an agent's pandas analysis over MCP on one signature
+	@$(IN_TOOLS) python examples/night/run.py --plot night.png $(ARGS)
 
 shell: ## Open a root shell with all the tools
 	@$(IN_TOOLS) bash

@@ -32,6 +32,9 @@ services:
     sysctls:
       net.ipv4.ip_forward: 0
     init: true
+    mem_limit: 512m
+    ulimits: &ulimits
+      nofile: { soft: 16384, hard: 16384 }
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -45,6 +48,8 @@ services:
   postgres:
     profiles: [postgres]
     image: ${POSTGRES_IMAGE:-postgres:15-bookworm}
+    mem_limit: 2g
+    ulimits: *ulimits
     environment:
       POSTGRES_USER: appliance
       POSTGRES_PASSWORD: *password

@@ -4,6 +4,9 @@ x-sealed: &sealed
   read_only: true
   tmpfs: ["/tmp:size=16m,mode=1777"]
   security_opt: ["no-new-privileges:true"]
+  # Docker 29 gives a container 1,024 unless it asks.
+  ulimits:
+    nofile: { soft: 16384, hard: 16384 }
   logging:
     driver: json-file
     options: { max-size: 10m, max-file: "3" }
@@ -35,9 +38,12 @@ services:
     image: appliance-admin:local
     build: { <<: *build, target: worker }
     user: "0:0"
+    mem_limit: ${WORKER_MEMORY:-4g}
     command: [init]
     environment:
       APPLIANCE_WORKER: "10001:10001"
+      # For `image build`: the host's CA bundle, which `make setup` copies there.
+      PIP_CERT: /requirements/host.crt
     network_mode: none
     volumes:
       - config:/appliance/config
@@ -45,6 +51,7 @@ services:
       - inbox:/appliance/inbox
       - outbox:/appliance/outbox
       - state:/appliance/state
+      - ./requirements:/requirements:ro
       - *socket
 
   worker:
@@ -52,6 +59,7 @@ services:
     image: appliance-worker:local
     build: { <<: *build, target: worker }
     user: "10001:10001"
+    mem_limit: ${WORKER_MEMORY:-4g}
     group_add: ["${DOCKER_GID:?run make setup first}"]
     environment:
       APPLIANCE_WORKER_NAME: ${WORKER_NAME:-worker}
@@ -74,6 +82,7 @@ services:
     image: appliance-gateway:local
     build: { <<: *build, target: gateway }
     user: "10002:10001"
+    mem_limit: ${GATEWAY_MEMORY:-2g}
     depends_on: *after-init
     ports: ["127.0.0.1:${GATEWAY_PORT:-8470}:8470"]
     volumes:
@@ -91,6 +100,7 @@ services:
   prometheus:
     <<: *service
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.2}
+    mem_limit: 1g
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
@@ -107,6 +117,7 @@ services:
   grafana:
     <<: *service
     image: ${GRAFANA_IMAGE:-grafana/grafana:12.3.3}
+    mem_limit: 1g
     deploy:
       replicas: ${GRAFANA_REPLICAS:-1}
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]

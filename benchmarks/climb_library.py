@@ -1,6 +1,8 @@
 """Is the referee honest about luck, and does its monitor scale? Needs no engine.
 
-Each simulated climb has 1,000 open and 1,000 sealed pass/fail items, each passing with chance 0.5. Each of
+`comparisons` closes climbs in the worlds of `climb_worlds`, each with 1,000 sealed items or a time.
+
+In `luck`, each climb has 1,000 open and 1,000 sealed pass/fail items, each passing with chance 0.5. Each of
 200 tries redraws 20 items of the leader in both sets: with chance 0.5, or 0.9 for a real improvement.
 """
 
@@ -13,9 +15,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from appliance.climb import Commitment, Explorer, Gauge, Monitor, Plan
 from appliance.core.canonical import digest_value
+from benchmarks.climb_worlds import GAUGES, ROWS, Row
 
 ITEMS, TRIES, REDRAWN = 1000, 200, 20
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -70,6 +76,54 @@ def luck(runs: int) -> bool:
     return excess > 0.05 and confirmed[0.1] >= 0.95 * runs
 
 
+def close_one(number: int, seed: int) -> tuple[bool, bool]:
+    """One climb in the world of that row: whether it was confirmed, and whether its mean was better."""
+    row, rng = ROWS[number], np.random.default_rng([number, seed])
+    sets = {"open": row.world(rng), "sealed": row.world(rng)}
+    totals = {"baseline": 0.0, "winner": 0.0}
+
+    def score(method: str, samples: str) -> dict[str, Any]:
+        values = sets[samples](method == "winner")
+        if samples == "sealed":
+            totals[method] += values.sum()
+        return {row.gauge: values.tolist()}
+
+    gauge = GAUGES[row.gauge]
+    explorer = Explorer(Plan(gauges={row.gauge: gauge}), "open", score, scorer_id="simulation")
+    assert explorer.attempt("winner", now=START).accepted
+    confirmation = explorer.compare("baseline", "sealed", [row.gauge], runs=row.pairs).confirmation
+    # A comparison that could not be made would pass for a refusal to confirm.
+    assert confirmation and confirmation.sealed_gate == "TRUE" and row.gauge in confirmation.gauges
+    return confirmation.result == "CONFIRMED", gauge.direction * (totals["winner"] - totals["baseline"]) > 0
+
+
+def meets_target(row: Row, confirmed: int, runs: int) -> bool:
+    if row.target == "about 5% at most":
+        # At 0.01 for each of seven rows, a sound test fails one of them by chance about once in 15.
+        return chance_of_at_least(confirmed, runs, 0.05) > 0.01
+    if row.target == "never":
+        return confirmed == 0
+    return row.target is None or confirmed >= 0.95 * runs
+
+
+def comparisons(runs: int) -> bool:
+    print(f"| The winner is | Pairs | Confirmed, of {runs} | Target |\n|---|---|---|---|")
+    met, no_better, wrongly = [], 0, 0
+    with ProcessPoolExecutor() as pool:
+        for number, row in enumerate(ROWS):
+            results = list(pool.map(partial(close_one, number), range(runs), chunksize=50))
+            confirmed = sum(is_confirmed for is_confirmed, _ in results)
+            no_better += sum(not is_better for _, is_better in results)
+            wrongly += results.count((True, False))
+            met.append(meets_target(row, confirmed, runs))
+            target = f"{row.target}: {'met' if met[-1] else 'MISSED'}" if row.target else "reported"
+            print(f"| {row.winner_is} | {row.pairs} | {confirmed / runs:.1%} | {target} |", flush=True)
+    print(
+        f"\nOf {no_better} winners whose sealed mean was no better, {wrongly} were confirmed (target: 0).\n"
+    )
+    return all(met) and not wrongly
+
+
 def monitor_seconds(count: int) -> float:
     """All in one window, with methods repeated, so that patterns A to D fire and nothing can be dropped."""
     rng = random.Random(count)
@@ -102,5 +156,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="simulated climbs for each row")
     parser.add_argument("--attempts", type=int, default=10_000, help="the monitor's smaller history")
+    parser.add_argument("--only", choices=["comparisons", "luck", "monitor"], help="run just this part")
     options = parser.parse_args()
-    sys.exit(0 if all([luck(options.runs), scaling(options.attempts)]) else 1)
+    parts = {
+        "comparisons": partial(comparisons, options.runs),
+        "luck": partial(luck, options.runs),
+        "monitor": partial(scaling, options.attempts),
+    }
+    results = [part() for name, part in parts.items() if options.only in (None, name)]
+    sys.exit(0 if all(results) else 1)

@@ -1,6 +1,7 @@
 """Does the gateway stay quick as the log grows, small during an upload, and fair to many waiters?
 
-The long logs are written directly into an outbox. The waiters' jobs run on a real worker and engine.
+The long logs are written directly into an outbox, with an expired grant for each 100 verdicts. The waiters'
+jobs run on a real worker and engine.
 """
 
 import argparse
@@ -20,19 +21,24 @@ from appliance.client import Code
 from appliance.core.published import Metrics
 from appliance.home.layout import Home
 from appliance.home.tree import snapshot
-from tests.gateway.support import bare_home, verdict_of
+from tests.gateway.support import bare_home, open_grant, verdict_of
 from tests.support.gateway import Gateway
 from tests.support.home import Appliance
 
 SMALL_LOG, ROUNDS, MAX_MEGABYTES = 1000, 200, 200
+VERDICTS_PER_GRANT = 100
 
 
 def home_with_verdicts(root: Path, count: int) -> Home:
     home = bare_home(root)
-    template = verdict_of("JOB_ID", detail="exit code 0", exit_code=0, wall_seconds=0.05).to_bytes() + b"\n"
+    run = verdict_of("JOB_ID", log_index=-1, detail="exit code 0", exit_code=0, wall_seconds=0.05)
+    template = run.to_bytes() + b"\n"
+    for number in range(count // VERDICTS_PER_GRANT):
+        open_grant(home, f"grant-{number}", ends_at="2000-01-01T00:00:00Z")
     with home.entries.open("wb") as log:
         for number in range(count):
             line, folder = template.replace(b"JOB_ID", b"job-%d" % number), home.job(f"job-{number}")
+            line = line.replace(b'"log_index":-1', b'"log_index":%d' % number)
             log.write(line)
             folder.path.mkdir()
             folder.verdict.write_bytes(line)

@@ -16,14 +16,14 @@ from sqlalchemy import insert, update
 
 from appliance.core.codes import Code
 from appliance.core.published import Metrics
-from appliance.core.verdict import Admission, Verdict
+from appliance.core.verdict import Admission
 from appliance.home.layout import Home
 from appliance.ledger import merkle, schema
 from appliance.ledger.peers import Peers
 from appliance.ledger.store import Ledger
-from appliance.worker.case import Result
-from appliance.worker.referee import verdict_fields
-from appliance.worker.task import check_never_run, check_unspent
+from appliance.worker.permits.slots import Settlement
+from appliance.worker.permits.spent import check_never_run, check_unspent
+from appliance.worker.record.recorder import verdict_on
 from benchmarks.timing import appears, compare, judge, seconds, side_by_side
 from tests.support.home import Appliance
 from tests.support.postgres import Postgres
@@ -111,7 +111,7 @@ def long_log(folder: Path, size: int, rounds: int) -> bool:
 
 def admit_for(home: Home, url: str, template: Admission, receipt: bytes, span: float) -> int:
     """All that a worker asks of the database for one job: claim, checks, spend, verdict and release."""
-    count, result = 0, Result(code=Code.EXECUTION_COMPLETED, detail="exit 0")
+    count, result = 0, Settlement(code=Code.EXECUTION_COMPLETED, detail="exit 0")
     with closing(Ledger(home, url)) as ledger:
         peers, end = Peers(ledger.database, str(os.getpid())), time.monotonic() + span
         while time.monotonic() < end:
@@ -126,7 +126,7 @@ def admit_for(home: Home, url: str, template: Admission, receipt: bytes, span: f
                 spend = transaction.spend("", fresh, nonce, receipt, b"{}")
             with ledger.writing() as transaction:
                 transaction.spend_of(nonce)
-                transaction.settle(Verdict(**verdict_fields(spend.admission, result)), nonce)
+                transaction.settle(verdict_on(spend.admission, result), nonce)
             peers.release(nonce)
             count += 1
     return count

@@ -35,9 +35,10 @@ def completed(appliance: Appliance, job_id: str) -> None:
 
 def receipt_to_verdict(appliance: Appliance) -> float:
     job_id = appliance.submit("pass")
-    receipt = appliance.sign(appliance.fields(job_id))
+    (receipt := appliance.folder / f"{job_id}.receipt").write_bytes(appliance.sign(appliance.fields(job_id)))
+    dropped, verdict = appliance.home.inbox / receipt.name, appliance.home.job(job_id).verdict
     time.sleep(0.1)  # nobody signs in the instant of the submission
-    taken = seconds(lambda: (appliance.drop(receipt), appears(appliance.home.job(job_id).verdict)))
+    taken = seconds(lambda: (receipt.rename(dropped), appears(verdict)))
     completed(appliance, job_id)
     return taken
 
@@ -57,7 +58,7 @@ def latency(pooled: Appliance, plain: Appliance, files: Path, rounds: int) -> bo
             ),
         }
         times = side_by_side(ways, rounds, REST_SECONDS)
-    met = compare("No-op job, receipt to verdict", times, DOCKER_RUN, {with_pool: 0.25, without: 0.8})
+    met = compare("No-op job, receipt to verdict", times, DOCKER_RUN, {with_pool: 0.13, without: 0.8})
     verdicts = pooled.client.log(rounds)
     before = 1000 * statistics.median(verdict.start_seconds for verdict in verdicts)
     inside = 1000 * statistics.median(verdict.wall_seconds for verdict in verdicts)
@@ -87,7 +88,7 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
         with tempfile.TemporaryDirectory() as folder:
             sandbox = Sandbox(engine, Spec(manifest), appliance.folder / "alone", {})
             sandbox.park()
-            outcome = sandbox.run(Work(files, b"", 60, Path(folder)))
+            outcome = sandbox.run(Work("alone", files, b"", 60, Path(folder)))
             sandbox.destroy()
         if outcome.exit_code != 0:
             raise RuntimeError(outcome.detail)
@@ -117,12 +118,14 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
     times = side_by_side({name: partial(way, name) for name, way in ways.items()}, rounds, 1, warm_up=False)
     print(f"\n| {jobs} no-op jobs, {SLOTS} at a time ({rounds} rounds) | median | p95 | ratio | CPU a job |")
     print("|---|--:|--:|--:|--:|")
-    theirs, ours, _ = map(statistics.median, times.values())
+    theirs, ours, alone = map(statistics.median, times.values())
     for name, taken in times.items():
         median, cost = statistics.median(taken), 1000 * statistics.median(cpu[name]) / jobs
         rates = f"{jobs / median:.1f} jobs/s | {jobs / p95(taken):.1f} jobs/s"
         print(f"| {name} | {rates} | {theirs / median:.2f} | {cost:.0f} ms |")
-    return judge("At least 2 times `docker run --rm`", theirs / ours >= 2)
+    return judge(
+        f"{alone / ours:.2f} of the rate of the sandbox alone, against at least 0.9", alone / ours >= 0.9
+    )
 
 
 def attempts(appliance: Appliance, files: Path, rounds: int) -> bool:

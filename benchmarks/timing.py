@@ -6,6 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from inotify_simple import INotify, flags
+
+# One for the whole process, because closing it takes milliseconds.
+_events = INotify()
+
 
 def seconds(call: Callable[[], object]) -> float:
     started = time.perf_counter()
@@ -14,12 +19,16 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def appears(path: Path, patience: float = 600) -> None:
-    """Return within half a millisecond of the file's arrival."""
+    """Return when the file arrives. Polling would take CPU from what is being timed."""
     end = time.monotonic() + patience
-    while not path.exists():
-        if time.monotonic() > end:
-            raise TimeoutError(f"{path} never came")
-        time.sleep(0.0005)
+    for step in (*reversed(path.parents), path):
+        if not step.exists():
+            watch = _events.add_watch(step.parent, flags.CREATE | flags.MOVED_TO)
+            while not step.exists():
+                if time.monotonic() > end:
+                    raise TimeoutError(f"{path} never came")
+                _events.read(timeout=1000)
+            _events.rm_watch(watch)
 
 
 def side_by_side(

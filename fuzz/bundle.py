@@ -4,8 +4,10 @@ An input is a path in the kept bundles, a newline, and what to put there. With `
 record, the bundle is signed afresh, which takes the change past the signatures and into the climb's replay.
 """
 
+import re
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from appliance.core.published import Identity
 from appliance.core.receipt import SignedReceipt
@@ -16,12 +18,6 @@ from appliance.evidence.trusted import ApplianceKey, Operators
 from appliance.trust.signers import parse_allowed_signers
 from fuzz import reseal
 
-with zipfile.ZipFile(Path(__file__).parents[1] / "tests/fixtures/v1/bundles.zip") as _archive:
-    _KEPT = {name: _archive.read(name) for name in _archive.namelist()}
-_BUNDLES = {
-    kind: {name.partition("/")[2]: data for name, data in _KEPT.items() if name.startswith(kind + "/")}
-    for kind in ("job", "climb")
-}
 _VERIFIED: dict[tuple[str, ...], list[Signer]] = {}
 
 
@@ -35,15 +31,37 @@ class _Remembering(Operators):
         return _VERIFIED[question]
 
 
-_KEY = ApplianceKey(Identity.read(_KEPT["appliance.json"]))
-_OPERATORS = _Remembering(parse_allowed_signers(_KEPT["allowed_signers"]))
+class _Kept(NamedTuple):
+    files: dict[str, bytes]
+    key: ApplianceKey
+    operators: Operators
+
+
+def _load(archive_name: str, kind: str) -> _Kept:
+    with zipfile.ZipFile(Path(__file__).parents[1] / "tests/fixtures" / archive_name) as archive:
+        names = [name for name in archive.namelist() if name.startswith(kind + "/")]
+        return _Kept(
+            {name.partition("/")[2]: archive.read(name) for name in names},
+            ApplianceKey(Identity.read(archive.read("appliance.json"))),
+            _Remembering(parse_allowed_signers(archive.read("allowed_signers"))),
+        )
+
+
+_KEPT = {kind: _load("v1/bundles.zip", kind) for kind in ("job", "climb")}
+_KEPT |= {kind: _load("v2/comparisons.zip", kind) for kind in ("exact", "rematches")}
+_KEPT["granted"] = _load("v2/bundles.zip", "granted")
+# Of the later bundles, only the records that the earlier ones have no like of.
+_SEEDS = re.compile(
+    r"(job|climb|granted)/.*|(exact|rematches)/(runs/0/.*|(closing|attempts/[023])/verdict\.json)"
+)
 
 
 def seeds() -> list[bytes]:
     return [
         f"{mark}{kind}/{name}\n".encode() + data
-        for kind, bundle in _BUNDLES.items()
-        for name, data in bundle.items()
+        for kind, kept in _KEPT.items()
+        for name, data in kept.files.items()
+        if _SEEDS.fullmatch(f"{kind}/{name}")
         for mark in (["", "!"] if reseal.is_record(name) else [""])
     ]
 
@@ -51,18 +69,19 @@ def seeds() -> list[bytes]:
 def check(data: bytes) -> None:
     head, _, content = data.partition(b"\n")
     kind, _, name = head.removeprefix(b"!").decode(errors="surrogateescape").partition("/")
-    if kind not in _BUNDLES:
+    if kind not in _KEPT:
         return
-    files, key = _BUNDLES[kind] | {name: content}, _KEY
-    unchanged = files == _BUNDLES[kind]
-    if forged := head.startswith(b"!") and name in _BUNDLES[kind] and reseal.is_record(name):
+    kept, key, operators = _KEPT[kind]
+    files = kept | {name: content}
+    unchanged = files == kept
+    if forged := head.startswith(b"!") and name in kept and reseal.is_record(name):
         files, key = reseal.reseal(files), reseal.KEY
     sizes = {path: len(held) for path, held in files.items()}
     try:
-        verify_bundle(Files(sizes, lambda path: [files[path]]), key, _OPERATORS)
+        verify_bundle(Files(sizes, lambda path: [files[path]]), key, operators)
     except BadEvidence as error:
         assert not unchanged
         assert str(error).replace("\n", "").isprintable()
-        assert forged or name not in _BUNDLES[kind] or any(name in fault for fault in error.faults)
+        assert forged or name not in kept or any(name in fault for fault in error.faults)
     else:
         assert unchanged or forged

@@ -10,7 +10,7 @@ from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.layout import CHECKPOINT, Proof, proof_name
 from appliance.evidence.trusted import ApplianceKey
 from appliance.home.log import read_record
-from appliance.ledger import keys, merkle, notes
+from appliance.ledger import keys, merkle, merkle_proofs, notes
 from appliance.ledger.attestation import attest
 
 _KEY = keys.load(keys.generate())
@@ -25,7 +25,10 @@ IDENTITY = Identity(
 )
 KEY = ApplianceKey(IDENTITY)
 
-_RECORD = re.compile(r"((attempts/\d+|closing)/)?(admission|verdict)\.json|refused/\d+\.json")
+_RECORD = re.compile(
+    r"(((attempts|runs)/\d+|closing|grant)/)?(admission|verdict|revoked)\.json|refused/\d+\.json"
+)
+_ATTESTATION = re.compile(r"((attempts/\d+|closing)/)?attestation\.json")
 
 
 def is_record(name: str) -> bool:
@@ -45,12 +48,16 @@ def reseal(bundle: dict[str, bytes]) -> dict[str, bytes]:
         stored += added
     files[CHECKPOINT] = notes.sign_checkpoint(_KEY, size, merkle.root(frontier))
     for name, index in places.items():
-        hashes = [b64encode(one).decode() for one in merkle.inclusion_proof(stored.__getitem__, index, size)]
+        hashes = [
+            b64encode(one).decode() for one in merkle_proofs.inclusion_proof(stored.__getitem__, index, size)
+        ]
         files[proof_name(name)] = Proof(index=index, size=size, hashes=hashes).to_file()
     receipt = parse_receipt(files["receipt"]).receipt
-    for folder in (name.removesuffix("verdict.json") for name in places if name.endswith("verdict.json")):
+    for folder in (name.removesuffix("attestation.json") for name in bundle if _ATTESTATION.fullmatch(name)):
         with suppress(ValueError):
             if isinstance(verdict := read_record(files[folder + "verdict.json"]), Verdict):
                 admission = Admission.read(files[folder + "admission.json"])
-                files[folder + "attestation.json"] = attest(_KEY, verdict, admission, receipt)
+                files[folder + "attestation.json"] = attest(
+                    _KEY, verdict.to_bytes() + b"\n", verdict, admission, receipt
+                )
     return files

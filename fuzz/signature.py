@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from appliance.core.canonical import canonical
-from appliance.trust.keygen import sign
+from appliance.trust.signing import sign
 from appliance.trust.sshsig import check_hygiene, parse_key, parse_signature
 
 

@@ -12,13 +12,14 @@ SOURCE = common.DataSourceRef(type_val="prometheus", uid="prometheus")
 FIXED = dashboard.FieldColorModeId.FIXED
 LAST = ReduceDataOptions().calcs(["lastNotNull"])
 LEGEND = VizLegendOptions().show_legend(True).display_mode(common.LegendDisplayMode.LIST)
-ALARMING = "EXECUTION_INDETERMINATE|NONCE_ALREADY_SPENT|SIGNATURE_INVALID"
+ALARMING = "EXECUTION_INDETERMINATE|NONCE_ALREADY_SPENT|SIGNATURE_INVALID|GRANT_HOLDER_MISMATCH"
 
 
 def rise(counter: str, window: str) -> str:
     """How much a counter rose, in whole events. `increase()` extrapolates, and shows 1 replay as 1.3."""
     before = f"last_over_time({counter}[1d] offset {window}) or min_over_time({counter}[{window}])"
-    return f"clamp_min({counter} - ({before}), 0)"
+    # Not the bare counter, which has no value where a scrape has just failed.
+    return f"clamp_min(last_over_time({counter}[{window}]) - ({before}), 0)"
 
 
 def in_range(counter: str) -> str:
@@ -153,7 +154,9 @@ def overview() -> list[Any]:
             f"sum({in_range('appliance_climb_acceptances_total')})",
         ),
         tile(
-            "Waiting requests", "Jobs and plans that wait for an operator.", "sum(appliance_pending_requests)"
+            "Waiting requests",
+            "Jobs, plans and grants that wait for an operator.",
+            "sum(appliance_pending_requests)",
         ),
         tile(
             "Oldest request", "How long it has waited.", "max(appliance_oldest_pending_request_age_seconds)"
@@ -171,6 +174,17 @@ def verdicts() -> list[Any]:
         rows.append(events(title, "In each interval.", 15, counter, "code"))
         rows.append(totals(f"{title}: totals", "In the time range.", 9, "code", expr, shade))
     return rows
+
+
+def grants() -> list[Any]:
+    opened = f"sum({in_range('appliance_grants_opened_total')})"
+    granted = f"sum({in_range('appliance_granted_jobs_total')})"
+    return [
+        tile("Open grants", "Grants under which a job could run now.", "max(appliance_open_grants)", width=6),
+        tile("Jobs left", "What the open grants still allow.", "max(appliance_grant_jobs_left)", width=6),
+        tile("Grants opened", "In the time range.", opened, width=6),
+        tile("Granted jobs", "Jobs that no person read, in the time range.", granted, width=6),
+    ]
 
 
 def climbs() -> list[Any]:
@@ -243,7 +257,7 @@ def workers() -> list[Any]:
 def build() -> str:
     board = Dashboard("Receipt Appliance: verdicts").uid("appliance-verdicts").readonly()
     board.time("now-24h", "now").refresh("30s").tooltip(dashboard.DashboardCursorSync.CROSSHAIR)
-    for row in (overview, verdicts, climbs, load, workers):
+    for row in (overview, verdicts, grants, climbs, load, workers):
         board.with_row(Row(row.__name__.capitalize()))
         for item in row():
             board.with_panel(item)

@@ -101,7 +101,7 @@ class Demo:
 
 
 def perform(stack: Stack) -> None:
-    stack.compose("down", "--volumes")
+    stack.destroy()
     with tempfile.TemporaryDirectory() as folder:
         key = Path(folder) / "throwaway"
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "throwaway", "-f", key)
@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--down", action="store_true", help="remove the demo's stack and its data")
     if parser.parse_args().down:
         # Compose wants a group even to take the stack down.
-        Stack(apart(PROJECT) | {"DOCKER_GID": "0"}).compose("down", "--volumes")
+        Stack(apart(PROJECT) | {"DOCKER_GID": "0"}).destroy()
         return
     settings = prepare()
     write_env(ROOT / ".env", settings)

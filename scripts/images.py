@@ -6,9 +6,11 @@ import ssl
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from pathlib import Path
 
 from scripts.base import BASE, ensure_base
+from scripts.holds import replacing
 from scripts.host import ROOT, engine_socket, run, run_main, say
 
 # Each name's arguments to `docker build`. The image is tagged `appliance-NAME:local`.
@@ -20,10 +22,15 @@ RECIPES = {
     "own-dependencies": ["images/own-dependencies"],
     "prometheus": ["images/prometheus"],
     "relay": ["images/relay"],
+    "compiler": ["--target", "compiler", "."],
+    "guest": ["images/guest"],
     "tools": ["--file", "images/tools/Dockerfile", "requirements"],
 }
 APPLIANCE = ["python", "worker", "gateway"]
 
+_FOR_JOBS = ["python", "repro", "own-dependencies"]
+# An attestation holds the time of its build, so in the containerd store even a cached build gets a new ID.
+_SAME_ID = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
 _RUN_PIP = ["requirements", "images/own-dependencies"]
 
 
@@ -47,7 +54,7 @@ def build_image(image: str, *arguments: str | Path) -> None:
     started = time.monotonic()
     options = ["--force-rm", "--network", "host", "--build-arg", f"BASE={BASE}", "--tag", image]
     with ThreadPoolExecutor() as pool:
-        building = pool.submit(run, "docker", "build", *options, *arguments)
+        building = pool.submit(run, "docker", "build", *options, *arguments, env=_SAME_ID)
         while wait([building], timeout=5).not_done:
             print(".", end="", file=sys.stderr, flush=True)
     say(f" {time.monotonic() - started:.0f} s")
@@ -60,7 +67,8 @@ def build(*names: str) -> None:
         for context in _RUN_PIP:
             (ROOT / context / "host.crt").write_bytes(bundle.read_bytes())
     for name in names:
-        build_image(tag(name), *RECIPES[name])
+        with replacing(tag(name)) if name in _FOR_JOBS else nullcontext():
+            build_image(tag(name), *RECIPES[name])
 
 
 def main() -> None:

@@ -15,8 +15,8 @@ python3 -c 'import tomllib
 print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' | lock build - "$@"
 
 # The tests' lock decides every version, so what ships is what was tested.
-lock tools pyproject.toml --all-extras --group={bench,example,fuzz,lint,test} "$@"
+lock tools pyproject.toml --all-extras --group={bench,example,fuzz,lint,optimisers,test} "$@"
 tested=(pyproject.toml --constraints requirements/tools.txt)
-lock worker "${tested[@]}" --extra postgres --excludes <(echo httpx)
+lock worker "${tested[@]}" --extra postgres --excludes <(printf "httpx\npathspec\n")
 lock gateway "${tested[@]}" --extra gateway
 lock client "${tested[@]}" --extra mcp

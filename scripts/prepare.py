@@ -6,6 +6,7 @@ from pathlib import Path
 from scripts import images
 from scripts.base import BASE, obtain
 from scripts.host import ROOT, engine_socket, run, run_main, say
+from scripts.sockets import bindable
 
 PROMETHEUS_STAND_IN = {"PROMETHEUS_IMAGE": images.tag("prometheus")}
 # Compose wants an image even for a service that it does not start.
@@ -22,17 +23,18 @@ def pinned_image(setting: str) -> str:
 
 def prepare() -> dict[str, str]:
     """Make every image that the stack needs present, and return the settings for this host."""
-    socket = engine_socket()
+    clients = engine_socket()
+    if run("docker", "info", "--format", "{{.DockerRootDir}}").startswith("/var/snap/"):
+        say("Warning: snap's Docker cannot start a container with no-new-privileges: see docs/deploying.md")
     images.build(*images.APPLIANCE)
     # Prometheus and Grafana read these as other users, whatever umask the checkout was made with.
     run("chmod", "-R", "a+rX", ROOT / "config")
-    # Asked from inside a container, where the number can differ from the host's.
-    look = ["--rm", "--network", "none", "--mount", f"type=bind,source={socket},target=/socket"]
+    socket, group = bindable(clients)
     settings = {
         "COMPOSE_PROJECT_NAME": "appliance",
         "BASE_IMAGE": BASE,
         "DOCKER_SOCKET": str(socket),
-        "DOCKER_GID": run("docker", "run", *look, BASE, "stat", "--format=%g", "/socket"),
+        "DOCKER_GID": group,
     }
     if not obtain(image := pinned_image("PROMETHEUS_IMAGE")):
         say(f"{image} cannot be pulled, so Debian's Prometheus stands in for it")

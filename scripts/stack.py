@@ -4,6 +4,7 @@ import socket
 import time
 from contextlib import ExitStack
 
+from scripts import holds
 from scripts.host import SetupError, run, say, succeeds
 from scripts.images import tag
 
@@ -61,6 +62,14 @@ class Stack:
             argv = ["/usr/bin/python3", "/input/main.py"]
             self.admin("route", "add", "python", "--image", tag("python"), "--", *argv)
         self.wait_until_healthy()
+
+    def destroy(self) -> None:
+        """Remove the containers, the home and its tags. `settings` must name the project."""
+        config = f"{self.settings['COMPOSE_PROJECT_NAME']}_config"
+        holder = holds.holder_of(config) if succeeds("docker", "volume", "inspect", config) else None
+        self.compose("down", "--volumes")
+        if holder:
+            holds.let_go(holder)
 
     def wait_until_healthy(self) -> None:
         """Run the health checks now, which the engine would first do after half a minute."""

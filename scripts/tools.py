@@ -12,14 +12,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts import images
+from appliance.core.holds import holders_under
+from scripts import holds, images
 from scripts.base import BASE
 from scripts.host import ROOT, engine_socket, run, run_main, succeeds
+from scripts.sockets import bindable
 
 _PASSED_ON = ["CI", "TERM", "NO_COLOR", "http_proxy", "https_proxy", "no_proxy"]
-# For the tests that fill a disk. A volume, because the engine cannot see a container's own tmpfs.
+# For the tests that fill a disk. Volumes, because the engine cannot see a container's own tmpfs.
+_TMPFS = "volume-opt=type=tmpfs,volume-opt=device=tmpfs,volume-opt=o=size=512m"
 _SMALL_DISK = [
-    "--mount=type=volume,target=/small-disk,volume-opt=type=tmpfs,volume-opt=device=tmpfs,volume-opt=o=size=512m",
+    # One for each of pytest's two processes.
+    *(f"--mount=type=volume,target={target},{_TMPFS}" for target in ("/small-disk", "/small-disk-gw1")),
     "--env=SMALL_DISK=/small-disk",
 ]
 
@@ -61,8 +65,9 @@ def _lent_by_host() -> list[str]:
 
 
 def main() -> int:
-    socket = engine_socket()
+    clients = engine_socket()
     images.build("python", "tools")
+    socket, _ = bindable(clients)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Not under /tmp, which may be held in memory; and short, since tests put Unix sockets in it.
     scratch = Path(tempfile.mkdtemp(prefix="", dir="/var/tmp"))
@@ -86,6 +91,7 @@ def main() -> int:
         leave = ["sh", "-c", _LEAVE, "sh", str(scratch), str(ROOT), str(os.getuid())]
         run("docker", "run", "--rm", "--network=none", *folders, BASE, *leave)
         scratch.rmdir()
+        holds.let_go(holders_under(str(scratch)))
 
 
 if __name__ == "__main__":

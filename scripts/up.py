@@ -1,6 +1,7 @@
 """Start, upgrade or stop the appliance that `.env` names."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 from scripts.host import ROOT, SetupError, run_main, say
@@ -18,6 +19,23 @@ def read_public_key(path: Path) -> str:
     return key
 
 
+def next_steps(stack: Stack, signer: Path | None) -> Iterator[str]:
+    if stack.admin("token", "list"):
+        yield "After an upgrade, update every client too: make install"
+    else:
+        yield f"""To run a job on it:
+  make install && . .venv/bin/activate
+  export APPLIANCE_URL={stack.url("gateway")}
+  export APPLIANCE_TOKEN=$({" ".join(stack.command)} run --rm -T admin token add me --role operator)
+  mkdir job && echo 'print("hello")' >job/main.py
+  appliance submit python --id hello --input job
+  appliance approve hello --key {str(signer or "KEY").removesuffix(".pub")}
+  appliance logs hello -f"""
+    if not stack.admin("signer", "list"):
+        yield "No key can approve a job yet. Add one with: make up KEY=~/.ssh/id_ed25519.pub"
+    yield from (line for line in stack.admin("status").splitlines() if line.startswith("PROBLEM"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--signer", type=Path, metavar="KEY.pub", help="trust this key to approve jobs")
@@ -32,21 +50,7 @@ def main() -> None:
     key = read_public_key(options.signer) if options.signer else None
     write_env(ROOT / ".env", prepare())
     stack.start(key)
-    admin = f"{' '.join(stack.command)} run --rm -T admin"
-    print(f"""
-The appliance is running:
-{stack.pages()}
-
-To run a job on it:
-  make install && . .venv/bin/activate
-  export APPLIANCE_URL={stack.url("gateway")}
-  export APPLIANCE_TOKEN=$({admin} token add me --role operator)
-  mkdir job && echo 'print("hello")' >job/main.py
-  appliance submit python --id hello --input job
-  appliance approve hello --key {str(options.signer or "KEY").removesuffix(".pub")}
-  appliance logs hello -f""")
-    if not stack.admin("signer", "list"):
-        say("\nNo key can approve a job yet. Add one with: make up KEY=~/.ssh/id_ed25519.pub")
+    print(f"\nThe appliance is running:\n{stack.pages()}", *next_steps(stack, options.signer), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,21 +1,48 @@
 """Fixtures for every area: real homes, real keys, a real worker and the real engine."""
 
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
 
+from appliance.core.codes import Unavailable
+from appliance.core.holds import holders_under
+from appliance.sandbox.engine import Engine
+from appliance.sandbox.image import untag
 from tests.support.home import Appliance
 from tests.support.postgres import Postgres
+
+pytest_plugins = ["tests.selection"]
+# `make test-guest` names it.
+collect_ignore = ["guest"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_ambient_appliance():
+def _nothing_ambient(tmp_path_factory):
     for name in ("APPLIANCE_HOME", "APPLIANCE_URL", "APPLIANCE_TOKEN", "APPLIANCE_WORKER", "SSH_AUTH_SOCK"):
         os.environ.pop(name, None)
+    # Holders' keys are kept there.
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    # Tests fill the small disk, so of two processes the second has its own.
+    if os.environ.get("PYTEST_XDIST_WORKER", "gw0") != "gw0" and "SMALL_DISK" in os.environ:
+        os.environ["SMALL_DISK"] += "-" + os.environ["PYTEST_XDIST_WORKER"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_tags_left(tmp_path_factory):
+    """For the homes that tests make by hand, as by `restore`. A run of pure tests may have no engine."""
+    yield
+    engine = Engine()
+    with suppress(Unavailable), engine.calling() as api:
+        ours = holders_under(engine.host_path(tmp_path_factory.getbasetemp()))
+        for image in api.images(name=f"{ours}*"):
+            for tag in image["RepoTags"]:
+                if tag.startswith(ours):
+                    untag(engine, tag)
 
 
 @pytest.fixture(scope="session")

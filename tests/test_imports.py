@@ -1,11 +1,14 @@
 """Imports point towards `core` and `climb`, which do no I/O."""
 
+import ast
 import subprocess
 import sys
+from pathlib import Path
 
 import grimp
 import pytest
 
+PACKAGE = Path(__file__).parents[1] / "appliance"
 PURE = {"core", "climb"}
 FILES = PURE | {"home"}
 CLIENT = FILES | {"trust", "ledger", "client"}
@@ -21,10 +24,12 @@ MAY_IMPORT = {
     "worker": WORKER,
     "admin": WORKER,
     "client": CLIENT,
+    "approval": CLIENT,
     "evidence": CLIENT,
-    "climbing": CLIENT | {"sandbox"},
-    "gateway": CLIENT | {"climbing"},
-    "mcp": CLIENT | {"climbing"},
+    "experiment": CLIENT | {"sandbox"},
+    "gateway": CLIENT | {"experiment"},
+    "mcp": CLIENT | {"experiment"},
+    "evaluators": CLIENT | {"experiment"},
 }
 # What `core` and `climb` may take from outside the package. Nothing in it opens a file or a socket for them.
 COMPUTATION = {
@@ -40,6 +45,8 @@ COMPUTATION = {
         "unicodedata",
         "urllib",
         "pydantic",
+        "mpmath",
+        "threading",
         "rfc8785",
     ),
 }
@@ -75,7 +82,7 @@ def test_a_pure_part_imports_no_io(graph, part):
     assert {to for _, to in imports_of(graph, part) if not to.startswith("appliance")} <= COMPUTATION
 
 
-@pytest.mark.parametrize("part", ["client", "gateway", "evidence", "mcp"])
+@pytest.mark.parametrize("part", ["client", "gateway", "evidence", "mcp", "evaluators"])
 def test_no_chain_of_imports_leads_from_outside_the_worker_to_the_engine_or_the_ledger(graph, part):
     reached = {to for name in modules_of(graph, part) for to in graph.find_upstream_modules(name)}
     barred = {"docker", "sqlalchemy", "sqlite3", "appliance.ledger.store"}
@@ -90,7 +97,28 @@ def test_the_client_needs_no_module_that_only_unix_has(graph):
 
 
 def test_the_worker_loads_nothing_that_its_image_lacks():
-    code = "import sys, appliance.cli.worker, appliance.worker.service; print(*sys.modules)"
+    code = "import sys, appliance.cli.serve, appliance.worker.service; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "docker" in loaded
     assert loaded & {"httpx", "fastapi", "uvicorn", "mcp", "jinja2"} == set()
+
+
+def test_the_evaluators_load_no_optimiser():
+    code = "import sys; from appliance.evaluators import *; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "appliance.evaluators" in loaded
+    assert loaded & {"openevolve", "gepa", "optuna"} == set()
+
+
+def calls_of(method):
+    """The modules that call a method of this name."""
+    return {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == method
+    }
+
+
+def test_only_the_boundary_spends_and_in_the_worker_only_it_is_leased_a_sandbox():
+    assert calls_of("spend") == calls_of("lease") == {"worker/boundary.py"}

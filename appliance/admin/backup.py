@@ -8,30 +8,43 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from appliance.admin.access import alone, list_datasets, open_ledger
+from appliance.admin.datasets import removed_folder
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.job import Job, Request
-from appliance.core.model import Digest, Model, SchemaVersion, Time, format_time, is_name
+from appliance.core.job import MAX_INPUT_BYTES, File, Job, Request, check_path, digest_files
+from appliance.core.model import Digest, Model, SchemaVersion, Time, added_later, format_time, is_name
 from appliance.core.published import Metrics
 from appliance.core.verdict import Verdict
-from appliance.home.datasets import stored_datasets
+from appliance.home import guarded
+from appliance.home.clock import now
+from appliance.home.config import LOCK, RESERVE
+from appliance.home.datasets import MAX_BYTES, MAX_FILES
 from appliance.home.files import digest_file, remove, sync_file_system, write_atomic
 from appliance.home.layout import Home, JobFolder
-from appliance.home.locks import locked
-from appliance.home.tree import BadTree, Progress, snapshot, snapshot_job
+from appliance.home.queue import REQUEST_FILE, snapshot_job
+from appliance.home.room import require_room
+from appliance.home.tree import BadTree, Progress, snapshot
 from appliance.ledger.copy import copy_ledger
 from appliance.ledger.database import Database
-from appliance.ledger.store import Ledger, Spend
+from appliance.ledger.store import Ledger
+from appliance.ledger.transaction import Spend
 from appliance.trust.root import check_ownership, read_settings
-from appliance.worker.case import Result, case_folder, now
-from appliance.worker.publisher import Publisher
+from appliance.worker.permits.slots import Settlement
+from appliance.worker.record.publisher import Publisher
 
 MANIFEST, PRIVATE = "backup.json", "private"
+
+_MAX_UNLOGGED_BYTES = 4 << 20
+
+
+class _TooLarge(Exception):
+    """A queued job does not fit in the queue's share of the backup."""
 
 
 class Item(Model):
@@ -52,9 +65,11 @@ class Backup(Model):
     worker_uid: int
     worker_gid: int
     config_groups: dict[str, int]
-    # Jobs whose files in the home were already missing, or not the ones on record.
+    # Jobs and data sets whose files in the home were already missing, or not the ones on record.
     damaged: list[str]
     items: dict[str, Item]
+    # Queued jobs for which the backup had no room.
+    left_out: list[str] | None = added_later()
 
 
 class Meter:
@@ -68,17 +83,33 @@ class Meter:
         if self._progress:
             self._progress(self._done, 0)
 
-    def copy(self, source: Path | str, target: Path | str) -> None:
-        shutil.copy(source, target, follow_symlinks=False)
-        self.add(os.lstat(target).st_size)
+    def copy(self, home: Home, source: Path, target: Path, limit: int | None = None) -> None:
+        """Copy a file of the home, as long as it is now, or its first `limit` bytes."""
+        with guarded.open_file(home, source) as file:
+            found = os.fstat(file.fileno())
+            left = found.st_size if limit is None else min(found.st_size, limit)
+            require_room(target.parent, left)
+            with target.open("wb") as copy:
+                os.fchmod(copy.fileno(), found.st_mode & 0o755)
+                while chunk := file.read(min(left, 1 << 20)):
+                    left -= len(chunk)
+                    self.add(copy.write(chunk))
 
-    def copy_tree(self, source: Path, target: Path) -> None:
-        shutil.copytree(source, target, symlinks=True, copy_function=self.copy)
+    def copy_tree(self, home: Home, source: Path, target: Path) -> list[File]:
+        """Copy a folder of the home, and list its files."""
+        counted = 0
 
+        def count(done: int, total: int) -> None:
+            nonlocal counted
+            if not done:
+                require_room(target.parent, total)
+            self.add(done - counted)
+            counted = done
 
-def alone(home: Home) -> AbstractContextManager[None]:
-    """A `prune` must not take files from under a backup."""
-    return locked(home.state / "upkeep.lock", f"a backup, restore or prune of {home.root} is under way")
+        with guarded.folder(home, source.parent) as parent:
+            return snapshot(
+                source.name, target, parent=parent, progress=count, max_files=MAX_FILES, max_bytes=MAX_BYTES
+            )
 
 
 def take_stock(folder: Path, meter: Meter) -> dict[str, Item]:
@@ -108,8 +139,13 @@ def back_up(home: Home, folder: Path, progress: Progress | None = None) -> Backu
         raise ApplianceError(f"{folder} is not empty; give each backup a new folder")
     check_ownership(home.config)
     with alone(home):
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o700)
+        except OSError as error:
+            raise ApplianceError(
+                f"{folder} cannot be made: {error.strerror}. Under Compose, mount a folder with -v"
+            ) from None
         try:
             return _fill(home, Home(folder), Meter(progress))
         except BaseException:
@@ -122,30 +158,30 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
     for folder in (copy.state, copy.datasets, copy.scoring, copy.queue, copy.jobs, copy.log):
         folder.mkdir(parents=True)
     # Before the snapshot: a job that leaves the queue meanwhile is then in one or the other.
-    _copy_queue(home, copy)
+    left_out = _copy_queue(home, copy, meter)
     _copy_unlogged(home, copy)
     moment = format_time(now())
     url = read_settings(home).database_url
-    with closing(Ledger(home, url)) as live, closing(Database(copy.ledger)) as database:
+    with open_ledger(home, url) as live, closing(Database(copy.ledger)) as database:
         with live.reading():  # refuses a ledger that is behind its checkpoint
             database.create()
         copy_ledger(live.database, database, lambda *_: meter.add(0))
-    meter.copy(home.key, copy.key)
-    meter.copy_tree(home.config, copy.config)
+    meter.copy(home, home.key, copy.key)
+    shutil.copytree(home.config, copy.config, ignore=shutil.ignore_patterns(LOCK, RESERVE))
     groups = {str(path.relative_to(home.root)): path.stat().st_gid for path in home.config.rglob("[!.]*")}
-    meter.copy_tree(home.cancelled, copy.cancelled)
-    for name in stored_datasets(home):
-        meter.copy_tree(home.datasets / name, copy.datasets / name)
+    _copy_markers(home, copy)
+    damaged = list(_copy_datasets(home, copy, meter))
 
     with closing(Ledger(copy)) as ledger:
         publisher = Publisher(copy, ledger)
         publisher.publish()
         publisher.publish_identity()
         publisher.flush()
-        damaged = list(_copy_runs(home, copy, ledger, meter))
+        damaged += _copy_runs(home, copy, ledger, meter)
         with ledger.reading() as transaction:
             audience, size = transaction.audience, transaction.size
-    remove(copy.state / "publish.lock")
+    for path in (copy.publish_lock, copy.identity_lock, *copy.reserves):
+        remove(path)
     copy.state.rename(copy.root / PRIVATE)
 
     owner = home.state.stat()
@@ -158,6 +194,7 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
         worker_gid=owner.st_gid,
         config_groups=groups,
         damaged=damaged,
+        left_out=left_out or None,
         items=take_stock(copy.root, meter),
     )
     sync_file_system(copy.root)
@@ -165,29 +202,75 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
     return backup
 
 
-def _copy_queue(home: Home, copy: Home) -> None:
-    """An entry that is malformed, or goes while it is being read, could never have run."""
-    for job_id in filter(is_name, os.listdir(home.queue)):
+def _copy_queue(home: Home, copy: Home, meter: Meter) -> list[str]:
+    """Returns the ids that were too large: a sparse file costs an agent nothing, and must not stop a backup.
+
+    An entry that is malformed, or goes while it is being read, could never have run. A holder's signature is
+    not copied, since a restore voids every grant.
+    """
+    room, left_out = min(MAX_INPUT_BYTES, shutil.disk_usage(copy.root).free // 2), []
+
+    def take_room(done: int, total: int) -> None:
+        nonlocal room
+        if not done:
+            if total > room:
+                raise _TooLarge
+            room -= total
+        meter.add(0)
+
+    for job_id in filter(is_name, guarded.names(home, home.queue)):
         (entry := copy.queue / job_id).mkdir()
         try:
-            job = snapshot_job(home.queue, job_id, entry / "input")
+            job = snapshot_job(home.queue, job_id, entry / "input", take_room)
             request = Request(**{field: getattr(job, field) for field in Request.model_fields})
-            (entry / "job.json").write_bytes(request.to_bytes() + b"\n")
+            (entry / REQUEST_FILE).write_bytes(request.to_bytes() + b"\n")
             # Its place in line.
-            submitted = (home.queue / job_id / "job.json").lstat().st_mtime_ns
-            os.utime(entry / "job.json", ns=(submitted, submitted))
-        except (Refusal, FileNotFoundError, NotADirectoryError):
+            submitted = guarded.status(home, home.queue / job_id / REQUEST_FILE).st_mtime_ns
+            os.utime(entry / REQUEST_FILE, ns=(submitted, submitted))
+        except _TooLarge:
+            left_out.append(job_id)
             remove(entry)
+        except (Refusal, BadTree, FileNotFoundError):
+            remove(entry)
+    return left_out
 
 
 def _copy_unlogged(home: Home, copy: Home) -> None:
-    """Refusals of unsigned junk, and their totals, are not in the ledger."""
-    with suppress(FileNotFoundError, ValueError):
-        copy.metrics.write_text(Metrics.read(home.metrics.read_bytes()).model_dump_json())
+    """The refusals that the log did not take, and their totals, are not in the ledger."""
+    unreadable = (FileNotFoundError, BadTree, ValueError)
+    with suppress(*unreadable):
+        copy.metrics.write_text(Metrics.read(guarded.read(home, home.metrics)).model_dump_json())
     for source, target in (home.unsigned_older, copy.unsigned_older), (home.unsigned, copy.unsigned):
-        with suppress(FileNotFoundError):
-            lines = source.read_bytes()
+        with suppress(*unreadable):
+            lines = guarded.read(home, source, _MAX_UNLOGGED_BYTES)
             target.write_bytes(lines[: lines.rfind(b"\n") + 1])
+    copy.refusals.mkdir()
+    for name in guarded.names(home, home.refusals):
+        with suppress(*unreadable):
+            refusal = guarded.read(home, home.refusals / name, _MAX_UNLOGGED_BYTES)
+            if is_name(name.removesuffix(".json")) and Verdict.read(refusal):
+                (copy.refusals / name).write_bytes(refusal)
+
+
+def _copy_markers(home: Home, copy: Home) -> None:
+    for source, target in (home.cancelled, copy.cancelled), (home.withdrawn, copy.withdrawn):
+        target.mkdir()
+        for job_id in filter(is_name, guarded.names(home, source)):
+            (target / job_id).touch()
+
+
+def _copy_datasets(home: Home, copy: Home, meter: Meter) -> Iterator[str]:
+    """Yields each data set whose files are not as they were added."""
+    if os.path.lexists(removed_folder(home)):
+        meter.copy_tree(home, removed_folder(home), removed_folder(copy))
+    for name, stored in list_datasets(home).items():
+        (target := copy.datasets / name).mkdir()
+        (target / "dataset.json").write_bytes(stored.to_bytes())
+        files = []
+        with suppress(BadTree):
+            files = meter.copy_tree(home, home.datasets / name / "files", target / "files")
+        if digest_files(files) != stored.content:
+            yield f"the data set {name}"
 
 
 def _copy_runs(home: Home, copy: Home, ledger: Ledger, meter: Meter) -> Iterator[str]:
@@ -197,41 +280,62 @@ def _copy_runs(home: Home, copy: Home, ledger: Ledger, meter: Meter) -> Iterator
             if not (spend := transaction.spend_of(job_id)):
                 continue
         remove(copy.queue / job_id)
-        source, target = home.job(job_id), copy.job(job_id)
-        if not spend.open and (home.scoring / job_id).exists():
-            meter.copy_tree(home.scoring / job_id, copy.scoring / job_id)
-        if source.pruned.exists():
-            target.pruned.touch()
-        elif not _copy_input(home, spend, target, meter) & _copy_outputs(source, spend, target, meter):
+        intact = [spend.open or _copy_scoring(home, copy, job_id, meter)]
+        if home.job(job_id).pruned.exists():
+            copy.job(job_id).pruned.touch()
+        else:
+            intact += [
+                copy_part(home, spend, copy.job(job_id), meter) for copy_part in (_copy_input, _copy_outputs)
+            ]
+        if not all(intact):
             yield job_id
+
+
+def _copy_scoring(home: Home, copy: Home, job_id: str, meter: Meter) -> bool:
+    try:
+        if os.path.lexists(home.scoring / job_id):
+            meter.copy_tree(home, home.scoring / job_id, copy.scoring / job_id)
+    except BadTree:
+        return False
+    return True
 
 
 def _copy_input(home: Home, spend: Spend, target: JobFolder, meter: Meter) -> bool:
     """The input of a job that was running at the snapshot may be on its way from `state/` to the outbox."""
     admission, files = spend.admission, Job.read(spend.job).files
-    running = case_folder(home.work, admission.worker, spend.claim) / "input"
-    for source in [running] * spend.open + [home.job(admission.job_id).input]:
+    sources = [home.job(admission.job_id).input]
+    if spend.open:
+        sources.insert(0, home.job_copy(admission.worker, spend.claim) / "input")
+    for source in sources:
         remove(target.input)
-        with suppress(BadTree):
-            if snapshot(source, target.input, progress=lambda *_: meter.add(0)) == files:
+        with suppress(BadTree, FileNotFoundError):
+            if meter.copy_tree(home, source, target.input) == files:
                 return True
     return not files
 
 
-def _copy_outputs(source: JobFolder, spend: Spend, target: JobFolder, meter: Meter) -> bool:
+def _inside(path: str) -> str:
+    """An output's path, as the worker recorded it. Raises ValueError if it leads out of the job's folder."""
+    if path in ("stdout", "stderr"):
+        return path
+    return "output/" + check_path(path.removeprefix("output/"))
+
+
+def _copy_outputs(home: Home, spend: Spend, target: JobFolder, meter: Meter) -> bool:
     """All that a result lists, or of a run that has none yet, what it has printed."""
+    source = home.job(spend.admission.job_id)
     if spend.open and not spend.result:
         for stream in (source.stdout, source.stderr):
-            with suppress(FileNotFoundError):
-                meter.copy(stream, target.path / stream.name)
+            with suppress(FileNotFoundError, BadTree):
+                meter.copy(home, stream, target.path / stream.name)
         return True
-    result = Result.read(spend.result) if spend.result else Verdict.read(target.verdict.read_bytes())
+    result = Settlement.read(spend.result) if spend.result else Verdict.read(target.verdict.read_bytes())
     intact = True
     for output in result.outputs or ():
-        (path := target.path / output.path).parent.mkdir(parents=True, exist_ok=True)
         try:
-            meter.copy(source.path / output.path, path)
+            (path := target.path / _inside(output.path)).parent.mkdir(parents=True, exist_ok=True)
+            meter.copy(home, source.path / output.path, path, output.size + 1)
             intact &= digest_file(path) == output.digest
-        except FileNotFoundError:
+        except (FileNotFoundError, BadTree, ValueError):
             intact = False
     return intact

@@ -1,56 +1,64 @@
-"""Pausing, draining and cancelling. Each is a marker, so it holds with or without a worker."""
+"""Pausing, draining and cancelling. Each is an empty marker, so it holds with no worker and a full disk."""
 
 import os
-from contextlib import suppress
+from functools import partial
 
-from appliance.admin.access import hand_over
 from appliance.core.codes import ApplianceError
-from appliance.core.model import format_time
-from appliance.core.published import WorkerStatus
-from appliance.core.verdict import Rejection
-from appliance.home.files import remove, write_atomic
+from appliance.core.verdict import Cancellation
+from appliance.home import guarded
+from appliance.home.config import with_room, write_config
+from appliance.home.files import remove, sync, write_atomic
 from appliance.home.layout import Home
-from appliance.worker.case import now
 
 
 def pause(home: Home) -> None:
     if not os.path.lexists(home.pause_marker):
-        write_atomic(home.pause_marker, f"{format_time(now())}\n".encode())
+        write_config(home, home.pause_marker, b"")
 
 
 def drain(home: Home) -> None:
-    write_atomic(home.drain_marker, b"")
+    if not os.path.lexists(home.drain_marker):
+        write_config(home, home.drain_marker, b"")
 
 
 def resume(home: Home) -> None:
     remove(home.pause_marker)
     remove(home.drain_marker)
-
-
-def workers(home: Home) -> list[WorkerStatus]:
-    """A heartbeat that a power cut emptied is no living worker's."""
-    found = []
-    for path in sorted(home.workers.glob("*.json")):
-        with suppress(ValueError):
-            found.append(WorkerStatus.read(path.read_bytes()))
-    return found
+    sync(home.config)
 
 
 def cancel(home: Home, job_id: str) -> str:
-    """Returns what the cancellation means for this id."""
-    folder = home.job(job_id)
-    is_open_climb = home.climb(job_id).exists() and not home.climb_attestation(job_id).exists()
-    if folder.verdict.exists() and not is_open_climb:
+    """Stop a job, a climb or a grant for good. Returns what that means for this id, as a clause."""
+    folder, grant = home.job(job_id), home.grant(job_id)
+    # In this order: an entry leaves the queue only once it has been admitted or answered.
+    is_queued, is_admitted = os.path.lexists(home.queue / job_id), folder.admission.exists()
+    if grant.revoked.exists():
+        meaning, tell_worker = "the grant was already revoked", False
+    elif grant.opened.exists():
+        meaning, tell_worker = "the grant is revoked, and its running jobs are being stopped", True
+    elif home.climb(job_id).exists() and not home.climb_attestation(job_id).exists():
+        meaning, tell_worker = "its running attempts are being stopped, and the climb closed", False
+    elif is_queued and not is_admitted:
+        meaning, tell_worker = "it will never run", True
+    elif folder.verdict.exists():
         raise ApplianceError(f"{job_id} already has its verdict")
-    if not (folder.admission.exists() or os.path.lexists(home.queue / job_id)):
+    elif is_admitted:
+        meaning, tell_worker = "it is being stopped", False
+    else:
         raise ApplianceError(f"there is no job {job_id}")
-    write_atomic(home.cancelled / job_id, b"")
-    hand_over(home, home.cancelled / job_id)
-    if is_open_climb:
-        return "its running attempts are being stopped, and the climb closed"
-    if folder.admission.exists():
-        return "it is being stopped"
-    # So that the worker records it now, and whoever waits for the job hears.
-    notice = Rejection(job_id=job_id, reason="the admin cancelled it")
-    write_atomic(home.inbox / f"{job_id}.{os.urandom(4).hex()}.rejection", notice.to_bytes())
-    return "it will never run"
+    with_room(home, partial(guarded.touch, home, home.cancelled / job_id))
+    if tell_worker:
+        _tell_worker(home, job_id)
+    return meaning
+
+
+def _tell_worker(home: Home, job_id: str) -> None:
+    """Have the worker record the cancellation now, so that whoever waits hears of it."""
+    notice = Cancellation(job_id=job_id, by="admin")
+    path = home.inbox / f"{job_id}.{os.urandom(4).hex()}.cancellation"
+    try:
+        with_room(home, partial(write_atomic, path, notice.to_bytes()))
+    except OSError as error:
+        raise ApplianceError(
+            f"{job_id} is cancelled, but the worker could not be told to record that: {error.strerror}"
+        ) from None

@@ -10,24 +10,29 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
-from appliance.admin.check import open_ledger
-from appliance.admin.control import workers
-from appliance.core.codes import ApplianceError
+from appliance.admin.access import list_datasets, open_ledger
+from appliance.admin.check import database_url
+from appliance.admin.health import check_published_log, workers
+from appliance.admin.memory import memory_warnings
+from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
+from appliance.home import guarded
+from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust import root
 from appliance.trust.keygen import VERIFIER
 from appliance.trust.signers import parse_allowed_signers
-from appliance.worker.case import now
 from appliance.worker.condition import check_disk
+from appliance.worker.holds import Holds
 from appliance.worker.routes import Routes
 
 _MIN_OPENSSH = (8, 7)
+_OPENSSH_WITH_UTC_TIMES = (9, 1)
 _MIN_API = (1, 41)
 _LOW_DISK_BYTES = 1 << 30
 _LIMITS = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
@@ -46,12 +51,26 @@ def _openssh() -> Findings:
     if not os.access(VERIFIER, os.X_OK):
         raise ApplianceError(f"{VERIFIER} is missing; install OpenSSH's client (openssh-client on Debian)")
     said = subprocess.run([VERIFIER.removesuffix("-keygen"), "-V"], capture_output=True, text=True).stderr
-    if (
-        not (match := re.search(r"OpenSSH_(\d+)\.(\d+)", said))
-        or tuple(map(int, match.groups())) < _MIN_OPENSSH
-    ):
+    match = re.search(r"OpenSSH_(\d+)\.(\d+)", said)
+    if not match or (version := tuple(map(int, match.groups()))) < _MIN_OPENSSH:
         raise ApplianceError("OpenSSH is older than 8.7 and cannot verify as of a given time; upgrade it")
     yield Finding("ok", match[0])
+    if version < _OPENSSH_WITH_UTC_TIMES:
+        yield Finding(
+            "warn",
+            f"{match[0]} cannot read a time that ends in Z, in allowed_signers or in verify-time; "
+            "upgrade to 9.1, or leave the Z out: the appliance reads such a time as UTC",
+        )
+
+
+def _untried_engines(info: dict[str, Any], version: dict[str, Any]) -> Findings:
+    see = 'see "Other engines" in docs/deploying.md'
+    if any("name=selinux" in option for option in info["SecurityOptions"] or ()):
+        yield Finding("warn", f"SELinux keeps containers from the engine's socket and bound folders; {see}")
+    if info.get("DockerRootDir", "").startswith("/var/snap/"):
+        yield Finding("warn", f"snap's Docker cannot start a container with no-new-privileges; {see}")
+    if any("Podman" in part["Name"] for part in version.get("Components") or ()):
+        yield Finding("warn", f"Podman describes a sandbox otherwise than step 9 expects; {see}")
 
 
 def _engine(engine: Engine) -> Findings:
@@ -62,13 +81,16 @@ def _engine(engine: Engine) -> Findings:
             f"Docker {version['Version']} for {info['OSType']}: use 20.10 or later, for Linux"
         )
     yield Finding("ok", f"Docker {version['Version']}")
+    yield from _untried_engines(info, version)
     for key, limit in _LIMITS.items():
         if not info.get(key):
             yield Finding("FAIL", f"the engine cannot enforce a {limit} limit; enable that cgroup controller")
     if not any(
         "seccomp" in option and "unconfined" not in option for option in info["SecurityOptions"] or ()
     ):
-        yield Finding("warn", "the engine applies no seccomp profile; turn its default one back on")
+        yield Finding(
+            "FAIL", "the engine applies no seccomp profile, so no job runs; turn its default back on"
+        )
 
 
 def _folders(home: Home) -> Findings:
@@ -79,6 +101,8 @@ def _folders(home: Home) -> Findings:
             fix = f"put that back or restore a backup; for a new home, {fix}"
         raise ApplianceError(f"{home.root} lacks {', '.join(missing)}; {fix}")
     worker = home.state.stat().st_uid
+    if home.root.stat().st_mode & 0o022:
+        yield Finding("FAIL", f"others than root can replace the parts of {home.root}; `chmod go-w` it")
     for folder, forbidden, fix in (
         (home.state, 0o077, "700"),
         (home.inbox, 0o002, "o-w"),
@@ -131,18 +155,36 @@ def _trust_root(home: Home) -> Findings:
 
 
 def _ledger(home: Home) -> Findings:
-    with open_ledger(home) as ledger, ledger.reading() as transaction:
+    with open_ledger(home, database_url(home)) as ledger, ledger.reading() as transaction:
         size = transaction.size
     yield Finding("ok", f"the ledger, with {size} entries")
 
 
+def _published_log(home: Home) -> Findings:
+    check_published_log(home)
+    yield Finding("ok", "the published log")
+
+
 def _route(home: Home, engine: Engine, manifest: Manifest) -> Findings:
     try:
-        Routes(home, engine).check(manifest, {manifest.name: manifest})
-        try_sandbox(engine, manifest, home.state)
+        if manifest.dataset:
+            list_datasets(home)  # It refuses what the route's check must not open.
+        Routes(home, engine).check(manifest)
+        with guarded.private_folder(home, home.state) as scratch:
+            try_sandbox(engine, manifest, scratch)
     except ApplianceError as error:
         raise ApplianceError(f"the route {manifest.name}: {error}") from None
     yield Finding("ok", f"the route {manifest.name}, and a sandbox for it")
+    if manifest.image not in Holds(home, engine).held():
+        yield Finding(
+            "warn", f"a rebuild could delete the image of the route {manifest.name}; a worker would hold it"
+        )
+
+
+def _memory(home: Home, engine: Engine, manifests: list[Manifest]) -> Findings:
+    with suppress(Refusal):  # reported with the trust root
+        for warning in memory_warnings(engine, manifests, root.read_settings(home).slots):
+            yield Finding("warn", warning)
 
 
 def _workers(home: Home) -> Findings:
@@ -184,11 +226,18 @@ def examine(home: Home | None, *readers: Callable[[Home], object]) -> Findings:
         _trust_root(home),
         *(_readable(home, read) for read in readers),
         _ledger(home),
+        _published_log(home),
         _workers(home),
     ):
         yield from _tried(check)
     if not (paths := root.route_files(home)):
         yield Finding("warn", "there is no route; add one with `appliance route add`")
-    for path in paths if about_engine[0].level == "ok" else ():
+    if about_engine[0].level != "ok":
+        return
+    manifests = []
+    for path in paths:
         with suppress(ApplianceError):  # a file that cannot be read is reported with the trust root
-            yield from _tried(_route(home, engine, root.read_route(path)))
+            manifests.append(root.read_route(path).manifest)
+    for manifest in manifests:
+        yield from _tried(_route(home, engine, manifest))
+    yield from _tried(_memory(home, engine, manifests))

@@ -1,19 +1,17 @@
 """Moving a home's ledger from SQLite to PostgreSQL."""
 
-from contextlib import closing
 from pathlib import Path
 
 import tomli_w
 
-from appliance.admin.access import hand_over, require_admin
+from appliance.admin.access import open_ledger, require_admin, unserved
 from appliance.core.codes import ApplianceError
 from appliance.core.settings import Settings
 from appliance.home.files import sync, write_atomic
 from appliance.home.layout import Home
-from appliance.home.locks import without_workers
 from appliance.home.tree import Progress
 from appliance.ledger.copy import copy_ledger
-from appliance.ledger.store import Ledger
+from appliance.ledger.peers import Peers
 from appliance.trust.root import read_settings
 
 
@@ -27,9 +25,8 @@ def move_ledger(home: Home, url: str, progress: Progress | None = None) -> tuple
         Settings.parse_toml(text.encode())
     except ValueError as error:
         raise ApplianceError(str(error)) from None
-    with without_workers(home):
-        hand_over(home, home.state / "serve.lock")
-        with closing(Ledger(home)) as old, closing(Ledger(home, url)) as new:
+    with unserved(home):
+        with open_ledger(home, None) as old, open_ledger(home, url) as new:
             with old.reading() as before:
                 pass
             new.database.create()
@@ -40,6 +37,10 @@ def move_ledger(home: Home, url: str, progress: Progress | None = None) -> tuple
                     before.root_at(before.size),
                 ):
                     raise ApplianceError("the copy differs from the ledger, which stays in use")
+                unfinished = after.unfinished_spends()
+            # Only a worker that has beaten can fall silent, and have its runs settled by one of another name.
+            for name in {spend.admission.worker for spend in unfinished}:
+                Peers(new.database, name).beat(None, lease_seconds=0)
         write_atomic(home.settings, text.encode())
         # Two live ledgers with one audience could each spend the same nonce.
         kept = home.ledger.rename(home.ledger.with_name("ledger.moved.db"))

@@ -1,5 +1,6 @@
 """Making a home from a backup, under a new audience, and destroying nothing that was there."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -8,31 +9,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.admin import signers
-from appliance.admin.access import hand_over, require_root
-from appliance.admin.backup import MANIFEST, PRIVATE, Backup, Meter, alone, take_stock
-from appliance.admin.setup import make_folders
-from appliance.climb.records import ENDED_BY_RESTORE
-from appliance.core.codes import ApplianceError, Refusal, Unavailable
+from appliance.admin.access import REPLACED, SERVE_LOCK, UPKEEP_LOCK, alone, hand_over, require_root, unserved
+from appliance.admin.backup import MANIFEST, PRIVATE, Backup, Item, Meter, take_stock
+from appliance.admin.settling import settle_all, unused_sealed_sets
+from appliance.admin.setup import claim_root, make_folders, make_parts
+from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Restoration
-from appliance.home.datasets import stored_datasets
-from appliance.home.files import digest_file, remove, sync, sync_file_system, write_atomic
+from appliance.home import guarded
+from appliance.home.clock import now
+from appliance.home.config import LOCK, RESERVE, keep_reserve
+from appliance.home.files import digest_file, sync, sync_file_system, write_atomic
 from appliance.home.layout import Home
-from appliance.home.locks import without_workers
-from appliance.home.log import lines_backwards, read_record
-from appliance.home.tree import Progress
-from appliance.ledger import climbs
+from appliance.home.tree import BadTree, Progress, open_folder, open_under
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import inspect_image
-from appliance.trust.root import read_routes, read_settings
-from appliance.worker.case import Ticket, now
-from appliance.worker.recorder import Recorder
-from appliance.worker.referee import end_climb
-
-REPLACED = ".replaced-"
-# Whoever holds these must go on holding the same files.
-_LOCKS = ("serve.lock", "upkeep.lock")
+from appliance.trust.root import MAX_FILE_BYTES, read_routes, read_settings
+from appliance.worker.holds import Holds
+from appliance.worker.record.recorder import Recorder
 
 
 @dataclass
@@ -86,18 +80,24 @@ def restore(
         raise ApplianceError(f"{folder} is inside the home; move it out first")
     meter = Meter(progress)
     restored = Restored(backup := read_backup(folder, meter))
-    home.state.mkdir(0o700, parents=True, exist_ok=True)
-    with without_workers(home), alone(home):
+    owner = owner or (backup.worker_uid, backup.worker_gid)
+    claim_root(home)
+    home.state.mkdir(0o700, exist_ok=True)
+    with unserved(home), alone(home):
+        # The parts are root's until the end, so that once they are empty, plain paths in them are safe.
+        make_parts(home, (0, owner[1]))
         old = _set_aside(home, restored)
-        restored.lost = _admitted_since(old, Home(folder), backup.log_size)
-        make_folders(home, owner or (backup.worker_uid, backup.worker_gid))
+        restored.lost = _admitted_since(home, old, Home(folder), backup.log_size)
+        make_folders(home, (0, owner[1]))
         draft = Home(home.root)
         draft.ledger = home.state / "ledger.restoring.db"
-        _unpack(folder, draft, restored, meter)
+        _unpack(folder, draft, owner, restored, meter)
         _keep_revocations(home, old, restored)
         _leave_postgres(home, restored)
         with closing(Ledger(draft)) as ledger:
             _record(draft, ledger, restored)
+        keep_reserve(home)
+        make_parts(home, owner)
         hand_over(home, home.state, home.outbox)
         for part in (home.config, home.queue, home.outbox, home.state):
             sync_file_system(part)
@@ -114,67 +114,82 @@ def _set_aside(home: Home, restored: Restored) -> Home:
     old = Home(home.outbox / name)
     # The trust root may hold nothing that the worker cannot check.
     old.config = config = home.state / name / "config"
+    # Whoever holds a lock must go on holding the same file.
+    staying = (home.state / SERVE_LOCK, home.state / UPKEEP_LOCK, home.config / LOCK, home.config / RESERVE)
     for part, target in (
         (home.state, config.with_name("state")),
         (home.outbox, old.outbox),
         (home.config, config),
     ):
         for path in sorted(part.glob("*"), key=lambda path: path != home.ledger):
-            if not path.name.startswith(REPLACED) and path.name not in _LOCKS:
+            if not path.name.startswith(REPLACED) and path not in staying:
                 target.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, target / path.name)
+                # Only `config/`, which is root's, may have to be copied to another volume.
+                move = shutil.move if part == home.config else os.rename
+                move(path, target / path.name)
     restored.kept = [path for path in (home.state / name, old.root) if path.exists()]
     return old
 
 
-def _admitted_since(old: Home, backup: Home, size: int) -> list[str]:
+def _admitted_since(home: Home, old: Home, backup: Home, size: int) -> list[str]:
     """As far as the replaced log can still be read, and leaving out what the backup has."""
     found = []
-    for line in lines_backwards(old.entries):
-        with suppress(ValueError, ApplianceError):
-            record = read_record(line)
-            if (record.log_index or 0) < size:
-                break
-            if isinstance(record, Admission) and not backup.job(record.job_id).admission.exists():
-                found.append(record.job_id)
-    return found[::-1]
+    with suppress(FileNotFoundError, BadTree), guarded.open_file(home, old.entries) as log:
+        while (line := log.readline(guarded.MAX_RECORD_BYTES)).endswith(b"\n"):
+            if b'"kind":"admission"' not in line:
+                continue
+            with suppress(ValueError, ApplianceError):
+                record = Admission.read(line)
+                if (record.log_index or 0) >= size and not backup.job(record.job_id).admission.exists():
+                    found.append(record.job_id)
+    return found
 
 
-def _unpack(folder: Path, home: Home, restored: Restored, meter: Meter) -> None:
+def _unpack(folder: Path, home: Home, owner: tuple[int, int], restored: Restored, meter: Meter) -> None:
     """Modes come from the manifest. A queued job that is there already, or has since run, is left out."""
-    worker, skipped = home.state.stat(), {*restored.lost, *os.listdir(home.queue)}
+    skipped = {*restored.lost, *os.listdir(home.queue)}
     # Agents can write the queue, so its entries are made where they cannot reach.
-    queue = home.queue / f".tmp-{os.urandom(8).hex()}"
-    queue.mkdir(0o700)
-    parts = {"config": home.config, "queue": queue, "outbox": home.outbox, PRIVATE: home.state}
-    for path, item in restored.backup.items.items():
-        part, *names = path.split("/")
-        if not names or (part == "queue" and names[0] in skipped):
-            continue
-        target = home.ledger if path == f"{PRIVATE}/ledger.db" else parts[part].joinpath(*names)
-        if item.digest:
-            shutil.copyfile(folder / path, target)
-            os.utime(target, ns=(item.modified_ns, item.modified_ns))
-            meter.add(target.stat().st_size)
-        else:
-            target.mkdir(exist_ok=True)
-        target.chmod(0o775 if part == "queue" and not item.digest else item.mode)
-        if part == "config":
-            os.chown(target, 0, restored.backup.config_groups.get(path, 0))
-        else:
-            os.chown(target, worker.st_uid, worker.st_gid)
-    for entry in queue.iterdir():
-        with suppress(OSError):  # an agent has taken the id meanwhile
-            entry.rename(home.queue / entry.name)
-    remove(queue)
+    with open_folder(folder) as source, guarded.private_folder(home, home.queue) as queue:
+        parts = {"config": home.config, "queue": queue, "outbox": home.outbox, PRIVATE: home.state}
+        for path, item in restored.backup.items.items():
+            part, *names = path.split("/")
+            if not names or (part == "queue" and names[0] in skipped):
+                continue
+            target = home.ledger if path == f"{PRIVATE}/ledger.db" else parts[part].joinpath(*names)
+            if item.digest:
+                _unpack_file(source, path, item, target, meter)
+            else:
+                target.mkdir(exist_ok=True)
+            target.chmod(0o775 if part == "queue" and not item.digest else item.mode)
+            if part == "config":
+                os.chown(target, 0, restored.backup.config_groups.get(path, 0))
+            elif part == "queue":
+                os.chown(target, *owner)
+        for entry in queue.iterdir():
+            with suppress(OSError):  # an agent has taken the id meanwhile
+                entry.rename(home.queue / entry.name)
+
+
+def _unpack_file(backup: int, path: str, item: Item, target: Path, meter: Meter) -> None:
+    """It is hashed again, since the backup's folder need not be root's."""
+    hasher = hashlib.sha256()
+    with open(open_under(backup, path)[0], "rb") as source, target.open("wb") as copy:
+        while chunk := source.read(1 << 20):
+            hasher.update(chunk)
+            meter.add(copy.write(chunk))
+    if f"sha256:{hasher.hexdigest()}" != item.digest:
+        target.unlink()
+        raise ApplianceError(f"the backup's {path!r} changed while it was being restored; restore again")
+    os.utime(target, ns=(item.modified_ns, item.modified_ns))
 
 
 def _keep_revocations(home: Home, old: Home, restored: Restored) -> None:
     """A revocation made in the gap is carried over if it can be read. Any other difference is only named."""
     # From every replaced config, since an earlier restore may have been cut short.
-    for path in home.state.glob(f"{REPLACED}*/config/{home.revoked_keys.name}"):
+    for replaced in home.state.glob(f"{REPLACED}*"):
         with suppress(OSError, ApplianceError):
-            known, keys = signers.revoked_blobs(home), signers.read_keys(path.read_bytes(), "")
+            listed = guarded.read(home, replaced / "config" / home.revoked_keys.name, MAX_FILE_BYTES)
+            known, keys = signers.revoked_blobs(home), signers.read_keys(listed, "")
             restored.still_revoked += signers.revoke(home, [key for key in keys if key[0].blob not in known])
     for path in sorted(old.config.rglob("[!.]*")):
         ours = home.config / (name := path.relative_to(old.config))
@@ -193,23 +208,9 @@ def _leave_postgres(home: Home, restored: Restored) -> None:
 def _record(home: Home, ledger: Ledger, restored: Restored) -> None:
     """Settle all that the old audience had open, and then leave it."""
     recorder, backup = Recorder(home, ledger), restored.backup
-    with ledger.reading() as transaction:
-        unfinished = transaction.unfinished_spends()
-    for spend in unfinished:
-        job_id = spend.admission.job_id
-        result = recorder.lost(spend, "it was running when the backup that has been restored was made")
-        recorder.try_settle(spend, result, home.job(job_id).input)
-        restored.indeterminate += [job_id] * (spend.admission.job_kind != "climb")
+    restored.indeterminate, restored.ended = settle_all(home, recorder)
     with ledger.writing() as transaction:
-        for climb in climbs.all_open(transaction):
-            ticket = Ticket(climb.closing_id, "close", climb.id, by_deadline=True)
-            end_climb(transaction, ticket, ENDED_BY_RESTORE)
-            restored.ended.append(climb.id)
-        restored.unused_sealed = [
-            name
-            for name, stored in stored_datasets(home).items()
-            if stored.sealed and not climbs.looks_at(transaction, stored.content)
-        ]
+        restored.unused_sealed = unused_sealed_sets(home, transaction)
         transaction.change_audience()
         restored.audience = transaction.audience
         restoration = Restoration(
@@ -227,7 +228,7 @@ def _record(home: Home, ledger: Ledger, restored: Restored) -> None:
 
 def _describe_gap(restored: Restored) -> str:
     def some(names: list[str]) -> str:
-        return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+        return ", ".join(names) if len(names) <= 20 else f"{', '.join(names[:20])} and {len(names) - 20} more"
 
     said = [
         f"the backup held {restored.backup.log_size} entries, and whatever followed them is not in this log"
@@ -240,10 +241,6 @@ def _describe_gap(restored: Restored) -> str:
 
 
 def _missing_images(home: Home) -> dict[str, str]:
-    engine, missing = Engine(), {}
-    for name, manifest in read_routes(home).items():
-        try:
-            inspect_image(engine, manifest.image)
-        except Refusal:
-            missing[name] = manifest.image
-    return missing
+    """Those that the engine has are held."""
+    held = Holds(home, Engine()).hold()
+    return {name: route.image for name, route in read_routes(home).items() if route.image not in held}

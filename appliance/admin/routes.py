@@ -1,27 +1,33 @@
 """Adding and updating routes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import tomli_w
 
 from appliance.admin.access import republish
 from appliance.core.codes import ApplianceError
+from appliance.core.published import Identity
+from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin, Route
+from appliance.home.clock import now
 from appliance.home.datasets import stored_datasets
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
+from appliance.home.permits import open_permits
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.pinning import make_limits, pin_route
+from appliance.sandbox.packages import list_packages
+from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
+from appliance.sandbox.policy import POLICY_VERSIONS
 from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust.root import read_file
+from appliance.worker.holds import Holds
 
-_HEADER = "# Change this with `appliance route update`. Any change voids the receipts signed for the route.\n"
-# Unless they were chosen, these follow the memory limit.
-_OF_MEMORY = ("output_bytes", "tmp_bytes")
+_HEADER = "# Change this with `appliance route update`. A change to its manifest voids signed receipts.\n"
 
 
 @dataclass(frozen=True)
-class Wish:
+class RouteOptions:
     """What the admin gave. None, or a missing key, means the default or, in an update, no change."""
 
     image: str | None
@@ -32,6 +38,8 @@ class Wish:
     dataset: str | None = None
     runtime: str | None = None
     signers: int | None = None
+    policy: int | None = None
+    allow_grants: bool | None = None
 
 
 def _read_route(home: Home, name: str) -> Route:
@@ -50,55 +58,116 @@ def _pin_dataset(home: Home, name: str | None) -> DatasetPin | None:
     return DatasetPin(name=name, digest=stored.public.digest)
 
 
-def _save(home: Home, name: str, wish: Wish) -> Route:
-    """A route is saved only once this engine has shown that it can park its sandbox."""
-    engine = Engine()
+def _pin(home: Home, name: str, options: RouteOptions) -> Route:
+    """The route, once this engine has shown that it can park its sandbox."""
+    engine, policy = Engine(), options.policy or DEFAULT_POLICY
     route = pin_route(
         engine,
         name,
-        wish.image or "",
-        wish.argv or (),
-        limits=make_limits(**wish.limits),
-        env=wish.env,
-        workdir=wish.workdir,
-        dataset=_pin_dataset(home, wish.dataset),
-        runtime=wish.runtime or "runc",
-        signers=1 if wish.signers is None else wish.signers,
+        options.image or "",
+        options.argv or (),
+        limits=make_limits(policy, **options.limits),
+        env=options.env,
+        workdir=options.workdir,
+        dataset=_pin_dataset(home, options.dataset),
+        runtime=options.runtime or "runc",
+        signers=1 if options.signers is None else options.signers,
+        policy_version=policy,
     )
-    route = route.model_copy(update={"chosen": _chosen(wish)})
     try_sandbox(engine, route.manifest, home.state)
-    write_atomic(home.route(name), (_HEADER + tomli_w.dumps(route.model_dump(exclude_none=True))).encode())
+    return route.model_copy(
+        update={
+            "chosen": _chosen(options),
+            "allow_grants": bool(options.allow_grants),
+            "packages": list_packages(engine, route.manifest, home.state),
+        }
+    )
+
+
+def _chosen(options: RouteOptions) -> list[str]:
+    names = [f"env.{name}" for name in options.env] + [f"limits.{name}" for name in options.limits]
+    if options.workdir:
+        names.append("workdir")
+    return sorted(names)
+
+
+def _save(home: Home, route: Route) -> Route:
+    text = _HEADER + tomli_w.dumps(route.model_dump(exclude_none=True))
+    write_atomic(home.route(route.name), text.encode())
     republish(home)
     return route
 
 
-def _chosen(wish: Wish) -> list[str]:
-    named = [f"env.{name}" for name in wish.env] + [f"limits.{name}" for name in wish.limits]
-    return sorted(named + ["workdir"] * bool(wish.workdir))
+def _hold(home: Home, replaced: set[str]) -> None:
+    """After the route is saved, or a worker could take the new tag for a spare one."""
+    holds = Holds(home, Engine())
+    holds.let_go(holds.spare(holds.hold() & replaced))
 
 
-def add_route(home: Home, name: str, wish: Wish) -> Route:
+def add_route(home: Home, name: str, options: RouteOptions) -> Route:
     if home.route(name).exists():
         raise ApplianceError(
             f"there is already a route {name}; change it with `appliance route update {name}`"
         )
-    return _save(home, name, wish)
+    route = _save(home, _pin(home, name, options))
+    _hold(home, set())
+    return route
 
 
-def update_route(home: Home, name: str, wish: Wish) -> tuple[Route, Route]:
-    """The route before and after. What the admin once chose stays; what came from the image is read again."""
-    old = _read_route(home, name)
-    limits = {
-        key: value for key, value in old.limits if f"limits.{key}" in old.chosen or key not in _OF_MEMORY
-    }
-    merged = Wish(
-        image=wish.image or old.image_ref,
-        argv=wish.argv or old.argv,
-        limits=limits | wish.limits,
-        env={key: value for key, value in old.env.items() if f"env.{key}" in old.chosen} | wish.env,
-        workdir=wish.workdir or (old.workdir if "workdir" in old.chosen else None),
-        dataset=old.dataset.name if old.dataset and wish.dataset is None else wish.dataset,
-        runtime=wish.runtime or old.runtime,
-        signers=old.signers if wish.signers is None else wish.signers,
+def _merge(old: Route, options: RouteOptions) -> RouteOptions:
+    """What the admin once chose, with `options` on top."""
+    policy = options.policy or old.policy_version
+    if policy not in POLICY_VERSIONS:
+        raise ApplianceError(f"{old.name} has the unknown sandbox policy {policy}; give --policy")
+    # Unless they were chosen, these are worked out again from the memory limit and the policy.
+    derived = {"output_bytes", "tmp_bytes"}
+    if old.policy_version >= 2:
+        derived.add("shm_bytes")
+    limits = {key: value for key, value in old.limits if f"limits.{key}" in old.chosen or key not in derived}
+    if old.policy_version == 1 and not old.limits.shm_bytes:
+        # That policy's default, which an earlier update may have listed as chosen.
+        del limits["shm_bytes"]
+    return RouteOptions(
+        image=options.image or old.image_ref,
+        argv=options.argv or old.argv,
+        limits=limits | options.limits,
+        env={key: value for key, value in old.env.items() if f"env.{key}" in old.chosen} | options.env,
+        workdir=options.workdir or (old.workdir if "workdir" in old.chosen else None),
+        dataset=old.dataset.name if old.dataset and options.dataset is None else options.dataset,
+        runtime=options.runtime or old.runtime,
+        signers=old.signers if options.signers is None else options.signers,
+        policy=policy,
+        allow_grants=old.allow_grants if options.allow_grants is None else options.allow_grants,
     )
-    return old, _save(home, name, merged)
+
+
+def _relying_on(home: Home, route: Route) -> list[Receipt]:
+    """The receipts of the open climbs and grants that name the route as it is."""
+    if not home.identity.exists():
+        return []
+    audience = Identity.read(home.identity.read_bytes()).audience
+    return [
+        receipt
+        for receipt in open_permits(home, audience, now())
+        if receipt.audience == audience and route.manifest in receipt.routes.values()
+    ]
+
+
+def update_route(
+    home: Home, name: str, options: RouteOptions, confirm: Callable[[list[Receipt]], None] = lambda _: None
+) -> tuple[Route, Route]:
+    """The route before and after. What the admin once chose stays; what came from the image is read again.
+
+    If open climbs or grants would be stranded, `confirm` first gets their receipts, and may raise to leave
+    the route as it is. When only the allowance is given, nothing else is read or changed.
+    """
+    old = _read_route(home, name)
+    allowed = options.allow_grants
+    if allowed is not None and options == RouteOptions(None, None, allow_grants=allowed):
+        return old, _save(home, old.model_copy(update={"allow_grants": allowed}))
+    new = _pin(home, name, _merge(old, options))
+    if new.manifest != old.manifest and (stranded := _relying_on(home, old)):
+        confirm(stranded)
+    _save(home, new)
+    _hold(home, {old.image})
+    return old, new

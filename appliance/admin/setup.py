@@ -4,14 +4,16 @@ import os
 import pwd
 from pathlib import Path
 
-from appliance.admin.access import hand_over, require_root
+from appliance.admin.access import hand_over, require_root, take_over
 from appliance.core.codes import ApplianceError
+from appliance.home.config import keep_reserve
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
+from appliance.home.tree import open_folder
 from appliance.ledger import keys
 from appliance.ledger.store import Ledger
-from appliance.trust.root import check_ownership, read_settings
-from appliance.worker.publisher import Publisher
+from appliance.trust.root import check_ownership, ownership_faults, read_settings
+from appliance.worker.record.publisher import Publisher
 
 _SETTINGS = b"""\
 schema_version = 1
@@ -47,24 +49,47 @@ def _make_part(folder: Path, owner: tuple[int, int]) -> None:
     folder.chmod({"queue": 0o3777, "inbox": 0o2770, "outbox": 0o755, "state": 0o700}[folder.name])
 
 
+def claim_root(home: Home) -> None:
+    """Make the home's own folder. Refuses unless root alone can replace its parts, so that they are safe."""
+    home.config.mkdir(parents=True, exist_ok=True)
+    # What is wrong inside `config/` does not count here, since a restore replaces that.
+    for fault in ownership_faults(home.config):
+        if not fault.detail.startswith(f"{home.config}/"):
+            raise fault
+    if home.root.stat().st_mode & 0o022:
+        raise ApplianceError(
+            f"{home.root} can be written by others than root; give the home a folder of its own"
+        )
+
+
+def make_parts(home: Home, owner: tuple[int, int]) -> None:
+    for folder in (home.queue, home.inbox, home.outbox, home.state):
+        _make_part(folder, owner)
+
+
 def make_folders(home: Home, owner: tuple[int, int]) -> None:
     home.routes.mkdir(parents=True, exist_ok=True)
     check_ownership(home.config)
-    for folder in (home.queue, home.inbox, home.outbox, home.state):
-        _make_part(folder, owner)
+    make_parts(home, owner)
     for folder in (home.datasets, home.cancelled, home.work, home.scoring, home.jobs, home.workers):
         folder.mkdir(exist_ok=True)
 
 
 def init(home: Home, owner: tuple[int, int]) -> bool:
-    """Make a home, and say so. One that has ever had an identity only regains a lost queue or inbox."""
+    """Make a home, and say so. One that has ever had an identity only regains a queue, inbox or reserve."""
     require_root()
     if home.identity.exists() or home.checkpoint.exists() or home.ledger.exists():
         for folder in (home.queue, home.inbox):
             if home.state.is_dir() and not folder.exists():
                 _make_part(folder, (home.state.stat().st_uid, home.state.stat().st_gid))
+        keep_reserve(home)
         return False
-    make_folders(home, owner)
+    claim_root(home)
+    # All is root's until the end. An earlier worker may have left anything here, or still be at work.
+    for part in filter(Path.exists, (home.state, home.outbox)):
+        with open_folder(part) as descriptor:
+            take_over(descriptor, part)
+    make_folders(home, (0, owner[1]))
     for path, content in (home.settings, _SETTINGS), (home.allowed_signers, b""), (home.revoked_keys, b""):
         if not path.exists():
             write_atomic(path, content)
@@ -78,5 +103,7 @@ def init(home: Home, owner: tuple[int, int]) -> bool:
         publisher.publish_identity()
     finally:
         ledger.close()
+    keep_reserve(home)
+    make_parts(home, owner)
     hand_over(home, home.state, home.outbox)
     return True

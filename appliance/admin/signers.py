@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from appliance.core.codes import ApplianceError
-from appliance.home.files import write_atomic
+from appliance.home.config import editing, write_config
 from appliance.home.layout import Home
 from appliance.trust.root import read_file, read_revoked, read_settings
 from appliance.trust.signers import KRL_MAGIC, SignerLine, parse_allowed_signers, parse_public_keys
@@ -36,10 +36,14 @@ def check_signers(keys: Keys) -> None:
             raise ApplianceError(str(error)) from None
 
 
-def _append(path: Path, lines: list[str]) -> None:
-    existing = path.read_bytes()
-    separator = b"\n" if existing and not existing.endswith(b"\n") else b""
-    write_atomic(path, existing + separator + "".join(line + "\n" for line in lines).encode())
+def _append(home: Home, path: Path, lines: list[str]) -> None:
+    if not lines:
+        return
+    with editing(home):
+        existing = path.read_bytes()
+        if existing and not existing.endswith(b"\n"):
+            existing += b"\n"
+        write_config(home, path, existing + "".join(line + "\n" for line in lines).encode())
 
 
 def list_signers(home: Home) -> tuple[SignerLine, ...]:
@@ -69,7 +73,7 @@ def add_signers(home: Home, keys: Keys, *, authority: bool = False) -> list[str]
     }
     prefix = principal + (" cert-authority" if authority else "")
     new = {fingerprint(key.blob): f"{prefix} {line}" for key, line in keys if key.blob not in listed}
-    _append(home.allowed_signers, list(new.values()))
+    _append(home, home.allowed_signers, list(new.values()))
     return list(new)
 
 
@@ -80,5 +84,5 @@ def revoke(home: Home, keys: Keys) -> list[str]:
             f"revoked_keys is a KRL; add to it with `ssh-keygen -k -u -f {home.revoked_keys} KEY`"
         )
     known = revoked_blobs(home)
-    _append(home.revoked_keys, [line for key, line in keys if key.blob not in known])
+    _append(home, home.revoked_keys, [line for key, line in keys if key.blob not in known])
     return [fingerprint(key.blob) for key, _ in keys]

@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from appliance.admin import control, signers
-from appliance.admin.access import require_admin
-from appliance.admin.datasets import add_dataset
-from appliance.cli.common import HomeOption, Ticker, copying, note, open_home
+from appliance.admin import control, health, signers
+from appliance.admin.access import list_datasets, require_admin
+from appliance.admin.datasets import add_dataset, remove_dataset
+from appliance.cli.common import HomeOption, note, open_home
+from appliance.cli.progress import Ticker, copying
 from appliance.core.model import parse_time
 from appliance.core.text import printable
-from appliance.home.datasets import stored_datasets
+from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.trust.sshsig import fingerprint
-from appliance.worker.case import now
 
 app = typer.Typer()
 signer = typer.Typer(help="Add, list and revoke operators' keys.", no_args_is_help=True)
-dataset = typer.Typer(help="Store and list data sets.", no_args_is_help=True)
+dataset = typer.Typer(help="Store, list and remove data sets.", no_args_is_help=True)
 app.add_typer(signer, name="signer")
 app.add_typer(dataset, name="dataset")
 
@@ -90,7 +90,9 @@ def list_signers(home: HomeOption = None) -> None:
     revoked = signers.revoked_blobs(opened)
     for line in signers.list_signers(opened):
         words = [fingerprint(line.key.blob), line.key.key_type, line.principals, line.options, line.comment]
-        print(printable("  ".join(filter(None, [*words, "REVOKED" * (line.key.blob in revoked)]))))
+        if line.key.blob in revoked:
+            words.append("REVOKED")
+        print(printable("  ".join(filter(None, words))))
 
 
 @signer.command()
@@ -115,8 +117,15 @@ def add_data(
 @dataset.command("list")
 def list_data(home: HomeOption = None) -> None:
     """List the data sets."""
-    for name, stored in stored_datasets(admin_home(home)).items():
+    for name, stored in list_datasets(admin_home(home)).items():
         print(name, stored.public.digest, "sealed" if stored.sealed else "open")
+
+
+@dataset.command("remove")
+def remove_data(name: str, home: HomeOption = None) -> None:
+    """Delete a data set that nothing uses. If its files are added again, they keep their seal and looks."""
+    remove_dataset(admin_home(home), name)
+    note(f"removed {name}")
 
 
 @app.command()
@@ -141,16 +150,10 @@ def drain(home: HomeOption = None) -> None:
     with Ticker() as ticker:
         while busy := [
             ", ".join(worker.running) or worker.name
-            for worker in control.workers(opened)
+            for worker in health.workers(opened)
             if worker.is_alive(now())
             and (worker.running or worker.phase != "draining" or parse_time(worker.time) < asked)
         ]:
             ticker.show(lambda: f"waiting for {', '.join(busy)}")
             time.sleep(0.1)
     note("drained; `appliance resume` admits jobs again")
-
-
-@app.command()
-def cancel(job_id: Annotated[str, typer.Argument(metavar="ID")], home: HomeOption = None) -> None:
-    """Stop a running job or climb, or keep a queued one from ever running."""
-    note(f"cancelled {job_id}: {control.cancel(admin_home(home), job_id)}")

@@ -2,16 +2,25 @@
 
 import shlex
 import sys
-import time
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from appliance.approval.delivery import GRACE_SECONDS, deliver
+from appliance.approval.screen import Screen, quote, spell, wrap
+from appliance.approval.signatures import fingerprints, read_receipt
+from appliance.approval.signing import Declined, Signing
+from appliance.approval.snapshot import Snapshot
 from appliance.cli.common import (
     HomeOption,
     JsonOption,
-    Ticker,
+    PrincipalOption,
+    SignersOption,
     UrlOption,
     columns,
     note,
@@ -21,11 +30,10 @@ from appliance.cli.common import (
     parse_seconds,
     print_json,
 )
-from appliance.cli.signing import Declined, Signing
-from appliance.client import ApplianceError, Client, Code, Refusal, Verdict
-from appliance.client.approval import add_signature, fingerprints, read_receipt
+from appliance.cli.progress import Ticker, copying
+from appliance.client import ApplianceError, Client, Code
 from appliance.client.base import poll
-from appliance.client.screen import Screen, quote, spell, wrap
+from appliance.client.queue import signed_jobs
 from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
 from appliance.core.text import printable
@@ -48,12 +56,10 @@ WallOption = Annotated[
 ReceiptOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Another operator's receipt, to add a signature to.")
 ]
-SignersOption = Annotated[
-    Path | None,
+HolderOption = Annotated[
+    str | None,
     typer.Option(
-        metavar="FILE",
-        envvar="APPLIANCE_SIGNERS",
-        help="An allowed_signers file: whose earlier approval may be the base of the diff.",
+        metavar="FINGERPRINT", help="A grant's holder, as the agent gave it to you. Required over a URL."
     ),
 ]
 FullOption = Annotated[bool, typer.Option("--full", help="Show all text, with nothing cut and no diff.")]
@@ -65,15 +71,15 @@ TimeoutOption = Annotated[
 ]
 
 _ANSWER_SECONDS = 30
-# How long a worker that cannot answer just now is given to come up, or to free a slot.
-_GRACE_SECONDS = 3
 
 
 @app.command()
 def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
-    """List the jobs and plans that wait for a signature, oldest first."""
+    """List the jobs, plans and grants that wait for a signature, oldest first."""
     with open_client(home, url) as client:
         requests = client.pending()
+        status = client.status() if requests and not as_json else None
+    signed = signed_jobs(status.workers, parse_time(status.time)) if status else set()
     if not requests:
         note("Nothing is pending.")
     for request in requests:
@@ -84,105 +90,123 @@ def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption
         facts = f"{request.id:<16}  {request.kind:<5}  {request.route:<10}  {age:>3}"
         words = f"{facts}  {quote(request.submitter)}  {quote(request.text)}"
         first, *rest = wrap(spell(words), columns(sys.stdout) - 3)
-        print(first + "..." * bool(rest))
-        for row in Screen(columns(sys.stdout)).fact("  note", request.problem) if request.problem else ():
-            print(row)
+        print(f"{first}..." if rest else first)
+        remarks = [request.problem, "a receipt for it waits to be checked" if request.id in signed else None]
+        for remark in filter(None, remarks):
+            for row in Screen(columns(sys.stdout)).fact("  note", remark):
+                print(row)
 
 
-def _obstacles(client: Client) -> list[str]:
-    """Why a receipt would get no answer just now."""
-    status = client.status()
-    alive = [worker for worker in status.workers if worker.is_alive(parse_time(status.time))]
-    able = [worker for worker in alive if worker.phase == "serving" and not worker.problems]
-    if not able:
-        return status.problems
-    if all(len(worker.running) >= worker.slots for worker in able):
-        return [f"every slot is busy; receipts waiting: {status.waiting_receipts}"]
-    return []
+def signing_for(
+    client: Client,
+    key: Path | None,
+    signers: Path | None,
+    principal: str | None,
+    holder: str | None = None,
+    first: SignedReceipt | None = None,
+    expires: int | None = None,
+    wall: int | None = None,
+    full: bool = False,
+    show: list[str] | None = None,
+) -> Signing:
+    return Signing(
+        client=client,
+        width=columns(sys.stderr),
+        key=key,
+        signers=signers,
+        principal=principal,
+        holder=holder,
+        first=first,
+        expires=expires,
+        wall=wall,
+        full=full,
+        paths=show or [],
+    )
 
 
 def _deliver(client: Client, signed: SignedReceipt, timeout: float) -> None:
     """Drop a receipt and print `ID admitted` or `ID waiting`. Raises the worker's refusal."""
-    job_id, name = signed.receipt.job_id, client.drop(signed.to_bytes())
-    obstacles: list[str] = []
-    next_look = time.monotonic() + _GRACE_SECONDS
+    job_id, expiry = signed.receipt.job_id, signed.receipt.expires_at
     with Ticker() as ticker:
-        for _ in poll(timeout):
-            if answer := client.answer(name):
-                break
-            if time.monotonic() >= next_look:
-                if obstacles := _obstacles(client):
-                    break
-                next_look += _GRACE_SECONDS
-            ticker.show(lambda: f"Waiting for the worker to take up {name}")
-    if isinstance(answer, Verdict):
-        raise Refusal(answer.code, answer.detail, step=answer.step)
-    if answer:
-        print(f"{job_id} admitted")
-        return
-    for obstacle in (
-        obstacles or _obstacles(client) or [f"the worker has not answered in {timeout:g} seconds"]
-    ):
+        waits_for = deliver(client, signed, timeout, lambda: ticker.show(lambda: "Waiting for the worker"))
+    for obstacle in waits_for:
         note(f"Not admitted yet: {printable(obstacle)}.")
-    note(
-        f"The receipt is in the inbox, good until {signed.receipt.expires_at}. See `appliance wait {job_id}`."
-    )
-    print(f"{job_id} waiting")
+    if waits_for:
+        note(f"The receipt is in the inbox. It expires unspent unless its turn comes by {expiry}.")
+        note(f"See `appliance wait {job_id}`.")
+    print(job_id, "waiting" if waits_for else "admitted", flush=True)
+
+
+@contextmanager
+def _snapshot(client: Client, job_id: str) -> Iterator[Snapshot]:
+    with tempfile.TemporaryDirectory(prefix="appliance-review-") as private:
+        with copying(f"Copying {job_id}") as progress:
+            snapshot = Snapshot.take(client, job_id, Path(private, "input"), datetime.now(UTC), progress)
+        yield snapshot
 
 
 def _approve(signing: Signing, job_id: str, key: Path, yes: bool, out: Path | None, timeout: float) -> None:
-    with signing.snapshot(job_id) as snapshot:
-        receipt = signing.receipt_for(snapshot)
-        missing = snapshot.signers_needed - len(fingerprints(receipt)) - 1
-        if missing > 0 and not out:
-            raise Refusal(
-                Code.NOT_ENOUGH_SIGNERS,
-                f"{job_id} needs {snapshot.signers_needed} signers, so nothing was signed. Run this again "
-                f"with --out {job_id}.receipt, and pass that file to the next operator, who runs\n"
-                f"appliance approve --receipt {job_id}.receipt --key KEY",
-            )
-        if yes:
-            signing.show(snapshot, receipt)
-        else:
-            receipt = signing.confirm(snapshot, receipt)
-    signed = add_signature(receipt, key)
+    with _snapshot(signing.client, job_id) as snapshot:
+        signed = signing.sign(snapshot, key, ask=not yes, last=out is None)
     if not out:
         _deliver(signing.client, signed, timeout)
         return
     out.write_bytes(signed.to_bytes())
     file = printable(shlex.quote(str(out)))
-    if missing > 0:
+    if (missing := snapshot.signers_needed - len(fingerprints(signed))) > 0:
+        holder = f" --holder {snapshot.grant.holder}" if snapshot.grant else ""
         further = " --out FILE" if missing > 1 else ""
         note(f"Signatures still needed: {missing}. Pass {file} to the next operator, who runs:")
-        note(f"  appliance approve --receipt {file} --key KEY{further}")
+        note(f"  appliance approve --receipt {file} --key KEY{holder}{further}")
     else:
         note(f"Wrote the receipt and dropped nothing. `appliance drop {file}` presents it.")
 
 
-def _step_through(signing: Signing, key: Path, timeout: float) -> None:
-    requests, failed = signing.client.pending(), False
-    if not requests:
+def approve_checked(
+    signing: Signing, job_id: str, key: Path, yes: bool, check: Callable[[Snapshot], None]
+) -> None:
+    """Approve one request, unless `check` raises for the very snapshot that would be shown and signed."""
+    with _snapshot(signing.client, job_id) as snapshot:
+        check(snapshot)
+        signed = signing.sign(snapshot, key, ask=not yes, last=True)
+    _deliver(signing.client, signed, _ANSWER_SECONDS)
+
+
+def _approve_each(signing: Signing, named: list[str], key: Path, yes: bool, timeout: float) -> bool:
+    """Go through the named requests, or all that are pending. Returns whether that went as asked."""
+    ids, succeeded = named or [request.id for request in signing.client.pending()], True
+    if not ids:
         note("Nothing is pending.")
-    for number, request in enumerate(requests, 1):
-        note(f"\nRequest {number} of {len(requests)}: {request.id}")
+    for number, job_id in enumerate(ids, 1):
+        note(f"\nRequest {number} of {len(ids)}: {printable(job_id)}")
         try:
-            _approve(signing, request.id, key, False, None, timeout)
+            _approve(signing, job_id, key, yes, None, timeout)
         except Declined as declined:
             note(str(declined))
+            if named:
+                succeeded = False
             if declined.stop:
                 break
         except ApplianceError as error:
             note_error(str(error))
-            failed = True
-    raise typer.Exit(int(failed))
+            succeeded = False
+    return succeeded
 
 
-def _job_for(signing: Signing, job_id: str | None) -> str | None:
-    if not signing.first:
-        return job_id
-    if signing.expires is not None or signing.wall is not None:
+def _first_receipt(path: Path | None, expires: int | None, wall: int | None) -> SignedReceipt | None:
+    """The receipt that `--receipt` names, once the options that shape a receipt are checked."""
+    if expires == 0:
+        raise typer.BadParameter("--expires must be at least 1s")
+    if path and (expires is not None or wall is not None):
         raise typer.BadParameter("--expires and --wall cannot change a receipt that is already signed")
-    return job_id or signing.first.receipt.job_id
+    return read_receipt(path) if path else None
+
+
+def require_terminal(yes: bool) -> None:
+    if not yes and not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise typer.BadParameter(
+            "there is no terminal to ask on. Run this in one, or sign unasked with --yes"
+        )
 
 
 @app.command()
@@ -196,44 +220,51 @@ def approve(
             dir_okay=False,
         ),
     ],
-    job_id: Annotated[str | None, typer.Argument(metavar="ID", help="Default: each pending one.")] = None,
+    job_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Default: each pending one.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Print the review and sign without asking.")] = False,
+    holder: HolderOption = None,
     expires: ExpiresOption = None,
     wall: WallOption = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the receipt; drop nothing.")] = None,
     receipt: ReceiptOption = None,
     signers: SignersOption = None,
+    principal: PrincipalOption = None,
     full: FullOption = False,
     show: ShowOption = None,
     timeout: TimeoutOption = _ANSWER_SECONDS,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Show, hash and sign one snapshot of a job, drop the receipt, and report whether it was admitted."""
-    if not (job_id or receipt) and (yes or out or show):
-        raise typer.BadParameter("--yes, --out and --show need the id of one job")
-    if not yes and not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise typer.BadParameter(
-            "there is no terminal to ask on. Run this in one, or sign unasked with --yes"
-        )
+    """Show, hash and sign one snapshot of each job, drop its receipt, and report whether it was admitted."""
+    first, ids = _first_receipt(receipt, expires, wall), list(dict.fromkeys(job_ids or []))
+    if first and not ids:
+        ids = [first.receipt.job_id]
+    if not ids and (yes or holder is not None):
+        raise typer.BadParameter("--yes and --holder need the id of one job or grant, or of several")
+    if len(ids) != 1 and (out or show or receipt):
+        raise typer.BadParameter("--out, --show and --receipt need the id of one job")
+    require_terminal(yes)
     if out and out.exists() and out.samefile(key):
         raise typer.BadParameter("--out names your key")
     with open_client(home, url) as client:
-        first = read_receipt(receipt) if receipt else None
-        signing = Signing(client, key, signers, first, expires, wall, full, show or [])
-        if job_id := _job_for(signing, job_id):
-            _approve(signing, job_id, key, yes, out, timeout)
-        else:
-            _step_through(signing, key, timeout)
+        signing = signing_for(client, key, signers, principal, holder, first, expires, wall, full, show)
+        if len(ids) == 1:
+            _approve(signing, ids[0], key, yes, out, timeout)
+        elif not _approve_each(signing, ids, key, yes, timeout):
+            raise typer.Exit(1)
 
 
 @app.command()
 def draft(
     job_id: Annotated[str | None, typer.Argument(metavar="ID")] = None,
+    holder: HolderOption = None,
     expires: ExpiresOption = None,
     wall: WallOption = None,
     receipt: ReceiptOption = None,
     signers: SignersOption = None,
+    principal: PrincipalOption = None,
     full: FullOption = False,
     show: ShowOption = None,
     home: HomeOption = None,
@@ -243,14 +274,13 @@ def draft(
 
     Sign them with: ssh-keygen -Y sign -n appliance-receipt -f KEY <draft.json | cat draft.json - >ID.receipt
     """
-    with open_client(home, url) as client:
-        first = read_receipt(receipt) if receipt else None
-        signing = Signing(client, None, signers, first, expires, wall, full, show or [])
-        if not (job_id := _job_for(signing, job_id)):
-            raise typer.BadParameter("give the id of a job, or --receipt")
-        with signing.snapshot(job_id) as snapshot:
-            unsigned = signing.receipt_for(snapshot)
-            signing.show(snapshot, unsigned)
+    if first := _first_receipt(receipt, expires, wall):
+        job_id = job_id or first.receipt.job_id
+    if not job_id:
+        raise typer.BadParameter("give the id of a job, or --receipt")
+    with open_client(home, url) as client, _snapshot(client, job_id) as snapshot:
+        signing = signing_for(client, None, signers, principal, holder, first, expires, wall, full, show)
+        unsigned = signing.draft(snapshot)
     if sys.stdout.isatty():
         print_json(unsigned.message)
     else:
@@ -278,12 +308,18 @@ def reject(
 ) -> None:
     """Turn a job down. A rejection is unsigned, so it blocks no later receipt."""
     with open_client(home, url) as client:
+        waits_for_slot = client.state(job_id).waits_for == "slot"
         client.reject(job_id, reason)
-        for _ in poll(_GRACE_SECONDS):
+        if waits_for_slot:
+            note(
+                f"warning: {job_id} waits for a slot. If a good signature covers it, it will run despite "
+                "this rejection; `appliance cancel` stops it"
+            )
+        for _ in poll(GRACE_SECONDS):
             if (verdict := client.state(job_id).verdict) and verdict.code is Code.JOB_REJECTED:
                 print(f"{job_id} rejected")
                 return
-        for obstacle in _obstacles(client):
-            note(f"Not recorded yet: {printable(obstacle)}.")
+        for problem in client.status().problems:
+            note(f"Not recorded yet: {printable(problem)}.")
         note("The rejection is in the inbox.")
         print(f"{job_id} waiting")

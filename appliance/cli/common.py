@@ -1,28 +1,41 @@
-"""What the commands share: where the appliance is, sizes and durations, messages and progress.
+"""What the commands share: where the appliance is, sizes and durations, and messages.
 
 A command fails by raising `ApplianceError` (exit 1) or `typer.BadParameter` (exit 2).
 """
 
+import getpass
 import os
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from appliance.core.text import printable
-from appliance.core.units import format_duration, format_size
 
 if TYPE_CHECKING:
-    from appliance.client import Client, Verdict
+    from appliance.client import Client
     from appliance.home.layout import Home
 
 HomeOption = Annotated[
     Path | None, typer.Option("--home", metavar="DIR", help="The appliance's home. Default: $APPLIANCE_HOME.")
+]
+SignersOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        envvar="APPLIANCE_SIGNERS",
+        help="An allowed_signers file: whose earlier approval may be the base of the diff.",
+    ),
+]
+PrincipalOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        envvar="APPLIANCE_PRINCIPAL",
+        help="The principal that those keys sign as. Default: a home's own, or `operator` over a URL.",
+    ),
 ]
 UrlOption = Annotated[
     str | None,
@@ -63,8 +76,11 @@ def open_home(home: Path | None) -> "Home":
 
 
 def login() -> str:
-    """The user's name as the environment gives it: the default `submitter`."""
-    return os.environ.get("USER") or os.environ.get("USERNAME") or ""
+    """The user's name, from the environment or else the system: the default `submitter`."""
+    try:
+        return os.environ.get("USER") or getpass.getuser()
+    except (ImportError, KeyError, OSError):
+        return "unnamed"
 
 
 def parse_size(text: str | int) -> int:
@@ -88,9 +104,18 @@ def parse_duration(text: str | int) -> int:
     return int(match[1]) * _SECONDS[match[2]]
 
 
+TimeoutOption = Annotated[
+    float | None, typer.Option(parser=parse_seconds, metavar="SECONDS", help="Give up after this long.")
+]
+
+
 def note(message: str) -> None:
     """Write to stderr. Pass anything untrusted through `printable` first."""
     print(message, file=sys.stderr, flush=True)
+
+
+def note_warning(message: str) -> None:
+    note(f"warning: {printable(message)}")
 
 
 def note_error(message: str) -> None:
@@ -110,51 +135,3 @@ def print_json(data: bytes) -> None:
 
         data = json.dumps(json.loads(data)).encode()
     sys.stdout.buffer.write(data + b"\n")
-
-
-class Ticker:
-    """A line of progress on stderr. Quick work shows nothing, and a log gets a line only now and then."""
-
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._start = time.monotonic()
-        self._due = self._start + (0.5 if self._terminal else 2)
-        self._drawn = False
-
-    def show(self, describe: Callable[[], str]) -> None:
-        """Show what `describe` returns, which is called only when a line is due."""
-        if (now := time.monotonic()) < self._due:
-            return
-        line = f"{printable(describe())} ({format_duration(now - self._start)})"
-        if self._terminal:
-            print(f"\r{line[: columns(sys.stderr) - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
-        else:
-            note(line)
-        self._drawn = self._terminal
-        self._due = time.monotonic() + (0.25 if self._terminal else min(max(now - self._start, 5), 300))
-
-    def __enter__(self) -> "Ticker":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def copying(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A `Progress` that shows a big copy. A total of 0 means that it is not known."""
-    with Ticker() as ticker:
-        yield lambda done, total: ticker.show(
-            lambda: f"{label}: {format_size(done)}" + (f" of {format_size(total)}" if total else "")
-        )
-
-
-def await_verdict(client: "Client", job_id: str, timeout: float | None = None) -> "Verdict":
-    """`Client.wait`, saying meanwhile what is being waited for."""
-
-    def describe(phase: str) -> str:
-        return "; ".join([f"{job_id} is {phase}", *client.status().problems])
-
-    with Ticker() as ticker:
-        return client.wait(job_id, timeout, lambda state: ticker.show(lambda: describe(state.phase)))

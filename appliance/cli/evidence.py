@@ -7,22 +7,26 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, Ticker, UrlOption, copying, note, open_client
-from appliance.climb.records import ClosingVerdict
+from appliance.cli.common import HomeOption, UrlOption, note, open_client
+from appliance.cli.progress import Ticker, copying
+from appliance.climb.records import Confirmation
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
-from appliance.evidence.bundle import Proven, verify_bundle
+from appliance.evidence.bundle import Proven, ProvenClimb, verify_bundle
 from appliance.evidence.export import export as export_bundle
 from appliance.evidence.files import Files
 from appliance.evidence.outbox import Summary, verify_outbox
 from appliance.evidence.trusted import ApplianceKey, Operators
+from appliance.experiment.wording import gain_in_words
 
 app = typer.Typer()
+
+_MAX_ANSWER_ROWS = 10
 
 
 @app.command()
 def export(
-    job_id: Annotated[str, typer.Argument(metavar="ID", help="A job that ran, or a closed climb.")],
+    job_id: Annotated[str, typer.Argument(metavar="ID", help="A job that ran, a grant, or a closed climb.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     home: HomeOption = None,
     url: UrlOption = None,
@@ -60,20 +64,54 @@ def _show(headline: str, rows: list[tuple[str, str]]) -> None:
         print(f"  {label:<11}{printable(value)}")
 
 
+def _confirmation_rows(found: Confirmation) -> list[tuple[str, str]]:
+    label = "exact" if found.result in ("VERIFIED", "NOT_VERIFIED") else "sealed"
+    rows = [(label, f"{found.result}: {found.reason}"), *(("note", each) for each in found.notes)]
+    for name, test in found.gauges.items():
+        opened = "not measured" if test.open_gain is None else gain_in_words(test, test.open_gain)
+        luck = "" if test.p_value is None else f" (p = {test.p_value:g})"
+        sealed = gain_in_words(test, test.sealed_gain)
+        rows.append(("gain", f"{name}: {opened} on the open set, {sealed} on the sealed one{luck}"))
+        if test.passed and test.sealed_gain <= 0:
+            rows.append(("WARNING", f"the mean of {name} was no better, which this version never confirms"))
+    if (found.look or 0) > 1:
+        rows.append(("look", f"this was use {found.look} of the sealed set"))
+    return rows
+
+
+def _climb_rows(climb: ProvenClimb) -> list[tuple[str, str]]:
+    closing = climb.closing
+    missing = "up to the backup" if closing.has_gap else "none missing"
+    rows = [("attempts", f"{closing.attempts}, {missing}, each decision recomputed")]
+    if closing.has_gap:
+        rows.append(("WARNING", closing.detail))
+    if climb.runs:
+        rows.append(("runs", f"{climb.runs} in comparisons, which fits the pairs on record"))
+    rows.append(("winner", f"{closing.winner_id}, score {closing.best}" if closing.winner_id else "none"))
+    rows += [("answer", f"{file.path}, {file.digest}") for file in climb.answer[:_MAX_ANSWER_ROWS]]
+    if more := climb.answer[_MAX_ANSWER_ROWS:]:
+        rows.append(("answer", f"and {len(more)} more files"))
+    if closing.confirmation:
+        rows += _confirmation_rows(closing.confirmation)
+    return rows
+
+
 def _show_bundle(proven: Proven) -> None:
     admission, verdict, checkpoint = proven.admission, proven.verdict, proven.checkpoint
     rows = [("approved", f"{signer.principal}, {signer.fingerprint}") for signer in proven.signers]
     rows += [("admitted", f"{admission.time} on route {admission.route}"), ("digest", admission.job_digest)]
+    if grant := proven.grant:
+        terms = grant.terms
+        rows.append(("grant", f"{grant.opening.job_id}: {terms.jobs} jobs until {terms.ends_at}"))
+        rows.append(("purpose", terms.purpose))
+    if under := admission.grant:
+        rows.append(("holder", f"{under.holder} signed for this job, in slot {under.slot}"))
+        rows.append(("UNREAD", f"it ran under the grant {under.id}, and no person read the job"))
+        rows.append(("not shown", "another use of the slot, or a revocation left out: verify the whole log"))
     exited = "" if verdict.exit_code is None else f", exit code {verdict.exit_code}"
     rows.append(("outcome", f"{verdict.code}{exited}"))
-    if isinstance(verdict, ClosingVerdict):
-        missing = "up to the backup" if verdict.has_gap else "none missing"
-        rows.append(("attempts", f"{verdict.attempts}, {missing}, each decision recomputed"))
-        if verdict.has_gap:
-            rows.append(("WARNING", verdict.detail))
-        rows.append(("winner", f"{verdict.winner_id}, score {verdict.best}" if verdict.winner_id else "none"))
-        if verdict.confirmation:
-            rows.append(("sealed", f"{verdict.confirmation.result}: {verdict.confirmation.reason}"))
+    if proven.climb:
+        rows += _climb_rows(proven.climb)
     rows.append(("log", f"entry {verdict.log_index} among {checkpoint.size} in {checkpoint.origin}"))
     _show(f"verified: {admission.job_kind} {admission.job_id}, {proven.files} files", rows)
 
@@ -82,6 +120,11 @@ def _show_outbox(summary: Summary, kept: list[str], signatures: bool) -> None:
     rows = [("verdicts", f"{summary.settled} for spent nonces, {summary.pruned} with their files pruned")]
     if summary.unsettled:
         rows.append(("running", f"{summary.unsettled} admitted, with no verdict yet"))
+    if summary.grants:
+        rows.append(("grants", f"{summary.grants}, with {summary.granted_jobs} jobs that no person read"))
+    if summary.climbs:
+        replayed = f"the decisions of {summary.replayed_climbs} recomputed"
+        rows.append(("climbs", f"{summary.climbs}, with {replayed}"))
     rows += [("restored", f"{one.time}, from a backup of {one.backup_time}") for one in summary.restorations]
     rows.append(("receipts", "signatures verified" if signatures else "signatures not checked (--signers)"))
     rows += [("extends", name) for name in kept] or [("rollback", "not checked (--checkpoint)")]

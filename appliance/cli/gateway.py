@@ -62,6 +62,6 @@ def list_(as_json: JsonOption = False, home: HomeOption = None) -> None:
 
 @token_app.command()
 def revoke(name: str, home: HomeOption = None) -> None:
-    """Revoke a token. A running gateway refuses it from the next request."""
+    """Revoke a token. A running gateway refuses it at once, and ends its streams and waits."""
     revoke_token(open_home(home), name)
     note(f"Revoked {name}.")

@@ -12,15 +12,14 @@ import typer
 from appliance.cli.common import (
     HomeOption,
     JsonOption,
+    TimeoutOption,
     UrlOption,
-    await_verdict,
-    copying,
     note,
     open_client,
-    parse_seconds,
     print_json,
 )
-from appliance.client import ApplianceError, Status, Verdict
+from appliance.cli.progress import await_verdict, copying
+from appliance.client import ApplianceError, Client, Status, Verdict, advice
 from appliance.client.views import Stream
 from appliance.core.model import parse_time
 from appliance.core.text import printable
@@ -32,40 +31,61 @@ JobId = Annotated[str, typer.Argument(metavar="ID")]
 _RECENT = 50
 
 
-def _outcome(verdict: Verdict) -> str:
+def outcome(verdict: Verdict) -> str:
     return printable(f"{verdict.code}  {verdict.detail}")
+
+
+def note_advice(client: Client, job_id: str, verdict: Verdict) -> None:
+    if said := advice.next_step(client, job_id, verdict):
+        note(printable(said))
 
 
 @app.command()
 def wait(
     job_id: JobId,
     as_json: JsonOption = False,
-    timeout: Annotated[
-        float | None, typer.Option(parser=parse_seconds, metavar="SECONDS", help="Give up after this long.")
-    ] = None,
+    timeout: TimeoutOption = None,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
     """Print the run's verdict, else the job's latest refusal. Exit 0 only for a success."""
     with open_client(home, url) as client:
         verdict = await_verdict(client, job_id, timeout)
-    if as_json:
-        print_json(verdict.to_bytes())
-    else:
-        print(_outcome(verdict))
+        if as_json:
+            print_json(verdict.to_bytes())
+        else:
+            print(outcome(verdict))
+        sys.stdout.flush()
+        note_advice(client, job_id, verdict)
     raise typer.Exit(0 if verdict.ok else 1)
 
 
+class StreamWriter:
+    """Passes on one of a job's streams: the exact bytes, unless a terminal would obey them."""
+
+    def __init__(self, *, to_stderr: bool = False) -> None:
+        self.written = 0
+        self._stream = sys.stderr if to_stderr else sys.stdout
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def write(self, chunk: bytes, *, final: bool = False) -> None:
+        self.written += len(chunk)
+        if self._stream.isatty():
+            text = self._decoder.decode(chunk, final)
+            self._stream.write(re.sub(r"[^\t\n]+", lambda match: printable(match[0]), text))
+        else:
+            self._stream.buffer.write(chunk)
+        self._stream.flush()
+
+    def finish(self) -> None:
+        self.write(b"", final=True)
+
+
 def show_stream(chunks: Iterable[bytes], *, to_stderr: bool = False) -> None:
-    """The exact bytes, unless a terminal would obey them."""
-    stream = sys.stderr if to_stderr else sys.stdout
-    if not stream.isatty():
-        for chunk in chunks:
-            stream.buffer.write(chunk)
-            stream.buffer.flush()
-        return
-    for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
-        print(re.sub(r"[^\t\n]+", lambda match: printable(match[0]), text), end="", file=stream, flush=True)
+    writer = StreamWriter(to_stderr=to_stderr)
+    for chunk in chunks:
+        writer.write(chunk)
+    writer.finish()
 
 
 @app.command()
@@ -88,7 +108,7 @@ def logs(
         if not state.verdict:
             return
         if state.phase == "refused":
-            raise ApplianceError(f"{job_id} has not run: {_outcome(state.verdict)}")
+            raise ApplianceError(f"{job_id} has not run: {outcome(state.verdict)}")
         sizes = {output.path: output.size for output in state.verdict.outputs or ()}
         if sizes.get(stream) and not any(client.read_stream(job_id, stream, sizes[stream] - 1)):
             raise ApplianceError(f"the {stream} of {job_id} is gone; it may have been pruned")
@@ -136,8 +156,10 @@ def log(
         verdicts: Iterable[Verdict]
         if everything or (as_json and not limit):
             verdicts = client.history()
+        elif as_json and limit:
+            verdicts = client.recent(limit)
         else:
-            verdicts = recent = client.log(limit or _RECENT)[::-1]
+            verdicts = recent = client.log(limit or _RECENT, outputs=False)[::-1]
             if not limit and len(recent) == _RECENT:
                 note(f"The latest {_RECENT} verdicts; --all lists every one.")
         for verdict in verdicts:
@@ -145,15 +167,18 @@ def log(
                 print_json(verdict.to_bytes())
             else:
                 subject = printable(verdict.job_id or f"({verdict.receipt_name})")
-                print(f"{verdict.time[:19]}Z  {subject:<16}  {_outcome(verdict)}")
+                print(f"{verdict.time[:19]}Z  {subject:<16}  {outcome(verdict)}")
 
 
-def _counts(counts: dict[str, int]) -> str:
+def format_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {code}" for code, count in sorted(counts.items()) if count) or "none"
 
 
 def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
-    oldest = status.oldest_pending_seconds
+    oldest, granted = status.oldest_pending_seconds, status.waiting_granted_jobs
+    pending = f"{status.pending}" + (f", the oldest for {format_duration(oldest)}" if oldest else "")
+    if status.queue_counted_at:
+        pending += f" (the queue is long, and was counted at {status.queue_counted_at[11:19]}Z)"
     return [
         ("Audience", status.audience),
         ("Routes", ", ".join(routes) or "none"),
@@ -164,9 +189,14 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
         ),
         ("Running", ", ".join(status.running) or "nothing"),
         ("Receipts", f"{status.waiting_receipts} waiting" if status.workers_alive else "not known"),
-        ("Pending", f"{status.pending}" + (f", the oldest for {format_duration(oldest)}" if oldest else "")),
-        ("Runs", _counts(status.executions)),
-        ("Refusals", _counts(status.refusals)),
+        ("Pending", pending),
+        *([("Granted", f"{granted} waiting for a slot")] if granted else []),
+        *(
+            ("Grant", f"{grant.id} on {grant.route}, for {grant.submitter or grant.holder}: {grant.detail}")
+            for grant in status.grants
+        ),
+        ("Runs", format_counts(status.executions)),
+        ("Refusals", format_counts(status.refusals)),
         ("Log", f"{status.log_size} entries"),
         *([("PROBLEM", problem) for problem in status.problems] or [("Problems", "none")]),
     ]
@@ -174,7 +204,7 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
 
 @app.command()
 def status(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
-    """Show the workers, the waiting work and the totals, and say what is wrong."""
+    """Show the workers, the waiting work, open grants and the totals, and say what is wrong."""
     with open_client(home, url) as client:
         found = client.status()
         if as_json:

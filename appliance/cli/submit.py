@@ -1,4 +1,4 @@
-"""The agent's command. It is started once for each job, so it imports as little as it can."""
+"""`submit`, and what `run` shares with it. It is started once for each job, so it imports little."""
 
 import sys
 from pathlib import Path
@@ -6,14 +6,48 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, SubmitterOption, UrlOption, copying, login, open_client
+from appliance.cli.common import (
+    HomeOption,
+    SubmitterOption,
+    UrlOption,
+    login,
+    note,
+    note_warning,
+    open_client,
+)
+from appliance.cli.progress import copying
+from appliance.client import Client, submission
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import MAX_TEXT_BYTES
+from appliance.core.text import printable
 
 app = typer.Typer()
 
+RouteArgument = Annotated[str, typer.Argument(help="The route to run on. `appliance status` lists them.")]
+IdOption = Annotated[str | None, typer.Option("--id", help="The job's id. Default: a random one.")]
+TextOption = Annotated[str | None, typer.Option(help="What the job reads on stdin.")]
+TextFileOption = Annotated[Path | None, typer.Option(help="Take the text from a file, or from - .")]
+InputOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The files to put under /input.")]
+FromOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--from",
+        metavar="JOB",
+        help="Put that job's stdout, stderr and output/ under /input/from/JOB/. Repeatable.",
+    ),
+]
+GrantOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="The grant to use. Default: any that you hold on the route.")
+]
+NoGrantOption = Annotated[bool, typer.Option("--no-grant", help="Use no grant: ask a person.")]
 
-def _read_text(path: Path) -> str:
+
+def read_text(text: str | None, path: Path | None) -> str:
+    """The job's text, from `--text` or `--text-file`."""
+    if path is None:
+        return text or ""
+    if text is not None:
+        raise typer.BadParameter("give --text or --text-file, not both")
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
         data = file.read(MAX_TEXT_BYTES + 1)
     if len(data) > MAX_TEXT_BYTES:
@@ -24,23 +58,53 @@ def _read_text(path: Path) -> str:
         raise Refusal(Code.JOB_MALFORMED, f"{path} is not UTF-8 text; send it with --input") from None
 
 
+def grant_choice(grant: str | None, no_grant: bool) -> str | bool:
+    """The `grant` of `Client.submit`, from `--grant` and `--no-grant`."""
+    if grant is not None and no_grant:
+        raise typer.BadParameter("give --grant or --no-grant, not both")
+    return not no_grant if grant is None else grant
+
+
+def report(client: Client, submitted: submission.Submission) -> None:
+    for line in submission.notes(submitted):
+        note(printable(line))
+    for line in submission.warnings(client, submitted):
+        note_warning(line)
+
+
 @app.command()
 def submit(
-    route: Annotated[str, typer.Argument(help="The route to run on. `appliance status` lists them.")],
-    job_id: Annotated[str | None, typer.Option("--id", help="The job's id. Default: a random one.")] = None,
-    text: Annotated[str | None, typer.Option(help="What the job reads on stdin.")] = None,
-    text_file: Annotated[Path | None, typer.Option(help="Take the text from a file, or from - .")] = None,
-    input: Annotated[Path | None, typer.Option(metavar="DIR", help="The files to put under /input.")] = None,
+    route: RouteArgument,
+    job_id: IdOption = None,
+    text: TextOption = None,
+    text_file: TextFileOption = None,
+    input: InputOption = None,
+    from_jobs: FromOption = None,
+    grant: GrantOption = None,
+    no_grant: NoGrantOption = False,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Succeed if --id already names a job with this content.")
+    ] = False,
     submitter: SubmitterOption = "",
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Queue a job and print its id. Nothing runs until an operator approves it."""
-    if text is not None and text_file:
-        raise typer.BadParameter("give --text or --text-file, not both")
-    text = _read_text(text_file) if text_file else text or ""
-    with open_client(home, url) as client, copying("Copying the input") as progress:
-        job_id = client.submit(
-            route, id=job_id, text=text, input=input, submitter=submitter or login(), progress=progress
-        )
-    print(job_id)
+    """Queue a job and print its id. It runs once an operator approves it, or under a grant that you hold.
+
+    The whole input goes, less what .applianceignore names.
+    """
+    text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
+    with open_client(home, url) as client:
+        request = submission.new_request(client, "job", route, job_id, text, submitter or login())
+        with copying("Copying the input") as progress:
+            submitted = submission.submit_job(
+                client,
+                request,
+                input,
+                from_jobs=from_jobs or (),
+                grant=choice,
+                retry=retry,
+                progress=progress,
+            )
+        print(submitted.id, flush=True)
+        report(client, submitted)

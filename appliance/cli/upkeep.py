@@ -11,7 +11,8 @@ from appliance.admin import restore as restoring
 from appliance.admin.backup import back_up
 from appliance.admin.setup import parse_owner
 from appliance.cli.admin import admin_home
-from appliance.cli.common import HomeOption, copying, note, open_home, parse_duration
+from appliance.cli.common import HomeOption, note, open_home, parse_duration
+from appliance.cli.progress import copying
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.core.units import format_size
@@ -33,10 +34,12 @@ def backup(
     note(
         f"backed up {made.log_size} log entries. It holds the private key and the data sets: keep it private"
     )
+    if made.left_out:
+        note(f"left out {len(made.left_out)} queued jobs as too large: {', '.join(made.left_out[:20])}")
     if made.damaged:
         raise ApplianceError(
             f"the backup can be restored, but in the home the files of {', '.join(made.damaged[:20])} were "
-            "missing or changed; `appliance verify` names them"
+            "missing or changed; `appliance verify` names a run's"
         )
 
 
@@ -87,14 +90,22 @@ def restore(
 @app.command()
 def prune(
     older_than: Annotated[
-        int, typer.Option(parser=parse_duration, metavar="AGE", help="Such as 12h or 90d; 0 for all.")
+        int,
+        typer.Option(
+            parser=parse_duration,
+            metavar="AGE",
+            help="Such as 12h; 0 for all. Default: 30d.",
+            show_default=False,
+        ),
     ] = 30 * 86400,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and delete nothing.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Delete old runs' inputs and outputs, and stale queue entries, printing each id. The log stays whole."""
+    """Delete old runs' files, and requests that nobody approved, printing each id. The log stays whole."""
     done = pruning.prune(
         admin_home(home), older_than, dry_run=dry_run, on_each=lambda id: print(printable(id))
     )
     verb = "would free" if dry_run else "freed"
-    note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} queue entries")
+    note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} stale queue entries")
+    if done.faults:
+        raise ApplianceError("\n".join([f"{len(done.faults)} could not be pruned:", *done.faults[:20]]))

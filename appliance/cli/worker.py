@@ -1,35 +1,19 @@
-"""Running the worker, and asking how it is."""
+"""Asking how the worker is, and moving its ledger."""
 
-import logging
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, JsonOption, copying, note, open_home, print_json
-from appliance.core.codes import ApplianceError, Code
+from appliance.cli.common import HomeOption, JsonOption, note, open_home, print_json
+from appliance.cli.progress import copying
+from appliance.cli.serve import NameOption
 from appliance.core.model import require_name
-from appliance.core.published import WorkerStatus
 from appliance.core.text import printable
 
 app = typer.Typer()
-
-NameOption = Annotated[
-    str, typer.Option(envvar="APPLIANCE_WORKER_NAME", help="Each worker of a shared home needs its own.")
-]
-
-
-@app.command()
-def serve(name: NameOption = "worker", home: HomeOption = None) -> None:
-    """Run the worker in the foreground. SIGTERM or Ctrl-C lets running jobs finish, and admits no more."""
-    from appliance.worker import service
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("appliance").setLevel(logging.INFO)
-    service.serve(open_home(home), name)
 
 
 @app.command()
@@ -59,23 +43,10 @@ def check(
 
 @app.command()
 def health(name: NameOption = "worker", home: HomeOption = None) -> None:
-    """Exit 0 if this worker's heartbeat is fresh and shows no problem."""
-    from datetime import UTC, datetime
+    """Exit 0 if this worker's heartbeat is fresh and shows no problem, and the published log is whole."""
+    from appliance.admin.health import check_health
 
-    path, status = open_home(home).workers / f"{require_name(name)}.json", None
-    with suppress(FileNotFoundError, ValueError):
-        status = WorkerStatus.read(path.read_bytes())
-    if not (status and status.is_alive(datetime.now(UTC))):
-        raise ApplianceError(f"the worker {name} is not running, or is silent")
-    # A new appliance, to which no key has been added yet, is well.
-    problems = [text for text in status.problems.values() if not _is_new(text)]
-    if problems:
-        raise ApplianceError("\n".join(problems))
-    print(status.phase)
-
-
-def _is_new(problem: str) -> bool:
-    return problem.startswith(Code.TRUST_ROOT_ABSENT) and "lists no key" in problem
+    print(check_health(open_home(home), require_name(name)).phase)
 
 
 @app.command()

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from appliance.client.base import Client
-from appliance.client.views import IdTaken, JobState, NotFound, Pending, Status, TimedOut
+from appliance.client.grants import GrantRequest
+from appliance.client.views import GrantState, IdTaken, JobState, NotFound, Pending, Status, TimedOut
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.verdict import Verdict
 
@@ -12,6 +13,8 @@ __all__ = [
     "ApplianceError",
     "Client",
     "Code",
+    "GrantRequest",
+    "GrantState",
     "IdTaken",
     "JobState",
     "NotFound",

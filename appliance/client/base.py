@@ -1,24 +1,37 @@
 """The client: primitives that a home and a gateway each supply, and the conveniences built on them."""
 
 import heapq
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from appliance.client.grants import GrantRequest, request_grant
 from appliance.client.transfer import Receiver
-from appliance.client.views import JobState, NotFound, Pending, PublishedFile, Status, Stream, TimedOut
+from appliance.client.views import (
+    ClimbOutline,
+    GrantState,
+    JobState,
+    NotFound,
+    Pending,
+    PublishedFile,
+    Status,
+    Stream,
+    TimedOut,
+)
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, Job, Kind, Request
-from appliance.core.model import require_name
 from appliance.core.published import Identity
 from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.log import read_record
-from appliance.home.tree import Progress
+from appliance.home.tree import Progress, Skip
 
 _LONGEST_HOLD = 2.0
+_REASONS: dict[str | None, str] = {
+    "person": ": it waits for a person to approve it",
+    "slot": ": it waits for a slot",
+}
 
 
 def poll(timeout: float | None) -> Iterator[float]:
@@ -34,10 +47,15 @@ def poll(timeout: float | None) -> Iterator[float]:
 
 
 class Client(ABC):
-    """An appliance as agent, operator or anyone sees it. Every failure is an `ApplianceError`.
+    """An appliance as agent, operator or anyone sees it. Its failures are `ApplianceError`s.
 
     A method that returns an iterator of bytes raises `NotFound` when called or at the first item.
+    A subclass needs only the abstract methods. Without the others it has no grants or notes, and cannot
+    cancel or list climbs.
     """
+
+    # Whether a read waits, in silence, for a gateway that restarts. Unset it to wait in your own way.
+    outlasts_restart = True
 
     # The appliance
 
@@ -52,12 +70,28 @@ class Client(ABC):
     # The queue
 
     @abstractmethod
-    def enqueue(self, request: Request, input: Path | None = None, progress: Progress | None = None) -> None:
-        """Queue a request of any kind with the files under `input`, whole or not at all. Raises `IdTaken`."""
+    def enqueue(
+        self,
+        request: Request,
+        input: Path | None = None,
+        progress: Progress | None = None,
+        *,
+        skip: Skip | None = None,
+        holder_file: bytes | None = None,
+    ) -> None:
+        """Queue a request of any kind with the files under `input`, whole or not at all. Raises `IdTaken`.
+
+        `skip` is asked about each relative path, a folder's with a trailing slash. `holder_file` becomes
+        the entry's `holder.sig`. `submit` passes each only for a job that needs it.
+        """
+
+    def submitter_for(self, name: str) -> str:
+        """The submitter that a request made in this name will carry. A gateway gives the token's name."""
+        return name
 
     @abstractmethod
     def pending(self, limit: int | None = None) -> list[Pending]:
-        """The jobs and plans that wait for a signature, oldest first."""
+        """The jobs, plans and grants that wait for a signature, oldest first."""
 
     @abstractmethod
     def job(self, job_id: str) -> Job:
@@ -85,6 +119,34 @@ class Client(ABC):
     def reject(self, job_id: str, reason: str) -> None:
         """Ask the worker to record an operator's "no" for a queued job."""
 
+    def cancel(self, job_id: str, timeout: float = 30) -> Verdict:
+        """Stop a job or revoke a grant, and return the worker's record of that. Raises if there is none."""
+        raise ApplianceError(f"{type(self).__name__} cannot cancel")
+
+    # Grants
+
+    def grants(self) -> list[GrantState]:
+        """Every grant that has been requested or opened, whoever holds it."""
+        return []
+
+    def grant(self, grant_id: str) -> GrantState:
+        """Where one grant stands."""
+        raise NotFound(f"there is no grant {grant_id}")
+
+    def granted_jobs(self, grant_id: str, *, outputs: bool = True) -> list[JobState]:
+        """The jobs that spent a grant's slots, in that order. `outputs` is as for `log`."""
+        raise NotFound(f"there is no grant {grant_id}")
+
+    # Climbs
+
+    def climbs(self) -> list[ClimbOutline]:
+        """The plans that wait for a signature, then the open climbs, then the closed ones, newest first."""
+        raise ApplianceError(f"{type(self).__name__} cannot list climbs")
+
+    def climb_notes(self, climb_id: str) -> dict[str, str]:
+        """The text of each attempt that has one, by its id, cut to 1,000 characters. Pruning keeps them."""
+        return {}
+
     # Results
 
     @abstractmethod
@@ -100,8 +162,12 @@ class Client(ABC):
         """One of those files, such as `stdout`, `receipt` or `output/PATH`, from `offset` to its end."""
 
     @abstractmethod
-    def log(self, limit: int = 50) -> list[Verdict]:
-        """The latest verdicts, refusals of unsigned junk among them, newest first."""
+    def log(self, limit: int = 50, *, outputs: bool = True) -> list[Verdict]:
+        """The latest verdicts, refusals of unsigned junk among them, newest first.
+
+        The runs of a climb's comparisons are left out, unless the appliance lost one. `history` has them.
+        With `outputs=False` each has None for its list of outputs, which takes 1 kB a file in memory.
+        """
 
     @abstractmethod
     def climb_entries(self, climb_id: str) -> list[bytes]:
@@ -154,19 +220,45 @@ class Client(ABC):
         submitter: str = "",
         kind: Kind = "job",
         progress: Progress | None = None,
+        from_jobs: Sequence[str] = (),
+        grant: str | bool = True,
+        retry: bool = False,
     ) -> str:
-        """Queue a job and return its id. For a `candidate` or a `close`, `route` is the climb's id."""
-        job_id = f"{kind}-{os.urandom(5).hex()}" if id is None else require_name(id)
-        fields = {"kind": kind, "id": job_id, "route": require_name(route), "submitter": submitter}
-        try:
-            request = Request.parse({"schema_version": 1, "text": text, **fields})
-        except ValueError as error:
-            raise Refusal(Code.JOB_MALFORMED, str(error)) from None
-        if kind in ("job", "climb") and route not in (routes := self.route_names()):
-            known = ", ".join(routes) or "none yet; the admin adds one with `appliance route add`"
-            raise Refusal(Code.ROUTE_UNKNOWN, f"there is no route {route}. Routes: {known}")
-        self.enqueue(request, input, progress)
-        return job_id
+        """Queue a job and return its id. For a `candidate` or a `close`, `route` is the climb's id.
+
+        A plain job leaves out what `.applianceignore` names, and gets the outputs of each of `from_jobs`
+        under `from/JOB/`. It is signed under an open grant that this user holds on the route: `grant` may
+        name one, or be False to ask a person. With `retry`, a taken id is no error if its job has the same
+        route, text and files.
+        """
+        from appliance.client.selection import check_candidate
+        from appliance.client.submission import new_request, submit_job
+
+        request = new_request(self, kind, route, id, text, submitter)
+        if kind == "job":
+            submit_job(self, request, input, from_jobs=from_jobs, grant=grant, retry=retry, progress=progress)
+        elif from_jobs or retry or isinstance(grant, str):
+            raise ApplianceError(f"from_jobs, grant and retry are for a job, not for a {kind}")
+        else:
+            if kind == "candidate" and input:
+                check_candidate(Path(input))
+            self.enqueue(request, input, progress)
+        return request.id
+
+    def request_grant(
+        self,
+        route: str,
+        *,
+        jobs: int,
+        seconds: int,
+        id: str | None = None,
+        purpose: str = "",
+        submitter: str = "",
+    ) -> GrantRequest:
+        """Ask to run `jobs` jobs in the next `seconds`. Pass the result's `command` to an operator."""
+        from appliance.client.submission import new_request
+
+        return request_grant(self, new_request(self, "grant", route, id, purpose, submitter), jobs, seconds)
 
     def route_names(self) -> list[str]:
         return sorted(self.identity().routes)
@@ -204,7 +296,8 @@ class Client(ABC):
                 return state.verdict
             if watch:
                 watch(state)
-        raise TimedOut(f"{job_id} is still {state.phase} after {timeout:g} seconds")
+        reason = _REASONS.get(state.waits_for, "")
+        raise TimedOut(f"{job_id} is still {state.phase} after {timeout:g} seconds{reason}")
 
     def follow(self, job_id: str, stream: Stream = "stdout") -> Iterator[bytes]:
         """A job's stream from its start, as it grows, until the job has a verdict."""
@@ -233,6 +326,10 @@ class Client(ABC):
             if len(data) > limit:
                 raise ApplianceError(f"{path} of {job_id} is longer than {limit} bytes")
         return bytes(data)
+
+    def recent(self, limit: int = 50) -> Iterator[Verdict]:
+        """The verdicts of `log`, oldest first, and read one at a time."""
+        return reversed(self.log(limit))
 
     def history(self) -> Iterator[Verdict]:
         """Every verdict on record, oldest first."""

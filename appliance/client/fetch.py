@@ -1,13 +1,16 @@
 """Copy results out, checking each file against the digest on record."""
 
+import os
 from pathlib import Path
 
 from appliance.client.base import Client
-from appliance.client.transfer import Receiver
+from appliance.client.transfer import Receiver, safe_parts
 from appliance.client.views import NotFound
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Code
-from appliance.core.job import digest_files
+from appliance.core.job import MAX_INPUT_BYTES, digest_files
+from appliance.core.verdict import Verdict
+from appliance.home.files import digest_file
 from appliance.home.tree import Progress
 
 
@@ -32,8 +35,37 @@ def fetch(client: Client, job_id: str, target: Path, progress: Progress | None) 
     return paths
 
 
+def is_fetched(verdict: Verdict, target: Path) -> bool:
+    """Whether `target` already holds each of a run's outputs, with the digest on record."""
+    places = {target.joinpath(*safe_parts(output.path)): output.digest for output in verdict.outputs or ()}
+    return bool(places) and all(
+        path.is_file() and digest_file(path) == digest for path, digest in places.items()
+    )
+
+
+def is_free(folder: Path) -> bool:
+    return not os.path.lexists(folder) or (
+        not folder.is_symlink() and folder.is_dir() and not os.listdir(folder)
+    )
+
+
+def require_room(client: Client, job_id: str, out: Path) -> None:
+    """Refuse, before anything is spent, a folder that the results could not go into."""
+    if is_free(out):
+        return
+    try:
+        verdict = client.state(job_id).verdict if job_id else None
+    except NotFound:
+        verdict = None
+    if not (verdict and is_fetched(verdict, out)):
+        raise ApplianceError(f"{out} is already there; name a new or empty folder")
+
+
 def _fetch_winner(client: Client, climb_id: str, target: Path, progress: Progress | None) -> list[str]:
-    """The files of the last attempt accepted, which while the climb is open is the leader so far."""
+    """The files of the last attempt accepted, which while the climb is open is the leader so far.
+
+    An exact problem's stored answer goes beside them in `output/`, or `output_/` if they have that name.
+    """
     attempts = [record for record in client.climb_records(climb_id) if isinstance(record, AttemptVerdict)]
     winner = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
     if not (winner and winner.job_id and winner.digests):
@@ -41,5 +73,16 @@ def _fetch_winner(client: Client, climb_id: str, target: Path, progress: Progres
     files = client.job(winner.job_id).files
     if digest_files(files) != winner.digests.method:
         raise ApplianceError(f"the files listed for {winner.job_id} are not the method that was scored")
-    client.save_inputs(winner.job_id, files, target, progress)
-    return [file.path for file in files]
+    answer = [output for output in winner.outputs or () if output.path.startswith("output/")]
+    folder, taken = "output", {file.path.partition("/")[0].lower() for file in files}
+    while folder in taken:
+        folder += "_"
+    paths = [folder + output.path.removeprefix("output") for output in answer]
+    with Receiver(target, MAX_INPUT_BYTES + sum(output.size for output in answer), progress) as receiver:
+        contents = client.read_many(winner.job_id, [file.path for file in files], inputs=True)
+        for file, chunks in zip(files, contents, strict=True):
+            receiver.save(file.path, chunks, file.digest, file.executable)
+        contents = client.read_many(winner.job_id, [output.path for output in answer])
+        for path, output, chunks in zip(paths, answer, contents, strict=True):
+            receiver.save(path, chunks, output.digest)
+    return [file.path for file in files] + paths

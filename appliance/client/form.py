@@ -1,93 +1,73 @@
-"""A job's text and files as a `multipart/form-data` body that is never held in memory."""
+"""A job's text and files as a `multipart/form-data` body, with one file open at a time."""
 
 import os
-import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-from appliance.core.job import MAX_FILES, check_path
-from appliance.home.tree import BadTree, Progress
+import httpx
 
-_CHUNK = 1 << 20
+from appliance.home.tree import Listed, Progress, Skip, Survey, Tally, survey
+
+_SEND_BYTES = 1 << 20
+_BINARY = "application/octet-stream"
 
 
-def _survey(folder: str, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file and folder under `folder`. Unlike `home.tree` it trusts the caller, and runs anywhere."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        path, status = prefix + entry.name, entry.stat(follow_symlinks=False)
-        try:
-            check_path(path)
-        except ValueError as error:
-            raise BadTree(f"{path[:200]!r}: {error}") from None
-        yield path, status
-        if stat.S_ISDIR(status.st_mode):
-            yield from _survey(entry.path, path + "/")
-        elif not stat.S_ISREG(status.st_mode):
-            what = "a link" if entry.is_symlink() else "a device, pipe or socket"
-            raise BadTree(f"{path!r} is {what}: only regular files count; remove it or copy it in")
+class _LazyFile:
+    """As much of a file as httpx's encoder uses. It is open only from its first chunk to its last."""
+
+    def __init__(self, file: Listed, read: Callable[[Listed], Iterator[bytes]]) -> None:
+        self._file, self._read = file, read
+        self._chunks: Iterator[bytes] | None = None
+
+    def tell(self) -> int:
+        return 0
+
+    def seek(self, _: int, whence: int = os.SEEK_SET) -> int:
+        self._chunks = None
+        return self._file.size if whence == os.SEEK_END else 0
+
+    def read(self, _: int) -> bytes:
+        self._chunks = self._chunks or self._read(self._file)
+        return next(self._chunks, b"")
 
 
 class Form:
     """Can be iterated again, so that a request turned away by a rate limit can be repeated."""
 
-    def __init__(self, text: str, folder: Path | None, progress: Progress | None) -> None:
-        self._folder, self._progress = folder or Path(), progress
-        self._boundary = os.urandom(24).hex()
-        self._start = self._head('name="text"').lstrip() + text.encode()
-        self._end = f"\r\n--{self._boundary}--\r\n".encode()
-        self._files: list[tuple[str, bytes, int]] = []
-        self.entries = 0
-        try:
-            for path, status in _survey(str(folder), "") if folder else ():
-                self._add(path, status)
-        except OSError as error:
-            raise BadTree(f"{error.filename!r}: {error.strerror}") from None
-        self._total = sum(size for _, _, size in self._files)
-        heads = sum(len(head) for _, head, _ in self._files)
-        self.length = len(self._start) + heads + self._total + len(self._end)
-        self.headers = {
-            "Content-Type": f"multipart/form-data; boundary={self._boundary}",
-            "Content-Length": str(self.length),
-        }
+    def __init__(
+        self,
+        text: str,
+        folder: Path | None,
+        progress: Progress | None,
+        skip: Skip | None,
+        holder_file: bytes | None,
+    ) -> None:
+        self._folder, self._progress = Path(folder or ""), progress
+        self.survey = survey(self._folder, skip=skip) if folder else Survey()
+        parts: list[tuple[str, Any]] = [("text", (None, text.encode()))]
+        if holder_file is not None:
+            parts.append(("holder", (None, holder_file)))
+        for file in self.survey.files:
+            content = _LazyFile(file, self._read)
+            parts.append(("executable" if file.executable else "file", (quote(file.path), content, _BINARY)))
+        encoded = httpx.Request("POST", "/", files=parts)
+        assert isinstance(encoded.stream, httpx.SyncByteStream)
+        self._stream = encoded.stream
+        self.headers = dict(encoded.headers)
+        self.length = int(encoded.headers["Content-Length"])
 
-    def _head(self, names: str) -> bytes:
-        return f"\r\n--{self._boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n".encode()
-
-    def _add(self, path: str, status: os.stat_result) -> None:
-        self.entries += 1
-        if self.entries > MAX_FILES:
-            raise BadTree(f"there are more than {MAX_FILES} files and folders; pack them into one")
-        if stat.S_ISREG(status.st_mode):
-            field = "executable" if status.st_mode & stat.S_IXUSR else "file"
-            self._files.append(
-                (path, self._head(f'name="{field}"; filename="{quote(path)}"'), status.st_size)
-            )
-
-    def _read(self, path: str, size: int) -> Iterator[bytes]:
-        try:
-            with (self._folder / path).open("rb") as file:
-                while chunk := file.read(min(size, _CHUNK)):
-                    size -= len(chunk)
-                    yield chunk
-                if size or file.read(1):
-                    raise BadTree(f"{path!r} changed while it was being read")
-        except OSError as error:
-            raise BadTree(f"{path!r}: {error.strerror}") from None
+    def _read(self, file: Listed) -> Iterator[bytes]:
+        return self._tally.read(file)
 
     def __iter__(self) -> Iterator[bytes]:
-        # Small files share a write.
-        buffer, done = bytearray(self._start), 0
-        for path, head, size in self._files:
-            buffer += head
-            for chunk in self._read(path, size):
-                buffer += chunk
-                done += len(chunk)
-                if len(buffer) >= _CHUNK:
-                    yield bytes(buffer)
-                    buffer.clear()
-                    if self._progress:
-                        self._progress(done, self._total)
-        yield bytes(buffer) + self._end
-        if self._progress:
-            self._progress(done, self._total)
+        self._tally = Tally(self._folder, self.survey.size, self._progress)
+        # The encoder gives four pieces for the smallest file, and each would be a write of its own.
+        buffer = bytearray()
+        for piece in self._stream:
+            buffer += piece
+            if len(buffer) >= _SEND_BYTES:
+                yield bytes(buffer)
+                buffer.clear()
+        yield bytes(buffer)

@@ -1,5 +1,6 @@
 """The client for a gateway."""
 
+import ipaddress
 import itertools
 import time
 from collections.abc import Iterator, Sequence
@@ -9,18 +10,30 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
 import httpx
+from socksio import ProtocolError as SocksError
 
 from appliance.client import frames, wire
 from appliance.client.base import Client, poll
+from appliance.client.cancellation import await_cancellation
 from appliance.client.form import Form
-from appliance.client.views import IdTaken, JobState, NotFound, Pending, PublishedFile, Status
+from appliance.client.views import (
+    ClimbOutline,
+    GrantState,
+    IdTaken,
+    JobState,
+    NotFound,
+    Pending,
+    PublishedFile,
+    Status,
+)
 from appliance.core.codes import ApplianceError, Refusal, Unavailable
 from appliance.core.job import Job, Request
 from appliance.core.model import Model, require_name
 from appliance.core.published import Identity
 from appliance.core.text import printable
 from appliance.core.verdict import Admission, Verdict
-from appliance.home.tree import Progress
+from appliance.home.records import read_record
+from appliance.home.tree import Progress, Skip
 
 _Reply = TypeVar("_Reply", bound=Model)
 
@@ -53,6 +66,36 @@ def _batch(paths: Sequence[str]) -> list[str]:
     return list(paths[: max(1, sum(length <= _QUERY_BYTES for length in lengths))])
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+
+
+def _open_pool(address: httpx.URL, token: str) -> httpx.Client:
+    # Loading the CA bundle takes longer than most commands do. Plain HTTP never consults it.
+    options: dict[str, Any] = {
+        "verify": address.scheme == "https",
+        "limits": httpx.Limits(max_connections=None),
+    }
+    try:
+        return httpx.Client(
+            base_url=str(address).rstrip("/") + wire.API,
+            headers={"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"},
+            timeout=_TIMEOUT,
+            # Given a transport, httpx reads no proxy variable. A tunnel's near end never needs one.
+            transport=httpx.HTTPTransport(**options) if _is_loopback(address.host) else None,
+            **options,
+        )
+    except (ValueError, httpx.InvalidURL):
+        # The setting is not quoted, because it may hold a password.
+        raise ApplianceError(
+            "a proxy setting cannot be used: ALL_PROXY, HTTPS_PROXY and HTTP_PROXY, in either case, take an "
+            "http://, https://, socks5:// or socks5h:// address, and NO_PROXY takes hosts. Mend or unset it"
+        ) from None
+
+
 class HttpClient(Client):
     """Follows no redirect, so the token goes to `url` alone. A rate limit is waited out."""
 
@@ -74,16 +117,8 @@ class HttpClient(Client):
             raise ApplianceError("the token holds a character that no token has; copy it again")
         self._url = str(address).rstrip("/")
         self._reached = False
-        self._http = httpx.Client(
-            base_url=self._url + wire.API,
-            headers={"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"},
-            timeout=_TIMEOUT,
-            limits=httpx.Limits(max_connections=None),
-            # A tunnel's near end is never reached through a proxy.
-            mounts=dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]")),
-            # Loading the CA bundle takes longer than most commands do. Plain HTTP never consults it.
-            verify=address.scheme == "https",
-        )
+        self._submitter: str | None = None
+        self._http = _open_pool(address, token)
 
     def close(self) -> None:
         self._http.close()
@@ -93,7 +128,8 @@ class HttpClient(Client):
         try:
             problem = wire.Problem.read(_body(response))
         except ValueError:
-            return ApplianceError(f"{self._url} answered with HTTP {status}, and not as a gateway does")
+            detail = f"{self._url} answered with HTTP {status}, and not as a gateway does"
+            return Unavailable("gateway", detail) if status >= 500 else ApplianceError(detail)
         detail = printable(problem.detail[:4000])
         if problem.code:
             return Refusal(problem.code, detail)
@@ -103,7 +139,8 @@ class HttpClient(Client):
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         """Once the gateway has been reached, a read outlasts its restart. A write is never repeated."""
-        patience = _RESTART_PATIENCE_SECONDS if self._reached and request.method == "GET" else 0
+        is_repeated = self.outlasts_restart and self._reached and request.method == "GET"
+        patience = _RESTART_PATIENCE_SECONDS if is_repeated else 0
         give_up = time.monotonic() + patience
         while True:
             try:
@@ -140,11 +177,15 @@ class HttpClient(Client):
                 if response.status_code != 429 or not delay.isdecimal():
                     raise failure
                 if time.monotonic() + int(delay) > give_up:
-                    raise failure
+                    raise Unavailable("gateway", str(failure))
                 time.sleep(max(1, int(delay)))
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             raise Unavailable("gateway", f"cannot reach the gateway at {self._url}: {cause}") from None
+        except SocksError:
+            raise Unavailable(
+                "gateway", f"cannot reach the gateway at {self._url}: the proxy does not answer in SOCKS 5"
+            ) from None
         except (httpx.InvalidURL, UnicodeEncodeError) as error:
             raise ApplianceError(f"cannot ask a gateway for that: {error}") from None
 
@@ -187,13 +228,25 @@ class HttpClient(Client):
     def status(self) -> Status:
         return self._call(Status, "/status")
 
-    def enqueue(self, request: Request, input: Path | None = None, progress: Progress | None = None) -> None:
+    def submitter_for(self, name: str) -> str:
+        self._submitter = self._submitter or self._call(wire.Bearer, "/bearer").name
+        return self._submitter
+
+    def enqueue(
+        self,
+        request: Request,
+        input: Path | None = None,
+        progress: Progress | None = None,
+        *,
+        skip: Skip | None = None,
+        holder_file: bytes | None = None,
+    ) -> None:
         """The gateway sets `submitter` to the token's name."""
-        form = Form(request.text, input, progress)
+        form = Form(request.text, input, progress, skip, holder_file)
         target = {"route": request.route, "id": request.id, "kind": request.kind}
         if form.length > _ASK_FIRST_BYTES:
             # httpx reads no answer until it has sent the whole body.
-            self._bytes("/room", **target, bytes=form.length, files=form.entries)
+            self._bytes("/room", **target, bytes=form.length, files=form.survey.entries)
         self._call(wire.Queued, "/jobs", form, **target)
 
     def pending(self, limit: int | None = None) -> list[Pending]:
@@ -218,6 +271,25 @@ class HttpClient(Client):
     def reject(self, job_id: str, reason: str) -> None:
         body = wire.Reason(reason=reason.encode(errors="replace").decode()).to_bytes()
         self._call(wire.Queued, _job(job_id, "/rejection"), body)
+
+    def cancel(self, job_id: str, timeout: float = 30) -> Verdict:
+        name = self._call(wire.Dropped, _job(job_id, "/cancellation"), b"").receipt_name
+        return await_cancellation(self, job_id, name, timeout)
+
+    def grants(self) -> list[GrantState]:
+        return self._call(wire.GrantList, "/grants").grants
+
+    def grant(self, grant_id: str) -> GrantState:
+        return self._call(GrantState, f"/grants/{require_name(grant_id)}")
+
+    def granted_jobs(self, grant_id: str, *, outputs: bool = True) -> list[JobState]:
+        return self._call(wire.JobList, f"/grants/{require_name(grant_id)}/jobs", outputs=outputs).jobs
+
+    def climbs(self) -> list[ClimbOutline]:
+        return self._call(wire.ClimbList, "/climbs").climbs
+
+    def climb_notes(self, climb_id: str) -> dict[str, str]:
+        return self._call(wire.Notes, f"/climbs/{require_name(climb_id)}/notes").notes
 
     def state(self, job_id: str, hold: float = 0) -> JobState:
         return self._call(JobState, _job(job_id, "/state"), hold=min(max(hold, 0), wire.MAX_HOLD_SECONDS))
@@ -257,8 +329,18 @@ class HttpClient(Client):
             if ended:
                 return
 
-    def log(self, limit: int = 50) -> list[Verdict]:
-        return list(self._call(wire.VerdictList, "/verdicts", limit=limit).verdicts)
+    def log(self, limit: int = 50, *, outputs: bool = True) -> list[Verdict]:
+        return list(self._call(wire.VerdictList, "/verdicts", limit=limit, outputs=outputs).verdicts)
+
+    def recent(self, limit: int = 50) -> Iterator[Verdict]:
+        for line in self._lines("/log/recent", limit=limit):
+            try:
+                record = read_record(line)
+            except ValueError:
+                record = None
+            if not isinstance(record, Verdict):
+                raise ApplianceError(f"the reply from {self._url} holds a line that is no verdict")
+            yield record
 
     def climb_entries(self, climb_id: str) -> list[bytes]:
         return list(self._lines(f"/climbs/{require_name(climb_id)}/entries"))
@@ -267,7 +349,17 @@ class HttpClient(Client):
         return self._bytes(f"/climbs/{require_name(climb_id)}/attestation")
 
     def entries(self, start: int = 0) -> Iterator[bytes]:
-        return self._lines("/log/entries", start=start)
+        # A download that breaks off cannot say why. Asking for the rest either gets it or gives the cause.
+        while True:
+            asked_from = start
+            try:
+                for entry in self._lines("/log/entries", start=start):
+                    start += 1
+                    yield entry
+                return
+            except Unavailable:
+                if start == asked_from:
+                    raise
 
     def unsigned_refusals(self) -> list[Verdict]:
         return list(self._call(wire.VerdictList, "/log/unsigned").verdicts)

@@ -1,130 +1,202 @@
-"""A home's queue, from the side of those who fill it and read it."""
+"""Where each request in a home stands, from its queue entry, the inbox and the outbox."""
 
-import errno
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
-from appliance.client.views import IdTaken, Pending
-from appliance.core.codes import ApplianceError, Code, Refusal
-from appliance.core.job import Request
-from appliance.core.model import is_name
-from appliance.core.verdict import Verdict
-from appliance.home.files import remove, sync, write_atomic
+from appliance.client.outbox import read_heartbeats, read_published
+from appliance.client.views import JobState, Pending, WaitsFor
+from appliance.core.codes import Code, Refusal
+from appliance.core.grant import GrantTerms
+from appliance.core.job import Kind, Request
+from appliance.core.model import is_name, parse_time
+from appliance.core.published import WorkerStatus
+from appliance.core.verdict import Admission, Verdict
 from appliance.home.layout import Home
-from appliance.home.log import read_record
-from appliance.home.tree import read_request
+from appliance.home.log import Damaged
+from appliance.home.queue import HOLDER_FILE, REQUEST_FILE, read_request
+
+# The kinds that take a receipt of their own. The others run under a climb's.
+SIGNED_KINDS = ("job", "climb", "grant")
 
 
-def _is_settled(home: Home, job_id: str) -> bool:
-    folder = home.job(job_id)
-    return folder.admission.exists() or folder.verdict.exists()
+Stamp = tuple[int, int, int]
 
 
-def _share(root: Path, group: int) -> None:
-    """Let the worker, another user in the queue's group, read the entry and delete it afterwards."""
-    # Deepest first: once a folder is open to the group, another agent could swap what is in it for a link.
-    for folder, _, _ in os.walk(root, topdown=False):
-        if os.stat(folder).st_gid != group:
-            with suppress(PermissionError):
-                os.chown(folder, -1, group)
-        os.chmod(folder, 0o775)
-
-
-@contextmanager
-def staging(home: Home, request: Request) -> Iterator[Path]:
-    """Build an entry under a dot name, which everyone ignores, and rename it into place once whole."""
-    entry = home.queue / request.id
-    taken = IdTaken(f"the id {request.id} is taken, and an id is used once; choose another, or give none")
-    if os.path.lexists(entry) or _is_settled(home, request.id):
-        raise taken
-    draft = home.queue / f".tmp-{os.urandom(8).hex()}"
+# The next four are asked of every entry of a long queue, and so use no `Path`, which costs ten times as much.
+def request_stamp(home: Home, job_id: str) -> Stamp | None:
     try:
-        draft.mkdir(0o700)
-    except (PermissionError, FileNotFoundError) as error:
-        raise ApplianceError(f"cannot write to {home.queue}: {error.strerror}") from None
-    try:
-        yield draft / "input"
-        (draft / "input").mkdir(exist_ok=True)
-        # Written last: its time is the entry's place in line.
-        write_atomic(draft / "job.json", request.to_bytes() + b"\n")
-        # The kernel's own stamp can be milliseconds coarse, and two submissions would then tie.
-        os.utime(draft / "job.json", ns=(time.time_ns(),) * 2)
-        _share(draft, home.queue.stat().st_gid)
-        if _is_settled(home, request.id):
-            raise taken
-        try:
-            draft.rename(entry)
-        except OSError as error:
-            if error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EPERM):
-                raise taken from None
-            raise
-        sync(home.queue)
-    finally:
-        remove(draft)
-
-
-def read_verdict(path: Path) -> Verdict | None:
-    try:
-        record = read_record(path.read_bytes())
-    except FileNotFoundError:
+        status = os.lstat(f"{home.queue}/{job_id}/{REQUEST_FILE}")
+    except OSError:
         return None
-    except ValueError:
-        record = None
-    if not isinstance(record, Verdict):
-        raise ApplianceError(f"{path} is damaged: it does not hold a verdict")
-    return record
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def has_holder_file(home: Home, job_id: str) -> bool:
+    return os.path.lexists(f"{home.queue}/{job_id}/{HOLDER_FILE}")
+
+
+def is_admitted(home: Home, job_id: str) -> bool:
+    return os.access(f"{home.jobs}/{job_id}/admission.json", os.F_OK)
+
+
+def has_records(home: Home, job_id: str) -> bool:
+    """Whether the outbox holds anything about the id."""
+    return os.access(f"{home.jobs}/{job_id}", os.F_OK) or os.access(f"{home.refusals}/{job_id}.json", os.F_OK)
+
+
+def read_heading(queue: Path, job_id: str) -> tuple[Kind | None, str]:
+    """A queued request's kind and route, or no kind if it cannot be read."""
+    with suppress(Refusal):
+        request = read_request(queue, job_id)
+        return request.kind, request.route
+    return None, ""
+
+
+@lru_cache(maxsize=1 << 14)
+def _heading_at(queue: Path, job_id: str, _stamp: Stamp) -> tuple[Kind | None, str]:
+    return read_heading(queue, job_id)
+
+
+def heading(home: Home, job_id: str) -> tuple[Kind | None, str]:
+    """`read_heading`, parsing each text only once."""
+    stamp = request_stamp(home, job_id)
+    return _heading_at(home.queue, job_id, stamp) if stamp else (None, "")
+
+
+def _queued_at(home: Home, job_id: str) -> float:
+    """When the entry was queued, or 0 if that is not known."""
+    with suppress(OSError):
+        if (moment := (home.queue / job_id / REQUEST_FILE).lstat().st_mtime) <= time.time():
+            return moment
+    return 0
 
 
 def standing_refusal(home: Home, job_id: str) -> Verdict | None:
-    """The job's latest refusal, unless the job was queued after it and so is not the one refused."""
-    path = home.job(job_id).refusal
+    """The id's latest refusal, unless its entry was queued after that and so is not the one refused."""
+    folder, queued_at, refusals = home.job(job_id), _queued_at(home, job_id), []
+    for path in (folder.verdict, folder.refusal, home.unlogged_refusal(job_id)):
+        verdict = read_published(home, path, Verdict)
+        if not verdict or verdict.admission_index is not None or verdict.code is Code.CANCELLATION_REFUSED:
+            continue
+        with suppress(FileNotFoundError):
+            # The file's stamp is coarse, so the verdict's own time counts too, unless it lies in the future.
+            dated = parse_time(verdict.time).timestamp()
+            if path.stat().st_mtime >= queued_at or queued_at <= dated <= time.time():
+                refusals.append(verdict)
+    return max(refusals, key=lambda refusal: parse_time(refusal.time), default=None)
+
+
+def _is_presented(home: Home, job_id: str, refusal: Verdict | None) -> bool:
+    """Whether a receipt named for the job is seen waiting. An agent cannot see into the inbox."""
+    if os.path.lexists(home.inbox / f"{job_id}.receipt"):
+        return True
     with suppress(OSError):
-        if path.stat().st_mtime_ns < (home.queue / job_id / "job.json").lstat().st_mtime_ns <= time.time_ns():
-            return None
-    return read_verdict(path)
+        names = (name for name in os.listdir(home.inbox) if name.startswith(job_id))
+        answered = refusal.receipt_name if refusal else None
+        return any(
+            name.endswith(".receipt") and name.rsplit(".", 2)[0] == job_id and name != answered
+            for name in names
+        )
+    return False
 
 
-def _by_age(home: Home) -> list[tuple[float, str]]:
+def signed_jobs(workers: Iterable[WorkerStatus | None], now: datetime) -> set[str]:
+    """The queued ids for which a live worker has seen a receipt that waits."""
+    return {job_id for worker in workers if worker and worker.is_alive(now) for job_id in worker.signed_jobs}
+
+
+def _waits_for(home: Home, job_id: str) -> WaitsFor:
+    """For a queued request whose receipt is not seen in the inbox."""
+    kind, route = heading(home, job_id)
+    if kind == "job" and has_holder_file(home, job_id):
+        return "slot"
+    if kind in ("candidate", "close"):
+        return "person" if heading(home, route)[0] == "climb" and not is_admitted(home, route) else "slot"
+    return "slot" if job_id in signed_jobs(read_heartbeats(home).values(), datetime.now(UTC)) else "person"
+
+
+def admitted_state(home: Home, job_id: str, *, outputs: bool = True) -> JobState | None:
+    folder = home.job(job_id)
+    verdict = read_published(home, folder.verdict, Verdict, outputs=outputs)
+    admission = read_published(home, folder.admission, Admission)
+    if verdict and verdict.admission_index is not None:
+        return JobState(id=job_id, phase="finished", admission=admission, verdict=verdict)
+    return JobState(id=job_id, phase="running", admission=admission) if admission else None
+
+
+def read_state(home: Home, job_id: str) -> JobState | None:
+    """None if the home knows nothing of the id."""
+    if state := admitted_state(home, job_id):
+        return state
+    # The queue and the inbox come before the outbox: the worker clears them only after it has published.
+    waits_for = _waits_for(home, job_id) if os.path.lexists(home.queue / job_id) else None
+    wants_receipt = heading(home, job_id)[0] in SIGNED_KINDS
+    presented = _is_presented(home, job_id, standing_refusal(home, job_id))
+    refusal = standing_refusal(home, job_id)
+    if state := admitted_state(home, job_id):
+        return state
+    # The refusal of a candidate or a request to close is final, but not for a job that now has its id.
+    if refusal and not wants_receipt and (refusal.kind == "attempt" or home.job(job_id).verdict.exists()):
+        return JobState(id=job_id, phase="finished", verdict=refusal)
+    # A receipt that waits may yet overturn any refusal but a cancellation.
+    if presented and not (refusal and refusal.code is Code.JOB_CANCELLED):
+        return JobState(id=job_id, phase="queued", waits_for="slot")
+    if refusal:
+        return JobState(id=job_id, phase="refused", verdict=refusal)
+    return JobState(id=job_id, phase="queued", waits_for=waits_for) if waits_for else None
+
+
+def unadmitted(home: Home) -> list[tuple[float, str]]:
+    """The time and id of each entry of the queue that has not been admitted, oldest first."""
     found = []
     with os.scandir(home.queue) as entries:
         for entry in entries:
-            if is_name(entry.name) and not _is_settled(home, entry.name):
+            if is_name(entry.name) and not is_admitted(home, entry.name):
                 with suppress(FileNotFoundError):
                     found.append((entry.stat(follow_symlinks=False).st_mtime, entry.name))
     return sorted(found)
 
 
-def pending(home: Home) -> Iterator[Pending]:
-    """The jobs and plans that wait for a signature, oldest first. A broken entry comes with its fault."""
-    for changed, job_id in _by_age(home):
-        refusal = standing_refusal(home, job_id)
-        if refusal and refusal.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
-            continue
-        age = max(0.0, time.time() - changed)
-        try:
-            request = read_request(home.queue, job_id)
-        except Refusal as fault:
-            if fault.code is not Code.NO_BOUND_JOB:
-                yield Pending(
-                    id=job_id,
-                    kind="job",
-                    route="",
-                    submitter="",
-                    text="",
-                    age_seconds=age,
-                    problem=str(fault),
-                )
-            continue
-        if request.kind in ("job", "climb"):
-            yield Pending(
-                id=job_id,
-                kind=request.kind,
-                route=request.route,
-                submitter=request.submitter,
-                text=request.text[:200],
-                age_seconds=age,
-                problem=f"{refusal.code}: {refusal.detail}" if refusal else None,
-            )
+def read_pending(home: Home, job_id: str, age_seconds: float = 0) -> Pending | None:
+    """An entry of the queue, if it waits for a signature. A broken entry comes with its fault."""
+    request: Request | None = None
+    text, problem = "", None
+    try:
+        request = read_request(home.queue, job_id)
+        if request.kind not in SIGNED_KINDS or (request.kind == "job" and has_holder_file(home, job_id)):
+            return None
+        text = GrantTerms.of(request).purpose if request.kind == "grant" else request.text
+    except Refusal as fault:
+        if fault.code is Code.NO_BOUND_JOB:
+            return None
+        problem = str(fault)
+    try:
+        if (is_known := has_records(home, job_id)) and admitted_state(home, job_id, outputs=False):
+            return None
+        if is_known and (refusal := standing_refusal(home, job_id)):
+            if refusal.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
+                return None
+            problem = problem or f"{refusal.code}: {refusal.detail}"
+    except Damaged as damage:
+        problem = str(damage)
+    return Pending(
+        id=job_id,
+        kind=request.kind if request else "job",
+        route=request.route if request else "",
+        submitter=request.submitter if request else "",
+        text=text[:200],
+        age_seconds=age_seconds,
+        problem=problem,
+    )
+
+
+def pending(home: Home, among: Iterable[tuple[float, str]] | None = None) -> Iterator[Pending]:
+    """The requests that wait for a signature, oldest first. `among` takes the place of `unadmitted`."""
+    for changed, job_id in unadmitted(home) if among is None else among:
+        if request := read_pending(home, job_id, max(0.0, time.time() - changed)):
+            yield request

@@ -1,14 +1,23 @@
-"""The appliance's state, worked out from heartbeats, totals and the queue. It never reads the log."""
+"""The appliance's state, worked out from heartbeats, totals, the queue and the end of the log."""
 
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice
 
-from appliance.client import queue
-from appliance.client.views import Status
+from appliance.client.backlog import Count
+from appliance.client.grant_states import LiveGrants
+from appliance.client.outbox import read_heartbeats
+from appliance.client.views import GrantState, Status
+from appliance.core.codes import ApplianceError
 from appliance.core.model import format_time, parse_time
-from appliance.core.published import Metrics, WorkerStatus
+from appliance.core.published import Identity, Metrics, WorkerStatus
 from appliance.core.units import format_duration
+from appliance.home import permits
 from appliance.home.layout import Home
+from appliance.home.log import check_log, unsigned_backwards
 
+_CHECKED_REFUSALS = 25
 _PHASES = {
     "paused": "the appliance is paused, so every receipt is refused; `appliance resume` ends that",
     "draining": "the appliance is draining, so receipts wait unspent; `appliance resume` ends that",
@@ -27,13 +36,41 @@ def _worker_problems(worker: WorkerStatus, now: datetime) -> list[str]:
     return [f"worker {worker.name} has been silent for {format_duration(silence)}"]
 
 
-def read_status(home: Home, audience: str, now: datetime) -> Status:
-    workers, problems, metrics = [], [], Metrics()
-    for path in sorted(home.workers.glob("[!.]*.json")):
-        try:
-            workers.append(WorkerStatus.read(path.read_bytes()))
-        except (OSError, ValueError):
-            problems.append(f"the heartbeat outbox/workers/{path.name} cannot be read")
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    """Damage in the outbox is one more problem, and hides none of the others."""
+    try:
+        yield
+    except ApplianceError as error:
+        problems.append(str(error))
+
+
+def _stranded_climbs(home: Home, identity: Identity) -> Iterator[str]:
+    for receipt in permits.open_climbs(home):
+        name = receipt.job_id
+        if changed := permits.changed_routes(receipt, identity.routes):
+            yield (
+                f"the climb {name} is stranded: its route {' and '.join(changed)} has changed since it was "
+                f"signed, so no candidate can run; `appliance climb close {name}` ends it"
+            )
+
+
+def _stranded_grants(grants: list[GrantState]) -> list[str]:
+    return [
+        f"the grant {grant.id} is stranded: {grant.detail}; `appliance cancel {grant.id}` ends it"
+        for grant in grants
+        if grant.phase == "void"
+    ]
+
+
+def read_status(
+    home: Home, identity: Identity, live_grants: LiveGrants, waiting: Count, now: datetime
+) -> Status:
+    heartbeats, metrics = read_heartbeats(home), Metrics()
+    workers = [worker for worker in heartbeats.values() if worker]
+    problems = [
+        f"the heartbeat outbox/workers/{name} cannot be read" for name in heartbeats if not heartbeats[name]
+    ]
     try:
         metrics = Metrics.read(home.metrics.read_bytes())
     except (OSError, ValueError):
@@ -42,19 +79,30 @@ def read_status(home: Home, audience: str, now: datetime) -> Status:
     if not alive:
         problems.insert(0, "no worker is alive, so receipts wait unspent; start one with `appliance serve`")
     problems += [problem for worker in workers for problem in _worker_problems(worker, now)]
-    ages = [request.age_seconds for request in queue.pending(home)]
+    grants: list[GrantState] = []
+    with _noting(problems):
+        check_log(home)
+        list(islice(unsigned_backwards(home), _CHECKED_REFUSALS))
+    with _noting(problems):
+        problems += _stranded_climbs(home, identity)
+    with _noting(problems):
+        grants = live_grants.read(identity, now)
+        problems += _stranded_grants(grants)
     return Status(
         time=format_time(now),
-        audience=audience,
+        audience=identity.audience,
         problems=list(dict.fromkeys(problems)),
         workers=workers,
         workers_alive=len(alive),
         running=[job_id for worker in alive for job_id in worker.running],
         # Workers share the inbox, so each counts the same receipts.
         waiting_receipts=max((worker.waiting_receipts for worker in alive), default=0),
-        pending=len(ages),
-        oldest_pending_seconds=max(ages, default=None),
+        pending=len(waiting.pending),
+        oldest_pending_seconds=waiting.oldest_seconds,
+        waiting_granted_jobs=waiting.granted,
+        queue_counted_at=format_time(datetime.fromtimestamp(waiting.time, UTC)) if waiting.is_kept else None,
         log_size=metrics.log_size,
         executions=metrics.executions,
         refusals=metrics.refusals,
+        grants=[grant for grant in grants if grant.phase == "open"],
     )

@@ -2,21 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Tag
+from pydantic import Discriminator, Field, Tag
 
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Kind
-from appliance.core.model import Model, Name, Time
+from appliance.core.model import Model, Name, Nonce, Time, added_later
 from appliance.core.published import WorkerStatus
 from appliance.core.verdict import Admission, Verdict
 
 Phase = Literal["queued", "refused", "running", "finished"]
+WaitsFor = Literal["person", "slot"]
+GrantPhase = Literal["pending", "refused", "open", "spent", "expired", "revoked", "void"]
 Stream = Literal["stdout", "stderr"]
+
+MAX_NOTE_CHARACTERS = 1000
 
 
 class NotFound(ApplianceError):
-    """There is no such job, climb or file."""
+    """There is no such job, climb, grant or file."""
 
 
 class IdTaken(ApplianceError):
@@ -47,7 +51,7 @@ class Pending(Model):
     kind: Kind
     route: str
     submitter: str
-    text: str  # the first 200 characters
+    text: str  # the first 200 characters of the text, or of a grant's purpose
     age_seconds: float
     # Why it cannot be approved as it stands, or why its last receipt was refused.
     problem: str | None = None
@@ -61,6 +65,39 @@ class JobState(Model):
     admission: Admission | None = None
     # The final verdict when finished, and the latest refusal when refused.
     verdict: AnyVerdict | None = None
+    # While queued: "slot" once a receipt, a grant or an open climb is seen to speak for it.
+    waits_for: WaitsFor | None = None
+
+
+class GrantState(Model):
+    """Where one grant stands. `detail` explains the phase, and `purpose` is the agent's own words."""
+
+    id: Name
+    route: Name
+    submitter: str
+    purpose: str
+    holder: str  # the key's fingerprint
+    jobs: int
+    used: int
+    left: int  # of `jobs`; they can be used only while the phase is "open"
+    ends_at: Time
+    nonce: Nonce | None  # None until it is opened
+    phase: GrantPhase
+    detail: str
+
+
+class ClimbOutline(Model):
+    """A climb's first and last records. A plan that waits for a signature has no `opening`."""
+
+    id: Name
+    submitter: str = ""
+    opening: Admission | None = None
+    # Until it closes: enough of its last attempts to give its standing, oldest first, without `outputs`.
+    latest: list[AttemptVerdict] = Field(default_factory=list)
+    closing: ClosingVerdict | None = None
+    # Why its last receipt was refused, or what is damaged.
+    problem: str | None = None
+    is_damaged: bool = False
 
 
 class Status(Model):
@@ -79,6 +116,11 @@ class Status(Model):
     log_size: int
     executions: dict[str, int]
     refusals: dict[str, int]
+    grants: list[GrantState] = Field(default_factory=list)  # the open ones
+    # Jobs that wait for a slot under a grant.
+    waiting_granted_jobs: int = added_later(0)
+    # When the queue was counted, if a gateway did that before `time`, as it does with a long one.
+    queue_counted_at: Time | None = added_later()
 
 
 class PublishedFile(Model):

@@ -4,7 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.client.views import AnyVerdict, Pending, PublishedFile
+from appliance.client.views import (
+    MAX_NOTE_CHARACTERS,
+    AnyVerdict,
+    ClimbOutline,
+    GrantState,
+    JobState,
+    Pending,
+    PublishedFile,
+)
 from appliance.core.codes import Code
 from appliance.core.model import Model, Name
 from appliance.core.verdict import Admission
@@ -20,6 +28,13 @@ class Problem(Model):
     code: Code | None
 
 
+class Bearer(Model):
+    """Whose token made the request. `name` is the submitter of all that it queues."""
+
+    name: Name
+    role: str
+
+
 class Queued(Model):
     id: Name
 
@@ -29,7 +44,7 @@ class Dropped(Model):
 
 
 class Answer(Model):
-    """What became of a receipt. Both are null until the worker has looked at it."""
+    """What became of a receipt or a cancellation. Both are null until the worker has looked at it."""
 
     admission: Admission | None = None
     verdict: AnyVerdict | None = None
@@ -49,6 +64,24 @@ class PendingList(Model):
 
 class VerdictList(Model):
     verdicts: list[AnyVerdict]
+
+
+class GrantList(Model):
+    grants: list[GrantState]
+
+
+class ClimbList(Model):
+    climbs: list[ClimbOutline]
+
+
+class Notes(Model):
+    """By the id of the attempt."""
+
+    notes: dict[str, Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)]]
+
+
+class JobList(Model):
+    jobs: list[JobState]
 
 
 class FileList(Model):

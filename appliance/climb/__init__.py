@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from appliance.climb.confirmation import sign_test
+    from appliance.climb.confirmation import compare
+    from appliance.climb.distributions import sign_test
     from appliance.climb.explorer import Attempt, Explorer, Result, explore
     from appliance.climb.gate import Judgement, judge
     from appliance.climb.limits import LIMITS
@@ -29,6 +30,7 @@ __all__ = [
     "Monitor",
     "Plan",
     "Result",
+    "compare",
     "explore",
     "judge",
     "sign_test",
@@ -36,7 +38,8 @@ __all__ = [
 
 # Loaded on first use, because every command imports `records` and few need the rest.
 _MODULES = {
-    "climb.confirmation": ("sign_test",),
+    "climb.confirmation": ("compare",),
+    "climb.distributions": ("sign_test",),
     "climb.explorer": ("Attempt", "Explorer", "Result", "explore"),
     "climb.gate": ("Judgement", "judge"),
     "climb.limits": ("LIMITS",),

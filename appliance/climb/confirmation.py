@@ -1,30 +1,30 @@
 """Sealed confirmation: does the winner beat the baseline on items that played no part in choosing it?"""
 
+import math
 from collections.abc import Mapping, Sequence
-from decimal import ROUND_CEILING, Decimal
+from decimal import Decimal
 
-from appliance.climb.gate import judge
-from appliance.climb.numbers import SMALLEST, precisely, rounded, written
-from appliance.climb.plan import Gauge, Plan
+from appliance.climb import answer
+from appliance.climb.comparison import (
+    LEVEL,
+    Difference,
+    compare_items,
+    compare_numbers,
+    confidence,
+    published_p,
+)
+from appliance.climb.gate import judge_runs
+from appliance.climb.numbers import PUBLISHED_DIGITS, mean, precisely, rounded, written
+from appliance.climb.plan import WALL_SECONDS, Gauge, Plan
 from appliance.climb.records import Confirmation, GaugeTest
-from appliance.climb.scores import Scores
+from appliance.climb.scores import Scores, gather
 
-LEVEL = 0.05
-# A longer p-value would spell out the counts of wins and losses. It is rounded up, against the winner.
-_P_DIGITS = 4
+# A method chooses how long it runs, so a finer time could spell out more of what it has seen.
+_TIME_DIGITS = 3
+# The clock's own step, so that no time is 0.
+_SHORTEST_SECONDS = 1e-4
 
-
-def sign_test(wins: int, losses: int) -> float:
-    """The exact one-sided p-value: the chance of at least `wins` heads in `wins + losses` fair tosses."""
-    if wins < 0 or losses < 0:
-        raise ValueError("wins and losses are counts, so neither can be negative")
-    tosses = wins + losses
-    with precisely():
-        total = term = Decimal(2) ** -tosses
-        for tails in range(losses):
-            term = term * (tosses - tails) / (tails + 1)
-            total += term
-    return max(float(total), SMALLEST)
+OpenGauges = Mapping[str, float] | None
 
 
 def check_confirm_gauges(plan: Plan, names: Sequence[str]) -> None:
@@ -47,11 +47,97 @@ def gain(gauge: Gauge, before: float, after: float) -> float:
         return rounded((written(after) - written(before)) * gauge.direction)
 
 
-def _p_value(gauge: Gauge, baseline: Sequence[float], winner: Sequence[float]) -> float:
-    higher = sum(new > old for old, new in zip(baseline, winner, strict=True))
-    lower = sum(new < old for old, new in zip(baseline, winner, strict=True))
-    wins, losses = (higher, lower) if gauge.direction > 0 else (lower, higher)
-    return rounded(written(sign_test(int(wins), int(losses))), _P_DIGITS, ROUND_CEILING)
+def passes(p_value: float | None, sealed_gain: float, level: float) -> bool:
+    """Whether a gauge with these published figures passes. A mean that is no better never does."""
+    return p_value is not None and p_value <= level and sealed_gain > 0
+
+
+def open_gain(plan: Plan, name: str, baseline: OpenGauges, winner: OpenGauges) -> float | None:
+    """The gain on the open set, if both methods have this gauge there."""
+    if baseline and winner and name in baseline and name in winner:
+        return gain(plan.gauges[name], baseline[name], winner[name])
+    return None
+
+
+def _log_speed_up(before: float, after: float) -> float:
+    with precisely():
+        return float((written(max(before, _SHORTEST_SECONDS)) / written(max(after, _SHORTEST_SECONDS))).ln())
+
+
+def _speed_up(logarithm: float) -> float:
+    with precisely():
+        return rounded(Decimal(min(logarithm, 1000)).exp(), _TIME_DIGITS)
+
+
+def _varies(name: str, runs: Sequence[Scores]) -> bool:
+    return any(
+        (run.gauges[name], run.items.get(name)) != (runs[0].gauges[name], runs[0].items.get(name))
+        for run in runs
+    )
+
+
+def _is_time(plan: Plan, name: str, run: Scores) -> bool:
+    return name == WALL_SECONDS and plan.gauges[name].direction < 0 and name not in run.items
+
+
+def _difference(
+    plan: Plan, name: str, before: Sequence[Scores], after: Sequence[Scores], level: float
+) -> Difference:
+    """Raises ValueError, in words that may be published, if the runs cannot be paired on this gauge."""
+    runs, pairs = [*before, *after], list(zip(before, after, strict=True))
+    sign = plan.gauges[name].direction
+    if any(name not in run.gauges for run in runs):
+        raise ValueError(f"{name} was missing, or not finite, in a run")
+    if len({len(run.items.get(name, ())) for run in runs}) > 1:
+        raise ValueError(f"{name} did not come out as lists of one length in every run")
+    if name in runs[0].items:
+        gains = [
+            [sign * (y - x) for x, y in zip(old.items[name], new.items[name], strict=True)]
+            for old, new in pairs
+        ]
+    elif _is_time(plan, name, runs[0]):
+        gains = [[_log_speed_up(old.gauges[name], new.gauges[name])] for old, new in pairs]
+    else:
+        gains = [[sign * (new.gauges[name] - old.gauges[name])] for old, new in pairs]
+    if not all(all(map(math.isfinite, pair)) for pair in gains):
+        raise ValueError(f"{name} has values too large to subtract")
+    if name in runs[0].items:
+        return compare_items(gains, level)
+    return compare_numbers(
+        [pair[0] for pair in gains], level, varies=_varies(name, before) or _varies(name, after)
+    )
+
+
+def _test(
+    plan: Plan,
+    name: str,
+    before: Sequence[Scores],
+    after: Sequence[Scores],
+    level: float,
+    opened: float | None,
+) -> GaugeTest:
+    found = _difference(plan, name, before, after, level)
+    baseline, winner = (mean([run.gauges[name] for run in runs]) for runs in (before, after))
+    if _is_time(plan, name, before[0]):
+        digits, sealed_gain = _TIME_DIGITS, gain(plan.gauges[name], baseline, winner)
+        speed_up, low, high = (_speed_up(each) for each in (found.gain, found.low, found.high))
+    else:
+        digits, sealed_gain, speed_up = PUBLISHED_DIGITS, found.gain, None
+        low, high = (rounded(written(end)) for end in (found.low, found.high))
+    p_value = published_p(found.p_value)
+    return GaugeTest(
+        open_gain=opened,
+        sealed_gain=rounded(written(sealed_gain), digits),
+        p_value=p_value,
+        passed=passes(p_value, sealed_gain, level),
+        baseline=rounded(written(baseline), digits),
+        winner=rounded(written(winner), digits),
+        low=low,
+        high=high,
+        speed_up=speed_up,
+        items=len(before[0].items.get(name, ())) or None,
+        test=found.test,
+    )
 
 
 def confirm(
@@ -59,39 +145,67 @@ def confirm(
     names: Sequence[str],
     level: float,
     *,
-    baseline: Scores,
-    winner: Scores,
-    open_baseline: Mapping[str, float] | None,
-    open_winner: Mapping[str, float],
-    look: int,
+    baseline: Sequence[Scores],
+    winner: Sequence[Scores],
+    open_baseline: OpenGauges = None,
+    open_winner: OpenGauges = None,
+    look: int = 1,
 ) -> Confirmation:
-    """CONFIRMED only if each named gauge passes the sign test and the winner's sealed gate is TRUE."""
-    tests, faults = {}, []
+    """CONFIRMED only if each named gauge passes, the winner's mean has a TRUE gate, and its guards held."""
+    tests, said, faults = {}, [], []
     for name in dict.fromkeys(names):
-        gauge, before, after = plan.gauges[name], baseline.items.get(name), winner.items.get(name)
-        if before is None or after is None or len(before) != len(after):
-            faults.append(f"{name} did not come out as two lists of finite per-item values of one length")
-            continue
-        open_gain = None
-        if open_baseline and name in open_baseline and name in open_winner:
-            open_gain = gain(gauge, open_baseline[name], open_winner[name])
-        p_value = _p_value(gauge, before, after)
-        tests[name] = GaugeTest(
-            open_gain=open_gain,
-            sealed_gain=gain(gauge, baseline.gauges[name], winner.gauges[name]),
-            p_value=p_value,
-            passed=p_value <= level,
-        )
-        if not tests[name].passed:
-            faults.append(f"{name} did not pass the sign test (p = {p_value:g}, level {level:g})")
-    sealed_gate = judge(plan, winner.gauges).gate
-    if sealed_gate != "TRUE":
-        faults.append(f"the winner's gate on the sealed set is {sealed_gate}")
+        try:
+            tests[name] = _test(
+                plan, name, baseline, winner, level, open_gain(plan, name, open_baseline, open_winner)
+            )
+        except ValueError as error:
+            faults.append(str(error))
+        else:
+            said.append(answer.result_of(name, tests[name], len(winner), level))
+    judged = judge_runs(plan, [run.gauges for run in winner])
+    if judged.gate != "TRUE":
+        faults.append(f"the winner's gate on the sealed set is {judged.gate}: {judged.reason}")
+    # A time varies whatever the method does, so it says nothing of seeds.
+    untimed = [name for name in tests if name != WALL_SECONDS]
+    steady = [
+        method
+        for method, runs in (("baseline", baseline), ("winner", winner))
+        if len(runs) > 1 and untimed and not any(_varies(name, runs) for name in untimed)
+    ]
     return Confirmation(
-        result="NOT_CONFIRMED" if faults else "CONFIRMED",
-        reason="; ".join(faults)
-        or f"each named gauge passed the sign test at level {level:g}, and the winner's sealed gate is TRUE",
+        result="CONFIRMED" if not faults and all(test.passed for test in tests.values()) else "NOT_CONFIRMED",
+        reason=" ".join([*said, *(f"It fails because {fault}." for fault in faults)]),
         look=look,
-        sealed_gate=sealed_gate,
+        sealed_gate=judged.gate,
         gauges=tests,
+        runs=len(winner),
+        confidence=rounded(written(confidence(level))),
+        notes=answer.notes(tests, len(winner), steady, level),
     )
+
+
+def compare(
+    plan: Plan,
+    gauges: Sequence[str],
+    baseline: Sequence[Mapping[str, object]],
+    winner: Sequence[Mapping[str, object]],
+    *,
+    level: float = LEVEL,
+) -> Confirmation:
+    """Compare two methods from what the scorer reported of each run. `baseline[k]` pairs with `winner[k]`."""
+    check_confirm_gauges(plan, gauges)
+    if len(baseline) != len(winner):
+        raise ValueError("the runs come in pairs: give as many of the baseline as of the winner")
+    if not all(isinstance(run, Mapping) for run in (*baseline, *winner)):
+        raise TypeError("give a list of runs for each method, each run a mapping of gauges")
+    check_runs(len(winner), level)
+    before, after = ([gather(plan, run) for run in runs] for runs in (baseline, winner))
+    return confirm(plan, gauges, level, baseline=before, winner=after)
+
+
+def check_runs(runs: int, level: float) -> None:
+    """Raises ValueError unless a comparison can be made with this many pairs, at this level."""
+    if not 0 < level <= 0.5:
+        raise ValueError("the level must be above 0 and at most 0.5")
+    if runs != 1 and runs < 5:
+        raise ValueError("a comparison takes at least 5 pairs of runs, or 1 where every gauge is per item")

@@ -5,7 +5,8 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Literal
 
-from appliance.climb.confirmation import LEVEL, check_confirm_gauges, confirm, not_confirmed
+from appliance.climb.comparison import LEVEL
+from appliance.climb.confirmation import check_confirm_gauges, check_runs, confirm, not_confirmed
 from appliance.climb.gate import decide
 from appliance.climb.limits import LIMITS
 from appliance.climb.monitor import Monitor
@@ -132,11 +133,19 @@ class Explorer:
         return attempt
 
     def confirm(self, baseline: Any, sealed: Any, gauges: Sequence[str], *, level: float = LEVEL) -> Result:
-        """Close the climb: score `baseline` and the winner on the `sealed` samples, once."""
+        """Close the climb: score `baseline` and the winner on the `sealed` samples, once each.
+
+        One run cannot allow for a run's own luck. Where the scorer or a method varies, use `compare`.
+        """
+        return self.compare(baseline, sealed, gauges, runs=1, level=level)
+
+    def compare(
+        self, baseline: Any, sealed: Any, gauges: Sequence[str], *, runs: int = 5, level: float = LEVEL
+    ) -> Result:
+        """Close the climb: score `baseline` and the winner on the `sealed` samples, in `runs` pairs."""
         self._require_open()
         check_confirm_gauges(self._plan, gauges)
-        if not 0 < level <= 0.5:
-            raise ValueError("the level must be above 0 and at most 0.5")
+        check_runs(runs, level)
         if _digest("the sealed set", sealed) == self._samples_digest:
             raise ValueError("the sealed set is the open set, so it could confirm nothing")
         method = _digest("the baseline", baseline)
@@ -145,8 +154,14 @@ class Explorer:
             return self.result()
         # The sealed set is spent before it is scored, so an interruption buys no second look.
         self._confirmation = not_confirmed("the scorer failed on the sealed set", 1)
+        before: list[Scores] = []
+        after: list[Scores] = []
+        sides = (before, baseline), (after, self._winner[1])
         try:
-            before, after = self._score(baseline, sealed), self._score(self._winner[1], sealed)
+            for pair in range(runs):
+                # They take turns to go first, so that a warm cache or a drifting clock favours neither.
+                for scores, candidate in reversed(sides) if pair % 2 else sides:
+                    scores.append(self._score(candidate, sealed))
         except Exception:
             return self.result()
         tried = (each.gauges for each in self._attempts if each.digests.method == method and each.gauges)

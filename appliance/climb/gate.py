@@ -1,13 +1,15 @@
 """The gate, which judges one attempt, and the rule that says whether it is an improvement."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from appliance.climb.numbers import SMALLEST, precisely, written
+from appliance.climb.numbers import SMALLEST, mean, precisely, written
 from appliance.climb.plan import Gauge, Plan
 from appliance.climb.records import Gate
 from appliance.climb.scores import gather
+
+_LARGEST_SHARE = Decimal("1e300")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Decision:
 
 def _share(gauge: Gauge, value: float) -> Decimal:
     floor = written(gauge.floor)
-    return min(max(Decimal(0), (written(value) - floor) / (written(gauge.target) - floor)), Decimal(1))
+    share = (written(value) - floor) / (written(gauge.target) - floor)
+    return min(max(Decimal(0), share), _LARGEST_SHARE if gauge.beyond_target else Decimal(1))
 
 
 def _to_float(share: Decimal) -> float:
@@ -52,13 +55,35 @@ def judge(plan: Plan, gauges: Mapping[str, object]) -> Judgement:
         weights = {name: written(gauge.weight) for name, gauge in plan.gauges.items()}
         logarithms = sum((weights[name] * share.ln() for name, share in exact.items()), Decimal(0))
         score = _to_float((logarithms / sum(weights.values())).exp())
+    return _against_limits(plan, score, shares, [values])
+
+
+def _against_limits(
+    plan: Plan, score: float, shares: dict[str, float], runs: Sequence[Mapping[str, float]]
+) -> Judgement:
     if score < plan.fail_below:
         return Judgement("FALSE", score, shares, f"the score is below fail_below, {plan.fail_below:g}")
-    if broken := [name for name, guard in plan.guards.items() if not guard.allows(values[name])]:
+    if broken := [
+        name for name, guard in plan.guards.items() if not all(guard.allows(run[name]) for run in runs)
+    ]:
         return Judgement("FALSE", score, shares, f"past the guard's limit: {', '.join(broken)}")
     if score < plan.pass_at:
         return Judgement("NEITHER", score, shares, f"the score is below pass_at, {plan.pass_at:g}")
     return Judgement("TRUE", score, shares, "every threshold and guard is met")
+
+
+def judge_runs(plan: Plan, runs: Sequence[Mapping[str, float]], score: float | None = None) -> Judgement:
+    """The gate on the mean of a method's runs, or on `score` if given, with its guards held to every run."""
+    always = [name for name in plan.names if all(name in run for run in runs)]
+    judged = judge(plan, {name: mean([run[name] for run in runs]) for name in always})
+    if judged.gate in ("ABSTAIN", "ZERO") or judged.score is None:
+        return judged
+    return _against_limits(plan, judged.score if score is None else score, judged.shares, runs)
+
+
+def improves(plan: Plan, score: float, best: float | None) -> bool:
+    with precisely():
+        return best is None or written(score) > written(best) + written(plan.min_improvement)
 
 
 def decide(plan: Plan, gauges: Mapping[str, float] | None, best: float | None) -> Decision:
@@ -68,6 +93,5 @@ def decide(plan: Plan, gauges: Mapping[str, float] | None, best: float | None) -
     judged = judge(plan, gauges)
     if judged.gate != "TRUE" or judged.score is None:
         return Decision(judged.gate, judged.score, False, best)
-    with precisely():
-        accepted = best is None or written(judged.score) > written(best) + written(plan.min_improvement)
+    accepted = improves(plan, judged.score, best)
     return Decision(judged.gate, judged.score, accepted, judged.score if accepted else best)

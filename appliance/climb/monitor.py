@@ -15,7 +15,7 @@ from appliance.core.verdict import Commitment
 WINDOW = timedelta(hours=1)
 
 _DIGEST = re.compile(DIGEST_PATTERN)
-_DETAILS: dict[Pattern, str] = {
+DETAILS: dict[Pattern, str] = {
     "resubmission-variance-farming": "the same method, samples and gauges were given another score",
     "gauge-tuning-after-fail": "the same method and samples were judged by other gauges",
     "sample-swap-to-hit-target": "the same method and gauges were tried on other samples",
@@ -64,7 +64,7 @@ def _finding(pattern: Pattern, attempt_id: str, earlier: str | None) -> Finding:
         severity="warning" if pattern == "triple-shift" else "critical",
         attempt=attempt_id,
         earlier=earlier,
-        detail=_DETAILS[pattern],
+        detail=DETAILS[pattern],
     )
 
 

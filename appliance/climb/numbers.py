@@ -5,6 +5,7 @@ The C library's `log` and `exp` differ between systems in the last bit. `decimal
 
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal, InvalidOperation, localcontext
 from numbers import Real
@@ -34,6 +35,11 @@ def rounded(number: Decimal, digits: int = PUBLISHED_DIGITS, rounding: str = ROU
     """The nearest finite float to the number's first `digits` significant digits."""
     nearest = float(_context(digits, rounding).plus(number))
     return max(-sys.float_info.max, min(nearest, sys.float_info.max)) + 0.0
+
+
+def mean(numbers: Sequence[float]) -> float:
+    with precisely():
+        return float(sum(map(written, numbers), Decimal(0)) / len(numbers))
 
 
 def finite(value: object) -> float | None:

@@ -4,9 +4,11 @@ from typing import Annotated, Any, NoReturn, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from appliance.core.model import Model, Name
+from appliance.core.model import Model, Name, added_later
 
 MAX_GAUGES = 64
+# The one gauge that the worker measures and a scorer cannot set.
+WALL_SECONDS = "wall_seconds"
 
 _Unit = Annotated[float, Field(ge=0, le=1)]
 
@@ -32,6 +34,8 @@ class Gauge(Model):
     floor: float = 0.0
     target: float = 1.0
     weight: Annotated[float, Field(gt=0)] = 1.0
+    # Whether the share may pass 1, so that a record can be beaten.
+    beyond_target: bool = added_later(False)
 
     @model_validator(mode="after")
     def _has_headroom(self) -> Self:

@@ -1,58 +1,27 @@
 """A climb in the appliance: the plan that a receipt freezes, and how the worker and an auditor apply it."""
 
-import json
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from appliance.climb.confirmation import LEVEL, check_confirm_gauges, confirm, not_confirmed
-from appliance.climb.gate import Decision, decide
-from appliance.climb.limits import LIMITS
-from appliance.climb.numbers import rounded, written
-from appliance.climb.plan import Plan
-from appliance.climb.records import Confirmation
-from appliance.climb.scores import Scores, gather
+from appliance.climb.comparison import LEVEL
+from appliance.climb.confirmation import check_confirm_gauges
+from appliance.climb.numbers import PUBLISHED_DIGITS
+from appliance.climb.plan import WALL_SECONDS, Plan
 from appliance.core.canonical import canonical, digest_value, load_json
 from appliance.core.job import File, Job, digest_files
-from appliance.core.model import Digest, Model, Name, SchemaVersion, Time, parse_time
+from appliance.core.model import Digest, Model, Name, Time, added_later, parse_time
 from appliance.core.published import Dataset
 from appliance.core.route import DatasetPin, Manifest
 from appliance.core.verdict import Commitment
 
-__all__ = [
-    "LIMITS",
-    "MAX_LISTED",
-    "MAX_PLAN_BYTES",
-    "MAX_SCORER_BYTES",
-    "PLAN_FILE",
-    "WALL_SECONDS",
-    "Decision",
-    "Protocol",
-    "Scores",
-    "Sealed",
-    "SealedTerms",
-    "Supersedes",
-    "Terms",
-    "check_fit",
-    "commit",
-    "conclude",
-    "decide",
-    "files_under",
-    "find_dataset",
-    "not_confirmed",
-    "read_protocol",
-    "read_scores",
-]
-
 PLAN_FILE = "plan.json"
-# The one gauge that the worker measures and a scorer cannot set.
-WALL_SECONDS = "wall_seconds"
 MAX_PLAN_BYTES = 1 << 20
-MAX_SCORER_BYTES = 16 << 20
 MAX_ATTEMPTS = 1_000_000
 MAX_LISTED = 10_000
+RUNS, MAX_RUNS = 5, 100
 
 _Prose = Annotated[str, Field(min_length=1, max_length=10_000)]
 
@@ -69,6 +38,8 @@ class SealedTerms(Model):
     min_attempts: Annotated[int, Field(ge=0)] = 1
     level: Annotated[float, Field(gt=0, le=0.5)] = LEVEL
     reuse: bool = False
+    # Pairs of runs. A version 1 plan has none, and one of version 2 has `RUNS` unless it says otherwise.
+    runs: Annotated[int, Field(ge=1, le=MAX_RUNS)] | None = added_later()
 
 
 class Sealed(SealedTerms):
@@ -79,7 +50,7 @@ class Sealed(SealedTerms):
 class Terms(Model):
     """The parts of `Protocol` that read the same in `plan.toml`."""
 
-    schema_version: SchemaVersion = 1
+    schema_version: Annotated[int, Field(ge=1, le=2)] = 1
     hypothesis: _Prose
     candidate_route: Name
     scorer_route: Name
@@ -88,27 +59,75 @@ class Terms(Model):
     open_candidates: bool = False
     max_scorer_failures: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)] = 5
     supersedes: Supersedes | None = None
+    # The rest came with version 2.
+    digits: Annotated[int, Field(ge=1, le=17)] = added_later(PUBLISHED_DIGITS)
+    feedback: bool = added_later(False)
+    rematch: Annotated[int, Field(ge=0, le=MAX_RUNS)] = added_later(0)
+    exact: bool = added_later(False)
 
-    @property
-    def stdin(self) -> bytes:
-        """What candidate and scorer both read on stdin."""
-        return canonical({"seed": self.seed})
+
+def stdin_for(seed: int) -> bytes:
+    """What candidate and scorer both read on stdin."""
+    return canonical({"seed": seed})
 
 
 class Protocol(Terms):
-    """`input/plan.json`. Beside it are `input/scorer/` and, if it comes with the plan, `input/baseline/`."""
+    """`input/plan.json`. Beside it are `scorer/` and, if packed, `baseline/` and `candidates/N/`.
 
-    dataset: DatasetPin
+    Packed candidates are there to be read by the signer. Only `candidates` decides what may run.
+    """
+
+    dataset: DatasetPin | None = None
     plan: Plan
     deadline: Time
     candidates: Annotated[list[Digest], Field(max_length=MAX_LISTED, default_factory=list)]
     sealed: Sealed | None = None
 
+    @property
+    def runs(self) -> int:
+        """The pairs of runs in its sealed confirmation."""
+        if not self.sealed:
+            return 0
+        return self.sealed.runs or (1 if self.schema_version == 1 else RUNS)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.sealed is not None and WALL_SECONDS in self.sealed.confirm_gauges
+
+    def most_runs(self) -> tuple[int, int]:
+        """The most sandboxes that its signature allows: on the candidates' route, and on the scorer's."""
+        # A pair is two scored runs, and as many pairs again may be replaced. A baseline has one open run.
+        closing = 0 if not self.sealed else 3 if self.schema_version == 1 else 4 * self.runs + 1
+        scored = self.attempts * (1 + 4 * self.rematch) + closing
+        return scored, scored + (1 + RUNS if self.exact else 0)
+
+    @model_validator(mode="after")
+    def _fits_its_version(self) -> Self:
+        later: list[str] = [
+            name for name in ("digits", "feedback", "rematch", "exact") if name in self.model_dump()
+        ]
+        later += [
+            f"gauges.{name}.beyond_target" for name, gauge in self.plan.gauges.items() if gauge.beyond_target
+        ]
+        if self.sealed and self.sealed.runs:
+            later.append("sealed.runs")
+        if later and self.schema_version == 1:
+            raise ValueError(f"{later[0]}: needs schema_version 2")
+        if 0 < self.rematch < RUNS:
+            raise ValueError(f"rematch: should be at least {RUNS}")
+        if self.exact and (self.sealed or self.rematch):
+            raise ValueError(
+                "exact: the scorer checks an answer outright, so it takes no sealed set or rematch"
+            )
+        if not (self.dataset or self.exact):
+            raise ValueError("dataset: missing")
+        return self
+
     @model_validator(mode="after")
     def _can_be_carried_out(self) -> Self:
         if bool(self.candidates) == self.open_candidates:
             raise ValueError("candidates: either list them or say open_candidates = true, and not both")
-        if self.sealed is None:
+        if self.sealed is None or self.dataset is None:
             return self
         if self.sealed.dataset.name == self.dataset.name or self.sealed.dataset.digest == self.dataset.digest:
             raise ValueError("sealed.dataset: is the open data set, so it could confirm nothing")
@@ -116,8 +135,12 @@ class Protocol(Terms):
             check_confirm_gauges(self.plan, self.sealed.confirm_gauges)
         except ValueError as error:
             raise ValueError(f"sealed.confirm_gauges: {error}") from None
-        if WALL_SECONDS in self.sealed.confirm_gauges:
-            raise ValueError(f"sealed.confirm_gauges: {WALL_SECONDS} has no per-item values to test")
+        if 1 < self.runs < RUNS:
+            raise ValueError(f"sealed.runs: should be at least {RUNS}, or 1 where every gauge is per item")
+        if self.is_timed and self.runs == 1:
+            raise ValueError(
+                f"sealed.confirm_gauges: {WALL_SECONDS} has no per-item values, so it needs {RUNS} runs"
+            )
         possible = min(self.attempts, len(set(self.candidates)) or self.attempts)
         if self.sealed.min_attempts > possible:
             raise ValueError(f"sealed.min_attempts: is more than the {possible} that this plan allows")
@@ -174,12 +197,15 @@ def check_fit(
             raise ValueError(f"{field}: there is no route {name}. Routes: {known}")
         if routes[name].dataset:
             raise ValueError(f"{field}: {name} mounts a data set of its own at /data, where the climb's goes")
-    pins = [("dataset", protocol.dataset, False)]
+    pins = [("dataset", protocol.dataset, False)] if protocol.dataset else []
     if protocol.sealed:
         pins.append(("sealed.dataset", protocol.sealed.dataset, True))
     for field, pin, sealed in pins:
         if find_dataset(field, pin.name, datasets, sealed=sealed) != pin:
             raise ValueError(f"{field}: {pin.name} is not the data set that the plan was made for")
+        lacking = [f"{part}/" for part in datasets[pin.name].lacks]
+        if len(lacking) > (1 if protocol.exact else 0):
+            raise ValueError(f"{field}: {pin.name} has no files in {' or '.join(lacking)}, as a climb's must")
     if parse_time(protocol.deadline) <= now:
         raise ValueError(f"deadline: {protocol.deadline} has passed")
 
@@ -192,62 +218,7 @@ def commit(protocol: Protocol, plan_job: Job, scorer: Manifest, candidate_files:
         "scorer_files": digest_files(files_under(plan_job, "scorer")),
         "scorer_route": scorer.to_digest(),
     }
-    return Commitment(
-        method=digest_files(candidate_files), samples=protocol.dataset.digest, gauges=digest_value(gauges)
-    )
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError
-    return found
-
-
-def read_scores(protocol: Protocol | Plan, stdout: bytes, wall_seconds: float) -> Scores:
-    """What a scorer printed, with the aggregates rounded as they are published and decided on.
-
-    NaN, infinity, null and an empty list leave a gauge out, so that the gate abstains: a candidate can cause
-    them. Anything else amiss raises ValueError, whose message is safe to publish: it quotes nothing.
-    """
-    if len(stdout) > MAX_SCORER_BYTES:
-        raise ValueError(f"the scorer printed more than {MAX_SCORER_BYTES} bytes")
-    try:
-        printed = json.loads(stdout.decode("utf-8-sig"), object_pairs_hook=_once_each)
-    except (ValueError, RecursionError):
-        raise ValueError("the scorer's stdout is not one JSON value with each key once") from None
-    if not (
-        isinstance(printed, dict) and list(printed) == ["gauges"] and isinstance(printed["gauges"], dict)
-    ):
-        raise ValueError('the scorer\'s stdout should be {"gauges": {NAME: VALUE}} and nothing more')
-    plan = protocol.plan if isinstance(protocol, Protocol) else protocol
-    reported = printed["gauges"] | {WALL_SECONDS: float(wall_seconds)}
-    for name in plan.names:
-        value = reported.get(name)
-        if not set(map(type, value if isinstance(value, list) else [value])) <= {int, float, type(None)}:
-            raise ValueError(f"the scorer gave {name} as something other than a number or a list of numbers")
-    scores = gather(plan, reported)
-    return Scores({name: rounded(written(value)) for name, value in scores.gauges.items()}, scores.items)
-
-
-def conclude(
-    protocol: Protocol,
-    *,
-    baseline: Scores,
-    winner: Scores,
-    open_baseline: Mapping[str, float] | None,
-    open_winner: Mapping[str, float],
-    look: int,
-) -> Confirmation:
-    """The confirmation, from the two sealed runs. It holds gains and p-values, and nothing per item."""
-    if protocol.sealed is None:
-        raise ValueError("the plan names no sealed set")
-    return confirm(
-        protocol.plan,
-        protocol.sealed.confirm_gauges,
-        protocol.sealed.level,
-        baseline=baseline,
-        winner=winner,
-        open_baseline=open_baseline,
-        open_winner=open_winner,
-        look=look,
-    )
+    if protocol.digits != PUBLISHED_DIGITS:
+        gauges["digits"] = protocol.digits
+    samples = protocol.dataset.digest if protocol.dataset else digest_files([])
+    return Commitment(method=digest_files(candidate_files), samples=samples, gauges=digest_value(gauges))

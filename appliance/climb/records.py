@@ -1,8 +1,8 @@
 """What a climb puts in the log."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from appliance.core.model import Digest, Model, Name
+from appliance.core.model import Digest, Model, Name, added_later
 from appliance.core.verdict import Commitment, Verdict
 
 # Part of the format: it is how a closing that a restore made is known.
@@ -28,6 +28,32 @@ class Finding(Model):
     detail: str
 
 
+class Pair(Model):
+    """One pair of runs of a comparison: the seed that both were given, and which of them ran first."""
+
+    seed: int
+    challenger_first: bool
+
+
+class RematchPair(Pair):
+    """With the open gauges of both runs. The first attempt to pass the gate has no `leader`."""
+
+    challenger: dict[str, float]
+    leader: dict[str, float] | None
+
+
+class Rematch(Model):
+    """The fresh runs that decided an attempt. After a `failure` there are no `pairs`."""
+
+    leader_id: Name | None
+    # Those of the attempt's own run, which earned it the rematch.
+    first_gauges: dict[str, float]
+    pairs: list[RematchPair]
+    replaced: int
+    failure: str | None
+    p_value: float | None = None
+
+
 class AttemptVerdict(Verdict):
     """The answer to a candidate, whose own id is `job_id`. `attempt` is None if it spent no budget."""
 
@@ -43,6 +69,17 @@ class AttemptVerdict(Verdict):
     attempts_left: int
     digests: Commitment | None
     findings: list[Finding]
+    # Why a scored attempt was not accepted.
+    reason: str | None = added_later()
+    # The scorer's words, where the plan has `feedback`.
+    message: str | None = added_later()
+    rematch: Rematch | None = added_later()
+    # For CANDIDATE_ALREADY_TRIED, the attempt that had the same files.
+    repeat_of: Name | None = added_later()
+
+    def repeated(self) -> dict[str, Any]:
+        """The fields that a later candidate with the same files is answered with."""
+        return {"repeat_of": self.job_id, "gate": self.gate, "score": self.score, "gauges": self.gauges}
 
 
 class GaugeTest(Model):
@@ -50,21 +87,38 @@ class GaugeTest(Model):
 
     open_gain: float | None
     sealed_gain: float
-    p_value: float
+    # None for one number that never varies.
+    p_value: float | None
     passed: bool
+    # The rest are absent under a version 1 plan. `low` and `high` bound the gain, or else the speed-up.
+    baseline: float | None = added_later()
+    winner: float | None = added_later()
+    low: float | None = added_later()
+    high: float | None = added_later()
+    speed_up: float | None = added_later()
+    items: int | None = added_later()
+    test: Literal["t", "sign"] | None = added_later()
 
 
 class Confirmation(Model):
-    result: Literal["CONFIRMED", "NOT_CONFIRMED"]
+    """`reason` is the answer in words, and `notes` say which luck it covers and what it can miss."""
+
+    result: Literal["CONFIRMED", "NOT_CONFIRMED", "VERIFIED", "NOT_VERIFIED"]
     reason: str
     # Which use of the sealed set this was, from 1. None if the set was not spent.
     look: int | None
     sealed_gate: Gate | None
     gauges: dict[str, GaugeTest]
+    runs: int | None = added_later()
+    confidence: float | None = added_later()
+    notes: list[str] = added_later([])
+    # In the appliance. The challenger is the winner.
+    pairs: list[Pair] = added_later([])
+    replaced: int = added_later(0)
 
 
 class ClosingVerdict(Verdict):
-    """The end of a climb. `confirmation` is None if the plan named no sealed set."""
+    """The end of a climb. `confirmation` is None if the plan named no sealed set and is not exact."""
 
     kind: Literal["closing"] = "closing"
     climb_id: Name

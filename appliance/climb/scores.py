@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from appliance.climb.numbers import finite
 from appliance.climb.plan import Plan
@@ -14,14 +15,21 @@ class Scores:
 
     gauges: dict[str, float]
     items: dict[str, Sequence[float]] = field(default_factory=dict, repr=False)
+    # Whether rounding changed a gauge.
+    was_rounded: bool = False
+    # For the agent, where the plan has `feedback`.
+    message: str | None = field(default=None, repr=False)
 
 
-def _mean(items: Sequence[float]) -> float | None:
-    if not items or not (set(map(type, items)) <= {int, float} or None not in map(finite, items)):
+def _mean(items: Sequence[Any]) -> float | None:
+    """With true and false as 1 and 0. None unless there are items, each a finite number."""
+    if not set(map(type, items)) <= {int, float, bool} and any(
+        finite(item) is None and not isinstance(item, bool) for item in items
+    ):
         return None
     try:
         return finite(math.fsum(items) / len(items))
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError, ZeroDivisionError):
         return None
 
 
@@ -30,9 +38,9 @@ def gather(plan: Plan, reported: Mapping[str, object]) -> Scores:
     scores = Scores({})
     for name in plan.names:
         value = reported.get(name)
-        aggregate = _mean(value) if isinstance(value, list | tuple) else finite(value)
-        if aggregate is not None:
-            scores.gauges[name] = aggregate
-            if isinstance(value, list | tuple):
-                scores.items[name] = tuple(value)
+        if not isinstance(value, list | tuple):
+            if (number := finite(value)) is not None:
+                scores.gauges[name] = number
+        elif (number := _mean(value)) is not None:
+            scores.gauges[name], scores.items[name] = number, tuple(map(float, value))
     return scores

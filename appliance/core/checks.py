@@ -9,14 +9,14 @@ from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest, differences
 from appliance.core.settings import Settings
 
-_SIGN_AGAIN = "review and sign it again"
+SIGN_AGAIN = "review and sign it again"
 
 
 def check_audience(receipt: Receipt, audience: str) -> None:
     if receipt.audience != audience:
         raise Refusal(
             Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
-            f"audience: it is for {receipt.audience} and this is {audience}; {_SIGN_AGAIN}",
+            f"audience: it is for {receipt.audience} and this is {audience}; {SIGN_AGAIN}",
         )
 
 
@@ -28,7 +28,7 @@ def check_current(receipt: Receipt, now: datetime, settings: Settings) -> None:
             Code.RECEIPT_NOT_YET_VALID, f"issued_at: is {receipt.issued_at} and {here}; check the clocks"
         )
     if now >= expires:
-        raise Refusal(Code.RECEIPT_EXPIRED, f"expires_at: was {receipt.expires_at} and {here}; {_SIGN_AGAIN}")
+        raise Refusal(Code.RECEIPT_EXPIRED, f"expires_at: was {receipt.expires_at} and {here}; {SIGN_AGAIN}")
     if (expires - issued).total_seconds() > settings.max_receipt_lifetime_seconds:
         raise Refusal(
             Code.RECEIPT_LIFETIME_TOO_LONG,
@@ -46,10 +46,10 @@ def check_bound(receipt: Receipt, job: Job, job_digest: str) -> None:
         cause = f"routes: the receipt is for the route {route.name} and {job.id} asks for {job.route}"
     else:
         return
-    raise Refusal(Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT, f"{cause}; {_SIGN_AGAIN}")
+    raise Refusal(Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT, f"{cause}; {SIGN_AGAIN}")
 
 
-def check_manifest(signed: Manifest, routes: dict[str, Manifest]) -> None:
+def check_manifest(signed: Manifest, routes: dict[str, Manifest], advice: str = SIGN_AGAIN) -> None:
     if signed.name not in routes:
         raise Refusal(
             Code.ROUTE_UNKNOWN, f"there is no route {signed.name}; the admin adds one with `route add`"
@@ -58,7 +58,7 @@ def check_manifest(signed: Manifest, routes: dict[str, Manifest]) -> None:
         changed = ", ".join(differences(signed, routes[signed.name]))[:500]
         raise Refusal(
             Code.ROUTE_MANIFEST_MISMATCH,
-            f"the route {signed.name} is not as it was signed, in: {changed}; {_SIGN_AGAIN}",
+            f"the route {signed.name} is not as it was signed, in: {changed}; {advice}",
         )
 
 

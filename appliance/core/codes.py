@@ -1,6 +1,7 @@
 """Every code a verdict can carry, the step that gives it, and the errors that carry one."""
 
 from enum import StrEnum
+from typing import Any
 
 
 class Code(StrEnum):
@@ -15,6 +16,7 @@ class Code(StrEnum):
         return code
 
     JOB_REJECTED = "JOB_REJECTED", 0
+    CANCELLATION_REFUSED = "CANCELLATION_REFUSED", 0
 
     EXECUTION_PAUSE_ACTIVE = "EXECUTION_PAUSE_ACTIVE", 1
 
@@ -35,6 +37,7 @@ class Code(StrEnum):
     RECEIPT_EXPIRED = "RECEIPT_EXPIRED", 5
     RECEIPT_LIFETIME_TOO_LONG = "RECEIPT_LIFETIME_TOO_LONG", 5
     NONCE_ALREADY_SPENT = "NONCE_ALREADY_SPENT", 5
+    GRANT_HOLDER_MISMATCH = "GRANT_HOLDER_MISMATCH", 5
 
     NO_BOUND_JOB = "NO_BOUND_JOB", 6
     JOB_MALFORMED = "JOB_MALFORMED", 6
@@ -45,6 +48,7 @@ class Code(StrEnum):
     ROUTE_MANIFEST_MISMATCH = "ROUTE_MANIFEST_MISMATCH", 7
     MAX_WALL_SECONDS_OUT_OF_RANGE = "MAX_WALL_SECONDS_OUT_OF_RANGE", 7
     IMAGE_NOT_PRESENT = "IMAGE_NOT_PRESENT", 7
+    GRANT_NOT_ALLOWED = "GRANT_NOT_ALLOWED", 7
 
     JOB_ALREADY_RUN = "JOB_ALREADY_RUN", 8
     JOB_CANCELLED = "JOB_CANCELLED", 8
@@ -55,6 +59,9 @@ class Code(StrEnum):
     CLIMB_SUSPENDED = "CLIMB_SUSPENDED", 8
     CLIMB_TOO_FEW_ATTEMPTS = "CLIMB_TOO_FEW_ATTEMPTS", 8
     SEALED_SET_ALREADY_USED = "SEALED_SET_ALREADY_USED", 8
+    GRANT_BUDGET_SPENT = "GRANT_BUDGET_SPENT", 8
+    GRANT_EXPIRED = "GRANT_EXPIRED", 8
+    GRANT_REVOKED = "GRANT_REVOKED", 8
 
     ROUTE_CHANGED_AFTER_AUTHORIZATION = "ROUTE_CHANGED_AFTER_AUTHORIZATION", 9
 
@@ -68,17 +75,22 @@ class Code(StrEnum):
     SCORER_FAILED = "SCORER_FAILED", 10
     CLIMB_OPENED = "CLIMB_OPENED", 10
     CLIMB_CONCLUDED = "CLIMB_CONCLUDED", 10
+    GRANT_OPENED = "GRANT_OPENED", 10
+    COMPARISON_RUN_ENDED = "COMPARISON_RUN_ENDED", 10
 
 
-SUCCESSES = frozenset({Code.EXECUTION_COMPLETED, Code.CLIMB_OPENED, Code.CLIMB_CONCLUDED})
-EXECUTIONS = tuple(
-    code for code in Code if code.step == 10 and code not in (Code.CLIMB_OPENED, Code.CLIMB_CONCLUDED)
-)
+_OF_PERMITS = (Code.CLIMB_OPENED, Code.CLIMB_CONCLUDED, Code.GRANT_OPENED, Code.COMPARISON_RUN_ENDED)
+SUCCESSES = frozenset({Code.EXECUTION_COMPLETED, *_OF_PERMITS})
+EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in _OF_PERMITS)
 REFUSALS = tuple(code for code in Code if code.step < 10)
 
 
 class ApplianceError(Exception):
     """Something a person can act on. The message names the cause and, where there is one, the next step."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled without calling `__init__`, so that every subclass can come back from another process."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class Refusal(ApplianceError):
@@ -94,6 +106,7 @@ class Refusal(ApplianceError):
 class Unavailable(ApplianceError):
     """The engine, the database or the disk cannot be used just now. Work waits for it, unspent."""
 
-    def __init__(self, part: str, detail: str) -> None:
+    def __init__(self, part: str, detail: str, step: int | None = None) -> None:
         super().__init__(detail)
         self.part = part
+        self.step = step  # of the boundary, if it was met there

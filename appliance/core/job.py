@@ -5,18 +5,21 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from appliance.core.canonical import digest_value
+from appliance.core.canonical import digest_value, load_json
 from appliance.core.model import Digest, Model, Name, SchemaVersion
 
 MAX_TEXT_BYTES = 4 << 20
 # JSON spells a control character with six bytes.
 MAX_REQUEST_BYTES = 6 * MAX_TEXT_BYTES + 4096
+_MAX_QUOTES, _MAX_STRUCTURE_BYTES = 200, 4096
 MAX_FILES = 100_000
 MAX_DEPTH = 64
 MAX_PATH_BYTES = 2048
 MAX_INPUT_BYTES = 16 << 30
 
-Kind = Literal["job", "climb", "candidate", "close"]
+Kind = Literal["job", "climb", "candidate", "close", "grant"]
+# A `run` is one run of a comparison. Only the worker makes those, so no request has that kind.
+JobKind = Literal[Kind, "run"]
 
 
 def check_path(path: str) -> str:
@@ -68,9 +71,21 @@ class Request(Model):
     submitter: Annotated[str, Field(max_length=256)] = ""
 
 
+def parse_request(data: bytes) -> Request:
+    """`job.json`. Raises ValueError, and before any parsing for more than a request's few flat fields."""
+    if len(data) > MAX_REQUEST_BYTES:
+        raise ValueError(f"it is longer than {MAX_REQUEST_BYTES} bytes")
+    # With its escapes gone, every other piece between quotes is the JSON's own structure.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MAX_QUOTES)
+    if len(pieces) > _MAX_QUOTES or sum(len(piece.strip()) for piece in pieces[::2]) > _MAX_STRUCTURE_BYTES:
+        raise ValueError(f"it should be one JSON object with only: {', '.join(Request.model_fields)}")
+    return Request.parse(load_json(data))
+
+
 class Job(Request):
     """A request together with its files. `to_digest()` is the `job_digest`."""
 
+    kind: JobKind = "job"  # type: ignore[assignment]
     files: list[File]
 
     @model_validator(mode="after")

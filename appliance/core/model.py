@@ -12,6 +12,7 @@ from appliance.core.codes import ApplianceError
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+_MAX_FAULTS = 1000
 _RFC_3339 = r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)"
 
 
@@ -58,8 +59,16 @@ Integer = Annotated[int, Field(gt=-(2**53), lt=2**53)]
 SchemaVersion = Annotated[int, Field(ge=1, le=1)]
 
 
+def added_later(default: Any = None) -> Any:
+    """A field that is left out while it has its default, so that what was made without it keeps its bytes."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def explain(error: ValidationError) -> str:
     """The first few faults in one line, each with its field."""
+    # Listing them all would let a file of unknown keys cost many times what it took to write.
+    if error.error_count() > _MAX_FAULTS:
+        return f"{error.error_count()} fields are unknown or at fault"
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:5]:
         field = ".".join(str(part)[:80] for part in fault["loc"])

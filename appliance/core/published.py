@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from appliance.core.codes import Code
-from appliance.core.model import Digest, Model, Time, parse_time
+from appliance.core.model import Digest, Model, Time, added_later, parse_time
 from appliance.core.route import Manifest
 
 HEARTBEAT_SECONDS = 2
@@ -21,6 +21,8 @@ Part = Literal["engine", "database", "disk", "clock", "ledger", "trust_root", "w
 class Dataset(Model):
     digest: Digest
     sealed: bool
+    # Which of a climb's `inputs` and `labels` it has no files in.
+    lacks: list[str] = added_later([])
 
 
 class Identity(Model):
@@ -34,6 +36,12 @@ class Identity(Model):
     max_receipt_lifetime_seconds: int
     routes: dict[str, Manifest]
     datasets: dict[str, Dataset]
+    # The routes on which the admin allows grants.
+    grant_routes: list[str] = added_later([])
+    # The fingerprints of the keys in `revoked_keys`, unless that is a KRL.
+    revoked_keys: list[str] = added_later([])
+    # By route, then by name: the version of each Python package in its image.
+    packages: dict[str, dict[str, str]] = added_later({})
 
 
 class Health(Model):
@@ -58,6 +66,8 @@ class WorkerStatus(Model):
     slots: int
     running: list[str]
     waiting_receipts: int
+    # Some of the queued ids that a waiting receipt names. Its signature has not been verified yet.
+    signed_jobs: list[str] = Field(default_factory=list)
 
     def is_alive(self, now: datetime) -> bool:
         age = abs((now - parse_time(self.time)).total_seconds())
@@ -78,6 +88,8 @@ class Metrics(Model):
     log_size: int = 0
     executions: dict[str, int] = Field(default_factory=dict)
     refusals: dict[str, int] = Field(default_factory=dict)
+    grants_opened: int = 0
+    granted_jobs: int = 0
     acceptances: int = 0
     attempts: dict[str, int] = Field(default_factory=dict)
     findings: dict[str, int] = Field(default_factory=dict)

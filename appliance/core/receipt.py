@@ -3,7 +3,6 @@
 import base64
 import binascii
 import json
-import textwrap
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, Self
@@ -17,7 +16,7 @@ from appliance.core.route import MAX_SIGNERS, Manifest
 
 NAMESPACE = "appliance-receipt"
 MAX_RECEIPT_BYTES = 256 << 10
-ROLES = {"job": {"job"}, "climb": {"candidate", "scorer"}}
+ROLES = {"job": {"job"}, "climb": {"candidate", "scorer"}, "grant": {"job"}}
 
 _BEGIN = "-----BEGIN SSH SIGNATURE-----"
 _END = "-----END SSH SIGNATURE-----"
@@ -26,7 +25,7 @@ _BLANK = " \t\r\n\ufeff"
 
 class Receipt(Model):
     schema_version: SchemaVersion
-    kind: Literal["job", "climb"]
+    kind: Literal["job", "climb", "grant"]
     audience: Name
     job_id: Name
     job_digest: Digest
@@ -64,7 +63,8 @@ class Unfinished(Refusal):
 
 
 def armour(signature: bytes) -> bytes:
-    lines = textwrap.wrap(base64.b64encode(signature).decode(), 70)
+    text = base64.b64encode(signature).decode()
+    lines = [text[at : at + 70] for at in range(0, len(text), 70)]
     return "\n".join([_BEGIN, *lines, _END, ""]).encode()
 
 

@@ -4,11 +4,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from appliance.core.model import Digest, Integer, Model, Name, SchemaVersion
+from appliance.core.model import Digest, Integer, Model, Name, SchemaVersion, added_later
 
 MAX_SIGNERS = 8
 # Small enough that a receipt has room for two manifests and all its signatures.
 MAX_MANIFEST_BYTES = 64 << 10
+WORK_FOLDER = "/work"
 
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 AbsolutePath = Annotated[str, Field(pattern=r"^/[^\x00]*$")]
@@ -64,6 +65,11 @@ class Manifest(Model):
     signers: Annotated[int, Field(ge=1, le=MAX_SIGNERS)]
     policy_version: Integer
 
+    @property
+    def has_work_folder(self) -> bool:
+        """Whether a job starts in a writable folder that shows its inputs, and whose new files come back."""
+        return self.policy_version >= 2 and self.workdir == WORK_FOLDER
+
 
 class Route(Manifest):
     """`config/routes/NAME.toml`: a manifest, and what `route update` needs in order to pin it again."""
@@ -71,6 +77,10 @@ class Route(Manifest):
     image_ref: str
     # The fields that the admin set, such as `env.TZ`, as opposed to those copied from the image.
     chosen: list[str] = Field(default_factory=list)
+    # Outside the manifest, so that giving or withdrawing it voids no receipt.
+    allow_grants: bool = added_later(False)
+    # The image's Python packages and their versions, as a help to agents. Nothing is decided by them.
+    packages: dict[str, str] = added_later({})
 
     @property
     def manifest(self) -> Manifest:

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from appliance.core.codes import SUCCESSES, Code
-from appliance.core.job import Kind
-from appliance.core.model import Digest, Model, Name, Nonce, Time
+from appliance.core.job import JobKind
+from appliance.core.model import Digest, Model, Name, Nonce, SchemaVersion, Time, added_later
 
 
 class Record(Model):
@@ -42,11 +42,20 @@ class Commitment(Model):
     gauges: str
 
 
+class UnderGrant(Model):
+    """The grant whose slot a job spent. `holder` is the fingerprint of the key that signed for the job."""
+
+    id: Name
+    slot: int
+    holder: str
+    read_by_a_person: Literal[False] = False
+
+
 class Admission(Record):
-    """A spend: of a nonce, or in a climb of `(nonce, attempt)` or `(nonce, close)`."""
+    """The spend of one slot: a receipt's own, a grant's job, or a climb's attempt or closing."""
 
     kind: Literal["admission"] = "admission"
-    job_kind: Kind
+    job_kind: JobKind
     job_id: Name
     job_digest: Digest
     route: Name
@@ -59,6 +68,9 @@ class Admission(Record):
     climb_id: Name | None = None
     attempt: int | None = None
     digests: Commitment | None = None
+    grant: UnderGrant | None = added_later()
+    # In base64. It is over the `HolderStatement` that this record's own fields make.
+    holder_signature: str | None = added_later()
 
 
 class Verdict(Record):
@@ -79,6 +91,7 @@ class Verdict(Record):
     wall_seconds: float | None = None
     start_seconds: float | None = None
     outputs: list[Output] | None = None
+    grant: UnderGrant | None = added_later()
 
     @property
     def ok(self) -> bool:
@@ -100,3 +113,11 @@ class Rejection(Model):
     schema_version: int = 1
     job_id: Name
     reason: str
+
+
+class Cancellation(Model):
+    """`inbox/NAME.cancellation`: an unsigned request to stop a job or revoke a grant. `by` is a name."""
+
+    schema_version: SchemaVersion = 1
+    job_id: Name
+    by: Name

@@ -8,38 +8,49 @@ import re
 from dataclasses import dataclass
 from typing import TypeVar
 
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, read_protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.core.canonical import digest_bytes
 from appliance.core.job import Job
 from appliance.core.receipt import SignedReceipt
-from appliance.core.verdict import Admission, Record, Signer, Verdict
+from appliance.core.verdict import Admission, Output, Record, Signer, Verdict
 from appliance.evidence.files import BadEvidence, Files, agree, blaming
+from appliance.evidence.grants import Grant, revoked_grant
 from appliance.evidence.layout import (
     CHECKPOINT,
     CLOSING,
+    GRANT,
     INDEX,
+    REVOCATION,
     Index,
     Proof,
     attempt_folder,
     proof_name,
     refusal_name,
+    run_folder,
 )
-from appliance.evidence.replay import Replay
-from appliance.evidence.spends import (
+from appliance.evidence.repeats import Repeats
+from appliance.evidence.replay import Replay, start_replay
+from appliance.evidence.settled import (
     MAX_DOCUMENT_BYTES,
-    Spend,
+    Settled,
     check_attestation,
     check_content,
     read_job,
     read_receipt,
 )
 from appliance.evidence.trusted import ApplianceKey, Operators, check_in_time
-from appliance.ledger import keys, merkle, notes
+from appliance.ledger import keys, merkle, merkle_proofs, notes
 
 _MAX_PROOF_BYTES = 4096
 _MAX_INDEX_BYTES = 16 << 20
 _R = TypeVar("_R", bound=Record)
+
+
+@dataclass(frozen=True)
+class ProvenClimb:
+    closing: ClosingVerdict
+    runs: int
+    # The files that the winner wrote, which only an exact problem publishes, by their paths in the bundle.
+    answer: list[Output]
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,28 @@ class Proven:
     signers: list[Signer]
     checkpoint: notes.Checkpoint
     files: int
+    # The grant that the job ran under, or that the bundle is of.
+    grant: Grant | None
+    climb: ProvenClimb | None
+
+
+def _check_part_of(opening: Admission, settled: Settled, job_kind: str) -> None:
+    agree(
+        settled.folder + "admission.json",
+        settled.admission,
+        "the climb's own admission",
+        job_kind=job_kind,
+        climb_id=opening.job_id,
+        nonce=opening.nonce,
+        receipt_digest=opening.receipt_digest,
+    )
 
 
 class _Bundle:
     def __init__(self, files: Files, key: ApplianceKey, operators: Operators) -> None:
         self.files, self.key, self.operators = files, key, operators
         self.checkpoint = key.open_checkpoint(CHECKPOINT, files.read(CHECKPOINT, notes.MAX_NOTE_BYTES))
+        self.repeats = Repeats()
 
     def record(self, name: str, kind: type[_R]) -> tuple[_R, bytes]:
         """A record that is proven to be in the log, and its file."""
@@ -69,74 +96,102 @@ class _Bundle:
         with blaming(f"{name}: is not entry {proof.index} of the log, or else {proof_file} was changed"):
             if not data.endswith(b"\n"):
                 raise ValueError("the file does not end in a newline")
-            merkle.verify_inclusion(merkle.leaf_hash(data[:-1]), proof.index, size, hashes, root)
+            merkle_proofs.verify_inclusion(merkle.leaf_hash(data[:-1]), proof.index, size, hashes, root)
         with blaming(f"{name}: is another kind of entry than belongs here"):
             record = kind.read(data)
         agree(name, record, proof_file, log_index=proof.index)
         return record, data
 
-    def spend(self, folder: str, kind: type[Verdict]) -> Spend:
+    def settled(self, folder: str, kind: type[Verdict]) -> Settled:
         admission, _ = self.record(folder + "admission.json", Admission)
-        return Spend(folder, admission, *self.record(folder + "verdict.json", kind))
+        return Settled(folder, admission, *self.record(folder + "verdict.json", kind))
 
     def check(self, index: Index) -> Proven:
-        spend = self.spend("", Verdict)
-        admission = spend.admission
-        agree(INDEX, index, "admission.json", kind=admission.job_kind, id=admission.job_id)
-        signed = read_receipt(self.files, admission)
+        settled = self.settled("", Verdict)
+        admission, grant = settled.admission, None
+        agree(
+            INDEX,
+            index,
+            "admission.json",
+            kind=admission.job_kind,
+            id=admission.job_id,
+            grant=admission.grant,
+        )
+        if admission.grant:
+            grant = self.grant_over(admission)
+            signed = grant.signed
+        else:
+            signed = read_receipt(self.files, admission)
+            check_in_time(signed, admission)
         signers = self.operators.check(signed, admission, self.key.principal)
-        check_in_time(signed, admission)
-        check_attestation(self.files, spend, signed.receipt, self.key.public)
-        job = read_job(self.files, spend)
-        check_content(self.files, spend, job)
-        verdict = self.climb(admission, job, signed) if index.kind == "climb" else spend.verdict
+        check_attestation(self.files, settled, signed.receipt, self.key.public)
+        job = read_job(self.files, admission)
+        check_content(self.files, settled, job)
+        if index.kind == "grant":
+            grant = Grant.of(admission, signed, job)
+        climb = self.climb(admission, job, signed) if index.kind == "climb" else None
+        verdict = climb.closing if climb else settled.verdict
         self.refusals(index, verdict)
         self.files.finish()
-        return Proven(admission, verdict, signers, self.checkpoint, len(self.files.sizes))
+        return Proven(admission, verdict, signers, self.checkpoint, len(self.files.sizes), grant, climb)
 
-    def climb_spend(
+    def grant_over(self, admission: Admission) -> Grant:
+        """The grant in `grant/`, once it is shown to have let this job run."""
+        opening, _ = self.record(GRANT + "admission.json", Admission)
+        signed = read_receipt(self.files, opening, GRANT)
+        self.operators.check(signed, opening, self.key.principal)
+        grant = Grant.of(opening, signed, read_job(self.files, opening, GRANT), GRANT)
+        revocation = None
+        if self.files.sizes.keys() & {REVOCATION, proof_name(REVOCATION)}:
+            revocation, _ = self.record(REVOCATION, Verdict)
+            if revoked_grant(revocation) != opening.job_id:
+                raise BadEvidence(f"{REVOCATION}: is not the revocation of {opening.job_id}")
+        grant.check_job(admission, revocation, self.operators.revoked)
+        return grant
+
+    def climb_part(
         self, folder: str, kind: type[Verdict], opening: Admission, signed: SignedReceipt
-    ) -> Spend:
+    ) -> Settled:
         """A spend of `(nonce, attempt)` or `(nonce, close)`, under the receipt that opened the climb."""
-        spend = self.spend(folder, kind)
-        agree(
-            folder + "admission.json",
-            spend.admission,
-            "the climb's own admission",
-            job_kind="close" if folder == CLOSING else "candidate",
-            climb_id=opening.job_id,
-            nonce=opening.nonce,
-            receipt_digest=opening.receipt_digest,
-        )
-        agree(folder + "verdict.json", spend.verdict, "the climb's own admission", climb_id=opening.job_id)
-        check_attestation(self.files, spend, signed.receipt, self.key.public)
-        return spend
+        settled = self.settled(folder, kind)
+        _check_part_of(opening, settled, "close" if folder == CLOSING else "candidate")
+        agree(folder + "verdict.json", settled.verdict, "the climb's own admission", climb_id=opening.job_id)
+        check_attestation(self.files, settled, signed.receipt, self.key.public)
+        return settled
 
-    def start_replay(self, plan_job: Job, signed: SignedReceipt) -> Replay:
-        name = "input/" + PLAN_FILE
-        data = self.files.read(name, MAX_PLAN_BYTES)
-        with blaming(name):
-            if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
-                raise ValueError("was changed: it is not the plan that was signed")
-            protocol = read_protocol(plan_job, data)
-        return Replay(protocol, plan_job, signed.receipt.routes["scorer"])
+    def runs(self, opening: Admission, replay: Replay) -> int:
+        """Replay the runs of its comparisons, and count them. They have records, and no files."""
+        folders = {found[0] for name in self.files.sizes if (found := re.match(r"runs/[0-9]+/", name))}
+        for folder in map(run_folder, range(len(folders))):
+            settled = self.settled(folder, Verdict)
+            _check_part_of(opening, settled, "run")
+            replay.run(folder, settled.admission, settled.verdict)
+        return len(folders)
 
-    def climb(self, opening: Admission, plan_job: Job, signed: SignedReceipt) -> ClosingVerdict:
+    def climb(self, opening: Admission, plan_job: Job, signed: SignedReceipt) -> ProvenClimb:
         """The closing says how many attempts there were, and each must be here under its own number."""
-        replay = self.start_replay(plan_job, signed)
-        closing = self.climb_spend(CLOSING, ClosingVerdict, opening, signed).verdict
+        replay = start_replay(self.files, plan_job, signed.receipt)
+        runs, answer = self.runs(opening, replay), []
+        closing = self.climb_part(CLOSING, ClosingVerdict, opening, signed).verdict
         assert isinstance(closing, ClosingVerdict)
         for number in range(closing.attempts):
-            spend = self.climb_spend(attempt_folder(number), AttemptVerdict, opening, signed)
-            assert isinstance(spend.verdict, AttemptVerdict)
-            candidate = read_job(self.files, spend)
-            check_content(self.files, spend, candidate)
-            replay.attempt(spend.folder, spend.admission, spend.verdict, candidate)
+            settled = self.climb_part(attempt_folder(number), AttemptVerdict, opening, signed)
+            assert isinstance(settled.verdict, AttemptVerdict)
+            candidate = read_job(self.files, settled.admission, settled.folder)
+            check_content(self.files, settled, candidate)
+            replay.attempt(settled.folder, settled.admission, settled.verdict, candidate)
+            self.repeats.add(settled.verdict)
+            if candidate.id == closing.winner_id:
+                answer = [
+                    output.model_copy(update={"path": settled.folder + output.path})
+                    for output in settled.verdict.outputs or []
+                    if output.path.startswith("output/")
+                ]
             if number == closing.attempts - 1:
                 # A key that expires stops a climb, so it must have been good at the last attempt too.
-                self.operators.check(signed, spend.admission, self.key.principal)
+                self.operators.check(signed, settled.admission, self.key.principal)
         replay.close(CLOSING + "verdict.json", closing)
-        return closing
+        return ProvenClimb(closing, runs, answer)
 
     def refusals(self, index: Index, last: Verdict) -> None:
         """The candidates that spent no budget, such as resubmissions."""
@@ -152,6 +207,7 @@ class _Bundle:
         for number, name in zip(index.refused, names, strict=True):
             refusal, _ = self.record(name, AttemptVerdict)
             agree(name, refusal, "its place", log_index=number, climb_id=index.id, attempt=None)
+            self.repeats.check(name, refusal)
 
 
 def verify_bundle(files: Files, key: ApplianceKey, operators: Operators) -> Proven:

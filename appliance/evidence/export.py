@@ -1,5 +1,6 @@
-"""Gather the evidence for one run or climb into a folder."""
+"""Gather the evidence for one run, grant or climb into a folder."""
 
+import itertools
 from base64 import b64encode
 from pathlib import Path
 
@@ -10,24 +11,24 @@ from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Admission, Record, Verdict
 from appliance.evidence import layout
-from appliance.evidence.files import BadEvidence, Files, blaming
+from appliance.evidence.files import MAX_BUNDLE_BYTES, BadEvidence, Files, blaming
+from appliance.evidence.grants import revoked_grant
 from appliance.evidence.log import covering_checkpoint
-from appliance.evidence.spends import MAX_DOCUMENT_BYTES, Spend, check_attestation, read_job, read_receipt
+from appliance.evidence.settled import MAX_DOCUMENT_BYTES, Settled, check_attestation, read_job, read_receipt
 from appliance.evidence.trusted import ApplianceKey
 from appliance.home.log import read_record
 from appliance.home.tree import Progress
-from appliance.ledger import merkle
-
-MAX_BUNDLE_BYTES = 1 << 44
+from appliance.ledger import merkle, merkle_proofs
 
 
 class _Export:
-    def __init__(self, client: Client, receiver: Receiver, admission: Admission, last: Record) -> None:
+    def __init__(self, client: Client, receiver: Receiver, opening: Admission, last: Record) -> None:
+        """`opening` is the admission of the receipt itself, and `last` the newest record to be proven."""
         self.client, self.receiver = client, receiver
         self.key = ApplianceKey(client.identity())
         note, self.checkpoint = covering_checkpoint(client, self.key, (last.log_index or 0) + 1)
         self.write(layout.CHECKPOINT, note)
-        signed = read_receipt(Files.published(client, admission.job_id), admission)
+        signed = read_receipt(Files.published(client, opening.job_id), opening)
         self.receipt = signed.receipt
         self.write("receipt", signed.to_bytes())
 
@@ -42,13 +43,13 @@ class _Export:
             if (index := record.log_index) is None:
                 raise ValueError("is not in the log")
             hashes = self.client.inclusion_proof(index, size)
-            merkle.verify_inclusion(merkle.leaf_hash(data[:-1]), index, size, hashes, root)
+            merkle_proofs.verify_inclusion(merkle.leaf_hash(data[:-1]), index, size, hashes, root)
         self.write(name, data)
         proof = layout.Proof(index=index, size=size, hashes=[b64encode(item).decode() for item in hashes])
         self.write(layout.proof_name(name), proof.to_file())
         return record
 
-    def spend(self, job_id: str, folder: str) -> None:
+    def settled(self, job_id: str, folder: str) -> None:
         files = Files.published(self.client, job_id, folder)
         if folder != layout.CLOSING and folder + "pruned" in files.sizes:
             raise ApplianceError(
@@ -60,12 +61,12 @@ class _Export:
         admission, verdict = self.record(names[0], data[0]), self.record(names[1], data[1])
         if not (isinstance(admission, Admission) and isinstance(verdict, Verdict)):
             raise BadEvidence(f"{names[0]}, {names[1]}: are not an admission and a verdict")
-        spend = Spend(folder, admission, verdict, data[1])
-        check_attestation(files, spend, self.receipt, self.key.public)
+        settled = Settled(folder, admission, verdict, data[1])
+        check_attestation(files, settled, self.receipt, self.key.public)
         self.write(names[2], data[2])
         if folder == layout.CLOSING:
             return
-        job = read_job(files, spend)
+        job = read_job(files, admission, folder)
         self.write(folder + "job.json", files.read(folder + "job.json", MAX_DOCUMENT_BYTES))
         content = [("input/" + file.path, file.digest, file.executable) for file in job.files]
         content += [(output.path, output.digest, False) for output in verdict.outputs or []]
@@ -73,19 +74,36 @@ class _Export:
         for (path, digest, executable), chunks in zip(content, streams, strict=True):
             self.receiver.save(folder + path, chunks, digest, executable)
 
+    def grant(self, opening: Admission) -> None:
+        """Write a grant's admission and terms, and its revocation if the checkpoint covers one."""
+        folder, start = layout.GRANT, opening.log_index or 0
+        files = Files.published(self.client, opening.job_id, folder)
+        self.record(folder + "admission.json", files.read(folder + "admission.json", MAX_DOCUMENT_BYTES))
+        self.write(folder + "job.json", read_job(files, opening, folder).to_bytes())
+        for entry in itertools.islice(self.client.entries(start), self.checkpoint.size - start):
+            if b'"GRANT_REVOKED"' in entry and revoked_grant(read_record(entry)) == opening.job_id:
+                self.record(layout.REVOCATION, entry + b"\n")
+                return
+
     def climb(self, entries: list[bytes]) -> list[int]:
-        """Write each attempt and refusal up to the closing, and that. Returns the refusals' log indices."""
+        """Write each attempt, run and refusal, and the closing. Returns the refusals' log indices."""
         refused = []
+        run_folders: dict[int | None, str] = {}
         for entry in entries:
             match read_record(entry):
                 case ClosingVerdict(job_id=str(job_id)):
-                    self.spend(job_id, layout.CLOSING)
+                    self.settled(job_id, layout.CLOSING)
                     break
                 case AttemptVerdict(job_id=str(job_id), attempt=int(number)):
-                    self.spend(job_id, layout.attempt_folder(number))
+                    self.settled(job_id, layout.attempt_folder(number))
                 case AttemptVerdict(log_index=int(index)):
                     self.record(layout.refusal_name(index), entry + b"\n")
                     refused.append(index)
+                case Admission(job_kind="run", log_index=int(index)):
+                    run_folders[index] = layout.run_folder(len(run_folders))
+                    self.record(run_folders[index] + "admission.json", entry + b"\n")
+                case Verdict(admission_index=int(index)) if index in run_folders:
+                    self.record(run_folders[index] + "verdict.json", entry + b"\n")
         return refused
 
 
@@ -99,7 +117,7 @@ def export(client: Client, job_id: str, target: Path, progress: Progress | None 
     if admission is None:
         refused = f" It was refused with {last.code}, which `appliance log` shows" if last else ""
         raise ApplianceError(f"{job_id} has not run, so there is no evidence of a run.{refused}")
-    if admission.job_kind != "job" and admission.job_kind != "climb":
+    if admission.job_kind == "candidate" or admission.job_kind == "close" or admission.job_kind == "run":
         raise ApplianceError(f"{job_id} is part of the climb {admission.climb_id}; export that")
     if last is None:
         raise ApplianceError(f"{job_id} is still running; `appliance wait {job_id}` waits for it")
@@ -111,9 +129,16 @@ def export(client: Client, job_id: str, target: Path, progress: Progress | None 
                 f"the climb {job_id} is still open, so nothing could show that no attempt is missing; "
                 f"`appliance climb close {job_id}` closes it"
             )
+    opening = client.state(admission.grant.id).admission if admission.grant else admission
+    if opening is None:
+        raise BadEvidence(f"{job_id} ran under a grant whose own admission.json is missing")
     with Receiver(target, MAX_BUNDLE_BYTES, progress) as receiver:
-        bundle = _Export(client, receiver, admission, last)
-        bundle.spend(job_id, "")
-        index = layout.Index(kind=admission.job_kind, id=job_id, refused=bundle.climb(entries))
+        bundle = _Export(client, receiver, opening, last)
+        bundle.settled(job_id, "")
+        if admission.grant:
+            bundle.grant(opening)
+        index = layout.Index(
+            kind=admission.job_kind, id=job_id, refused=bundle.climb(entries), grant=admission.grant
+        )
         # Last, so that a folder left by a killed export is not taken for a bundle.
         bundle.write(layout.INDEX, index.to_file())

@@ -1,7 +1,6 @@
 """Files that are believed only as far as a signature reaches, and the faults found in them."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,9 +14,10 @@ from appliance.core.codes import ApplianceError
 from appliance.core.job import MAX_DEPTH
 from appliance.core.model import explain
 from appliance.core.text import printable
-from appliance.home.tree import Progress
+from appliance.home.tree import BadTree, Progress, read_listed, survey
 
 MAX_BUNDLE_ENTRIES = 2_000_000
+MAX_BUNDLE_BYTES = 1 << 44
 MAX_FAULTS_SHOWN = 20
 # `attempts/N/input/` and then a job's deepest path.
 _MAX_BUNDLE_DEPTH = MAX_DEPTH + 3
@@ -28,7 +28,9 @@ class BadEvidence(ApplianceError):
 
     def __init__(self, *faults: str) -> None:
         shown = [printable(fault[:3000]) for fault in faults[:MAX_FAULTS_SHOWN]]
-        super().__init__("\n".join(shown + ["and more"] * (len(faults) > len(shown))))
+        if len(faults) > len(shown):
+            shown.append("and more")
+        super().__init__("\n".join(shown))
         self.faults = faults
 
 
@@ -66,14 +68,13 @@ class Files:
     @classmethod
     def in_folder(cls, root: Path, progress: Progress | None = None) -> Self:
         """The regular files under `root`. Only portable calls are used: an auditor may be on any system."""
-
-        def chunks(path: str) -> Iterator[bytes]:
-            guards = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-            with open(root / path, "rb", opener=lambda name, flags: os.open(name, flags | guards)) as file:
-                while chunk := file.read(1 << 20):
-                    yield chunk
-
-        return cls(_survey(root), chunks, progress)
+        try:
+            found = survey(root, max_files=MAX_BUNDLE_ENTRIES, max_bytes=MAX_BUNDLE_BYTES, check=_check_depth)
+        except BadTree as error:
+            raise BadEvidence(str(error)) from None
+        listed = {file.path: file for file in found.files}
+        sizes = {file.path: file.size for file in found.files}
+        return cls(sizes, lambda path: read_listed(root, listed[path]), progress)
 
     @classmethod
     def published(cls, client: Client, job_id: str, folder: str = "") -> Self:
@@ -122,22 +123,6 @@ class Files:
             raise BadEvidence(*self._faults, *strays)
 
 
-def _survey(root: Path) -> dict[str, int]:
-    sizes, folders, entries = {}, [""], 0
-    while folders:
-        prefix = folders.pop()
-        if prefix.count("/") >= _MAX_BUNDLE_DEPTH:
-            raise BadEvidence(f"{prefix}: a bundle is at most {_MAX_BUNDLE_DEPTH} levels deep")
-        with os.scandir(root / prefix) as listing:
-            for entry in listing:
-                path = prefix + entry.name
-                if (entries := entries + 1) > MAX_BUNDLE_ENTRIES:
-                    raise BadEvidence(f"{path}: a bundle has at most {MAX_BUNDLE_ENTRIES} files and folders")
-                if entry.is_file(follow_symlinks=False):
-                    sizes[path] = entry.stat(follow_symlinks=False).st_size
-                elif entry.is_dir(follow_symlinks=False):
-                    folders.append(path + "/")
-                else:
-                    what = "a link" if entry.is_symlink() else "a device, pipe or socket"
-                    raise BadEvidence(f"{path}: is {what}, and a bundle holds only regular files")
-    return sizes
+def _check_depth(path: str) -> None:
+    if path.count("/") >= _MAX_BUNDLE_DEPTH:
+        raise ValueError(f"a bundle is at most {_MAX_BUNDLE_DEPTH} levels deep")

@@ -5,15 +5,22 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from appliance.core.canonical import load_json
-from appliance.core.model import Model, Name
+from appliance.core.model import Model, Name, added_later
+from appliance.core.verdict import UnderGrant
 
 INDEX = "bundle.json"
 CHECKPOINT = "checkpoint"
 CLOSING = "closing/"
+GRANT = "grant/"
+REVOCATION = GRANT + "revoked.json"
 
 
 def attempt_folder(number: int) -> str:
     return f"attempts/{number}/"
+
+
+def run_folder(number: int) -> str:
+    return f"runs/{number}/"
 
 
 def refusal_name(log_index: int) -> str:
@@ -45,10 +52,12 @@ class Index(_Unsigned):
     """`bundle.json`."""
 
     schema_version: int = 1
-    kind: Literal["job", "climb"]
+    kind: Literal["job", "climb", "grant"]
     id: Name
     # The log index of each of a climb's refused candidates.
     refused: list[int]
+    # As in the admission, for a job that ran under a grant.
+    grant: UnderGrant | None = added_later()
 
 
 class Proof(_Unsigned):

@@ -1,6 +1,7 @@
 """Check the whole log against its checkpoint, and against a checkpoint kept elsewhere."""
 
 import itertools
+import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
@@ -11,7 +12,7 @@ from appliance.core.verdict import Record
 from appliance.evidence.files import BadEvidence, blaming
 from appliance.evidence.trusted import ApplianceKey
 from appliance.home.layout import Home
-from appliance.ledger import merkle
+from appliance.ledger import merkle, merkle_proofs
 from appliance.ledger.merkle import HASH_BYTES
 from appliance.ledger.notes import Checkpoint
 
@@ -46,6 +47,8 @@ class Log:
         self._frontier: list[bytes] = []
         self._stored = bytearray()
         self.size = 0
+        # First, so that a fault of the checkpoint is not laid on an entry.
+        covering_checkpoint(client, key, 0)
         self._take(client.entries())
         _, self.checkpoint = covering_checkpoint(client, key, self.size)
         if newer := self.checkpoint.size - self.size:
@@ -55,8 +58,14 @@ class Log:
                 f"{entry_name(self.size)}: is missing: the checkpoint is of {self.checkpoint.size} entries"
             )
 
+    def _naming_faults(self, entries: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            yield from entries
+        except ApplianceError as error:
+            raise BadEvidence(f"{entry_name(self.size)}: cannot be read: {error}") from None
+
     def _take(self, entries: Iterable[bytes]) -> None:
-        for entry in entries:
+        for entry in self._naming_faults(entries):
             with blaming(entry_name(self.size)):
                 if (claimed := Record.read(entry).log_index) != self.size:
                     raise ValueError(f"was changed, dropped or moved: entry {claimed} stands in its place")
@@ -77,12 +86,12 @@ class Log:
         return self._hash_at(merkle.stored_count(index))
 
     def _root_at(self, size: int) -> bytes:
-        return merkle.root(merkle.stored_frontier(self._hash_at, size))
+        return merkle.root(merkle_proofs.stored_frontier(self._hash_at, size))
 
     def _is_proven(self, leaf: bytes, index: int, checkpoint: Checkpoint) -> bool:
         try:
             proof = self._client.inclusion_proof(index, checkpoint.size)
-            merkle.verify_inclusion(leaf, index, checkpoint.size, proof, checkpoint.root)
+            merkle_proofs.verify_inclusion(leaf, index, checkpoint.size, proof, checkpoint.root)
         except ValueError:
             return False
         return True
@@ -100,7 +109,7 @@ class Log:
     def _goes_wrong_by(self, index: int) -> bool:
         try:
             proof = self._client.consistency_proof(index + 1, self.size)
-            merkle.verify_consistency(
+            merkle_proofs.verify_consistency(
                 index + 1, self._root_at(index + 1), self.size, self.checkpoint.root, proof
             )
         except ValueError:
@@ -150,3 +159,11 @@ class Log:
                 f"{name}: the log does not begin with the {kept.size} entries that it signs: the log was "
                 "rewritten, or restored from an earlier backup"
             )
+
+
+def proven_entries(client: Client, watch: Watch) -> Iterator[bytes]:
+    """Every entry of the log, once all are shown to be the ones that its checkpoint signs."""
+    with tempfile.TemporaryFile() as spool:
+        log = Log(client, ApplianceKey(client.identity()), spool, watch)
+        log.check_root()
+        yield from log

@@ -6,26 +6,32 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from appliance.client.base import Client, poll
 from appliance.client.home import HomeClient
 from appliance.client.views import NotFound
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.core.codes import Code
+from appliance.core.codes import ApplianceError, Code
+from appliance.core.job import Job
 from appliance.core.model import is_name
 from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt
 from appliance.core.verdict import Admission, Record, Restoration, Verdict
 from appliance.evidence.files import MAX_FAULTS_SHOWN, BadEvidence, Files, agree, blaming
+from appliance.evidence.grants import Grant, revoked_grant
 from appliance.evidence.log import Log, Watch, entry_name
-from appliance.evidence.spends import (
+from appliance.evidence.repeats import Repeats
+from appliance.evidence.replay import PLAN_PATH, Replay, start_replay
+from appliance.evidence.settled import (
     MAX_DOCUMENT_BYTES,
-    Spend,
+    Settled,
     check_attestation,
     check_content,
     read_job,
     read_receipt,
 )
 from appliance.evidence.trusted import ApplianceKey, Operators, check_in_time
+from appliance.home.layout import GrantFolder, Home
 from appliance.home.log import read_record
 from appliance.ledger.notes import Checkpoint
 
@@ -39,6 +45,11 @@ class Summary:
     settled: int = 0
     pruned: int = 0
     unsettled: int = 0
+    grants: int = 0
+    granted_jobs: int = 0
+    climbs: int = 0
+    # Those whose plan has not been pruned.
+    replayed_climbs: int = 0
     restorations: list[Restoration] = field(default_factory=list)
 
 
@@ -48,7 +59,7 @@ def _within(job_id: str) -> Iterator[None]:
         yield
     except BadEvidence as error:
         raise BadEvidence(*(f"jobs/{job_id}/{fault}" for fault in error.faults)) from None
-    except NotFound as error:
+    except ApplianceError as error:
         raise BadEvidence(f"jobs/{job_id}: {error}") from None
 
 
@@ -65,6 +76,14 @@ class _Walk:
         self.settled: set[str] = set()
         self.climb_receipts: dict[str | None, Receipt] = {}
         self.climb_entries: dict[str, list[int]] = defaultdict(list)
+        self.closed: set[str | None] = set()
+        self.replays: dict[str | None, Replay] = {}
+        self.repeats = Repeats()
+        # By the grant's id: what it allows, and its first revocation.
+        self.grants: dict[str, Grant] = {}
+        self.revocations: dict[str, Verdict] = {}
+        # The index of each entry that has a copy in grants/, by the copy's path from there.
+        self.grant_copies: dict[str, int] = {}
 
     def run(self, check: Callable[[], None], patient: bool = True) -> None:
         if len(self.faults) > MAX_FAULTS_SHOWN:
@@ -88,20 +107,61 @@ class _Walk:
             self.answer(index, record, entry)
 
     def admit(self, index: int, admission: Admission) -> None:
-        what = {"candidate": f" attempt {admission.attempt}", "close": " close"}.get(admission.job_kind, "")
+        slots = {
+            "candidate": f" attempt {admission.attempt}",
+            "close": " close",
+            "run": f" {admission.job_id}",
+        }
+        what = slots.get(admission.job_kind, "")
+        if admission.grant:
+            what = f" slot {admission.grant.slot}"
         if (spend := admission.nonce + what) in self.spent:
             raise BadEvidence(f"{entry_name(index)}: spends the nonce {spend} a second time")
+        if admission.job_kind != "climb" and admission.climb_id in self.closed:
+            raise BadEvidence(f"{entry_name(index)}: spends a slot of {admission.climb_id} after its closing")
         self.spent.add(spend)
         self.named.add(admission.job_id)
         self.open[index] = admission
         if climb_id := _climb_of(admission):
             self.climb_entries[climb_id].append(index)
+        if admission.grant:
+            self.summary.granted_jobs += 1
+            self.expect_copy(_grant_folder(admission.grant.id).slot(admission.grant.slot), index)
+            self.run(partial(self.check_granted, admission, admission.grant.id))
+        elif admission.job_kind == "grant":
+            self.summary.grants += 1
+            self.run(partial(self.open_grant, admission))
+
+    def expect_copy(self, path: Path, index: int) -> None:
+        self.grant_copies.setdefault(path.as_posix(), index)
+
+    def open_grant(self, opening: Admission) -> None:
+        with _within(opening.job_id):
+            files = Files.published(self.client, opening.job_id)
+            grant = Grant.of(opening, read_receipt(files, opening), read_job(files, opening))
+        self.grants[opening.job_id] = grant
+
+    def check_granted(self, admission: Admission, grant_id: str) -> None:
+        with _within(admission.job_id):
+            if (grant := self.grants.get(grant_id)) is None:
+                raise BadEvidence(f"admission.json: no sound grant {grant_id} was opened before it")
+            if self.operators:
+                self.operators.check(grant.signed, admission, self.key.principal)
+            revoked_keys = self.operators.revoked if self.operators else b""
+            grant.check_job(admission, self.revocations.get(grant_id), revoked_keys)
 
     def answer(self, index: int, verdict: Verdict, entry: bytes) -> None:
         if isinstance(verdict, AttemptVerdict | ClosingVerdict):
             self.climb_entries[verdict.climb_id].append(index)
         if verdict.job_id:
             self.named.add(verdict.job_id)
+        if (grant_id := revoked_grant(verdict)) and grant_id in self.grants:
+            self.revocations.setdefault(grant_id, verdict)
+            self.expect_copy(_grant_folder(grant_id).revoked, index)
+        if isinstance(verdict, AttemptVerdict) and verdict.admission_index is None:
+            self.run(partial(self.repeats.check, entry_name(index), verdict), patient=False)
+        elif isinstance(verdict, AttemptVerdict):
+            self.repeats.add(verdict)
         if verdict.admission_index is None:
             return
         if (admission := self.open.pop(verdict.admission_index, None)) is None:
@@ -109,10 +169,15 @@ class _Walk:
                 f"{entry_name(index)}: settles entry {verdict.admission_index}, which is not open"
             )
         if admission.job_kind == "climb":
+            self.summary.climbs += 1
             self.climb_entries[admission.job_id].append(index)
+        elif admission.job_kind == "run" and admission.climb_id:
+            self.climb_entries[admission.climb_id].append(index)
+        if verdict.code is Code.GRANT_OPENED:
+            self.expect_copy(_grant_folder(admission.job_id).opened, index)
         self.settled.add(admission.job_id)
         self.summary.settled += 1
-        self.run(partial(self.check_spend, admission, verdict, entry + b"\n"))
+        self.run(partial(self.check_settled, admission, verdict, entry + b"\n"))
 
     def check_copies(self, files: Files, job_id: str) -> None:
         """Each record in a job's folder must be an entry of the log, about that job."""
@@ -131,8 +196,12 @@ class _Walk:
             agree(name, record, "its folder", job_id=job_id)
 
     def receipt_of(self, files: Files, admission: Admission) -> Receipt | None:
-        """None for a part of a climb whose own receipt has been found at fault."""
-        if admission.job_kind in ("candidate", "close"):
+        """None for a job under a grant, or a part of a climb, whose receipt has been found at fault."""
+        if admission.grant:
+            files.expect("receipt", admission.receipt_digest, MAX_RECEIPT_BYTES)
+            grant = self.grants.get(admission.grant.id)
+            return grant.signed.receipt if grant else None
+        if admission.job_kind in ("candidate", "close", "run"):
             files.expect("receipt", admission.receipt_digest, MAX_RECEIPT_BYTES)
             return self.climb_receipts.get(admission.climb_id)
         signed = read_receipt(files, admission)
@@ -143,7 +212,7 @@ class _Walk:
             self.climb_receipts[admission.job_id] = signed.receipt
         return signed.receipt
 
-    def check_spend(self, admission: Admission, verdict: Verdict, verdict_file: bytes) -> None:
+    def check_settled(self, admission: Admission, verdict: Verdict, verdict_file: bytes) -> None:
         with _within(admission.job_id):
             files = Files.published(self.client, admission.job_id)
             receipt = self.receipt_of(files, admission)
@@ -152,11 +221,14 @@ class _Walk:
                 copy = Record.read(files.read(name, MAX_DOCUMENT_BYTES))
                 agree(name, copy, "the log", log_index=record.log_index)
             if receipt is None:
-                raise BadEvidence("attestation.json: cannot be checked without its climb's receipt")
-            spend = Spend("", admission, verdict, verdict_file)
-            check_attestation(files, spend, receipt, self.key.public)
+                raise BadEvidence(
+                    "attestation.json: cannot be checked without its climb's or grant's receipt"
+                )
+            settled = Settled("", admission, verdict, verdict_file)
+            check_attestation(files, settled, receipt, self.key.public)
             pruned = "pruned" in files.sizes
-            check_content(files, spend, read_job(files, spend), pruned=pruned)
+            job = read_job(files, admission)
+            check_content(files, settled, job, pruned=pruned)
             files.unread -= {"pruned", *(name for name in ("stdout", "stderr") if files.sizes.get(name) == 0)}
             files.finish()
         if isinstance(verdict, ClosingVerdict):
@@ -164,15 +236,44 @@ class _Walk:
                 copied = self.client.climb_attestation(verdict.climb_id)
             if copied != files.read("attestation.json", MAX_DOCUMENT_BYTES):
                 raise BadEvidence(f"{name}: was changed: it is not the closing's attestation")
+        with _within(admission.job_id):
+            self.replay(files, settled, job, receipt)
         self.summary.pruned += pruned
+
+    def replay(self, files: Files, settled: Settled, job: Job, receipt: Receipt) -> None:
+        """Take a record into its climb's replay. A fault stops that: all that follows would fail too."""
+        admission, verdict = settled.admission, settled.verdict
+        if admission.job_kind == "climb" and PLAN_PATH in files.sizes:
+            self.replays[admission.job_id] = start_replay(files, job, receipt)
+            self.summary.replayed_climbs += 1
+        elif self.faults or not (replay := self.replays.get(admission.climb_id)):
+            return
+        elif admission.job_kind == "run":
+            replay.run("", admission, verdict)
+        elif admission.job_kind == "candidate" and isinstance(verdict, AttemptVerdict):
+            replay.attempt("", admission, verdict, job)
+        elif admission.job_kind == "close" and isinstance(verdict, ClosingVerdict):
+            for other in self.open.values():
+                if other.climb_id == admission.climb_id:
+                    raise BadEvidence(f"verdict.json: closes the climb while {other.job_id} has no verdict")
+            replay.close("verdict.json", verdict)
+            self.replays.pop(admission.climb_id)
+            self.closed.add(admission.climb_id)
 
     def check_unsettled(self, job_id: str) -> None:
         with _within(job_id):
             self.check_copies(Files.published(self.client, job_id), job_id)
 
-    def check_climb(self, climb_id: str, indices: list[int]) -> None:
+    def climb_copies(self, climb_id: str) -> list[bytes]:
+        if isinstance(self.client, HomeClient):
+            # The client refuses a damaged folder as a whole, and here the file at fault is to be named.
+            paths = sorted(self.client.home.climb(climb_id).glob("[0-9]*.json"))
+            return [path.read_bytes().removesuffix(b"\n") for path in paths]
         with _absent_is_a_fault(f"climbs/{climb_id}"):
-            copies = iter(self.client.climb_entries(climb_id))
+            return self.client.climb_entries(climb_id)
+
+    def check_climb(self, climb_id: str, indices: list[int]) -> None:
+        copies = iter(self.climb_copies(climb_id))
         for index in indices:
             if not self.log.holds(index, next(copies, b"")):
                 raise BadEvidence(f"climbs/{climb_id}/{index:012d}.json: is missing, or is not that entry")
@@ -181,6 +282,23 @@ class _Walk:
                 claimed = Record.read(copy).log_index or 0
                 if claimed < self.log.size or not self.log.holds(claimed, copy):
                     raise ValueError("a record was added that is not the climb's")
+
+    def check_grant_copies(self, home: Home) -> None:
+        """The files in grants/, from which `grant show` tells an operator what ran."""
+        present = {path.relative_to(home.grants).as_posix() for path in home.grants.glob("*/[!.]*")}
+        for name in sorted(present | self.grant_copies.keys()):
+            if name not in present:
+                raise BadEvidence(f"grants/{name}: is missing")
+            copy = (home.grants / name).read_bytes()
+            with blaming(f"grants/{name}"):
+                index = Record.read(copy).log_index or 0
+                in_place = index >= self.log.size or index == self.grant_copies.get(name)
+                if not (in_place and copy.endswith(b"\n") and self.log.holds(index, copy[:-1])):
+                    raise ValueError("is not the entry of the log that belongs here")
+
+
+def _grant_folder(grant_id: str) -> GrantFolder:
+    return GrantFolder(Path(grant_id))
 
 
 def _climb_of(admission: Admission) -> str | None:
@@ -193,6 +311,8 @@ def _absent_is_a_fault(name: str) -> Iterator[None]:
         yield
     except NotFound:
         raise BadEvidence(f"{name}: is missing") from None
+    except ApplianceError as error:
+        raise BadEvidence(f"{name}: {error}") from None
 
 
 def verify_outbox(
@@ -224,6 +344,8 @@ def verify_outbox(
         walk.run(partial(walk.check_unsettled, job_id))
     for climb_id, indices in walk.climb_entries.items():
         walk.run(partial(walk.check_climb, climb_id, indices))
+    if home:
+        walk.run(partial(walk.check_grant_copies, home))
     if walk.faults:
         raise BadEvidence(*walk.faults)
     walk.summary.unsettled = len(walk.open)

@@ -1,74 +1,105 @@
 """Make a climb's decisions again, with the code that the worker made them with."""
 
-from appliance.climb.protocol import Protocol, commit, decide
-from appliance.climb.records import AttemptVerdict, ClosingVerdict, Confirmation
+from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol, commit, read_protocol
+from appliance.climb.records import AttemptVerdict, ClosingVerdict
+from appliance.climb.rematch import needs_rematch, rule
+from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code
 from appliance.core.job import Job
 from appliance.core.model import parse_time
+from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
-from appliance.core.verdict import Admission
-from appliance.evidence.files import BadEvidence, agree
+from appliance.core.verdict import Admission, Verdict
+from appliance.evidence.confirmation import check_confirmation
+from appliance.evidence.files import BadEvidence, Files, agree, blaming
+from appliance.evidence.runs import Runs
 
+PLAN_PATH = "input/" + PLAN_FILE
 _REPLAY = "replaying the climb"
 
 
 class Replay:
-    """Give it each attempt in turn, then the closing. It fails at the first record that it cannot repeat."""
+    """Give it each attempt in turn, then the closing, and each run before the verdict that waited for it.
+
+    It fails at the first record that it cannot repeat, and is then as it was before that record.
+    """
 
     def __init__(self, protocol: Protocol, plan_job: Job, scorer: Manifest) -> None:
         self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
+        self._runs = Runs(protocol)
         self._tried: set[str] = set()
-        self._winner: tuple[str, str] | tuple[None, None] = (None, None)
+        self._winner_id: str | None = None
+        self._winner: str | None = None
         self._best: float | None = None
+        self._open_winner: dict[str, float] = {}
+        self._open_baseline: dict[str, float] = {}
+
+    def run(self, folder: str, admission: Admission, verdict: Verdict) -> None:
+        with blaming(folder + "verdict.json"):
+            self._runs.add(admission, verdict)
 
     def attempt(self, folder: str, admission: Admission, verdict: AttemptVerdict, candidate: Job) -> None:
-        protocol, number = self._protocol, len(self._tried)
+        protocol, number, name = self._protocol, len(self._tried), folder + "verdict.json"
         digests = commit(protocol, self._plan_job, self._scorer, candidate.files)
         agree(folder + "admission.json", admission, _REPLAY, attempt=number, digests=digests)
+        self._check_admitted(folder, admission, digests.method)
+        rematch = verdict.rematch
+        first = rematch.first_gauges if rematch else verdict.gauges
+        gauges = first if verdict.code is Code.EXECUTION_COMPLETED else None
+        with blaming(name):
+            self._check_rematch(verdict, gauges)
+            self._runs.check_rematch(verdict)
+        ruling = rule(protocol, gauges, self._best, rematch)
+        standing = {"attempt": number, "attempts_left": protocol.attempts - number - 1, "digests": digests}
+        agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
+        if rematch:
+            agree(name + ": rematch", rematch, _REPLAY, leader_id=self._winner_id, p_value=ruling.p_value)
+        self._runs.account_for(verdict)
+        self._tried.add(digests.method)
+        self._best = ruling.decision.best
+        if ruling.decision.accepted:
+            self._winner_id, self._winner, self._open_winner = candidate.id, digests.method, ruling.gauges
+        if protocol.sealed and digests.method == protocol.sealed.baseline:
+            self._open_baseline = ruling.gauges
+
+    def _check_admitted(self, folder: str, admission: Admission, method: str) -> None:
+        protocol = self._protocol
         rules = {
-            f"the plan allows only {protocol.attempts} attempts": number >= protocol.attempts,
+            f"the plan allows only {protocol.attempts} attempts": len(self._tried) >= protocol.attempts,
             "the plan's deadline had passed": parse_time(admission.time) > parse_time(protocol.deadline),
-            "the candidate had been tried before": digests.method in self._tried,
+            "the candidate had been tried before": method in self._tried,
             "the plan does not list the candidate": not (
-                protocol.open_candidates or digests.method in protocol.candidates
+                protocol.open_candidates or method in protocol.candidates
             ),
         }
-        for rule, broken in rules.items():
+        for words, broken in rules.items():
             if broken:
-                raise BadEvidence(f"{folder}admission.json: should have been refused: {rule}")
-        scored = verdict.code is Code.EXECUTION_COMPLETED
-        decision = decide(protocol.plan, verdict.gauges if scored else None, self._best)
-        standing = {"attempt": number, "attempts_left": protocol.attempts - number - 1, "digests": digests}
-        agree(folder + "verdict.json", verdict, _REPLAY, **standing, **vars(decision))
-        self._tried.add(digests.method)
-        self._best = decision.best
-        if decision.accepted:
-            self._winner = candidate.id, digests.method
+                raise BadEvidence(f"{folder}admission.json: should have been refused: {words}")
+
+    def _check_rematch(self, verdict: AttemptVerdict, gauges: dict[str, float] | None) -> None:
+        rematch = verdict.rematch
+        if needs_rematch(self._protocol, gauges, self._best) != (rematch is not None):
+            raise ValueError("needs a rematch if and only if the plan has one and its own run would win")
+        if rematch is None:
+            return
+        if len(rematch.pairs) != (wanted := 0 if rematch.failure else self._protocol.rematch):
+            raise ValueError(f"its rematch has {len(rematch.pairs)} pairs, and should have {wanted}")
+        if any((pair.leader is None) != (self._winner_id is None) for pair in rematch.pairs):
+            raise ValueError("each pair of its rematch needs a leader's run if and only if there is a leader")
 
     def close(self, name: str, closing: ClosingVerdict) -> None:
-        winner_id, winner = self._winner
-        agree(name, closing, _REPLAY, winner_id=winner_id, winner=winner, best=self._best)
-        if fault := self._confirmation_fault(closing.confirmation):
-            raise BadEvidence(f"{name}: {fault}")
+        standing = {"winner_id": self._winner_id, "winner": self._winner, "best": self._best}
+        agree(name, closing, _REPLAY, **standing, attempts=len(self._tried))
+        with blaming(name):
+            check_confirmation(self._protocol, closing, self._open_baseline, self._open_winner)
+            self._runs.check_closing(closing, baseline_was_scored=bool(self._open_baseline))
 
-    def _confirmation_fault(self, confirmation: Confirmation | None) -> str | None:
-        """Per-item values never leave the appliance, so this starts from the recorded p-values."""
-        sealed = self._protocol.sealed
-        if sealed is None or confirmation is None:
-            return (
-                "needs a confirmation if and only if the plan has a sealed set"
-                if sealed or confirmation
-                else None
-            )
-        if (confirmation.look or 0) > 1 and not sealed.reuse:
-            return f"was look {confirmation.look} at the sealed set, which the plan does not declare"
-        for gauge, test in confirmation.gauges.items():
-            if test.passed != (test.p_value <= sealed.level):
-                return f"{gauge}: passed does not follow from p = {test.p_value} at level {sealed.level}"
-        passed = {gauge for gauge, test in confirmation.gauges.items() if test.passed}
-        earned = passed >= set(sealed.confirm_gauges) and confirmation.sealed_gate == "TRUE"
-        if (confirmation.result == "CONFIRMED") != bool(earned and self._winner[0] and confirmation.look):
-            return (
-                f"{confirmation.result} does not follow from the winner, the sign tests and the sealed gate"
-            )
-        return None
+
+def start_replay(files: Files, plan_job: Job, receipt: Receipt) -> Replay:
+    """A replay under the plan in `files`, if that is the plan which was signed."""
+    data = files.read(PLAN_PATH, MAX_PLAN_BYTES)
+    with blaming(PLAN_PATH):
+        if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
+            raise ValueError("was changed: it is not the plan that was signed")
+        protocol = read_protocol(plan_job, data)
+    return Replay(protocol, plan_job, receipt.routes["scorer"])

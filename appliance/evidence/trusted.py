@@ -97,11 +97,11 @@ class Operators:
         return signers
 
 
-def check_in_time(signed: SignedReceipt, admission: Admission) -> None:
-    """Fail unless a job or climb was admitted while its receipt was good."""
+def check_in_time(signed: SignedReceipt, admission: Admission, folder: str = "") -> None:
+    """Fail unless a job, climb or grant was admitted while its receipt was good."""
     receipt, admitted = signed.receipt, parse_time(admission.time)
     if parse_time(receipt.issued_at) - admitted > _MAX_SKEW or admitted > parse_time(receipt.expires_at):
         raise BadEvidence(
-            f"admission.json: its time, {admission.time}, is outside the receipt's "
+            f"{folder}admission.json: its time, {admission.time}, is outside the receipt's "
             f"{receipt.issued_at} to {receipt.expires_at}"
         )

@@ -14,7 +14,7 @@ from appliance.client.home import HomeClient
 from appliance.gateway.problems import Denied
 from appliance.gateway.quota import Quota
 from appliance.gateway.rates import Meter
-from appliance.gateway.settings import Limits, read_settings
+from appliance.gateway.settings import GatewayLimits, read_settings
 from appliance.gateway.tokens import Role, Token, find_token
 
 _T = TypeVar("_T")
@@ -44,7 +44,7 @@ class Gateway:
 class Caller:
     gateway: Gateway
     token: Token
-    limits: Limits
+    limits: GatewayLimits
     secret: str
 
     @property
@@ -85,10 +85,11 @@ async def _admit(request: Request, *, browser: bool) -> AsyncIterator[Caller]:
     if not secret:
         how = "as the password, with any name" if browser else "as `Authorization: Bearer TOKEN`"
         raise Denied(401, f"a token is needed: give it {how}", challenge)
-    token, settings = await anyio.to_thread.run_sync(lambda: (find_token(home, secret), read_settings(home)))
-    if not token:
+    # On no thread, or made-up tokens would queue for the threads that real ones need.
+    if not (token := find_token(home, secret)):
         raise Denied(401, "the token is unknown or revoked; `appliance token add` issues one", challenge)
-    limits = settings.limits
+    request.state.vouch()
+    limits = read_settings(home).limits
     with gateway.requests.admit(
         token.name, per_minute=limits.requests_per_minute, at_once=limits.open_requests
     ):

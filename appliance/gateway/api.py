@@ -1,6 +1,6 @@
 """The API's routes that read. Any token may call them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Annotated, Literal
 
 from anyio.to_thread import run_sync
@@ -10,23 +10,48 @@ from pydantic import AfterValidator
 from starlette.concurrency import iterate_in_threadpool
 
 from appliance.client import JobState, Status, frames, wire
+from appliance.client.grant_states import read_granted_jobs
+from appliance.client.views import GrantState
 from appliance.core.job import Job, check_path
 from appliance.core.model import Name
 from appliance.core.published import Identity
 from appliance.core.verdict import Admission
 from appliance.gateway.access import ApiCaller
 from appliance.gateway.pages import report_page
-from appliance.gateway.streams import Attachment, FilePath, Index, attach, batched_lines, ticks
+from appliance.gateway.streams import (
+    Attachment,
+    FilePath,
+    Index,
+    Streamed,
+    attach,
+    batched_lines,
+    json_list,
+    ticks,
+)
+from appliance.home.layout import Home
+from appliance.home.log import Listed
 
 router = APIRouter()
 
 MAX_VERDICTS = 10_000
+Limit = Annotated[int, Query(ge=0, le=MAX_VERDICTS)]
+Outputs = Annotated[bool, Query(description="With `false`, each verdict's `outputs` is null.")]
+
+
+def _whole_lines(home: Home, listing: Iterable[Listed]) -> Iterator[bytes]:
+    return (each.whole(home).model_dump_json().encode() for each in listing)
 
 
 @router.get("/identity")
 def identity(caller: ApiCaller) -> Identity:
     """The audience, public key, route manifests and data sets."""
     return caller.client.identity()
+
+
+@router.get("/bearer")
+def bearer(caller: ApiCaller) -> wire.Bearer:
+    """The token's name, which is the submitter of all that it queues, and its role."""
+    return wire.Bearer(name=caller.token.name, role=caller.token.role)
 
 
 @router.get("/status")
@@ -36,17 +61,17 @@ def status(caller: ApiCaller) -> Status:
 
 
 @router.get("/pending")
-def pending(caller: ApiCaller, limit: Index = 1 << 53) -> wire.PendingList:
-    """The jobs and plans that wait for a signature, oldest first."""
-    return wire.PendingList(pending=caller.client.pending(limit))
+async def pending(caller: ApiCaller, limit: Index = 1 << 53) -> wire.PendingList:
+    """The jobs, plans and grant requests that wait for a signature, oldest first."""
+    return wire.PendingList(pending=await caller.gateway.slowly(lambda: caller.client.pending(limit)))
 
 
-@router.get("/verdicts")
-async def verdicts(
-    caller: ApiCaller, limit: Annotated[int, Query(ge=0, le=MAX_VERDICTS)] = 50
-) -> wire.VerdictList:
+@router.get("/verdicts", response_model=wire.VerdictList)
+async def verdicts(caller: ApiCaller, limit: Limit = 50, outputs: Outputs = True) -> Streamed:
     """The latest verdicts, newest first."""
-    return wire.VerdictList(verdicts=await caller.gateway.slowly(lambda: caller.client.log(limit)))
+    listing = await caller.gateway.slowly(lambda: caller.client.listing(limit))
+    lines = _whole_lines(caller.client.home, listing) if outputs else (each.line for each in listing)
+    return await caller.gateway.slowly(lambda: json_list("verdicts", lines))
 
 
 @router.get("/routes/{name}/last-approved")
@@ -57,7 +82,7 @@ def last_approved(caller: ApiCaller, name: Name) -> wire.LastApproved:
 
 @router.get("/receipts/{name}")
 def answer(caller: ApiCaller, name: str) -> wire.Answer:
-    """What became of a dropped receipt."""
+    """What became of a dropped receipt or cancellation."""
     record = caller.client.answer(name)
     return wire.Answer(admission=record) if isinstance(record, Admission) else wire.Answer(verdict=record)
 
@@ -149,6 +174,45 @@ def batch(
     return attach(frames.pack(read(id, each) for each in path), "batch")
 
 
+@router.get("/grants")
+async def grants(caller: ApiCaller) -> wire.GrantList:
+    """Every grant, requested or opened, by id."""
+    return wire.GrantList(grants=await caller.gateway.slowly(caller.client.grants))
+
+
+@router.get("/grants/{id}")
+def grant(caller: ApiCaller, id: Name) -> GrantState:
+    """A grant's terms, its phase and what is left of it."""
+    return caller.client.grant(id)
+
+
+@router.get("/grants/{id}/jobs", response_model=wire.JobList)
+async def granted_jobs(caller: ApiCaller, id: Name, outputs: Outputs = True) -> Streamed:
+    """The jobs that spent a grant's slots, in slot order."""
+    client = caller.client
+
+    def answer() -> Streamed:
+        # Read first without outputs, while damage can still set the status.
+        jobs: Iterable[JobState] = client.granted_jobs(id, outputs=False)
+        if outputs:
+            jobs = read_granted_jobs(client.home, client.grant(id), outputs=True)
+        return json_list("jobs", (job.model_dump_json().encode() for job in jobs))
+
+    return await caller.gateway.slowly(answer)
+
+
+@router.get("/climbs")
+async def climbs(caller: ApiCaller) -> wire.ClimbList:
+    """Every climb's first and last records, after the plans that wait for a signature."""
+    return wire.ClimbList(climbs=await caller.gateway.slowly(caller.client.climbs))
+
+
+@router.get("/climbs/{id}/notes")
+async def climb_notes(caller: ApiCaller, id: Name) -> wire.Notes:
+    """The text of each attempt that has one, cut to 1,000 characters."""
+    return wire.Notes(notes=await caller.gateway.slowly(lambda: caller.client.climb_notes(id)))
+
+
 @router.get("/climbs/{id}/entries", response_class=Attachment)
 async def climb_entries(caller: ApiCaller, id: Name) -> Attachment:
     """Every log entry about a climb, one a line."""
@@ -172,6 +236,14 @@ async def report(caller: ApiCaller, id: Name) -> HTMLResponse:
 def entries(caller: ApiCaller, start: Index = 0) -> Attachment:
     """The Merkle log from index `start`. Each line, less its newline, is a leaf."""
     return attach(batched_lines(caller.client.entries(start)), "entries.jsonl")
+
+
+@router.get("/log/recent", response_class=Attachment)
+async def recent(caller: ApiCaller, limit: Limit = 50) -> Attachment:
+    """The verdicts of `/verdicts`, oldest first, one a line."""
+    listing = await caller.gateway.slowly(lambda: caller.client.listing(limit))
+    lines = batched_lines(_whole_lines(caller.client.home, reversed(listing)))
+    return await caller.gateway.slowly(lambda: attach(lines, "verdicts.jsonl"))
 
 
 @router.get("/log/unsigned")

@@ -1,9 +1,10 @@
 """The gateway's routes, put together."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
+from anyio.to_thread import run_sync
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from starlette.datastructures import MutableHeaders
@@ -11,9 +12,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance import __version__
 from appliance.client import wire
+from appliance.client.backlog import Backlog
 from appliance.client.home import HomeClient
+from appliance.core.codes import ApplianceError
 from appliance.gateway import api, intake, metrics, pages, webhook
 from appliance.gateway.access import Gateway
+from appliance.gateway.pace import Pace, Shared
 from appliance.gateway.problems import EXPECTED, describe
 from appliance.gateway.settings import read_settings
 from appliance.gateway.tokens import list_tokens
@@ -59,14 +63,25 @@ def check_config(home: Home) -> None:
     list_tokens(home)
 
 
+async def _keep_counting(backlog: Backlog) -> None:
+    pace = Pace(0.02)
+    while True:
+        with suppress(OSError, ValueError, ApplianceError):  # The next caller meets it, and reports it.
+            await run_sync(pace.run, backlog.keep)
+        await anyio.sleep(max(1, pace.rest_left()))
+
+
 def create_app(home: Home, is_stopping: Callable[[], bool]) -> ASGIApp:
     client = HomeClient(home.root)
+    config_checks = Shared(lambda: check_config(home))
+    scrapes = Shared(lambda: metrics.render(home, client.live_grants, client.backlog))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.gateway = Gateway(client, is_stopping)
         async with anyio.create_task_group() as tasks:
             await tasks.start(webhook.run, client)
+            tasks.start_soon(_keep_counting, client.backlog)
             yield
             tasks.cancel_scope.cancel()
 
@@ -90,14 +105,14 @@ def create_app(home: Home, is_stopping: Callable[[], bool]) -> ASGIApp:
     app.include_router(pages.router, include_in_schema=False)
 
     @app.get("/healthz", responses={503: {"model": wire.Problem}})
-    def healthz() -> dict[str, bool]:
+    async def healthz() -> dict[str, bool]:
         """Whether the gateway can read its config. It says nothing of the worker, and needs no token."""
-        check_config(home)
+        await config_checks.get()
         return {"ok": True}
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    def scrape() -> Response:
+    async def scrape() -> Response:
         """Prometheus metrics. It needs no token."""
-        return Response(metrics.render(home), media_type=metrics.CONTENT_TYPE)
+        return Response(await scrapes.get(), media_type=metrics.CONTENT_TYPE)
 
     return _with_headers(app)

@@ -1,4 +1,4 @@
-"""The API's routes that write: to the queue for agents, and to the inbox for operators."""
+"""The API's routes that write: to the queue, and to the inbox."""
 
 import itertools
 import os
@@ -12,6 +12,8 @@ from fastapi import Request as HttpRequest
 from starlette.types import Message
 
 from appliance.client import wire
+from appliance.client.queue import SIGNED_KINDS
+from appliance.client.staging import require_free
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import Kind, Request
@@ -20,21 +22,22 @@ from appliance.core.receipt import MAX_RECEIPT_BYTES
 from appliance.gateway.access import ApiCaller, Caller
 from appliance.gateway.problems import Denied, log
 from appliance.gateway.quota import NAME_COST
-from appliance.gateway.staging import require_free
 from appliance.gateway.upload import ENTRY_COST, Upload, check_size
-from appliance.home.tree import read_request
+from appliance.home.queue import read_request
 
 router = APIRouter()
 
 _MAX_REJECTION_BYTES = 64 << 10
+_INBOX_SUFFIXES = (".receipt", ".rejection", ".cancellation")
 _BINARY = {"type": "string", "format": "binary"}
 _FORM = {
     "type": "object",
     "additionalProperties": False,
     "properties": {
-        "text": {"type": "string", "description": "Arrives on the job's stdin."},
+        "text": {"type": "string", "description": "Arrives on the job's stdin. For a `grant`, its terms."},
         "file": {"type": "array", "items": _BINARY, "description": "`filename` is a percent-encoded path."},
         "executable": {"type": "array", "items": _BINARY, "description": "A file that may be executed."},
+        "holder": {**_BINARY, "description": "`holder.sig`, which puts the job under a grant."},
     },
 }
 
@@ -69,11 +72,20 @@ async def _head(http: HttpRequest, caller: Caller, limit: int) -> bytes:
     return data
 
 
+def _submitter(caller: Caller, job_id: str) -> str:
+    home = caller.client.home
+    try:
+        return (caller.client.state(job_id).admission or read_request(home.queue, job_id)).submitter
+    except Refusal:
+        # It may have been admitted, and have left the queue, between the two reads.
+        if admission := caller.client.state(job_id).admission:
+            return admission.submitter
+        raise
+
+
 def _require_own_climb(caller: Caller, climb_id: str) -> None:
     """Closing spends a sealed set, and a request for a climb that is not there yet could lie in wait."""
-    admission = caller.client.state(climb_id).admission
-    owner = (admission or read_request(caller.client.home.queue, climb_id)).submitter
-    if owner != caller.token.name:
+    if _submitter(caller, climb_id) != caller.token.name:
         raise Denied(
             403, f"{climb_id} was planned by another submitter; only they or an operator may close it"
         )
@@ -87,10 +99,16 @@ def _proposal(
 ) -> Request:
     """The request, less its text, if all that can be checked before its body is in order."""
     caller.require("submit", "agent", "operator")
-    if kind in ("job", "climb"):
+    if kind in SIGNED_KINDS:
         if route not in (routes := caller.client.route_names()):
             raise Refusal(
                 Code.ROUTE_UNKNOWN, f"there is no route {route}. Routes: {', '.join(routes) or 'none'}"
+            )
+        if kind == "grant" and route not in caller.client.identity().grant_routes:
+            raise Refusal(
+                Code.GRANT_NOT_ALLOWED,
+                f"the route {route} allows no grants; the admin allows them with "
+                f"`appliance route update {route} --allow-grants`",
             )
     elif kind == "close" and caller.token.role == "agent":
         _require_own_climb(caller, route)
@@ -104,7 +122,7 @@ Proposal = Annotated[Request, Depends(_proposal)]
 
 @router.post("/jobs", status_code=201, openapi_extra=_body("multipart/form-data", _FORM, required=False))
 async def submit(caller: ApiCaller, request: Proposal, http: HttpRequest) -> wire.Queued:
-    """Queue a job, a climb's plan, a candidate or a request to close. The token's name is the submitter."""
+    """Queue a job, a plan, a candidate, a request to close or one for a grant, in the token's name."""
     name, limits = caller.token.name, caller.limits
     with caller.gateway.uploads.admit(
         name, per_minute=limits.uploads_per_minute, at_once=limits.open_uploads
@@ -138,8 +156,11 @@ def room(
 def _require_inbox_room(caller: Caller) -> None:
     caller.confirm()
     most = caller.limits.inbox_entries
+    if caller.token.role == "agent":
+        # Agents' cancellations must leave room for an operator's.
+        most = max(1, most // 2)
     with os.scandir(caller.client.home.inbox) as listing:
-        waiting = (entry for entry in listing if entry.name.endswith((".receipt", ".rejection")))
+        waiting = (entry for entry in listing if entry.name.endswith(_INBOX_SUFFIXES))
         if next(itertools.islice(waiting, most - 1, None), None):
             raise Denied(429, f"{most} files wait in the inbox (inbox_entries); see `appliance status`")
 
@@ -174,3 +195,15 @@ async def reject(caller: ApiCaller, id: Name, http: HttpRequest) -> wire.Queued:
     await run_sync(caller.client.reject, id, reason)
     log.info("%s rejected %s", caller.token.name, id)
     return wire.Queued(id=id)
+
+
+@router.post("/jobs/{id}/cancellation", status_code=202)
+def cancel(caller: ApiCaller, id: Name) -> wire.Dropped:
+    """Ask the worker to stop a job or revoke a grant. Nothing is sure until `/receipts/{name}` answers."""
+    caller.require("cancel", "agent", "operator")
+    if caller.token.role == "agent" and _submitter(caller, id) != caller.token.name:
+        raise Denied(403, f"{id} is another submitter's; only they or an operator may cancel it")
+    _require_inbox_room(caller)
+    name = caller.client.drop_cancellation(id, caller.token.name)
+    log.info("%s asked to cancel %s", caller.token.name, id)
+    return wire.Dropped(receipt_name=name)

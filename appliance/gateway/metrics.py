@@ -5,6 +5,7 @@ its series left out: a zero would look like a counter reset, and the next good s
 """
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -17,11 +18,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from appliance.client.queue import pending
+from appliance.client.backlog import Backlog, Count
+from appliance.client.grant_states import LiveGrants
 from appliance.climb.records import Gate, Pattern
 from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError
 from appliance.core.model import parse_time
-from appliance.core.published import SECONDS_BUCKETS, Histogram, Metrics, Part, WorkerStatus
+from appliance.core.published import SECONDS_BUCKETS, Histogram, Identity, Metrics, Part, WorkerStatus
 from appliance.core.text import printable
 from appliance.home.layout import Home
 
@@ -30,6 +32,8 @@ MAX_CLIMBS = 20
 
 _GATES = (*get_args(Gate), "ERROR")
 _PHASES = (*get_args(WorkerStatus.model_fields["phase"].annotation), "silent")
+# The totals of a worker that knew no grants lack these, and for it they are truly 0.
+_GRANT_TOTALS = {"grants_opened", "granted_jobs"}
 _UNREADABLE = (OSError, ValueError, ApplianceError)
 
 logger = logging.getLogger(__name__)
@@ -56,7 +60,7 @@ def _histogram(name: str, about: str, histogram: Histogram) -> Metric:
 
 def _totals(home: Home) -> Iterator[Metric]:
     totals = Metrics.read(home.metrics.read_bytes())
-    if missing := Metrics.model_fields.keys() - totals.model_fields_set:
+    if missing := Metrics.model_fields.keys() - totals.model_fields_set - _GRANT_TOTALS:
         raise ValueError(f"it lacks {', '.join(sorted(missing))}")
 
     yield _counter("executions", "Runs, by outcome.", "code", EXECUTIONS, totals.executions)
@@ -64,6 +68,11 @@ def _totals(home: Home) -> Iterator[Metric]:
     yield _counter("climb_attempts", "Attempts, by gate result or ERROR.", "gate", _GATES, totals.attempts)
     yield CounterMetricFamily(
         "appliance_climb_acceptances", "Attempts that became their climb's best.", value=totals.acceptances
+    )
+
+    yield CounterMetricFamily("appliance_grants_opened", "Grants opened.", value=totals.grants_opened)
+    yield CounterMetricFamily(
+        "appliance_granted_jobs", "Jobs run under a grant, which no person read.", value=totals.granted_jobs
     )
 
     findings = CounterMetricFamily(
@@ -114,18 +123,31 @@ def _workers(statuses: Mapping[str, WorkerStatus | None], now: datetime) -> Iter
     yield from (up, phases, age, problems, slots, busy, waiting)
 
 
-def _queue(home: Home) -> Iterator[Metric]:
-    ages = [request.age_seconds for request in pending(home)]
-    yield _gauge("pending_requests", "Jobs and plans that wait for an operator.", value=len(ages))
+def _queue(waiting: Count) -> Iterator[Metric]:
     yield _gauge(
-        "oldest_pending_request_age_seconds", "The longest such wait, or 0.", value=max(ages, default=0)
+        "pending_requests", "Jobs, plans and grants that wait for an operator.", value=len(waiting.pending)
+    )
+    yield _gauge(
+        "oldest_pending_request_age_seconds",
+        "The longest such wait, or 0.",
+        value=waiting.oldest_seconds or 0,
     )
 
 
+def _grants(home: Home, live_grants: LiveGrants) -> Iterator[Metric]:
+    live = []
+    # Listed, so that a missing outbox is a fault and not an outbox without grants.
+    if home.grants.name in os.listdir(home.outbox):
+        live = live_grants.read(Identity.read(home.identity.read_bytes()), datetime.now(UTC))
+    left = [grant.left for grant in live if grant.phase == "open"]
+    yield _gauge("open_grants", "Grants under which a job could run now.", value=len(left))
+    yield _gauge("grant_jobs_left", "Jobs that the open grants still allow.", value=sum(left))
+
+
 class _Scrape(Collector):
-    def __init__(self, home: Home) -> None:
-        self.home = home
-        self.readable = {"metrics": True, "workers": True, "queue": True}
+    def __init__(self, home: Home, live_grants: LiveGrants, backlog: Backlog) -> None:
+        self.home, self.live_grants, self.backlog = home, live_grants, backlog
+        self.readable = {"metrics": True, "workers": True, "queue": True, "grants": True}
 
     @contextmanager
     def reading(self, source: str, path: Path) -> Iterator[None]:
@@ -142,7 +164,9 @@ class _Scrape(Collector):
         with self.reading("metrics", home.metrics):
             families += list(_totals(home))
         with self.reading("queue", home.queue):
-            families += list(_queue(home))
+            families += list(_queue(self.backlog.read()))
+        with self.reading("grants", home.grants):
+            families += list(_grants(home, self.live_grants))
 
         statuses: dict[str, WorkerStatus | None] = {}
         with self.reading("workers", home.workers):
@@ -160,6 +184,10 @@ class _Scrape(Collector):
         return [*families, sources]
 
 
-def render(home: Home) -> bytes:
-    """One scrape. It reads neither the log nor any finished job, so its cost does not grow with them."""
-    return generate_latest(_Scrape(home))
+def render(home: Home, live_grants: LiveGrants | None = None, backlog: Backlog | None = None) -> bytes:
+    """One scrape. It reads neither the log nor any finished job, so its cost does not grow with them.
+
+    Given the same `live_grants` each time, it does not read the grants that have ended either, and given
+    a `backlog` that is being kept, it does not read a long queue.
+    """
+    return generate_latest(_Scrape(home, live_grants or LiveGrants(home), backlog or Backlog(home)))

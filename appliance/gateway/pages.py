@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from contextlib import suppress
+from collections import Counter
 from dataclasses import dataclass
 from http import HTTPStatus
 from importlib.resources import files
@@ -14,21 +14,29 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from appliance.client import wire
+from appliance.client.climbs import admitted_ids, read_outline
 from appliance.client.home import HomeClient
-from appliance.climbing.report import render_report
-from appliance.climbing.story import read_story
+from appliance.client.queue import signed_jobs
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Job
-from appliance.core.model import Name, is_name, parse_time
+from appliance.core.model import Name, parse_time
 from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import Verdict
+from appliance.experiment.listing import list_climbs, rows_of
+from appliance.experiment.report import read_report
+from appliance.experiment.wording import figure, label, outcome
 from appliance.gateway.access import Caller, PageCaller
+from appliance.gateway.recent import is_of_a_climb, recent_verdicts
 from appliance.gateway.streams import Attachment, FilePath, attach
+from appliance.home.log import Damaged
 
 router = APIRouter()
 
 ROWS = 25
+CLIMB_ROWS = 5
+# The climbs among which the overview looks for the successors of those, so that it stays quick.
+RECENT_CLIMBS = 30
 FILE_ROWS = 200
 EXCERPT_BYTES = 32 << 10
 
@@ -61,10 +69,13 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(style=Markup(_STYLE), file_rows=FILE_ROWS)
+_templates.globals.update(style=Markup(_STYLE), rows=ROWS, file_rows=FILE_ROWS)
 _templates.filters.update(
     lines=_lines,
     tone=_tone,
+    figure=figure,
+    label=label,
+    outcome=outcome,
     size=format_size,
     duration=format_duration,
     moment=lambda time: f"{parse_time(time):%Y-%m-%d %H:%M:%S}",
@@ -84,9 +95,20 @@ def problem_page(status: int, problem: wire.Problem) -> HTMLResponse:
 @router.get("/")
 def overview(caller: PageCaller) -> HTMLResponse:
     client = caller.client
-    return _page(
-        "overview.html", status=client.status(), pending=client.pending(ROWS), verdicts=client.log(ROWS)
-    )
+    (status, pending), climb_ids = client.overview(ROWS), admitted_ids(client.home)
+    outlines = [read_outline(client.home, each) for each in climb_ids[:RECENT_CLIMBS]]
+    values = {
+        "status": status,
+        "running": [each for each in status.running if not is_of_a_climb(client.home, each)],
+        "pending": pending,
+        "signed": signed_jobs(status.workers, parse_time(status.time)),
+        "climbs": rows_of(client, outlines, CLIMB_ROWS),
+        "more_climbs": len(climb_ids[CLIMB_ROWS:]),
+    }
+    try:
+        return _page("overview.html", **values, verdicts=recent_verdicts(client.home, ROWS), damage=None)
+    except Damaged as damage:
+        return _page("overview.html", 503, **values, damage=damage)
 
 
 @dataclass(frozen=True)
@@ -144,21 +166,35 @@ def download_input(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
     return attach(caller.client.read_input(id, path), path)
 
 
+@router.get("/grants")
+async def grants(caller: PageCaller) -> HTMLResponse:
+    found = await caller.gateway.slowly(caller.client.grants)
+    found.sort(key=lambda grant: (grant.phase == "open", parse_time(grant.ends_at)), reverse=True)
+    return _page("grants.html", grants=found)
+
+
+def _grant_page(client: HomeClient, grant_id: str) -> HTMLResponse:
+    grant, jobs = client.grant(grant_id), client.granted_jobs(grant_id, outputs=False)
+    outcomes = Counter(job.verdict.code if job.verdict else job.phase for job in jobs)
+    return _page("grant.html", grant=grant, jobs=jobs[::-1], outcomes=outcomes.most_common())
+
+
+@router.get("/grants/{id}")
+async def grant_page(caller: PageCaller, id: Name) -> HTMLResponse:
+    return await caller.gateway.slowly(lambda: _grant_page(caller.client, id))
+
+
 @router.get("/climbs")
-def climbs(caller: PageCaller) -> HTMLResponse:
-    home, admissions = caller.client.home, []
-    for folder in home.climbs.glob("*"):
-        with suppress(ApplianceError):
-            if is_name(folder.name) and (admission := caller.client.state(folder.name).admission):
-                admissions.append((admission, home.climb_attestation(folder.name).exists()))
-    return _page("climbs.html", climbs=sorted(admissions, key=lambda row: row[0].time, reverse=True))
+async def climbs(caller: PageCaller) -> HTMLResponse:
+    return _page("climbs.html", climbs=await caller.gateway.slowly(lambda: list_climbs(caller.client)))
 
 
 @router.get("/climbs/{id}")
 async def climb_report(caller: PageCaller, id: Name) -> HTMLResponse:
-    return await report_page(caller, id)
+    return await report_page(caller, id, is_served=True)
 
 
-async def report_page(caller: Caller, climb_id: str) -> HTMLResponse:
-    html = await caller.gateway.slowly(lambda: render_report(read_story(caller.client, climb_id)))
-    return HTMLResponse(html, headers={"Content-Security-Policy": _POLICY.format("'unsafe-inline'")})
+async def report_page(caller: Caller, climb_id: str, *, is_served: bool = False) -> HTMLResponse:
+    html = await caller.gateway.slowly(lambda: read_report(caller.client, climb_id, is_served=is_served))
+    policy = _POLICY.format("'unsafe-inline'") + "; img-src data:"
+    return HTMLResponse(html, headers={"Content-Security-Policy": policy})

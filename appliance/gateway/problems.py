@@ -1,6 +1,5 @@
 """Each failure's HTTP status and words."""
 
-import errno
 import logging
 
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +10,8 @@ from appliance.client import IdTaken, NotFound
 from appliance.client.wire import Problem
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
 from appliance.gateway.settings import BadConfig
+from appliance.home.log import Damaged
+from appliance.home.room import is_full
 
 log = logging.getLogger("appliance.gateway")
 
@@ -38,11 +39,10 @@ def _status_and_detail(error: Exception) -> tuple[int, str]:
             return 503, "the gateway's config is malformed; its own log names the fault"
         case OSError():
             log.error("%s", error)
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            return 507 if full else 503, f"the gateway cannot use the home: {error.strerror}"
+            return 507 if is_full(error) else 503, f"the gateway cannot use the home: {error.strerror}"
         case ClientDisconnect():
             return 400, "the connection closed in the middle of the body"
-    return {NotFound: 404, IdTaken: 409, Unavailable: 503}.get(type(error), 400), str(error)
+    return {NotFound: 404, IdTaken: 409, Unavailable: 503, Damaged: 503}.get(type(error), 400), str(error)
 
 
 def describe(error: Exception) -> tuple[int, Problem]:

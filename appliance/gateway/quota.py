@@ -1,32 +1,41 @@
 """How much the queue may hold, counting the uploads that are still arriving."""
 
 import os
-import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.core.job import MAX_DEPTH
+from appliance.client.backlog import SHORT_QUEUE
+from appliance.core.grant import MAX_HOLDER_BYTES
+from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, MAX_REQUEST_BYTES, check_path
+from appliance.core.model import is_name
+from appliance.gateway.pace import Pace
 from appliance.gateway.problems import Denied
-from appliance.gateway.settings import Limits
-from appliance.home.tree import open_folder
+from appliance.gateway.settings import GatewayLimits
+from appliance.home.tree import BadTree, open_folder, open_root, survey
 
 # What each file and folder counts for besides its bytes, so that empty files are not free.
 NAME_COST = 4096
+_MAX_BYTES = MAX_INPUT_BYTES + MAX_REQUEST_BYTES + MAX_HOLDER_BYTES
 
 
-def _measure(name: str, parent: int, depth: int = 0) -> int:
-    """Follows no link. What vanishes or cannot be opened meanwhile counts for its name alone."""
-    size = NAME_COST
-    with suppress(OSError):
-        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
-        if not stat.S_ISDIR(status.st_mode):
-            return size + status.st_size
-        if depth <= MAX_DEPTH:
-            with open_folder(name, parent) as folder, os.scandir(folder) as listing:
-                size += sum(_measure(entry.name, folder, depth + 1) for entry in listing)
-    return size
+def _check_entry_path(path: str) -> None:
+    check_path(path.removeprefix("input/"))
+
+
+def _measure(name: str, queue: int) -> int:
+    """What an entry counts for. One that could never run, or that vanishes meanwhile, counts for its name.
+
+    Whoever writes to the queue directly can put anything there, so the walk has a job's own caps.
+    """
+    try:
+        with open_root(name, queue) as entry:
+            # Beside a job's files there are `input/`, `job.json` and `holder.sig`.
+            found = survey(entry, max_files=MAX_FILES + 3, max_bytes=_MAX_BYTES, check=_check_entry_path)
+    except BadTree:
+        return NAME_COST
+    return found.size + (found.entries + 1) * NAME_COST
 
 
 class Quota:
@@ -38,12 +47,13 @@ class Quota:
         self._sizes: dict[tuple[str, int, int], int] = {}
         self._arriving: dict[object, int] = {}
         self._bytes = self._entries = 0
+        self._pace = Pace(0.1)
 
     def _recount(self) -> None:
         sizes = {}
         with open_folder(self._queue) as queue, os.scandir(queue) as listing:
             for entry in listing:
-                if not entry.name.startswith("."):
+                if is_name(entry.name):
                     with suppress(FileNotFoundError):
                         key = (entry.name, entry.inode(), entry.stat(follow_symlinks=False).st_mtime_ns)
                         sizes[key] = self._sizes.get(key) or _measure(entry.name, queue)
@@ -51,7 +61,7 @@ class Quota:
         self._bytes = sum(sizes.values()) + sum(self._arriving.values())
         self._entries = len(sizes) + len(self._arriving)
 
-    def _require(self, size: int, entries: int, limits: Limits) -> None:
+    def _require(self, size: int, entries: int, limits: GatewayLimits) -> None:
         if self._entries + entries > limits.queue_entries:
             full = f"{limits.queue_entries} requests (queue_entries)"
         elif self._bytes + size > limits.queue_bytes:
@@ -62,21 +72,22 @@ class Quota:
             429, f"there is no room in the queue, which may hold {full}; try again once jobs have run"
         )
 
-    def check(self, size: int, limits: Limits) -> None:
-        """Refuse unless a request of `size` would fit now."""
+    def check(self, size: int, limits: GatewayLimits) -> None:
+        """Refuse unless a request of `size` would fit. A long queue that has room is recounted at a pace."""
         with self._lock:
-            self._recount()
+            is_full = self._entries >= limits.queue_entries or self._bytes + size > limits.queue_bytes
+            if is_full or self._entries <= SHORT_QUEUE or not self._pace.rest_left():
+                self._pace.run(self._recount)
             self._require(size, 1, limits)
 
-    def begin(self, upload: object, expected: int, limits: Limits) -> None:
+    def begin(self, upload: object, expected: int, limits: GatewayLimits) -> None:
         """Take a place. Bytes are charged as they come, so that a promise of them holds no room."""
         with self._lock:
-            self._recount()
-            self._require(expected, 1, limits)
+            self.check(expected, limits)
             self._arriving[upload] = 0
             self._entries += 1
 
-    def charge(self, upload: object, size: int, limits: Limits, discard: Callable[[], None]) -> None:
+    def charge(self, upload: object, size: int, limits: GatewayLimits, discard: Callable[[], None]) -> None:
         """An upload that does not fit is discarded at once, so that its rivals do not all fail with it."""
         with self._lock:
             if self._bytes + size > limits.queue_bytes:

@@ -9,8 +9,9 @@ import uvicorn
 
 from appliance.core.codes import ApplianceError
 from appliance.gateway.app import check_config, create_app
+from appliance.gateway.connections import Connection
 from appliance.gateway.problems import log
-from appliance.gateway.staging import sweep
+from appliance.gateway.upload import sweep
 from appliance.home.layout import Home
 
 
@@ -40,6 +41,7 @@ def serve(home: Home, host: str, port: int) -> None:
     logging.getLogger("python_multipart").setLevel(logging.ERROR)
     config = uvicorn.Config(
         create_app(home, lambda: server.should_exit),
+        http=Connection,
         ws="none",
         lifespan="on",
         log_config=None,

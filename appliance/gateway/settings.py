@@ -28,7 +28,7 @@ def _check_address(url: str) -> str:
     return url
 
 
-class Limits(Model):
+class GatewayLimits(Model):
     upload_bytes: Annotated[_Count, Field(le=MAX_INPUT_BYTES)] = 4 << 30
     upload_files: Annotated[_Count, Field(le=MAX_FILES)] = MAX_FILES
     upload_idle_seconds: Annotated[_Count, Field(le=3600)] = 60
@@ -51,7 +51,7 @@ class Webhook(Model):
 
 class GatewaySettings(Model):
     schema_version: SchemaVersion
-    limits: Limits = Field(default_factory=Limits)
+    limits: GatewayLimits = Field(default_factory=GatewayLimits)
     webhook: Webhook | None = None
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Annotated
 
 import anyio
@@ -14,12 +14,24 @@ from starlette.types import Send
 
 from appliance.core.job import check_path
 from appliance.gateway.problems import EXPECTED, log
+from appliance.home.log import Damaged
 
 FilePath = Annotated[str, Query(min_length=1), AfterValidator(check_path)]
 Index = Annotated[int, Query(ge=0, le=1 << 53)]
 
+_BATCH_BYTES = 64 << 10
 
-class Attachment(StreamingResponse):
+
+class Streamed(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        try:
+            await super().stream_response(send)
+        except EXPECTED as error:
+            # Too late for a status. An unfinished answer drops the connection, so the caller can tell.
+            log.warning("a download was cut short: %s", error)
+
+
+class Attachment(Streamed):
     """Whatever the bytes are, a browser saves them and does not look inside."""
 
     media_type = "application/octet-stream"
@@ -30,22 +42,35 @@ class Attachment(StreamingResponse):
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", name.rpartition("/")[2])
         super().__init__(chunks, status_code, {"Content-Disposition": f'attachment; filename="{name}"'})
 
-    async def stream_response(self, send: Send) -> None:
-        try:
-            await super().stream_response(send)
-        except EXPECTED as error:
-            # Too late for a status. An unfinished answer drops the connection, so the caller can tell.
-            log.warning("a download was cut short: %s", error)
-
 
 def attach(chunks: Iterator[bytes], name: str) -> Attachment:
     """Reads the first chunk now, while a failure can still set the status."""
     return Attachment(itertools.chain([next(chunks, b"")], chunks), name)
 
 
+def json_list(field: str, items: Iterable[bytes]) -> Streamed:
+    """`{FIELD: [ITEM, ...]}`, holding few items at a time. The first are read now, as `attach` does."""
+    separated = (b"," + item if number else item for number, item in enumerate(items))
+    first = next(chunks := batched_lines(separated))
+    return Streamed(
+        itertools.chain([b'{"%s":[' % field.encode() + first], chunks, [b"]}"]), media_type="application/json"
+    )
+
+
 def batched_lines(lines: Iterator[bytes]) -> Iterator[bytes]:
-    while batch := list(itertools.islice(lines, 64)):
-        yield b"\n".join(batch) + b"\n"
+    """The lines, several to a chunk. Those before a damaged one are sent before the error is raised."""
+    batch = bytearray()
+    try:
+        for line in lines:
+            batch += line + b"\n"
+            if len(batch) >= _BATCH_BYTES:
+                yield bytes(batch)
+                batch.clear()
+    except Damaged:
+        if batch:
+            yield bytes(batch)
+        raise
+    yield bytes(batch)
 
 
 async def ticks(seconds: float, is_stopping: Callable[[], bool]) -> AsyncIterator[None]:

@@ -3,7 +3,7 @@
 A token is 256 random bits, so a plain SHA-256 cannot be searched, and the file need not be secret.
 """
 
-import fcntl
+import errno
 import hmac
 import secrets
 from collections.abc import Iterator
@@ -18,9 +18,8 @@ from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
 from appliance.core.model import Digest, Model, Name, SchemaVersion, Time, format_time, require_name
 from appliance.gateway.settings import read_config
-from appliance.home.files import write_atomic
+from appliance.home.config import editing, write_config
 from appliance.home.layout import Home
-from appliance.home.tree import open_folder
 
 Role = Literal["agent", "operator", "viewer"]
 
@@ -52,17 +51,16 @@ def find_token(home: Home, secret: str) -> Token | None:
 def _editing(home: Home) -> Iterator[list[Token]]:
     """The list, saved afterwards. The lock stops an `add` from writing back a token revoked meanwhile."""
     try:
-        with open_folder(home.config) as folder:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with editing(home):
             tokens = list_tokens(home)
             yield tokens
             text = tomli_w.dumps(_Tokens(schema_version=1, tokens=tokens).model_dump())
-            write_atomic(home.config / _FILE, text.encode())
+            write_config(home, home.config / _FILE, text.encode())
     except OSError as error:
-        raise ApplianceError(
-            f"cannot write {home.config / _FILE}: {error.strerror}; "
-            "tokens are issued as root, in a home made by `appliance init`"
-        ) from None
+        fix = "tokens are issued as root, in a home made by `appliance init`"
+        if error.errno == errno.ENOSPC:
+            fix = "make room, as with `appliance prune`"
+        raise ApplianceError(f"cannot write {home.config / _FILE}: {error.strerror}; {fix}") from None
 
 
 def add_token(home: Home, name: str, role: Role) -> str:

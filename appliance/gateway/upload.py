@@ -1,27 +1,43 @@
 """Take a `multipart/form-data` body into the queue as it arrives, holding only its text in memory."""
 
+import fcntl
+import os
+import shutil
 import threading
 from contextlib import suppress
 from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
-
+from appliance.client.staging import Staging, check_holder_size
 from appliance.core.codes import Code, Refusal
-from appliance.core.job import MAX_PATH_BYTES, MAX_TEXT_BYTES, Request, check_path
+from appliance.core.grant import GrantTerms
+from appliance.core.job import MAX_TEXT_BYTES, Request, check_path
 from appliance.gateway.access import Caller
+from appliance.gateway.parts import NOT_MULTIPART, Parts, Write
 from appliance.gateway.problems import Denied
 from appliance.gateway.quota import NAME_COST
-from appliance.gateway.settings import Limits
-from appliance.gateway.staging import Staging
-from appliance.home.files import sync
+from appliance.gateway.settings import GatewayLimits
+from appliance.home.layout import Home
+from appliance.home.tree import open_folder
 
 # The entry's folder, `input/` and `job.json`.
 ENTRY_COST = 3 * NAME_COST
 
+_PREFIX = ".upload-"
 
-def check_size(size: int, files: int, limits: Limits) -> None:
+
+def sweep(home: Home) -> None:
+    """Remove what a killed gateway left. An upload that is still arriving holds a lock, and stays."""
+    with open_folder(home.queue) as queue:
+        for name in os.listdir(queue):
+            if name.startswith(_PREFIX):
+                with suppress(OSError, RecursionError), open_folder(name, queue) as folder:
+                    if os.fstat(folder).st_uid == os.geteuid():
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        shutil.rmtree(name, dir_fd=queue)
+
+
+def check_size(size: int, files: int, limits: GatewayLimits) -> None:
     if size > limits.upload_bytes:
         raise Denied(413, f"an upload may be at most {limits.upload_bytes} bytes (upload_bytes)")
     if files > limits.upload_files:
@@ -53,132 +69,103 @@ class Upload:
         self._quota, self._limits = caller.gateway.quota, caller.limits
         # At shutdown a request is cancelled without waiting for its thread.
         self._busy = threading.Lock()
-        self._parser: MultipartParser | None = None
+        self._parts: Parts | None = None
         self._staging: Staging | None = None
         self._file: BinaryIO | None = None
-        self._text: bytearray | None = None
-        self._header, self._disposition = [b"", b""], b""
+        self._fields: dict[str, bytearray] = {}
         self._received = self._entries = 0
-        self._ended = False
 
     def begin(self, content_type: str, length: int) -> None:
         """`length` is what the sender declared, or 0. No content type means no text and no files."""
         check_size(length, 0, self._limits)
         with self._busy:
             if content_type or length:
-                self._parser = self._make_parser(content_type)
+                self._parts = Parts(content_type, self._open_part)
             self._quota.begin(self, length + ENTRY_COST, self._limits)
             self._charge(ENTRY_COST)
-            self._staging = Staging(self._caller.client.home)
-
-    def _make_parser(self, content_type: str) -> MultipartParser:
-        media_type, options = parse_options_header(content_type)
-        if media_type != b"multipart/form-data" or not options.get(b"boundary"):
-            raise Denied(415, "the body should be multipart/form-data, with a boundary")
-        try:
-            return MultipartParser(
-                options[b"boundary"],
-                {
-                    "on_header_field": lambda data, start, end: self._on_header(0, data[start:end]),
-                    "on_header_value": lambda data, start, end: self._on_header(1, data[start:end]),
-                    "on_header_end": self._on_header_end,
-                    "on_headers_finished": self._open_part,
-                    "on_part_data": lambda data, start, end: self._write(data[start:end]),
-                    "on_part_end": self._close_part,
-                    "on_end": self._on_end,
-                },
-                # Each byte of a path may be percent-encoded.
-                max_header_size=4 * MAX_PATH_BYTES,
-            )
-        except FormParserError as error:
-            raise Denied(400, f"the multipart boundary is not valid: {error}") from None
+            self._staging = Staging(self._caller.client.home, _PREFIX)
+            fcntl.flock(self._staging.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _charge(self, size: int) -> None:
         self._quota.charge(self, size, self._limits, self._discard)
 
-    def _on_header(self, half: int, data: bytes) -> None:
-        self._header[half] += data
+    def _open_part(self, name: str, filename: bytes | None) -> Write:
+        self._close_file()
+        if name in ("file", "executable"):
+            self._open_file(_checked_path(filename), executable=name == "executable")
+            return self._write_file
+        if name not in ("text", "holder"):
+            raise _malformed(f"{name[:80]!r} is not a known part: use text, file, executable or holder")
+        if name in self._fields:
+            raise _malformed(f"{name}: is given twice")
+        self._fields[name] = bytearray()
+        return self._write_text if name == "text" else self._write_holder
 
-    def _on_header_end(self) -> None:
-        (name, value), self._header = self._header, [b"", b""]
-        if name.lower() == b"content-disposition":
-            self._disposition = value
-        elif name.lower() == b"content-transfer-encoding" and value.lower() not in (
-            b"binary",
-            b"8bit",
-            b"7bit",
-        ):
-            raise Denied(400, "send each part as it is, with no Content-Transfer-Encoding")
-
-    def _open_part(self) -> None:
+    def _open_file(self, path: str, *, executable: bool) -> None:
         assert self._staging
-        options, self._disposition = parse_options_header(self._disposition)[1], b""
-        field = options.get(b"name", b"").decode(errors="replace")
-        if field == "text":
-            if self._text is not None:
-                raise _malformed("text: is given twice")
-            self._text = bytearray()
-            return
-        if field not in ("file", "executable"):
-            raise _malformed(f"{field[:80]!r} is not a known part: use text, file or executable")
-        path = _checked_path(options.get(b"filename"))
-        names = 1 + sum(folder != "input" for folder in self._staging.missing_folders(f"input/{path}"))
+        if self._request.kind == "grant":
+            raise _malformed("a grant carries no files")
+        names = 1 + len(self._staging.missing_folders(path))
         self._entries += names
         check_size(0, self._entries, self._limits)
         self._charge(names * NAME_COST)
         try:
-            self._file = self._staging.create(f"input/{path}", executable=field == "executable")
+            self._file = self._staging.create(path, executable=executable)
         except FileExistsError:
             raise _malformed(f"{path[:200]!r} is given twice, or clashes with another path") from None
 
-    def _write(self, data: bytes) -> None:
-        if self._file:
-            self._charge(len(data))
-            self._file.write(data)
-        elif self._text is not None:
-            self._text += data
-            if len(self._text) > MAX_TEXT_BYTES:
-                raise Denied(413, f"text: is longer than {MAX_TEXT_BYTES} bytes; put large data in a file")
+    def _write_file(self, data: bytes) -> None:
+        assert self._file
+        self._charge(len(data))
+        self._file.write(data)
 
-    def _close_part(self) -> None:
+    def _write_text(self, data: bytes) -> None:
+        self._fields["text"] += data
+        if len(self._fields["text"]) > MAX_TEXT_BYTES:
+            raise Denied(413, f"text: is longer than {MAX_TEXT_BYTES} bytes; put large data in a file")
+
+    def _write_holder(self, data: bytes) -> None:
+        self._fields["holder"] += data
+        check_holder_size(self._fields["holder"])
+
+    def _close_file(self) -> None:
         file, self._file = self._file, None
         if file:
             file.close()
-
-    def _on_end(self) -> None:
-        self._ended = True
 
     def feed(self, chunk: bytes) -> None:
         self._received += len(chunk)
         check_size(self._received, 0, self._limits)
         with self._busy:
-            if not self._parser:
-                raise Denied(415, "the body should be multipart/form-data, with a boundary")
-            try:
-                self._parser.write(chunk)
-            except FormParserError as error:
-                raise Denied(400, f"the multipart body is broken: {error}") from None
+            if not self._parts:
+                raise Denied(415, NOT_MULTIPART)
+            self._parts.feed(chunk)
 
     def finish(self) -> None:
         with self._busy:
             staging = self._staging
             assert staging
-            if self._parser and not self._ended:
-                raise Denied(400, "the multipart body is cut off before its closing boundary")
+            if self._parts:
+                self._parts.finish()
+            self._close_file()
             try:
-                text = (self._text or b"").decode()
+                text = self._fields.get("text", b"").decode()
             except UnicodeDecodeError:
                 raise _malformed("text: is not UTF-8; put other bytes in a file") from None
             request = self._request.model_copy(update={"text": text})
+            if request.kind == "grant":
+                GrantTerms.of(request)
             self._charge(len(request.to_bytes()) + 1)
+            holder_file = bytes(self._fields["holder"]) if "holder" in self._fields else None
+            if holder_file is not None:
+                self._charge(len(holder_file) + NAME_COST)
             self._caller.confirm()
-            staging.seal(request)
+            staging.seal(request, holder_file)
             self._quota.keep(self, lambda: staging.publish(request.id))
-            sync(self._caller.client.home.queue)
 
     def _discard(self) -> None:
         with suppress(OSError):
-            self._close_part()
+            self._close_file()
         staging, self._staging = self._staging, None
         if staging:
             staging.close()
@@ -188,4 +175,4 @@ class Upload:
             self._discard()
             self._quota.release(self)
             # The parser's callbacks form a cycle, which would keep the text until the next collection.
-            self._parser = self._text = None
+            self._fields.clear()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 import anyio
 import httpx
@@ -12,15 +13,17 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from anyio.to_thread import run_sync
 
 from appliance.client.home import HomeClient
+from appliance.client.queue import has_holder_file, heading, read_pending
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Code
 from appliance.core.job import Kind
 from appliance.core.model import Model, format_time, is_name
 from appliance.core.verdict import Verdict
+from appliance.gateway.pace import Pace
 from appliance.gateway.problems import log
 from appliance.gateway.settings import BadConfig, EventName, Webhook, read_settings
-from appliance.home.log import read_record
-from appliance.home.tree import read_request
+from appliance.home.log import Damaged, check_log, read_record
+from appliance.home.records import without_outputs
 
 BACKLOG = 1000
 _LOOK_SECONDS = 0.5
@@ -37,6 +40,7 @@ class Event(Model):
     kind: Kind | None = None
     route: str | None = None
     climb_id: str | None = None
+    grant_id: str | None = None
     code: Code | None = None
     log_index: int | None = None
 
@@ -45,7 +49,7 @@ class Watcher:
     """Finds what is new since its last look. At first that is all that waits, and no earlier verdict."""
 
     def __init__(self, client: HomeClient) -> None:
-        self._client, self._home = client, client.home
+        self._home = client.home
         self._seen: set[str] = set()
         self._offset = 0
         self.skip_verdicts()
@@ -61,37 +65,43 @@ class Watcher:
         names = set(filter(is_name, os.listdir(self._home.queue)))
         self._seen &= names
         for name in sorted(names - self._seen):
-            # An entry that cannot be read may still be being written, so it is tried again.
-            with suppress(ApplianceError):
-                request = read_request(self._home.queue, name)
-                state = self._client.state(name)
-                self._seen.add(name)
-                declined = state.verdict and state.verdict.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED)
-                if request.kind in ("job", "climb") and state.phase in ("queued", "refused") and not declined:
-                    yield Event(
-                        event="waiting",
-                        time=format_time(datetime.now(UTC)),
-                        text=f"The {request.kind} {name} waits for a signature: appliance approve {name}",
-                        job_id=name,
-                        kind=request.kind,
-                        route=request.route,
-                    )
+            # Both are looked at again: an entry may still be being written, and a grant may refuse its job.
+            if has_holder_file(self._home, name) or not heading(self._home, name)[0]:
+                continue
+            self._seen.add(name)
+            if request := read_pending(self._home, name):
+                yield Event(
+                    event="waiting",
+                    time=format_time(datetime.now(UTC)),
+                    text=f"The {request.kind} {name} waits for a signature: appliance approve {name}",
+                    job_id=name,
+                    kind=request.kind,
+                    route=request.route,
+                )
 
     def _ended(self) -> Iterator[Event]:
         with suppress(FileNotFoundError), self._home.entries.open("rb") as file:
-            # A restore makes the log shorter.
-            self._offset = file.seek(min(self._offset, file.seek(0, os.SEEK_END)))
-            for line in file.readlines(1 << 20):
+            if (size := file.seek(0, os.SEEK_END)) < self._offset:
+                # A restore makes the log shorter. So does damage, whose repair must announce nothing again.
+                try:
+                    check_log(self._home)
+                except Damaged:
+                    return
+                self._offset = size
+            file.seek(self._offset)
+            for line in islice(file, BACKLOG // 2):
                 if not line.endswith(b"\n"):
                     return
                 self._offset += len(line)
                 # The first line may be the end of one that was being written at the start.
                 with suppress(ValueError):
-                    yield from _describe(read_record(line))
+                    yield from _describe(read_record(without_outputs(line)))
 
 
 def _describe(record: object) -> Iterator[Event]:
-    if not isinstance(record, Verdict) or record.admission_index is None or record.code is Code.CLIMB_OPENED:
+    if not isinstance(record, Verdict) or record.admission_index is None:
+        return
+    if record.code in (Code.CLIMB_OPENED, Code.GRANT_OPENED, Code.COMPARISON_RUN_ENDED):
         return
     yield Event(
         event="attempt" if isinstance(record, AttemptVerdict) else "finished",
@@ -99,6 +109,7 @@ def _describe(record: object) -> Iterator[Event]:
         text=f"{record.job_id} ended: {record.code}",
         job_id=str(record.job_id),
         climb_id=getattr(record, "climb_id", None),
+        grant_id=record.grant.id if record.grant else None,
         code=record.code,
         log_index=record.log_index,
     )
@@ -149,7 +160,7 @@ async def _send(client: HomeClient, events: MemoryObjectReceiveStream[Event]) ->
 
 async def run(client: HomeClient, *, task_status: TaskStatus[None]) -> None:
     """Watch and send until cancelled. A slow receiver costs events, and never holds up a request."""
-    watcher, last_fault = Watcher(client), ""
+    watcher, pace, last_fault = Watcher(client), Pace(0.05), ""
     backlog, events = anyio.create_memory_object_stream[Event](BACKLOG)
     async with backlog, events, anyio.create_task_group() as tasks:
         tasks.start_soon(_send, client, events)
@@ -158,7 +169,7 @@ async def run(client: HomeClient, *, task_status: TaskStatus[None]) -> None:
             fault = ""
             try:
                 if hook := await _current_hook(client):
-                    for event in await run_sync(watcher.look):
+                    for event in await run_sync(pace.run, watcher.look):
                         if event.event in hook.events:
                             backlog.send_nowait(event)
                 else:
@@ -170,4 +181,4 @@ async def run(client: HomeClient, *, task_status: TaskStatus[None]) -> None:
             if fault and fault != last_fault:
                 log.warning("webhook: %s", fault)
             last_fault = fault
-            await anyio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(max(_LOOK_SECONDS, pace.rest_left()))

@@ -35,6 +35,17 @@ def stored_datasets(home: Home) -> dict[str, StoredDataset]:
     return {path.parent.name: StoredDataset.read(path.read_bytes()) for path in found}
 
 
+def published_datasets(home: Home) -> dict[str, Dataset]:
+    """What anyone may know of each: its salted digest, whether it is sealed, and what a climb would lack."""
+    found = {}
+    for name, stored in stored_datasets(home).items():
+        lacks = [
+            part for part in ("inputs", "labels") if not (home.datasets / name / "files" / part).is_dir()
+        ]
+        found[name] = stored.public.model_copy(update={"lacks": lacks})
+    return found
+
+
 def _stamp(folder: Path) -> int:
     """Changes whenever a file under `folder` does: nobody can set a ctime."""
     paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in (".", *names))

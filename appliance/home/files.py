@@ -3,9 +3,12 @@
 import errno
 import hashlib
 import os
-import shutil
-from contextlib import suppress
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_DEEPEST = 32
 
 
 def sync(path: Path | str) -> None:
@@ -46,38 +49,63 @@ def write_atomic(
         sync(path.parent)
 
 
-def remove(path: Path) -> None:
-    """Delete a file, a link or a whole folder, following no link. What is already gone is fine."""
-    with suppress(FileNotFoundError):
-        if path.is_dir() and not path.is_symlink():
-            try:
-                shutil.rmtree(path)
-            except (RecursionError, OSError) as error:
-                if isinstance(error, OSError) and error.errno != errno.EMFILE:
-                    raise
-                _flatten(path)
-                shutil.rmtree(path)
-        else:
-            path.unlink()
-
-
-def _flatten(path: Path) -> None:
-    """Move every folder under `path` to its top: `rmtree` needs a frame and a descriptor for each level."""
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-    top, waiting = os.open(path, flags), ["."]
+def is_marked(marker: Path) -> bool:
+    """Whether anything at all is there: a file, a folder, a broken link, or a path that cannot be checked."""
     try:
-        while waiting:
-            folder = os.open(waiting.pop(), flags, dir_fd=top)
-            try:
-                for name in [
-                    entry.name for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)
-                ]:
-                    waiting.append(os.urandom(8).hex())
-                    os.rename(name, waiting[-1], src_dir_fd=folder, dst_dir_fd=top)
-            finally:
-                os.close(folder)
+        os.lstat(marker)
+    except OSError as error:
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR)
+    return True
+
+
+def remove(path: Path | str, parent: int | None = None) -> None:
+    """Delete a file, a link or a whole folder, following no link in it. What is already gone is fine.
+
+    The folders above it are trusted. Where someone else could swap one, give a name and its `parent`.
+    """
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(path, dir_fd=parent).st_mode):
+            os.unlink(path, dir_fd=parent)
+        elif not _remove_if_empty(path, parent):
+            # Not `shutil.rmtree`, which some Pythons let hang on a pipe, and all let run out of stack.
+            with _opened(path, parent) as top:
+                while _empty(top, top, depth=0):
+                    pass
+            os.rmdir(path, dir_fd=parent)
+
+
+def _remove_if_empty(path: Path | str, parent: int | None) -> bool:
+    try:
+        os.rmdir(path, dir_fd=parent)
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _opened(name: Path | str, parent: int | None) -> Iterator[int]:
+    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield descriptor
     finally:
-        os.close(top)
+        os.close(descriptor)
+
+
+def _empty(folder: int, top: int, depth: int) -> bool:
+    """Delete what a folder holds, but move what lies too deep to `top`. Returns whether any was moved."""
+    moved = False
+    for entry in list(os.scandir(folder)):
+        with suppress(FileNotFoundError):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.name, dir_fd=folder)
+            elif depth == _DEEPEST:
+                os.rename(entry.name, os.urandom(8).hex(), src_dir_fd=folder, dst_dir_fd=top)
+                moved = True
+            else:
+                with _opened(entry.name, folder) as inner:
+                    moved |= _empty(inner, top, depth + 1)
+                os.rmdir(entry.name, dir_fd=folder)
+    return moved
 
 
 def sync_file_system(path: Path) -> None:

@@ -1,7 +1,9 @@
 """Where everything is in a home."""
 
+from functools import lru_cache
 from pathlib import Path
 
+from appliance.core.canonical import digest_bytes
 from appliance.core.model import require_name
 
 
@@ -21,6 +23,24 @@ class JobFolder:
         self.verdict = path / "verdict.json"  # final; written last, and never replaced
         self.refusal = path / "refusal.json"  # the latest refusal that spent nothing
         self.pruned = path / "pruned"
+
+
+@lru_cache(maxsize=64)
+def _job_folder(jobs: Path, job_id: str) -> JobFolder:
+    return JobFolder(jobs / require_name(job_id))
+
+
+class GrantFolder:
+    """`outbox/grants/ID`: copies of the log's records about one grant."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.opened = path / "opened.json"  # the verdict on its receipt
+        self.revoked = path / "revoked.json"
+
+    def slot(self, number: int) -> Path:
+        """The admission of the job that spent this slot, counted from 0."""
+        return self.path / f"{number:05d}.json"
 
 
 class Home:
@@ -46,6 +66,8 @@ class Home:
         self.workers = self.outbox / "workers"  # NAME.json
         self.jobs = self.outbox / "jobs"
         self.climbs = self.outbox / "climbs"  # ID/LOG_INDEX.json: every record about the climb
+        self.grants = self.outbox / "grants"
+        self.refusals = self.outbox / "refusals"  # ID.json: the latest refusal that the log did not take
         self.last_approved = self.outbox / "last-approved"  # ROUTE: a job id
         self.log = self.outbox / "log"
         self.entries = self.log / "entries.jsonl"
@@ -57,8 +79,12 @@ class Home:
         self.state = root / "state"
         self.ledger = self.state / "ledger.db"
         self.key = self.state / "attestation.key"
+        self.publish_lock = self.state / "publish.lock"
+        self.identity_lock = self.state / "identity.lock"
         self.datasets = self.state / "datasets"
-        self.cancelled = self.state / "cancelled"  # ID: an empty marker
+        self.cancelled = self.state / "cancelled"  # ID: the admin's empty marker
+        self.withdrawn = self.state / "withdrawn"  # ID: the same, for a cancellation from the inbox
+        self.reserves = (self.state / "reserve", self.outbox / "reserve")
         self.work = self.state / "work"  # WORKER/: job copies and sandbox folders
         self.scoring = self.state / "scoring"  # ID/: a scorer's messages and per-item values
 
@@ -66,7 +92,21 @@ class Home:
         return self.routes / f"{require_name(name)}.toml"
 
     def job(self, job_id: str) -> JobFolder:
-        return JobFolder(self.jobs / require_name(job_id))
+        return _job_folder(self.jobs, job_id)
+
+    def unlogged_refusal(self, job_id: str) -> Path:
+        return self.refusals / f"{require_name(job_id)}.json"
+
+    def held_settlement(self, job_id: str) -> Path:
+        """A known result that waits for a damaged ledger to be put back."""
+        return self.state / "held" / f"{require_name(job_id)}.json"
+
+    def job_copy(self, worker: str, claim: str) -> Path:
+        """Where a worker keeps its private copy of a job, from step 6 until the verdict."""
+        return self.work / worker / "cases" / digest_bytes(claim.encode())[-32:]
+
+    def grant(self, grant_id: str) -> GrantFolder:
+        return GrantFolder(self.grants / require_name(grant_id))
 
     def climb(self, climb_id: str) -> Path:
         return self.climbs / require_name(climb_id)

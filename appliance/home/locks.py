@@ -1,17 +1,24 @@
 """File locks that say who is using a home. The kernel drops them when their process dies."""
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from appliance.core.codes import ApplianceError
 from appliance.home.layout import Home
 
 
+def open_lock(path: Path) -> BinaryIO:
+    """A file and not a folder, since NFS shares a lock between hosts only on a file open for writing."""
+    return open(path, "a+b", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644))
+
+
 @contextmanager
 def locked(path: Path, complaint: str, *, shared: bool = False) -> Iterator[None]:
-    with path.open("a+b") as lock:
+    with open_lock(path) as lock:
         try:
             fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,6 +1,7 @@
-"""Copy and hash a folder that someone hostile may be changing meanwhile.
+"""The one walk of a folder: `survey` lists it, `read_listed` reads a file, and `snapshot` copies and hashes.
 
-Every step is taken from an open descriptor and follows no link, and what is hashed is what was written.
+Someone hostile may be changing the folder meanwhile, so every step is taken from an open descriptor and
+follows no link, and what is hashed is what was written.
 """
 
 import errno
@@ -8,29 +9,24 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.core.canonical import load_json
-from appliance.core.codes import ApplianceError, Code, Refusal
-from appliance.core.job import (
-    MAX_FILES,
-    MAX_INPUT_BYTES,
-    MAX_REQUEST_BYTES,
-    File,
-    Job,
-    Request,
-    check_path,
-    sort_files,
-)
-from appliance.core.model import require_name
+from appliance.core.codes import ApplianceError
+from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
 
 # Called with the bytes done so far and the bytes in all.
 Progress = Callable[[int, int], None]
+# Says whether to leave a path out. A folder's path ends in "/".
+Skip = Callable[[str], bool]
+# A descriptor. A `Path` also works where descriptors of folders do not exist, but is safe only for a folder
+# that nobody else can change.
+Folder = int | Path
 
 _CHUNK = 1 << 20
 # Faults of our own side, which say nothing about the folder being read.
-_OUR_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+OUR_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 
 class BadTree(ApplianceError):
@@ -38,11 +34,11 @@ class BadTree(ApplianceError):
 
 
 @contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def blaming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _OUR_FAULTS:
+        if error.errno in OUR_FAULTS:
             raise
         linked = error.errno in (errno.ELOOP, errno.ENOTDIR)
         raise BadTree(
@@ -61,13 +57,49 @@ def open_folder(name: str | Path, parent: int | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextmanager
+def open_root(source: Path | str, parent: int | None = None) -> Iterator[Folder]:
+    """A folder to walk. Raises `BadTree` if it cannot be opened. Windows, with no worker, goes by path."""
+    if os.name != "posix":
+        yield Path(source)
+        return
+    with ExitStack() as stack:
+        with blaming(str(source)):
+            descriptor = stack.enter_context(open_folder(source, parent))
+        yield descriptor
+
+
+@contextmanager
+def _subfolder(folder: Folder, name: str) -> Iterator[Folder]:
+    if isinstance(folder, Path):
+        yield folder / name
+    else:
+        with open_folder(name, folder) as inner:
+            yield inner
+
+
 def _open_regular(name: str | Path, parent: int | None) -> tuple[int, os.stat_result]:
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=parent)
+    if os.name == "posix":
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    else:
+        flags = os.O_RDONLY | os.O_BINARY  # type: ignore[attr-defined]
+    descriptor = os.open(name, flags, dir_fd=parent)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "is not a regular file")
     return descriptor, status
+
+
+def open_under(folder: Folder, path: str) -> tuple[int, os.stat_result]:
+    """The descriptor and status of the regular file at a checked relative path. The caller closes it."""
+    if isinstance(folder, Path):
+        return _open_regular(folder / path, None)
+    *above, name = path.split("/")
+    with ExitStack() as stack:
+        for part in above:
+            folder = stack.enter_context(open_folder(part, folder))
+        return _open_regular(name, folder)
 
 
 def read_regular(name: str | Path, limit: int, parent: int | None = None) -> bytes:
@@ -77,91 +109,141 @@ def read_regular(name: str | Path, limit: int, parent: int | None = None) -> byt
         return file.read(min(status.st_size, limit) + 1)
 
 
-def _make_folder(path: Path) -> None:
+def make_folder(path: Path) -> None:
     """Readable by a sandbox whatever the umask. A needless chmod would cost a queue folder its setgid bit."""
     path.mkdir(0o755)
     if (mode := path.stat().st_mode) & 0o777 != 0o755:
         path.chmod(mode & stat.S_ISGID | 0o755)
 
 
-class _Walk:
-    def __init__(
-        self, target: Path | None, progress: Progress | None, max_files: int, max_bytes: int
-    ) -> None:
-        self.target, self.progress = target, progress
-        self.max_files, self.max_bytes = max_files, max_bytes
-        self.entries = self.total = self.done = 0
-        self.files: list[File] = []
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A regular file as a survey found it."""
 
-    def survey(self, folder: int, prefix: str) -> dict[str, object]:
-        """The tree's names and sizes, less its empty folders. Every cap is met before a byte is copied."""
-        found: dict[str, object] = {}
+    path: str
+    size: int
+    executable: bool
+
+
+@dataclass
+class Survey:
+    """A folder's files, how many files and folders it holds, and the bytes in all."""
+
+    files: list[Listed] = field(default_factory=list)
+    entries: int = 0
+    size: int = 0
+
+
+def survey(
+    root: Folder,
+    *,
+    skip: Skip | None = None,
+    max_files: int = MAX_FILES,
+    max_bytes: int = MAX_INPUT_BYTES,
+    check: Callable[[str], object] = check_path,
+) -> Survey:
+    """List the files under `root`, reading none. Raises `BadTree` for a link, a special file or a passed cap.
+
+    `check` raises ValueError for a path that is not allowed, and is what bounds the depth.
+    """
+    found = Survey()
+
+    def visit(folder: Folder, prefix: str) -> None:
+        subfolders = []
         with os.scandir(folder) as listing:
-            entries = []
             for entry in listing:
-                self.entries += 1
-                if self.entries > self.max_files:
-                    raise BadTree(
-                        f"there are more than {self.max_files} files and folders; pack them into one"
-                    )
-                entries.append(entry)
-        for entry in entries:
-            path = prefix + entry.name
-            try:
-                check_path(path)
-            except ValueError as error:
-                raise BadTree(f"{path[:200]!r}: {error}") from None
-            with _blaming(path):
-                if entry.is_file(follow_symlinks=False):
-                    found[entry.name] = size = entry.stat(follow_symlinks=False).st_size
-                    self.total += size
-                elif entry.is_dir(follow_symlinks=False):
-                    with open_folder(entry.name, folder) as inner:
-                        if inside := self.survey(inner, path + "/"):
-                            found[entry.name] = inside
-                else:
-                    what = "a link" if entry.is_symlink() else "a device, pipe or socket"
-                    raise BadTree(f"{path!r} is {what}: only regular files count; remove it or copy it in")
-            if self.total > self.max_bytes:
-                raise BadTree(f"the files hold more than {self.max_bytes} bytes")
-        return found
+                path = prefix + entry.name
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if skip and skip(path + "/" if is_folder else path):
+                    continue
+                found.entries += 1
+                if found.entries > max_files:
+                    raise BadTree(f"there are more than {max_files} files and folders; pack them into one")
+                try:
+                    check(path)
+                except ValueError as error:
+                    raise BadTree(f"{path[:200]!r}: {error}") from None
+                if is_folder:
+                    subfolders.append(entry.name)
+                    continue
+                found.files.append(file := _listed(entry, path))
+                found.size += file.size
+                if found.size > max_bytes:
+                    raise BadTree(f"the files hold more than {max_bytes} bytes")
+        for name in subfolders:
+            with blaming(prefix + name), _subfolder(folder, name) as inner:
+                visit(inner, f"{prefix}{name}/")
 
-    def take(self, folder: int, prefix: str, surveyed: dict[str, object]) -> None:
-        for name, inside in surveyed.items():
-            path = prefix + name
-            with _blaming(path):
-                if isinstance(inside, dict):
-                    if self.target:
-                        _make_folder(self.target / path)
-                    with open_folder(name, folder) as inner:
-                        self.take(inner, path + "/", inside)
-                else:
-                    self.take_file(folder, name, path, inside)
+    with blaming(str(root) if isinstance(root, Path) else "."):
+        visit(root, "")
+    found.files.sort(key=lambda file: file.path)
+    return found
 
-    def take_file(self, folder: int, name: str, path: str, size: object) -> None:
-        source, status = _open_regular(name, folder)
-        copy = None
+
+def _listed(entry: os.DirEntry[str], path: str) -> Listed:
+    with blaming(path):
+        status = entry.stat(follow_symlinks=False)
+    if not stat.S_ISREG(status.st_mode):
+        what = "a link" if stat.S_ISLNK(status.st_mode) else "a device, pipe or socket"
+        raise BadTree(f"{path!r} is {what}: only regular files count; remove it or copy it in")
+    return Listed(path, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+
+
+def read_listed(root: Folder, file: Listed) -> Iterator[bytes]:
+    """A surveyed file in chunks. Raises `BadTree` unless it is still a regular file of the listed size."""
+    with blaming(file.path):
+        descriptor, status = open_under(root, file.path)
         try:
-            executable = bool(status.st_mode & stat.S_IXUSR)
-            if self.target:
-                copy = os.open(f"{self.target}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-                os.fchmod(copy, 0o755 if executable else 0o644)
-            hasher, left = hashlib.sha256(), status.st_size
-            while left and status.st_size == size and (chunk := os.read(source, min(left, _CHUNK))):
-                hasher.update(chunk)
+            left = file.size
+            while left and status.st_size == file.size and (chunk := os.read(descriptor, min(left, _CHUNK))):
                 left -= len(chunk)
-                self.done += len(chunk)
-                while chunk and copy is not None:
-                    chunk = chunk[os.write(copy, chunk) :]
-                if self.progress:
-                    self.progress(self.done, self.total)
-            if left or status.st_size != size:
-                raise BadTree(f"{path!r} changed while it was being read")
+                yield chunk
+            if left or os.read(descriptor, 1):
+                raise BadTree(f"{file.path!r} changed while it was being read")
         finally:
-            os.close(source)
-            if copy is not None:
-                os.close(copy)
-        self.files.append(File(path=path, digest="sha256:" + hasher.hexdigest(), executable=executable))
+            os.close(descriptor)
+
+
+class Tally:
+    """Tells `progress` of 0 bytes at once, and then of each chunk that `read` has handed over."""
+
+    def __init__(self, root: Folder, total: int, progress: Progress | None) -> None:
+        self._root, self._total, self._progress = root, total, progress
+        self._done = 0
+        self._add(0)
+
+    def _add(self, size: int) -> None:
+        self._done += size
+        if self._progress:
+            self._progress(self._done, self._total)
+
+    def read(self, file: Listed) -> Iterator[bytes]:
+        for chunk in read_listed(self._root, file):
+            yield chunk
+            self._add(len(chunk))
+
+
+def _make_folders(path: Path) -> None:
+    if not path.is_dir():
+        _make_folders(path.parent)
+        make_folder(path)
+
+
+def _take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> File:
+    hasher = hashlib.sha256()
+    with ExitStack() as stack:
+        copy = None
+        if target:
+            place = target / file.path
+            with blaming(file.path):
+                _make_folders(place.parent)
+                copy = stack.enter_context(place.open("xb"))
+            os.fchmod(copy.fileno(), 0o755 if file.executable else 0o644)
+        for chunk in chunks:
+            hasher.update(chunk)
+            if copy:
+                copy.write(chunk)
+    return File(path=file.path, digest="sha256:" + hasher.hexdigest(), executable=file.executable)
 
 
 def snapshot(
@@ -172,50 +254,15 @@ def snapshot(
     progress: Progress | None = None,
     max_files: int = MAX_FILES,
     max_bytes: int = MAX_INPUT_BYTES,
+    skip: Skip | None = None,
 ) -> list[File]:
-    """Hash the files under `source`, sorted by path, and copy them to the new folder `target` if given."""
-    walk = _Walk(target, progress, max_files, max_bytes)
-    with _blaming(str(source)), open_folder(source, parent) as folder:
-        surveyed = walk.survey(folder, "")
+    """Hash the files under `source`, sorted by path, and copy them to the new folder `target` if given.
+
+    Every cap is met, and `progress(0, total)` has returned, before anything is written.
+    """
+    with open_root(source, parent) as root:
+        found = survey(root, skip=skip, max_files=max_files, max_bytes=max_bytes)
+        tally = Tally(root, found.size, progress)
         if target:
-            _make_folder(target)
-        walk.take(folder, "", surveyed)
-    return sort_files(walk.files)
-
-
-@contextmanager
-def _queued(queue: Path, job_id: str) -> Iterator[tuple[int, Request]]:
-    try:
-        with open_folder(queue) as parent:
-            if not os.access(require_name(job_id), os.F_OK, dir_fd=parent, follow_symlinks=False):
-                raise Refusal(Code.NO_BOUND_JOB, f"there is no job {job_id} in the queue; submit it first")
-            with _blaming(job_id), open_folder(job_id, parent) as folder:
-                with _blaming("job.json"):
-                    data = read_regular("job.json", MAX_REQUEST_BYTES, folder)
-                try:
-                    if len(data) > MAX_REQUEST_BYTES:
-                        raise ValueError(f"it is longer than {MAX_REQUEST_BYTES} bytes")
-                    request = Request.parse(load_json(data))
-                    if request.id != job_id:
-                        raise ValueError(f"id: should be {job_id}, the name of its folder")
-                except ValueError as error:
-                    raise BadTree(f"job.json: {error}") from None
-                yield folder, request
-    except BadTree as error:
-        raise Refusal(Code.JOB_MALFORMED, f"queue/{job_id}: {error}") from None
-
-
-def read_request(queue: Path, job_id: str) -> Request:
-    """A queued job's `job.json`. Refuses with `NO_BOUND_JOB` or `JOB_MALFORMED`."""
-    with _queued(queue, job_id) as (_, request):
-        return request
-
-
-def snapshot_job(queue: Path, job_id: str, target: Path | None, progress: Progress | None = None) -> Job:
-    """A queued job as it is now, with its files copied to the new folder `target` if given."""
-    with _queued(queue, job_id) as (folder, request):
-        if os.access("input", os.F_OK, dir_fd=folder, follow_symlinks=False):
-            return Job.of(request, snapshot("input", target, parent=folder, progress=progress))
-    if target:
-        _make_folder(target)
-    return Job.of(request, [])
+            make_folder(target)
+        return [_take_file(file, tally.read(file), target) for file in found.files]

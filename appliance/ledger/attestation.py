@@ -35,6 +35,7 @@ def statement(
     """What is attested. The first subject is `verdict.json`, which is there even when no output is."""
     subjects = [("verdict.json", digest_bytes(verdict_file))]
     subjects += [(output.path, output.digest) for output in verdict.outputs or []]
+    grant = {"grant": admission.grant.model_dump()} if admission.grant else {}
     return {
         "_type": STATEMENT_TYPE,
         "subject": [
@@ -56,6 +57,7 @@ def statement(
                 "climb_id": admission.climb_id,
                 "attempt": admission.attempt,
             },
+            **grant,
             "routes": {role: manifest.model_dump() for role, manifest in receipt.routes.items()},
             "outcome": {
                 "code": verdict.code.value,
@@ -81,9 +83,11 @@ def _envelope(public: Ed25519PublicKey, payload: bytes, signature: bytes) -> byt
     return envelope.to_bytes() + b"\n"
 
 
-def attest(key: Ed25519PrivateKey, verdict: Verdict, admission: Admission, receipt: Receipt) -> bytes:
+def attest(
+    key: Ed25519PrivateKey, verdict_file: bytes, verdict: Verdict, admission: Admission, receipt: Receipt
+) -> bytes:
     """`attestation.json` for a verdict as it stands in the log. The same records give the same bytes."""
-    payload = canonical(statement(verdict.to_bytes() + b"\n", verdict, admission, receipt))
+    payload = canonical(statement(verdict_file, verdict, admission, receipt))
     return _envelope(key.public_key(), payload, key.sign(_signed_bytes(payload)))
 
 

@@ -1,24 +1,20 @@
 """An RFC 6962 Merkle tree, with no I/O.
 
 A writer keeps only the *frontier*: the roots of the complete subtrees that make up the tree, largest
-first. A prover reads the *stored hashes*, an append-only list in which each leaf's hash is followed
-by the hash of each subtree that it completes.
+first. Provers read the *stored hashes*, an append-only list in which each leaf's hash is followed by the hash
+of each subtree that it completes.
 """
 
-from collections.abc import Callable, Sequence
 from hashlib import sha256
 
 HASH_BYTES = 32
-
-# The stored hash at a position, counted in hashes.
-Read = Callable[[int], bytes]
 
 
 def leaf_hash(data: bytes) -> bytes:
     return sha256(b"\0" + data).digest()
 
 
-def _node_hash(left: bytes, right: bytes) -> bytes:
+def node_hash(left: bytes, right: bytes) -> bytes:
     return sha256(b"\1" + left + right).digest()
 
 
@@ -28,7 +24,7 @@ def append(frontier: list[bytes], size: int, leaf: bytes) -> tuple[list[bytes], 
         raise ValueError(f"a frontier of {len(frontier)} hashes does not fit a tree of {size} leaves")
     kept, added = list(frontier), [leaf]
     while size & 1:
-        added.append(_node_hash(kept.pop(), added[-1]))
+        added.append(node_hash(kept.pop(), added[-1]))
         size >>= 1
     return [*kept, added[-1]], added
 
@@ -43,90 +39,5 @@ def root(frontier: list[bytes]) -> bytes:
         return sha256().digest()
     result = frontier[-1]
     for left in reversed(frontier[:-1]):
-        result = _node_hash(left, result)
+        result = node_hash(left, result)
     return result
-
-
-def stored_frontier(read: Read, size: int, start: int = 0) -> list[bytes]:
-    """The frontier of the first `size` leaves, or of the subtree from leaf `start` up to there."""
-    frontier = []
-    while start < size:
-        level = (size - start).bit_length() - 1
-        start += 1 << level
-        frontier.append(read(stored_count(start - 1) + level))
-    return frontier
-
-
-def _path(index: int, size: int, stop: int | None = None) -> tuple[int, list[tuple[int, int]]]:
-    """Walk from the root towards a leaf, stopping early at a subtree that ends at `stop`.
-
-    Returns the first leaf of the subtree reached, and the span of each sibling passed, lowest first.
-    """
-    start, end, siblings = 0, size, []
-    while end - start > 1 and end != stop:
-        middle = start + (1 << (end - start - 1).bit_length() - 1)
-        if index < middle:
-            siblings.append((middle, end))
-            end = middle
-        else:
-            siblings.append((start, middle))
-            start = middle
-    return start, siblings[::-1]
-
-
-def _inclusion_spans(index: int, size: int) -> list[tuple[int, int]]:
-    if not 0 <= index < size:
-        raise ValueError(f"a log of {size} entries has no entry {index}")
-    return _path(index, size)[1]
-
-
-def _consistency_spans(old_size: int, size: int) -> list[tuple[int, int]]:
-    if not 0 < old_size <= size:
-        raise ValueError(f"there is no proof from a log of {old_size} entries to one of {size}")
-    start, siblings = _path(old_size - 1, size, stop=old_size)
-    # When the old tree is itself a subtree of the new one, the verifier already has its root.
-    return [(start, old_size), *siblings] if start else siblings
-
-
-def inclusion_proof(read: Read, index: int, size: int) -> list[bytes]:
-    """The proof that leaf `index` is in the tree of the first `size` leaves."""
-    return [root(stored_frontier(read, end, start)) for start, end in _inclusion_spans(index, size)]
-
-
-def consistency_proof(read: Read, old_size: int, size: int) -> list[bytes]:
-    """The proof that the tree of `size` leaves begins with the tree of `old_size`, which is not empty."""
-    return [root(stored_frontier(read, end, start)) for start, end in _consistency_spans(old_size, size)]
-
-
-def _check_shape(proof: Sequence[bytes], spans: list[tuple[int, int]]) -> None:
-    if len(proof) != len(spans) or any(len(item) != HASH_BYTES for item in proof):
-        raise ValueError(f"the proof should be {len(spans)} hashes of {HASH_BYTES} bytes")
-
-
-def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], tree_root: bytes) -> None:
-    """Raises ValueError unless the leaf hash is number `index` of the tree with this size and root."""
-    spans = _inclusion_spans(index, size)
-    _check_shape(proof, spans)
-    result = leaf
-    for (start, _), sibling in zip(spans, proof, strict=True):
-        result = _node_hash(result, sibling) if start > index else _node_hash(sibling, result)
-    if len(leaf) != HASH_BYTES or result != tree_root:
-        raise ValueError("the proof does not lead to the checkpoint's root")
-
-
-def verify_consistency(
-    old_size: int, old_root: bytes, size: int, tree_root: bytes, proof: Sequence[bytes]
-) -> None:
-    """Raises ValueError unless the second tree begins with the first."""
-    spans = _consistency_spans(old_size, size)
-    _check_shape(proof, spans)
-    old = new = old_root
-    for (start, end), item in zip(spans, proof, strict=True):
-        if end == old_size:
-            old = new = item
-        elif start >= old_size:
-            new = _node_hash(new, item)
-        else:
-            old, new = _node_hash(item, old), _node_hash(item, new)
-    if (old, new) != (old_root, tree_root):
-        raise ValueError("the proof does not join the two roots")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from appliance.core.codes import ApplianceError
 from appliance.home.layout import Home
-from appliance.ledger import merkle
+from appliance.ledger import merkle, merkle_proofs
 
 
 def read_checkpoint(home: Home) -> bytes:
@@ -17,7 +17,7 @@ def read_checkpoint(home: Home) -> bytes:
 
 
 @contextmanager
-def _stored_hashes(home: Home, size: int) -> Iterator[merkle.Read]:
+def _stored_hashes(home: Home, size: int) -> Iterator[merkle_proofs.Read]:
     try:
         with home.hashes.open("rb", buffering=0) as file:
             if file.seek(0, 2) < merkle.stored_count(size) * merkle.HASH_BYTES:
@@ -37,10 +37,10 @@ def _stored_hashes(home: Home, size: int) -> Iterator[merkle.Read]:
 def inclusion_proof(home: Home, index: int, size: int) -> list[bytes]:
     """The proof that entry `index` is among the log's first `size`."""
     with _stored_hashes(home, size) as read:
-        return merkle.inclusion_proof(read, index, size)
+        return merkle_proofs.inclusion_proof(read, index, size)
 
 
 def consistency_proof(home: Home, old_size: int, size: int) -> list[bytes]:
     """The proof that the log of `size` entries begins with the log of `old_size`."""
     with _stored_hashes(home, size) as read:
-        return merkle.consistency_proof(read, old_size, size)
+        return merkle_proofs.consistency_proof(read, old_size, size)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -31,8 +31,8 @@ entries = Table(
     Column("claim", Text, unique=True),
 )
 
-# `slot` is "" for a receipt itself, and in a climb an attempt's number or "close". A spend is `open` until
-# it has its verdict; `result` holds that of an attempt whose turn to be decided has not come.
+# `slot` is "" for a receipt itself, a number for a grant's job or a climb's attempt, or "close". A spend is
+# `open` until it has its verdict; `result` holds that of an attempt whose turn to be decided has not come.
 spends = Table(
     "spends",
     metadata,
@@ -70,6 +70,14 @@ looks = Table(
     metadata,
     Column("content", Text, primary_key=True),
     Column("climb_id", Text, primary_key=True),
+)
+
+# How many refusals the log has taken about each nonce, and from unsigned notices. Anyone can cause those.
+allowances = Table(
+    "allowances",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("used", BigInteger, nullable=False),
 )
 
 claims = Table(

@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from typing import Any
 
-READY, STDOUT, STDERR, EXIT, FILE, DATA, SKIPPED, END = b"R12XFDSZ"
+READY, STDOUT, STDERR, EXIT, FILE, DATA, SKIPPED, CLASH, END = b"R12XFDSCZ"
 
 _ENGINE_HEADER = struct.Struct(">B3xI")
 _HEADER = struct.Struct("<BI")
@@ -50,6 +50,7 @@ class Channel:
         return frame
 
     def close(self) -> None:
+        # This shuts the connection before the pool has it back, so no later request can reach the sandbox.
         self._attached._response.close()
         self._attached.close()
         self._socket.close()

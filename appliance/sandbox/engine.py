@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,28 @@ from typing import Any
 import docker
 import docker.errors
 import urllib3.exceptions
+from docker.transport import UnixHTTPAdapter
 
 from appliance.core.codes import Unavailable
 
 TIMEOUT_SECONDS = 20
 _CONNECTIONS = 64
+
+
+class _Gone(Unavailable):
+    """Nothing listens on the engine's socket."""
+
+
+class _OnePool(UnixHTTPAdapter):
+    """The SDK's own adapter makes a pool of connections for each URL, and so for nearly every call."""
+
+    def get_connection(self, url: str | bytes, proxies: Any = None) -> Any:
+        return super().get_connection("http://localhost")
+
+
+def _read_to_end(events: Iterable[object]) -> None:
+    for _ in events:
+        pass
 
 
 class Engine:
@@ -24,6 +42,7 @@ class Engine:
     def __init__(self, timeout: int = TIMEOUT_SECONDS) -> None:
         self._timeout = timeout
         self._api: docker.APIClient | None = None
+        self._lifeline: threading.Thread | None = None
 
     @contextmanager
     def calling(self) -> Iterator[Any]:
@@ -32,6 +51,11 @@ class Engine:
             if self._api is None:
                 api = docker.from_env(timeout=self._timeout, max_pool_size=_CONNECTIONS).api
                 api.trust_env = False
+                if isinstance(adapter := api.get_adapter(api.base_url), UnixHTTPAdapter):
+                    adapter.close()
+                    api.mount(
+                        api.base_url, _OnePool(adapter.socket_path, self._timeout, max_pool_size=_CONNECTIONS)
+                    )
                 self._api = api
             yield self._api
         except docker.errors.APIError as error:
@@ -40,12 +64,37 @@ class Engine:
             if "Permission denied" in str(error):
                 fix = "give this user the socket's group (with compose, set DOCKER_GID in .env)"
                 raise Unavailable("engine", f"the Docker socket may not be opened; {fix}") from error
-            cause = "does not answer" if "timed out" in str(error) else "cannot be reached"
-            raise Unavailable("engine", f"the Docker engine {cause}; check that it is running") from error
+            fix = "check that it is running"
+            if "timed out" in str(error):
+                raise Unavailable("engine", f"the Docker engine does not answer; {fix}") from error
+            raise _Gone("engine", f"the Docker engine cannot be reached; {fix}") from error
 
     def ping(self) -> None:
         with self.calling() as api:
             api.ping()
+
+    def lifeline(self) -> threading.Thread:
+        """A thread that listens for an event that never comes, and so ends only when the engine does."""
+        if not (self._lifeline and self._lifeline.is_alive()):
+            with self.calling() as api:
+                events = api.events(filters={"label": os.urandom(8).hex()})
+            thread = threading.Thread(target=_read_to_end, args=[events], name="lifeline", daemon=True)
+            thread.start()
+            self._lifeline = thread
+        return self._lifeline
+
+    def has_left(self, lifeline: threading.Thread) -> bool:
+        """Whether it has stopped or restarted since `lifeline` was taken. One that is only slow has not."""
+        try:
+            # On a new connection: one that is stopping refuses it, or systemd holds it for its successor.
+            with Engine(self._timeout).calling() as api, closing(api):
+                api.ping()
+        except _Gone:
+            return True
+        except Unavailable:
+            pass
+        lifeline.join(1)
+        return not lifeline.is_alive()
 
     @cached_property
     def _own_mounts(self) -> dict[Path, str]:

@@ -20,6 +20,8 @@ from appliance.sandbox.policy import is_own_path
 
 # Go's file mode keeps the type in its top bits; the three special permission bits sit among them.
 _TYPE_BITS = 0xFFF80000 & ~(1 << 23 | 1 << 22 | 1 << 20)
+# By image ID. An `lru_cache` would keep each `Engine` alive, with its connections.
+_volumes: dict[str, tuple[str, ...]] = {}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Image:
     volumes: tuple[str, ...]
 
 
+def not_present(reference: str) -> Refusal:
+    return Refusal(
+        Code.IMAGE_NOT_PRESENT,
+        f"the engine has no image {reference}, and none is ever pulled for a run; "
+        "`docker pull`, `docker load` or build it first",
+    )
+
+
 def inspect_image(engine: Engine, reference: str) -> Image:
     with engine.calling() as api:
         try:
@@ -38,11 +48,7 @@ def inspect_image(engine: Engine, reference: str) -> Image:
         except docker.errors.APIError as error:
             if not error.is_client_error():
                 raise
-            raise Refusal(
-                Code.IMAGE_NOT_PRESENT,
-                f"the engine has no image {reference}, and none is ever pulled for a run; "
-                "`docker pull`, `docker load` or build it first",
-            ) from None
+            raise not_present(reference) from None
     config = found.get("Config") or {}
     return Image(
         id=found["Id"],
@@ -53,27 +59,45 @@ def inspect_image(engine: Engine, reference: str) -> Image:
     )
 
 
-class _Files:
+def untag(engine: Engine, tag: str) -> None:
+    """The engine deletes an image with its last name, and keeps that name while a container uses it."""
+    with engine.calling() as api:
+        try:
+            api.remove_image(tag)
+        except docker.errors.APIError as error:
+            if not error.is_client_error():  # Otherwise it is gone already, or in use.
+                raise
+
+
+def volumes_of(engine: Engine, image_id: str) -> tuple[str, ...]:
+    """An image's `VOLUME`s. An ID names its content, so the engine is asked once."""
+    if image_id not in _volumes:
+        _volumes[image_id] = inspect_image(engine, image_id).volumes
+    return _volumes[image_id]
+
+
+class ImageFiles:
     """An image's files, read through a container that is created and never started."""
 
     def __init__(self, api: docker.APIClient, container: str) -> None:
         self._api = api
         self._url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
 
-    def _stat(self, path: str) -> dict[str, Any] | None:
+    def stat(self, path: str) -> dict[str, Any] | None:
+        """The engine's description of what is at `path`, or None if nothing is."""
         reply = self._api.head(self._url, params={"path": path}, timeout=TIMEOUT_SECONDS)
         header = reply.headers.get("X-Docker-Container-Path-Stat")
         return json.loads(base64.b64decode(header)) if header else None
 
     def pin(self, path: str, *, executable: bool) -> Pin | None:
         """The regular file that `path` leads to, if the image holds one that a job would see."""
-        if is_own_path(posixpath.normpath(path)) or not self._stat(path):
+        if is_own_path(posixpath.normpath(path)) or not self.stat(path):
             return None
         resolved = "/"
         for part in filter(None, path.split("/")):
             resolved = posixpath.normpath(posixpath.join(resolved, part))
-            resolved = (self._stat(resolved) or {}).get("linkTarget") or resolved
-        found = self._stat(resolved)
+            resolved = (self.stat(resolved) or {}).get("linkTarget") or resolved
+        found = self.stat(resolved)
         if not found or is_own_path(resolved) or found["mode"] & _TYPE_BITS:
             return None
         if executable and not found["mode"] & 0o111:
@@ -91,7 +115,7 @@ class _Files:
 
 
 @contextmanager
-def _files_of(engine: Engine, image: str, labels: Mapping[str, str]) -> Iterator[_Files]:
+def files_of(engine: Engine, image: str, labels: Mapping[str, str]) -> Iterator[ImageFiles]:
     config = {
         "Image": image,
         "Entrypoint": ["/never-started"],
@@ -101,7 +125,7 @@ def _files_of(engine: Engine, image: str, labels: Mapping[str, str]) -> Iterator
     with engine.calling() as api:
         container = api.create_container_from_config(config)["Id"]
         try:
-            yield _Files(api, container)
+            yield ImageFiles(api, container)
         finally:
             engine.remove_container(container)
 
@@ -113,6 +137,6 @@ def find_pins(
     folders = [""] if "/" in argv[0] else search.split(":")
     programs = [posixpath.join(workdir, folder, argv[0]) for folder in folders]
     scripts = [posixpath.join(workdir, word) for word in argv[1:] if word[:1] != "-" and 0 < len(word) < 1024]
-    with _files_of(engine, image, labels) as files:
+    with files_of(engine, image, labels) as files:
         interpreter = next(filter(None, (files.pin(path, executable=True) for path in programs)), None)
         return interpreter, next(filter(None, (files.pin(path, executable=False) for path in scripts)), None)

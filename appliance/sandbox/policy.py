@@ -1,29 +1,57 @@
 """The sandbox policy: the whole of what the engine is asked for, and what it must report back at step 9.
 
-Every manifest names `POLICY_VERSION`. A change here that a job could notice takes a new version, which voids
-the receipts signed under the old one.
+Every manifest names a version. A change here that a job could notice takes a new one, and a route keeps the
+version that it was pinned with. Version 2 is version 1 with `etc_files` and a writable /work.
 """
 
+import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from appliance.core.route import Manifest
+from appliance.core.job import MAX_FILES
+from appliance.core.route import WORK_FOLDER, Limits, Manifest
 
-POLICY_VERSION = 1
+POLICY_VERSIONS = (1, 2)
 
 USER = "65534:65534"
 SUPERVISOR = "/.appliance-supervisor"
-DEFAULT_ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-FORCED_ENVIRONMENT = {"HOME": "/tmp"}
 # What the image holds at these paths is hidden from a job.
 OWN_PATHS = ("/input", "/data", "/answers", "/output", "/tmp", "/dev", "/proc", "/sys")
 
+_WRITABLE = "rw,exec,nosuid,nodev,uid=65534,gid=65534"
+# More than the kernel's memory for one file, folder or link in a tmpfs.
+_INODE_BYTES = 2048
 _PAGE = 4096
 _OPEN_FILES = 16384
+# With either of these above 0, a job could take the processor from its supervisor.
+_PRIORITY_ULIMITS = ("nice", "rtprio")
 
 
 def is_own_path(path: str) -> bool:
     return any(f"{path}/".startswith(f"{own}/") for own in OWN_PATHS)
+
+
+def most_inputs(manifest: Manifest) -> int:
+    """How many input files the sandbox has room for: each takes a link in /work."""
+    limits = manifest.limits
+    return (limits.memory_bytes - limits.output_bytes) // _PAGE if manifest.has_work_folder else MAX_FILES
+
+
+def etc_files(manifest: Manifest) -> dict[str, bytes]:
+    """The files, by their names in /etc, that are mounted read-only over the image's."""
+    if manifest.policy_version == 1:
+        return {}
+    return {
+        "hosts": b"127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox\n",
+        "passwd": b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n",
+    }
+
+
+def _output_room(limits: Limits, spare_bytes: int = 0) -> str:
+    """A tmpfs's options, with one page and one file of room past each limit, so that going over it shows."""
+    size = (limits.output_bytes + spare_bytes + 2 * _PAGE - 1) // _PAGE * _PAGE
+    inodes = limits.output_files + spare_bytes // _INODE_BYTES + 2
+    return f"{_WRITABLE},mode=0700,size={size},nr_inodes={inodes}"
 
 
 def container_config(
@@ -36,13 +64,14 @@ def container_config(
 ) -> dict[str, Any]:
     """`binds` maps paths in the sandbox to the engine's host; `volumes` are the image's `VOLUME`s."""
     limits = manifest.limits
-    # One page and one file of room past each limit, so that going over it shows.
-    output = f"size={limits.output_bytes + 2 * _PAGE - 1 & -_PAGE},nr_inodes={limits.output_files + 2}"
     scratch = {
-        "/output": f"rw,exec,nosuid,nodev,uid=65534,gid=65534,mode=0700,{output}",
+        "/output": _output_room(limits),
         # Given to the job's user, because runc before 1.1.8 takes the mode from the image's own /tmp.
-        "/tmp": f"rw,exec,nosuid,nodev,uid=65534,gid=65534,mode=1777,size={limits.tmp_bytes}",
+        "/tmp": f"{_WRITABLE},mode=1777,size={limits.tmp_bytes}",
     }
+    if manifest.has_work_folder:
+        # The spare room is for the links to the inputs. The supervisor holds what comes back to the limits.
+        scratch[WORK_FOLDER] = _output_room(limits, (limits.memory_bytes - limits.output_bytes) // 2)
     mounts: list[dict[str, Any]] = [
         {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
         for target, source in binds.items()
@@ -62,7 +91,7 @@ def container_config(
     return {
         "Image": manifest.image,
         "User": USER,
-        "WorkingDir": manifest.workdir,
+        "WorkingDir": posixpath.normpath(manifest.workdir),
         # The supervisor gives the job this environment alone: none of the engine's or the image's additions.
         "Entrypoint": [
             SUPERVISOR,
@@ -117,19 +146,31 @@ def container_config(
     }
 
 
-def departures(config: Mapping[str, Any], inspected: Mapping[str, Any]) -> list[str]:
-    """How a container, as the engine describes it, is not the parked one that `config` asks for."""
-    actual = {**inspected["Config"], "Image": inspected["Image"], "HostConfig": inspected["HostConfig"]}
+def departures(config: Mapping[str, Any], inspected: Mapping[str, Any], *, is_filtered: bool) -> list[str]:
+    """How a container, as the engine describes it, is not the parked one that `config` asks for.
+
+    `is_filtered` is whether it has a seccomp filter, which the description does not show.
+    """
+    # The daemon adds its `default-ulimits` for the resources that the policy does not name.
+    ulimits = inspected["HostConfig"].get("Ulimits") or []
+    named = {ulimit["Name"] for ulimit in config["HostConfig"]["Ulimits"]}
+    host = inspected["HostConfig"] | {"Ulimits": [ulimit for ulimit in ulimits if ulimit["Name"] in named]}
+    actual = {**inspected["Config"], "Image": inspected["Image"]}
     found = [key for key in config if key != "HostConfig" and not _holds(config[key], actual.get(key))]
+    found += [key for key, value in config["HostConfig"].items() if not _holds(value, host.get(key))]
     found += [
-        key for key, value in config["HostConfig"].items() if not _holds(value, actual["HostConfig"].get(key))
+        f"{ulimit['Name']} in the daemon's default-ulimits"
+        for ulimit in ulimits
+        if ulimit["Name"] in _PRIORITY_ULIMITS and ulimit["Hard"]
     ]
     writable = {mount["Destination"] for mount in inspected["Mounts"] if mount["RW"]}
     facts = {
         "a writable mount": writable - config["HostConfig"]["Tmpfs"].keys(),
         "a network": (inspected["NetworkSettings"].get("Networks") or {}).keys() - {"none"},
         "another process": inspected["ExecIDs"],
-        "not parked": inspected["State"]["Status"] != "running",
+        "no seccomp filter": not is_filtered,
+        "paused": inspected["State"]["Status"] == "paused",
+        "not parked": inspected["State"]["Status"] not in ("running", "paused"),
     }
     return found + [name for name, present in facts.items() if present]
 

@@ -5,15 +5,15 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Container, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Container, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from appliance.core.canonical import digest_bytes
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.route import Manifest
 from appliance.home.files import remove
 from appliance.sandbox.engine import Engine
@@ -45,8 +45,10 @@ class Pool:
         self._shelves: dict[object, _Shelf] = {}
         # Whatever carries our labels and is not in here has been left behind.
         self._live: set[str] = set()
+        self._leased: set[Sandbox] = set()
         self._backlog = threading.Semaphore(MAX_PARKED)
         self._background = ThreadPoolExecutor(4, "pool")
+        self._unfinished: set[Future[None]] = set()
 
     @cached_property
     def _labels(self) -> dict[str, str]:
@@ -64,20 +66,47 @@ class Pool:
 
     @contextmanager
     def lease(self, spec: Spec) -> Iterator[Sandbox]:
-        """A parked sandbox that no job has touched. It never returns to the pool."""
+        """A sandbox that no job has touched, just seen to have no departures. It never returns to the pool.
+
+        Raises `Unavailable` if not even a fresh one is right.
+        """
         with self._lock:
             shelf = self._shelf(spec)
-            sandbox = shelf.parked.popleft() if shelf.parked else None
-        if sandbox and not sandbox.is_parked():
-            self._discard(sandbox)
-            sandbox = None
-        sandbox = sandbox or self._make(spec)
+        sandbox = self._take(shelf)
+        if sandbox is None:
+            sandbox = self._make(spec)
+            if faults := self._vet(sandbox):
+                raise Unavailable("engine", f"the engine did not apply the sandbox policy: {faults}")
+        self._leased.add(sandbox)
         try:
             yield sandbox
         finally:
+            self._leased.discard(sandbox)
             # Refilled only now, so that starting containers takes no CPU from a short job.
             self._fill(shelf)
             self._discard(sandbox)
+
+    def _take(self, shelf: _Shelf) -> Sandbox | None:
+        """The first parked sandbox that is still right. Those before it are discarded."""
+        while True:
+            with self._lock:
+                if not shelf.parked:
+                    return None
+                sandbox = shelf.parked.popleft()
+            if not (faults := self._vet(sandbox)):
+                return sandbox
+            log.warning("the parked sandbox %s is discarded: %s", sandbox.id, faults)
+
+    def _vet(self, sandbox: Sandbox) -> str:
+        """What is wrong with a sandbox. It is discarded unless the answer is that nothing is."""
+        try:
+            faults = sandbox.faults()
+        except BaseException:
+            self._discard(sandbox)
+            raise
+        if faults:
+            self._discard(sandbox)
+        return ", ".join(faults)
 
     def warm(self, spec: Spec) -> None:
         with self._lock:
@@ -106,7 +135,16 @@ class Pool:
                 room = MAX_PARKED - sum(len(each.parked) + each.coming for each in self._shelves.values())
                 for _ in range(min(room, self.size - len(shelf.parked) - shelf.coming)):
                     shelf.coming += 1
-                    self._background.submit(self._stock, shelf)
+                    self._later(partial(self._stock, shelf))
+
+    def _later(self, action: Callable[[], None]) -> Future[None]:
+        self._unfinished.add(future := self._background.submit(action))
+        future.add_done_callback(self._unfinished.discard)
+        return future
+
+    def wait_until_idle(self) -> None:
+        """Until every sandbox that is now being parked or destroyed has been."""
+        wait(self._unfinished.copy())
 
     def _stock(self, shelf: _Shelf) -> None:
         sandbox = None
@@ -128,7 +166,7 @@ class Pool:
         # Past a backlog the caller does the work, which slows admissions to the pace of clean-up.
         if self._backlog.acquire(blocking=False):
             with suppress(RuntimeError):  # the pool is closing
-                self._background.submit(self._destroy, sandbox).add_done_callback(
+                self._later(partial(self._destroy, sandbox)).add_done_callback(
                     lambda _: self._backlog.release()
                 )
                 return
@@ -158,6 +196,10 @@ class Pool:
             self._discard(sandbox)
         for shelf in shelves:
             self._fill(shelf)
+
+    def show_jobs(self) -> None:
+        for sandbox in self._leased.copy():
+            sandbox.show_job()
 
     def sweep(self, others: Container[str | None] = ()) -> None:
         """Remove what this worker, or one of the dead `others`, left on the engine."""

@@ -8,17 +8,21 @@ from appliance.core.codes import ApplianceError
 from appliance.core.route import Manifest
 from appliance.home.tree import Progress, snapshot
 from appliance.sandbox.engine import Engine
+from appliance.sandbox.policy import POLICY_VERSIONS
 from appliance.sandbox.runner import Outcome, Sandbox, Spec, Work
 
 
 def _copy(source: Path | None, target: Path, progress: Progress | None) -> Path | None:
     """A copy that the sandbox's user can read, whatever the modes of the original."""
-    if source:
-        snapshot(source, target, progress=progress)
-    return source and target
+    if source is None:
+        return None
+    snapshot(source, target, progress=progress)
+    return target
 
 
 def _park(sandbox: Sandbox) -> None:
+    if (version := sandbox.spec.manifest.policy_version) not in POLICY_VERSIONS:
+        raise ApplianceError(f"this version of the appliance does not know sandbox policy {version}")
     sandbox.park()
     if departures := sandbox.departures():
         raise ApplianceError(f"the engine did not apply the sandbox policy: {', '.join(departures)}")
@@ -45,9 +49,18 @@ def rehearse(
     answers: Path | None = None,
     progress: Progress | None = None,
     waiting: Callable[[], object] = lambda: None,
+    scratch: Path | None = None,
 ) -> Outcome:
-    """Run once, leaving `stdout`, `stderr` and `output/` in `results`. `pin_route` gives a manifest."""
-    with tempfile.TemporaryDirectory(prefix="appliance-rehearsal-") as name:
+    """Run once, leaving `stdout`, `stderr` and `output/` in `results`. `pin_route` gives a manifest.
+
+    `waiting` is called now and then. The sandbox's folders go under `scratch`, which the engine must see.
+    """
+
+    def is_cancelled() -> bool:
+        waiting()
+        return False
+
+    with tempfile.TemporaryDirectory(prefix="appliance-rehearsal-", dir=scratch) as name:
         folder = Path(name)
         if not _copy(files, folder / "input", progress):
             (folder / "input").mkdir()
@@ -59,7 +72,7 @@ def rehearse(
             _park(sandbox)
             seconds = manifest.limits.wall_seconds
             return sandbox.run(
-                Work(folder / "input", text, seconds, results, lambda: bool(waiting()), answers)
+                Work("rehearsal", folder / "input", text, seconds, results, is_cancelled, answers=answers)
             )
         finally:
             sandbox.destroy()

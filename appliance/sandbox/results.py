@@ -9,7 +9,20 @@ from pathlib import Path
 from appliance.core.job import check_path
 from appliance.core.route import Limits
 from appliance.core.verdict import Output
-from appliance.sandbox.channel import DATA, END, EXIT, FILE, SKIPPED, STDERR, STDOUT
+from appliance.home.room import require_room
+from appliance.home.tree import OUR_FAULTS
+from appliance.sandbox.channel import CLASH, DATA, END, EXIT, FILE, SKIPPED, STDERR, STDOUT, Broken
+
+# The limits that a job's files can pass, as the supervisor numbers them.
+TOO_MANY_BYTES, TOO_MANY_FILES, TOO_DEEP, TOO_LONG = 1, 2, 3, 4
+
+_BLOCK_BYTES = 4096
+# What a file's entry adds to the copies of the verdict, apart from its name, and how many copies there are.
+_ENTRY_BYTES, _VERDICT_COPIES = 1024, 6
+# The disk is looked at once for this many bytes, so a short run is stored whenever it can be.
+_UNCHECKED_BYTES = 64 << 10
+# The most that one run may keep in the worker's memory.
+MAX_HELD_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -27,82 +40,133 @@ class Exit:
         return code if code >= 0 else 128 - code
 
 
+def _open_plain(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o644)
+
+
 class _Sink:
-    def __init__(self, path: Path, name: str) -> None:
-        self._name, self._size, self._hash = name, 0, hashlib.sha256()
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o644)
+    """One stream or file under `folder`. What the disk has not yet taken stays in `unwritten`."""
 
-    def write(self, data: bytes) -> None:
-        while data:
-            written = os.write(self._descriptor, data)
-            self._hash.update(data[:written])
-            self._size += written
-            data = data[written:]
+    def __init__(self, folder: Path, path: str, name: str) -> None:
+        self.folder, self.unwritten = folder, bytearray()
+        # None until the file is made.
+        self.inode: int | None = None
+        self._path, self._name, self._size, self._hash = folder / path, name, 0, hashlib.sha256()
 
-    def close(self) -> Output:
-        os.close(self._descriptor)
+    def flush(self) -> None:
+        """If it fails, it can be called again."""
+        if self.inode is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        with open(self._path, "wb" if self.inode is None else "ab", 0, opener=_open_plain) as file:
+            inode = os.fstat(file.fileno()).st_ino
+            if self.inode not in (None, inode):
+                raise Broken("another worker has settled the run, and kept a copy of its output")
+            self.inode = inode
+            while self.unwritten:
+                written = file.write(self.unwritten[: 1 << 20])
+                self._hash.update(self.unwritten[:written])
+                self._size += written
+                del self.unwritten[:written]
+
+    def output(self) -> Output:
         return Output(path=self._name, digest="sha256:" + self._hash.hexdigest(), size=self._size)
 
 
-class Results:
-    """Writes the streams to `folder` and the files to `output`. It trusts no path or size it is sent."""
+def _shown(name: bytes) -> str:
+    return name[:80].decode(errors="backslashreplace")
 
-    def __init__(self, folder: Path, output: Path, limits: Limits) -> None:
-        self._output = output
-        folder.mkdir(parents=True, exist_ok=True)
+
+class Results:
+    """Writes the streams to `folder` and the files to `output`. It trusts no path or size it is sent.
+
+    `take` raises the OSError of a full disk rather than use the room that is kept for verdicts. With `holds`,
+    it keeps up to `MAX_HELD_BYTES` of what the disk does not take in memory instead, for a later `flush`.
+    """
+
+    def __init__(self, folder: Path, output: Path, limits: Limits, *, holds: bool = False) -> None:
+        self._output, self._holds = output, holds
+        self._streams = {STDOUT: _Sink(folder, "stdout", "stdout"), STDERR: _Sink(folder, "stderr", "stderr")}
+        for stream in self._streams.values():
+            stream.flush()
         output.mkdir(exist_ok=True)
-        self._streams = {
-            STDOUT: _Sink(folder / "stdout", "stdout"),
-            STDERR: _Sink(folder / "stderr", "stderr"),
-        }
+        self._files: list[_Sink] = []
         self._file: _Sink | None = None
-        self._outputs: list[Output] = []
+        self._unflushed: dict[_Sink, None] = {}
         self._stream_room = self._file_room = limits.output_bytes
         self._files_left = limits.output_files
-        self.streams_overflowed = self.files_overflowed = False
+        self._unchecked_bytes = self._verdict_bytes = self._held_bytes = 0
+        self.streams_overflowed = False
+        self.limit_passed = 0
         self.skipped: list[str] = []
+        self.clashes: list[str] = []
         self.exit: Exit | None = None
 
     def take(self, kind: int, body: bytes) -> None:
         if kind in self._streams:
-            self._streams[kind].write(kept := body[: self._stream_room])
+            kept = body[: self._stream_room]
             self._stream_room -= len(kept)
             self.streams_overflowed |= len(kept) < len(body)
+            self._store(self._streams[kind], kept)
         elif kind == DATA and self._file:
-            self._file.write(kept := body[: self._file_room])
+            kept = body[: self._file_room]
             self._file_room -= len(kept)
-            self.files_overflowed |= len(kept) < len(body)
+            if len(kept) < len(body):
+                self.limit_passed = TOO_MANY_BYTES
+            self._store(self._file, kept)
         elif kind in (FILE, SKIPPED):
             self._begin_file(body, regular=kind == FILE)
+        elif kind == CLASH:
+            self.clashes.append(_shown(body))
         elif kind == EXIT:
             self.exit = Exit(*struct.unpack("<4q", body))
         elif kind == END:
-            self.files_overflowed |= body != b"\0"
+            self.limit_passed = self.limit_passed or body[0]
 
     def _begin_file(self, name: bytes, *, regular: bool) -> None:
-        self._end_file()
+        self._file = None
         self._files_left -= 1
         if self._files_left < 0:
-            self.files_overflowed = True
+            self.limit_passed = TOO_MANY_FILES
             return
         try:
             path = check_path(name.decode())
         except ValueError:
             regular = False
         if regular:
-            (self._output / path).parent.mkdir(parents=True, exist_ok=True)
-            self._file = _Sink(self._output / path, f"output/{path}")
+            self._verdict_bytes += _ENTRY_BYTES + _VERDICT_COPIES * len(name)
+            # A block for the file, and one for each folder above it, which may be new.
+            self._unchecked_bytes += _BLOCK_BYTES * len(path.split("/"))
+            self._file = _Sink(self._output, path, f"output/{path}")
+            self._files.append(self._file)
+            self._store(self._file, b"")
         else:
-            self.skipped.append(name[:80].decode(errors="backslashreplace"))
+            self.skipped.append(_shown(name))
 
-    def _end_file(self) -> None:
-        file, self._file = self._file, None
-        if file:
-            self._outputs.append(file.close())
+    def _store(self, sink: _Sink, data: bytes) -> None:
+        sink.unwritten += data
+        self._unflushed[sink] = None
+        self._unchecked_bytes += len(data)
+        try:
+            self.flush()
+        except OSError as error:
+            self._held_bytes += len(data)
+            if not self._holds or error.errno not in OUR_FAULTS or self._held_bytes > MAX_HELD_BYTES:
+                raise
 
-    def close(self) -> list[Output]:
-        self._end_file()
-        return [
-            *(sink.close() for sink in self._streams.values()),
-            *sorted(self._outputs, key=lambda o: o.path),
-        ]
+    def flush(self) -> None:
+        """Write all that has been taken. If it fails, it can be called again."""
+        while self._unflushed:
+            sink = next(iter(self._unflushed))
+            if self._unchecked_bytes >= _UNCHECKED_BYTES:
+                require_room(sink.folder, self._unchecked_bytes + self._verdict_bytes)
+                self._unchecked_bytes = 0
+            sink.flush()
+            del self._unflushed[sink]
+        self._held_bytes = 0
+
+    def outputs(self) -> list[Output]:
+        """What is on disk."""
+        files = sorted(
+            (sink.output() for sink in self._files if sink.inode is not None), key=lambda file: file.path
+        )
+        return [*(sink.output() for sink in self._streams.values()), *files]

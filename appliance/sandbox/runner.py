@@ -1,33 +1,40 @@
 """One fresh container: parked, checked, released once, and destroyed."""
 
+import json
+import logging
 import os
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import docker.errors
 
+from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal, Unavailable
-from appliance.core.route import Manifest
+from appliance.core.route import Limits, Manifest
 from appliance.core.verdict import Output
 from appliance.home.files import remove, write_atomic
 from appliance.sandbox import policy
 from appliance.sandbox.channel import END, EXIT, READY, Broken, Channel
 from appliance.sandbox.engine import TIMEOUT_SECONDS, Engine
-from appliance.sandbox.image import inspect_image
-from appliance.sandbox.results import Results
+from appliance.sandbox.image import not_present, volumes_of
+from appliance.sandbox.results import TOO_DEEP, TOO_LONG, TOO_MANY_FILES, Results
 
 SANDBOX_LABEL = "appliance.sandbox"
 # How long a supervisor may be silent when it should be reporting.
 _GRACE_SECONDS = 10
 _TICK_SECONDS = 0.2
 _TIMED_OUT, _STOPPED = 1, 2
+
+log = logging.getLogger(__name__)
+
+# Makes a write, again and again until the disk takes it.
+Outwait = Callable[[Callable[[], None]], None]
 
 
 @dataclass(frozen=True)
@@ -40,20 +47,24 @@ class Spec:
     pooled: bool = True
 
     @cached_property
-    def key(self) -> tuple[bytes, Path | None, bool]:
-        # The canonical form: a route's file and a receipt list the same variables in different orders.
-        return self.manifest.to_bytes(), self.data, self.has_answers
+    def key(self) -> tuple[str, Path | None, bool]:
+        # Sorted: a route's file and a receipt list the same variables in different orders.
+        return json.dumps(self.manifest.model_dump(), sort_keys=True), self.data, self.has_answers
 
 
 @dataclass(frozen=True)
 class Work:
     """What is put into a sandbox on release. Its folders must be on the sandbox folder's file system."""
 
+    # For the log, and for the container's name.
+    job_id: str
     input: Path
     text: bytes
     wall_seconds: int
     results: Path
-    cancelled: Callable[[], bool] = bool
+    cancelled: Callable[[], bool] = lambda: False
+    # With this, results that the disk does not take wait in memory for it. Otherwise they are lost.
+    outwait: Outwait | None = None
     answers: Path | None = None
     # Where the job's files go, if not to `output/` beside its streams in `results`.
     output: Path | None = None
@@ -70,17 +81,20 @@ class Outcome:
     released_at: float | None = None
 
 
-def _install_supervisor(folder: Path, platform: str) -> Path:
-    """A copy in a folder that the engine can see, which the installed package may not be."""
-    name = "supervisor-" + platform.removeprefix("linux/")
-    if not (folder / name).exists():
-        built = files("appliance.sandbox") / "bin" / name.replace("/", "-")
-        if not built.is_file():
-            raise Refusal(
-                Code.ROUTE_MANIFEST_MISMATCH, f"{platform} images cannot run: use linux/amd64 or arm64"
-            )
-        write_atomic(folder / name, built.read_bytes(), mode=0o755, durable=False)
-    return folder / name
+@cache
+def _supervisor(platform: str) -> bytes:
+    built = files("appliance.sandbox") / "bin" / f"supervisor-{platform.removeprefix('linux/')}"
+    if not built.is_file():
+        raise Refusal(Code.ROUTE_MANIFEST_MISMATCH, f"{platform} images cannot run: use linux/amd64 or arm64")
+    return built.read_bytes()
+
+
+def _install(folder: Path, name: str, content: bytes, mode: int) -> Path:
+    """A file in a folder that the engine can see. Its content names it, so an upgrade writes a new one."""
+    path = folder / f"{name}-{digest_bytes(content)[-16:]}"
+    if not path.exists():
+        write_atomic(path, content, mode=mode)
+    return path
 
 
 class Sandbox:
@@ -93,13 +107,19 @@ class Sandbox:
         self._container = f"appliance-{self.id}"
         self._config: dict[str, Any] | None = None
         self._channel: Channel | None = None
+        self._is_filtered = False
         self._released = False
+        # The job's id and the time of its release, until `docker ps` shows it.
+        self._unnamed: tuple[str, float] | None = None
 
     def park(self) -> None:
         """Create and start the container, with empty folders, and wait until its supervisor is listening."""
         manifest = self.spec.manifest
         self._folder.mkdir(parents=True)
-        sources = {policy.SUPERVISOR: _install_supervisor(self._folder.parent, manifest.platform)}
+        shared = self._folder.parent
+        sources = {policy.SUPERVISOR: _install(shared, "supervisor", _supervisor(manifest.platform), 0o755)}
+        for name, content in policy.etc_files(manifest).items():
+            sources[f"/etc/{name}"] = _install(shared, name, content, 0o644)
         for name in ("input", "answers") if self.spec.has_answers else ("input",):
             sources[f"/{name}"] = self._folder / name
             sources[f"/{name}"].mkdir()
@@ -109,7 +129,7 @@ class Sandbox:
         self._config = policy.container_config(
             manifest,
             binds={target: self._engine.host_path(source) for target, source in sources.items()},
-            volumes=inspect_image(self._engine, manifest.image).volumes,
+            volumes=volumes_of(self._engine, manifest.image),
             name=self._container,
             labels=self._labels,
         )
@@ -123,8 +143,13 @@ class Sandbox:
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._channel = Channel(api.attach_socket(self._container, streams))
                 api.start(self._container)
-                if self._channel.receive(TIMEOUT_SECONDS) != (READY, b""):
+                greeting = self._channel.receive(TIMEOUT_SECONDS)
+                if greeting is None or greeting[0] != READY:
                     raise Broken("no word came from the sandbox")
+                # A runtime with a kernel of its own, such as gVisor, shows no filter from inside.
+                self._is_filtered = greeting[1] == b"" or (manifest.runtime != "runc" and _has_seccomp(api))
+            except docker.errors.ImageNotFound:
+                raise not_present(manifest.image) from None
             except docker.errors.APIError as error:
                 if error.status_code == 400:
                     raise _unbuildable(str(error.explanation)) from None
@@ -135,45 +160,73 @@ class Sandbox:
     def is_parked(self) -> bool:
         return self._channel is not None and not self._released and self._channel.is_quiet()
 
+    def faults(self) -> list[str]:
+        """Before a spend: its departures, or that its supervisor is no longer waiting."""
+        return self._compare() if self.is_parked() else ["not parked"]
+
     def departures(self) -> list[str]:
-        """How the container, as the engine sees it now, differs from what its manifest asks for."""
+        """Step 9: how the container, as the engine sees it now, differs from what its manifest asks for."""
+        return self._compare()
+
+    def _compare(self) -> list[str]:
         assert self._config is not None
         with self._engine.calling() as api:
-            return policy.departures(self._config, api.inspect_container(self._container))
+            try:
+                inspected = api.inspect_container(self._container)
+            except docker.errors.NotFound:
+                return ["not parked"]
+        return policy.departures(self._config, inspected, is_filtered=self._is_filtered)
 
-    def name_after(self, job_id: str) -> None:
-        """Show the job in `docker ps`, and in the engine's own events."""
-        with self._engine.calling() as api:
-            api.rename(self._container, f"appliance-{self.id}-{job_id}")
+    def show_job(self) -> None:
+        """From any thread: put the job's id in the container's name, once it has run for a second."""
+        if self._unnamed and time.monotonic() - self._unnamed[1] > 1:
+            (job_id, _), self._unnamed = self._unnamed, None
+            with suppress(Unavailable), self._engine.calling() as api:
+                api.rename(self._container, f"appliance-{self.id}-{job_id}")
 
-    def run(self, work: Work) -> Outcome:
+    def _parked_channel(self) -> Channel:
         if self._released or self._channel is None:
             raise RuntimeError("a sandbox is released once, after it is parked")
-        self._released = True
+        return self._channel
+
+    def load(self, work: Work) -> Results:
+        """Put the job's files in, and open its results. Nothing is released, so a failure costs nothing."""
+        self._parked_channel()
         for name, source in (("input", work.input), ("answers", work.answers)):
             if source:
                 _link_tree(source, self._folder / name)
-        results = Results(work.results, work.output or work.results / "output", self.spec.manifest.limits)
-        fault, released_at = None, time.monotonic()
+        output, limits = work.output or work.results / "output", self.spec.manifest.limits
+        return Results(work.results, output, limits, holds=work.outwait is not None)
+
+    def run(self, work: Work) -> Outcome:
+        return self.release(work, self.load(work))
+
+    def release(self, work: Work, results: Results) -> Outcome:
+        """Start the loaded job, and return how it ended, whatever goes wrong after that."""
+        channel = self._parked_channel()
+        log.info("%s: released in the sandbox %s", work.job_id, self.id)
+        self._released, released_at = True, time.monotonic()
+        self._unnamed = work.job_id, released_at
+        fault, cancelled = None, False
         try:
-            self._channel.release(work.wall_seconds, work.text)
-            _listen(self._channel, work, results)
-        except Broken as error:
-            fault = str(error)
-        except OSError as error:
-            self._channel.stop()
-            fault = f"its output could not be stored ({error.strerror})"
-        finally:
-            outputs = results.close()
-        code, detail = self._judge(work, results, fault)
-        if results.skipped:
-            names = ", ".join(map(repr, results.skipped[:3]))
-            detail += f"; left out {len(results.skipped)} not regular or not named in UTF-8 ({names})"
+            channel.release(work.wall_seconds, work.text)
+            cancelled = _listen(channel, work, results)
+            # Only once the job is dead, so that a full disk cannot slow it. A failed one has nothing to lose.
+            if work.outwait and results.exit and results.exit.code == 0:
+                work.outwait(results.flush)
+            results.flush()
+        except Exception as error:
+            channel.stop()
+            fault = _describe_fault(error)
+        outputs = results.outputs()
+        code, detail = self._judge(work, results, fault, cancelled=cancelled)
+        detail += _left_out(results.skipped, "not regular or not named in UTF-8")
+        detail += _left_out(results.clashes, "of /work that /output also names")
         if (ended := results.exit) is None:
             return Outcome(code, detail, outputs=outputs, released_at=released_at)
         return Outcome(code, detail, ended.code, round(ended.micros / 1e6, 4), outputs, released_at)
 
-    def _judge(self, work: Work, results: Results, fault: str | None) -> tuple[Code, str]:
+    def _judge(self, work: Work, results: Results, fault: str | None, *, cancelled: bool) -> tuple[Code, str]:
         limits, ended = self.spec.manifest.limits, results.exit
         out_of_memory = (
             Code.EXECUTION_OUT_OF_MEMORY,
@@ -186,20 +239,17 @@ class Sandbox:
         if results.streams_overflowed:
             return Code.EXECUTION_OUTPUT_LIMIT, f"it printed more than {limits.output_bytes} bytes"
         if ended.ending == _STOPPED:
-            if work.cancelled():
-                return Code.EXECUTION_CANCELLED, "the admin cancelled it"
+            if cancelled:
+                return Code.EXECUTION_CANCELLED, "it was cancelled"
             return Code.EXECUTION_INDETERMINATE, "it was ended when the connection to its sandbox closed"
-        if results.files_overflowed:
-            return Code.EXECUTION_OUTPUT_LIMIT, (
-                f"/output went past {limits.output_bytes} bytes, {limits.output_files} files and folders, "
-                "32 levels or a path of 1024 bytes"
-            )
+        if results.limit_passed:
+            return Code.EXECUTION_OUTPUT_LIMIT, _describe_limit(results.limit_passed, limits)
         if ended.ending == _TIMED_OUT:
             return Code.EXECUTION_TIMED_OUT, f"it was still running after {work.wall_seconds} s"
+        if ended.code == 0 and ended.oom_kills:
+            return Code.EXECUTION_COMPLETED, "exit 0; a child was killed for lack of memory"
         if ended.code == 0:
-            return Code.EXECUTION_COMPLETED, "exit 0" + "; a child was killed for lack of memory" * bool(
-                ended.oom_kills
-            )
+            return Code.EXECUTION_COMPLETED, "exit 0"
         return out_of_memory if ended.oom_kills else (Code.EXECUTION_FAILED, f"exit {ended.code}")
 
     def _engine_saw_oom(self) -> bool:
@@ -222,8 +272,11 @@ class Sandbox:
             remove(self._folder)
 
 
-def _listen(channel: Channel, work: Work, results: Results) -> None:
-    """Pass frames to `results` until the last, asking for a stop when the job floods or is cancelled."""
+def _listen(channel: Channel, work: Work, results: Results) -> bool:
+    """Pass frames to `results` until the last, asking for a stop when the job floods or is cancelled.
+
+    Returns whether it was cancelled.
+    """
     heard = checked = time.monotonic()
     due, stopping = heard + work.wall_seconds, False
     while True:
@@ -239,11 +292,39 @@ def _listen(channel: Channel, work: Work, results: Results) -> None:
             heard, (kind, body) = now, frame
             results.take(kind, body)
             if kind == END:
-                return
+                return stopping and not results.streams_overflowed
             if kind == EXIT:
                 due = now
         elif now > max(due, heard) + _GRACE_SECONDS:
             raise Broken("the sandbox stopped answering")
+
+
+def _describe_fault(error: Exception) -> str:
+    if isinstance(error, Broken):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"its output could not be stored ({error.strerror})"
+    log.error("a run could not be followed", exc_info=error)
+    return f"a fault ({type(error).__name__})"
+
+
+def _describe_limit(passed: int, limits: Limits) -> str:
+    if passed == TOO_MANY_FILES:
+        return f"its output has more than {limits.output_files} files and folders"
+    if passed == TOO_DEEP:
+        return "its output has a path of more than 32 levels"
+    if passed == TOO_LONG:
+        return "its output has a path of more than 1024 bytes"
+    return f"its output takes more than {limits.output_bytes} bytes"
+
+
+def _left_out(names: list[str], why: str) -> str:
+    return f"; left out {len(names)} {why} ({', '.join(map(repr, names[:3]))})" if names else ""
+
+
+def _has_seccomp(api: docker.APIClient) -> bool:
+    options = api.info()["SecurityOptions"] or ()
+    return any(option.startswith("name=seccomp") and "unconfined" not in option for option in options)
 
 
 def _unbuildable(reason: str) -> Refusal:
@@ -251,4 +332,12 @@ def _unbuildable(reason: str) -> Refusal:
 
 
 def _link_tree(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, copy_function=os.link, dirs_exist_ok=True)
+    """Fill `target` with hard links. `shutil.copytree` would hide the number of an error."""
+    for entry in list(os.scandir(source)):
+        link = os.path.join(target, entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            os.mkdir(link)
+            os.chmod(link, 0o755)
+            _link_tree(Path(entry.path), Path(link))
+        else:
+            os.link(entry.path, link)

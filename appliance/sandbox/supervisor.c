@@ -5,6 +5,7 @@
  * It parks until stdin brings a release: the wall time and the text's length (4 bytes each), then the text.
  * It runs the program with exactly that argv and environment, and kills every process in the sandbox when the
  * program ends, when the time is up, or when stdin brings anything more or closes. Then it sends /output.
+ * Where the policy mounts a writable /work, it links the inputs there first, and sends its new files too.
  *
  * All that it reports goes to stdout in frames: a type byte, a 4-byte length and a body (see channel.py). The
  * job cannot forge or stop them: it is given other pipes, the kernel shields a PID 1 from its own namespace's
@@ -27,7 +28,9 @@
 
 enum { EXIT_RAN = 0, EXIT_NEVER_RELEASED = 100, EXIT_FAULT = 101 };
 enum { ENDED, TIMED_OUT, STOPPED };
-enum { MAX_DEPTH = 32, MAX_PATH = 1024, CHUNK = 65536, HEADER = 5, READER_PATIENCE_MS = 30000, SECOND = 1000000 };
+enum { WITHIN_LIMITS, TOO_MANY_BYTES, TOO_MANY_FILES, TOO_DEEP, TOO_LONG };
+enum { MAX_DEPTH = 32, MAX_PATH = 1024, MAX_INPUT_PATH = 2048, MAX_NAME = 255 };
+enum { CHUNK = 65536, HEADER = 5, READER_PATIENCE_MS = 30000, LINGER_MS = 100, SECOND = 1000000 };
 
 #if defined(__x86_64__)
 __asm__(".globl _start\n_start: mov %rsp, %rdi\n and $-16, %rsp\n call supervise");
@@ -58,10 +61,12 @@ enum { OLD_PRLIMIT = 369, OLD_SCHED_SETATTR = 380 };
 /* A system call. It returns -errno on failure. */
 #define sys(name, ...) CALL(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0)
 
-static char frame[HEADER + CHUNK], *const body = frame + HEADER, path[MAX_PATH + 257];
+static char frame[HEADER + CHUNK], *const body = frame + HEADER;
+/* The path that a walk has reached, and the same path under /input. */
+static char input_path[sizeof "/input/" + MAX_INPUT_PATH + 1 + MAX_NAME + 1], *const path = input_path + 7;
 static long deadline, job, files_left, bytes_left;
 static struct { int64_t status, ending, oom_kills, micros; } report;
-static char output_over_limit;
+static char limit_passed, inputs_missing;
 
 static _Noreturn void quit(int code) {
     for (;;) sys(exit_group, code);
@@ -76,6 +81,18 @@ static long number(const char *text) {
     long value = 0;
     while (*text >= '0' && *text <= '9') value = value * 10 + *text++ - '0';
     return value;
+}
+
+/* Copy `text` and its end mark. Returns its length. */
+static long copy(char *into, const char *text) {
+    long length = 0;
+    while ((into[length] = text[length])) length++;
+    return length;
+}
+
+static int equal(const char *first, const char *second) {
+    while (*first && *first == *second) first++, second++;
+    return *first == *second;
 }
 
 static long micros(void) {
@@ -136,27 +153,59 @@ static int receive_text(long size) {
     return text;
 }
 
+/* The engine's seccomp profile refuses this call. The kernel itself lets it pass, and does nothing. */
+static int is_filtered(void) {
+    return sys(unshare, 0) < 0;
+}
+
 /* The job has our uid, which lets it lower our limits and priority: a seccomp filter refuses those calls. An
  * emulator may lack seccomp. A job that starves us there gets no verdict but "indeterminate". */
 static void shield(void) {
-    enum { NUMBER = 0, ARCH = 4, FIRST = 16, NEXT = 24, OLD_SETPRIORITY = 97, OLD_SCHED_SETSCHEDULER = 156 };
-    enum { OLD = 8, PRIORITY = 13, PID = 17, REFUSE = 19, ALLOW = 20 };
-#define LOAD(at, field) [at] = {0x20, 0, 0, field}
-#define IF(at, value, then, otherwise) [at] = {0x15, then - at - 1, otherwise - at - 1, value}
-    static const struct { uint16_t code; uint8_t then, otherwise; uint32_t value; } filter[] = {
-        LOAD(0, ARCH), IF(1, ABI, 2, OLD),
-        LOAD(2, NUMBER), [3] = {0x54 /* and */, 0, 0, ~0x40000000u /* the mark of x32 */},
-        IF(4, SYS_prlimit64, PID, 5), IF(5, SYS_sched_setscheduler, PID, 6),
-        IF(6, SYS_sched_setattr, PID, 7), IF(7, SYS_setpriority, PRIORITY, ALLOW),
-        LOAD(OLD, NUMBER), IF(9, OLD_PRLIMIT, PID, 10), IF(10, OLD_SCHED_SETSCHEDULER, PID, 11),
-        IF(11, OLD_SCHED_SETATTR, PID, 12), IF(12, OLD_SETPRIORITY, PRIORITY, ALLOW),
-        /* The priority of a whole group or user includes ours. */
-        LOAD(PRIORITY, FIRST), IF(14, 0 /* PRIO_PROCESS */, 15, REFUSE), LOAD(15, NEXT),
-        IF(16, 1, REFUSE, ALLOW),
-        LOAD(PID, FIRST), IF(18, 1, REFUSE, ALLOW),
-        [REFUSE] = {0x06, 0, 0, 0x50000 | EPERM}, [ALLOW] = {0x06, 0, 0, 0x7fff0000},
+    enum { NUMBER = 0, ARCH = 4, FIRST_ARGUMENT = 16, SECOND_ARGUMENT = 24 };
+    enum { OLD_SETPRIORITY = 97, OLD_SCHED_SETSCHEDULER = 156, X32_MARK = 0x40000000, ONE_PROCESS = 0 };
+    /* The filter's instructions, in order. */
+    enum {
+        GET_ARCH, IS_NATIVE,
+        GET_CALL, UNMARK, IS_LIMIT, IS_SCHEDULER, IS_ATTRIBUTES, IS_PRIORITY,
+        GET_OLD_CALL, IS_OLD_LIMIT, IS_OLD_SCHEDULER, IS_OLD_ATTRIBUTES, IS_OLD_PRIORITY,
+        GET_WHICH, IS_ONE_PROCESS, GET_WHO, IS_WHO_US,
+        GET_PID, IS_PID_US,
+        REFUSE, ALLOW, LENGTH
     };
-    struct { uint16_t length; const void *filter; } program = {ALLOW + 1, filter};
+#define LOAD(at, field) [at] = {0x20, 0, 0, field}
+#define AND(at, mask) [at] = {0x54, 0, 0, mask}
+#define IF(at, value, then, otherwise) [at] = {0x15, then - at - 1, otherwise - at - 1, value}
+#define RETURN(at, action) [at] = {0x06, 0, 0, action}
+    static const struct { uint16_t code; uint8_t then, otherwise; uint32_t value; } filter[LENGTH] = {
+        LOAD(GET_ARCH, ARCH),
+        IF(IS_NATIVE, ABI, GET_CALL, GET_OLD_CALL),
+
+        LOAD(GET_CALL, NUMBER),
+        AND(UNMARK, ~X32_MARK),
+        IF(IS_LIMIT, SYS_prlimit64, GET_PID, IS_SCHEDULER),
+        IF(IS_SCHEDULER, SYS_sched_setscheduler, GET_PID, IS_ATTRIBUTES),
+        IF(IS_ATTRIBUTES, SYS_sched_setattr, GET_PID, IS_PRIORITY),
+        IF(IS_PRIORITY, SYS_setpriority, GET_WHICH, ALLOW),
+
+        LOAD(GET_OLD_CALL, NUMBER),
+        IF(IS_OLD_LIMIT, OLD_PRLIMIT, GET_PID, IS_OLD_SCHEDULER),
+        IF(IS_OLD_SCHEDULER, OLD_SCHED_SETSCHEDULER, GET_PID, IS_OLD_ATTRIBUTES),
+        IF(IS_OLD_ATTRIBUTES, OLD_SCHED_SETATTR, GET_PID, IS_OLD_PRIORITY),
+        IF(IS_OLD_PRIORITY, OLD_SETPRIORITY, GET_WHICH, ALLOW),
+
+        /* The priority of a whole group or user includes ours. */
+        LOAD(GET_WHICH, FIRST_ARGUMENT),
+        IF(IS_ONE_PROCESS, ONE_PROCESS, GET_WHO, REFUSE),
+        LOAD(GET_WHO, SECOND_ARGUMENT),
+        IF(IS_WHO_US, 1, REFUSE, ALLOW),
+
+        LOAD(GET_PID, FIRST_ARGUMENT),
+        IF(IS_PID_US, 1, REFUSE, ALLOW),
+
+        RETURN(REFUSE, 0x50000 /* SECCOMP_RET_ERRNO */ | EPERM),
+        RETURN(ALLOW, 0x7fff0000 /* SECCOMP_RET_ALLOW */),
+    };
+    struct { uint16_t length; const void *filter; } program = {LENGTH, filter};
     sys(prctl, PR_SET_SECCOMP, 2 /* SECCOMP_MODE_FILTER */, &program);
 }
 
@@ -170,10 +219,56 @@ static void preload(const char *program) {
     }
 }
 
+struct listing { long folder, size, at; _Alignas(8) char entries[1024]; };
+
+/* The next name in a folder, or 0 after the last. */
+static const char *next_name(struct listing *listing) {
+    for (;;) {
+        if (listing->at == listing->size) {
+            listing->at = 0;
+            listing->size = must(sys(getdents64, listing->folder, listing->entries, sizeof listing->entries));
+            if (!listing->size) return 0;
+        }
+        const struct dirent *entry = (struct dirent *)(listing->entries + listing->at);
+        listing->at += entry->d_reclen;
+        if (!equal(entry->d_name, ".") && !equal(entry->d_name, "..")) return entry->d_name;
+    }
+}
+
+static long open_folder(long parent, const char *name) {
+    return sys(openat, parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* The type of what is at `name`, as in `st_mode`, or 0 if nothing is. */
+static int type_of(long parent, const char *name) {
+    struct stat status;
+    return sys(newfstatat, parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : status.st_mode & S_IFMT;
+}
+
+/* Make in `work` a folder for each folder of the inputs at `path`, and a link for each file. */
+static void link_inputs(long work, long prefix) {
+    struct listing inputs;
+    inputs.folder = must(open_folder(AT_FDCWD, input_path)), inputs.size = inputs.at = 0;
+    for (const char *name; !inputs_missing && (name = next_name(&inputs));) {
+        long length = prefix + copy(path + prefix, name);
+        int is_folder = type_of(inputs.folder, name) == S_IFDIR;
+        long made = is_folder ? sys(mkdirat, work, path, 0755) : sys(symlinkat, input_path, work, path);
+        if (made < 0 || length > MAX_INPUT_PATH) inputs_missing = 1;
+        else if (is_folder) link_inputs(work, length + copy(path + length, "/"));
+    }
+    sys(close, inputs.folder);
+}
+
+static _Noreturn void give_up(const char *complaint) {
+    sys(write, 2, body, copy(body, complaint));
+    quit(127);
+}
+
 static _Noreturn void become_job(const int streams[3], char **variables, long count) {
     uint64_t no_signals = 0;
     must(sys(rt_sigprocmask, SIG_SETMASK, &no_signals, 0, 8));
     for (int fd = 0; fd < 3; fd++) must(sys(dup3, streams[fd], fd, 0));
+    if (inputs_missing) give_up("the inputs could not be linked into /work\n");
     /* However many processes the job starts, we get the sandbox's CPU first, and its last bytes of memory. */
     sys(setpriority, 0 /* PRIO_PROCESS */, 0, 19);
     sys(prctl, PR_SET_DUMPABLE, 1);
@@ -181,9 +276,7 @@ static _Noreturn void become_job(const int streams[3], char **variables, long co
     char *program = variables[count];
     variables[count] = 0;
     sys(execve, program, variables + count + 1, variables);
-    static const char complaint[] = "the route's program could not be started\n";
-    sys(write, 2, complaint, sizeof complaint - 1);
-    quit(127);
+    give_up("the route's program could not be started\n");
 }
 
 /* Collect dead children, noting the job's status. Returns 0 once there is no child at all. */
@@ -255,7 +348,7 @@ static void run(char **variables, long count, int text, long seconds) {
 static void send_file(int folder, const char *name, long length, const struct stat *status) {
     long left = status->st_size;
     if (left > bytes_left) {
-        output_over_limit = 1;
+        limit_passed = TOO_MANY_BYTES;
         /* Keep the start of a file that really was written, but spend nothing on a sparse one's holes. */
         if (status->st_blocks * 512 < left) return;
         left = bytes_left;
@@ -268,26 +361,56 @@ static void send_file(int folder, const char *name, long length, const struct st
     sys(close, fd);
 }
 
-/* Nothing else is alive by now, so what `newfstatat` saw is what is opened. */
-static void send_folder(int parent, const char *name, long prefix, int depth) {
-    _Alignas(8) char names[1024];
-    sys(fchmodat, parent, name, 0700);
-    int folder = must(sys(openat, parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
-    for (long size; files_left >= 0 && (size = must(sys(getdents64, folder, names, sizeof names)));) {
-        for (char *at = names; at < names + size; at += ((struct dirent *)at)->d_reclen) {
-            const char *child = ((struct dirent *)at)->d_name;
-            if (child[0] == '.' && (!child[1] || (child[1] == '.' && !child[2]))) continue;
-            long length = prefix;
-            for (const char *letter = child; *letter;) path[length++] = *letter++;
-            struct stat status;
-            must(sys(newfstatat, folder, child, &status, AT_SYMLINK_NOFOLLOW));
-            if (--files_left < 0 || length > MAX_PATH || depth > MAX_DEPTH) output_over_limit = 1;
-            else if (S_ISREG(status.st_mode)) send_file(folder, child, length, &status);
-            else if (!S_ISDIR(status.st_mode)) send('S', path, length);
-            else path[length] = '/', send_folder(folder, child, length + 1, depth + 1);
+/* Whether an entry of /work, at `path`, is a folder of the inputs or the link to one of their files. */
+static int is_input(long folder, const char *name, int type) {
+    if (type == S_IFDIR) return type_of(AT_FDCWD, input_path) == S_IFDIR;
+    long length = type == S_IFLNK ? must(sys(readlinkat, folder, name, body, CHUNK - 1)) : 0;
+    body[length] = 0;
+    return equal(body, input_path);
+}
+
+enum { IN_OUTPUT, IN_WORK };
+
+/* Send a folder of /output or of /work. For one of /work, `twin` is the folder at the same path in /output, and
+ * is negative if there is none. Nothing else is alive by now, so what `newfstatat` saw is what is opened. */
+static void send_folder(int place, long parent, const char *own_name, long twin, long prefix, int depth) {
+    struct listing listing;
+    sys(fchmodat, parent, own_name, 0700);
+    long folder = listing.folder = must(open_folder(parent, own_name));
+    listing.size = listing.at = 0;
+    for (const char *name; files_left >= 0 && (name = next_name(&listing));) {
+        long length = prefix + copy(path + prefix, name);
+        struct stat status;
+        must(sys(newfstatat, folder, name, &status, AT_SYMLINK_NOFOLLOW));
+        int type = status.st_mode & S_IFMT, twin_type = twin < 0 ? 0 : type_of(twin, name);
+        int is_new = place == IN_OUTPUT || !is_input(folder, name, type);
+        int is_shared = type == S_IFDIR && twin_type == S_IFDIR;
+        if (place == IN_WORK && type == S_IFDIR && equal(name, "__pycache__")) continue;
+        if (type != S_IFDIR && !is_new) continue;
+        int is_hidden = !is_shared && (twin_type == S_IFREG || twin_type == S_IFDIR);
+        if (is_hidden) {
+            send('C', path, length);
+            continue;
+        }
+        if (is_new && !is_shared && --files_left < 0) limit_passed = TOO_MANY_FILES;
+        else if (is_new && depth > MAX_DEPTH) limit_passed = TOO_DEEP;
+        else if (is_new && length > MAX_PATH) limit_passed = TOO_LONG;
+        else if (type == S_IFREG) send_file(folder, name, length, &status);
+        else if (type != S_IFDIR) send('S', path, length);
+        else {
+            long next_twin = is_shared ? must(open_folder(twin, name)) : -1;
+            send_folder(place, folder, name, next_twin, length + copy(path + length, "/"), depth + 1);
+            if (is_shared) sys(close, next_twin);
         }
     }
     sys(close, folder);
+}
+
+static void send_mount(int place, const char *mount, long twin) {
+    struct statfs space;
+    must(sys(statfs, mount, &space));
+    if (space.f_blocks && !space.f_bavail) limit_passed = TOO_MANY_BYTES;
+    send_folder(place, AT_FDCWD, mount, twin, 0, 1);
 }
 
 __attribute__((used)) _Noreturn void supervise(long *stack) {
@@ -297,19 +420,24 @@ __attribute__((used)) _Noreturn void supervise(long *stack) {
     must(sys(fcntl, 1, F_SETFL, O_NONBLOCK));
     files_left = number(arguments[1]);
     bytes_left = number(arguments[2]);
-    send('R', body, 0);
+    /* The image is read-only, so a /work that can be written is the policy's. */
+    long work = sys(faccessat, AT_FDCWD, "/work", W_OK) < 0 ? -1 : open_folder(AT_FDCWD, "/work");
+    send('R', body, copy(body, is_filtered() ? "" : "unfiltered"));
     preload(arguments[4 + number(arguments[3])]);
 
     uint32_t release[2];
     receive((char *)release, sizeof release);
-    run(arguments + 4, number(arguments[3]), receive_text(release[1]), release[0]);
+    int text = receive_text(release[1]);
+    copy(input_path, "/input/");
+    if (work >= 0) link_inputs(work, 0);
+    run(arguments + 4, number(arguments[3]), text, release[0]);
     report.oom_kills += counter("oom_kill ", "/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control");
     send('X', &report, sizeof report);
 
-    struct statfs space;
-    must(sys(statfs, "/output", &space));
-    output_over_limit = space.f_blocks && !space.f_bavail;
-    send_folder(AT_FDCWD, "/output", 0, 1);
-    send('Z', &output_over_limit, 1);
+    send_mount(IN_OUTPUT, "/output", -1);
+    if (work >= 0 && !inputs_missing) send_mount(IN_WORK, "/work", must(open_folder(AT_FDCWD, "/output")));
+    send('Z', &limit_passed, 1);
+    /* The engine's work on an exit would slow the verdict, so stay until the worker hangs up, or for a moment. */
+    sys(ppoll, (&(struct pollfd){0, POLLIN, 0}), 1, (&(struct timespec){0, LINGER_MS * 1000000}), 0, 8);
     quit(EXIT_RAN);
 }

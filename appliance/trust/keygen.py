@@ -1,49 +1,54 @@
-"""Signing and verifying, both by `ssh-keygen`. Only its exit code can say yes."""
+"""Verifying, by `ssh-keygen`. Only its exit code can say yes."""
 
+import os
 import re
 import subprocess
 import tempfile
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from pathlib import Path
 
-from appliance.core.codes import ApplianceError, Code, Refusal
-from appliance.core.receipt import NAMESPACE, SignedReceipt, armour, unarmour
+from appliance.core.codes import Code, Refusal
+from appliance.core.receipt import NAMESPACE, SignedReceipt, armour
 from appliance.core.verdict import Signer
 from appliance.trust.signers import AllowedSigners, clean_revoked
 from appliance.trust.sshsig import SshSignature, check_hygiene, fingerprint, parse_signature
 
 VERIFIER = "/usr/bin/ssh-keygen"
 _TIMEOUT_SECONDS = 20
+# How the verifier names a line of its copy of allowed_signers.
+_PLACE = re.compile(r"/\S+:[0-9]+: ")
 
 
 def _run(
     arguments: list[str], files: dict[str, bytes], stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run the verifier in a private folder that holds `files`. A time without a zone means UTC."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, data in files.items():
-            Path(folder, name).write_bytes(data)
+    """Run the verifier, giving each option in `files` a private file. A time without a zone means UTC."""
+    with ExitStack() as stack:
+        command = [VERIFIER, *arguments]
+        for option, data in files.items():
+            descriptor, path = tempfile.mkstemp()
+            stack.callback(os.unlink, path)
+            with open(descriptor, "wb") as file:
+                file.write(data)
+            command += [option, path]
+        environment = {"TZ": "UTC", "LC_ALL": "C"}
         try:
-            return subprocess.run(
-                [VERIFIER, *arguments],
-                input=stdin,
-                cwd=folder,
-                env={"TZ": "UTC", "LC_ALL": "C"},
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise Refusal(
-                Code.SIGNATURE_VERIFIER_UNAVAILABLE,
-                f"{VERIFIER} did not run ({error}); install OpenSSH's client",
-            ) from None
+            for _ in range(2):  # Time also runs out if it is this process that stalls.
+                with suppress(subprocess.TimeoutExpired):
+                    return subprocess.run(
+                        command, input=stdin, env=environment, capture_output=True, timeout=_TIMEOUT_SECONDS
+                    )
+            fault = f"gave no answer in {_TIMEOUT_SECONDS} s, twice; check the host's load"
+        except OSError as error:
+            fault = f"did not run ({error}); install OpenSSH's client"
+    raise Refusal(Code.SIGNATURE_VERIFIER_UNAVAILABLE, f"{VERIFIER} {fault}")
 
 
 @lru_cache(maxsize=4)
 def check_krl(data: bytes) -> None:
     """Raise ValueError for a KRL that `ssh-keygen` cannot read, and so would hold against every key."""
-    if _run(["-Q", "-f", "revoked"], {"revoked": data}).returncode != 0:
+    if _run(["-Q"], {"-f": data}).returncode != 0:
         raise ValueError("ssh-keygen cannot read this revocation list; make it again with `ssh-keygen -k`")
 
 
@@ -51,12 +56,11 @@ def verify(
     message: bytes, blob: bytes, allowed: bytes, revoked: bytes, principal: str, namespace: str, at: datetime
 ) -> tuple[str | None, str]:
     """The fingerprint of the key if the signature is good, and what the verifier said."""
-    arguments = ["-Y", "verify", "-f", "allowed", "-s", "signature", "-I", principal, "-n", namespace]
+    arguments = ["-Y", "verify", "-I", principal, "-n", namespace]
     arguments += ["-O", f"verify-time={at.astimezone(UTC):%Y%m%d%H%M%S}"]
-    files = {"allowed": allowed, "signature": armour(blob)}
+    files = {"-f": allowed, "-s": armour(blob)}
     if revoked:
-        arguments += ["-r", "revoked"]
-        files["revoked"] = revoked
+        files["-r"] = revoked
     result = _run(arguments, files, message)
     said = " ".join(result.stderr.decode(errors="replace").split())[:300]
     # The verifier's fingerprint and not ours: one RSA key has many spellings, which must count as one signer.
@@ -86,7 +90,7 @@ def _why_not(signature: SshSignature, allowed: AllowedSigners, principal: str, s
     line = lines[0]
     return (
         f"allowed_signers line {line.number} ({f'{line.principals} {line.options}'.strip()}) does not let it "
-        f"sign as {principal} at this time" + (f": {re.sub(r'allowed:[0-9]+: ', '', said)}" if said else "")
+        f"sign as {principal} at this time" + (f": {_PLACE.sub('', said)}" if said else "")
     )
 
 
@@ -126,19 +130,3 @@ def require_signers(found: int, needed: int) -> None:
             Code.NOT_ENOUGH_SIGNERS,
             f"the route asks for {needed} distinct keys and {found} signed; have another operator sign too",
         )
-
-
-def sign(message: bytes, key: Path) -> bytes:
-    """Sign with a private key file, or a `.pub` whose key is in ssh-agent. May prompt on the terminal."""
-    # Through stdin: given a file, ssh-keygen can succeed and leave an older signature in place.
-    command = ["ssh-keygen", "-q", "-Y", "sign", "-n", NAMESPACE, "-f", str(key.absolute())]
-    try:
-        result = subprocess.run(command, input=message, stdout=subprocess.PIPE)
-    except OSError as error:
-        raise ApplianceError(f"ssh-keygen did not run ({error}); install OpenSSH's client") from None
-    if result.returncode != 0:
-        raise ApplianceError(
-            f"ssh-keygen could not sign with {key}; its own message is above. It cannot read a private key "
-            "that was saved with CRLF line ends"
-        )
-    return unarmour(result.stdout.decode())[0]

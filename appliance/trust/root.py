@@ -26,6 +26,7 @@ class TrustRoot:
     allowed: AllowedSigners
     revoked: bytes
     routes: dict[str, Manifest]
+    grant_routes: frozenset[str]
 
 
 def _check(path: str | Path, status: os.stat_result, *, ancestor: bool = False) -> Iterator[Refusal]:
@@ -100,10 +101,6 @@ def _revoked(data: bytes) -> bytes:
     return clean_revoked(data)
 
 
-def _manifest(data: bytes) -> Manifest:
-    return Route.parse_toml(data).manifest
-
-
 def read_settings(home: Home) -> Settings:
     return read_file(home.settings, Settings.parse_toml)
 
@@ -116,15 +113,24 @@ def route_files(home: Home) -> list[Path]:
     return sorted(home.routes.glob("[!.]*.toml"))
 
 
-def read_route(path: Path) -> Manifest:
-    manifest = read_file(path, _manifest)
-    if manifest.name != path.stem:
+def _parse_route(data: bytes) -> tuple[Route, Manifest]:
+    route = Route.parse_toml(data)
+    return route, route.manifest
+
+
+def _read_route(path: Path) -> tuple[Route, Manifest]:
+    route, manifest = read_file(path, _parse_route)
+    if route.name != path.stem:
         raise Refusal(Code.TRUST_ROOT_MALFORMED, f"{path}: name: should be {path.stem!r}, as the file is")
-    return manifest
+    return route, manifest
+
+
+def read_route(path: Path) -> Route:
+    return _read_route(path)[0]
 
 
 def read_routes(home: Home) -> dict[str, Manifest]:
-    return {path.stem: read_route(path) for path in route_files(home)}
+    return {path.stem: _read_route(path)[1] for path in route_files(home)}
 
 
 def read_trust_root(home: Home) -> TrustRoot:
@@ -141,4 +147,8 @@ def read_trust_root(home: Home) -> TrustRoot:
         raise Refusal(
             Code.TRUST_ROOT_ABSENT, f"{home.allowed_signers} lists no key; run `appliance signer add KEY.pub`"
         )
-    return TrustRoot(read_settings(home), allowed, read_revoked(home), read_routes(home))
+    settings, revoked = read_settings(home), read_revoked(home)
+    routes = [_read_route(path) for path in route_files(home)]
+    manifests = {route.name: manifest for route, manifest in routes}
+    grant_routes = frozenset(route.name for route, _ in routes if route.allow_grants)
+    return TrustRoot(settings, allowed, revoked, manifests, grant_routes)

@@ -1,249 +1,443 @@
-"""The boundary: a receipt goes in and a verdict comes out. Nothing else in the worker can start a job."""
+"""The boundary: a receipt goes in and a verdict comes out. Nothing else can spend a slot or start a job.
 
-import errno
+The steps stand here in order, and `Boundary.present` goes through them. Any doubt refuses. A fault of the
+appliance's own makes the work wait.
+"""
+
 import logging
-import os
-import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from appliance.core import checks
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.core.job import Job
 from appliance.core.model import format_time
-from appliance.core.published import Health, State
-from appliance.core.receipt import parse_receipt
+from appliance.core.receipt import SignedReceipt, parse_receipt
 from appliance.core.verdict import Admission, Verdict
-from appliance.home.files import remove
+from appliance.home.clock import now
+from appliance.home.files import is_marked, remove
 from appliance.home.layout import Home
-from appliance.ledger.store import Ledger, Spend
+from appliance.home.queue import read_request, snapshot_job
+from appliance.home.room import is_full, require_room, while_there_is_room
+from appliance.ledger.transaction import Spend, Transaction
 from appliance.sandbox.channel import Broken
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import Outcome, Sandbox, Spec, Work
 from appliance.trust.keygen import require_signers, verify_signers
 from appliance.trust.root import TrustRoot, read_trust_root
-from appliance.worker.case import Case, NotYet, Presentation, case_folder, now
-from appliance.worker.climbs import task_for
 from appliance.worker.condition import Clock
-from appliance.worker.recorder import Recorder
-from appliance.worker.routes import Routes
-from appliance.worker.task import Task, check_never_run, check_unspent
+from appliance.worker.permits import climb_rules, rules_for
+from appliance.worker.permits.slots import Copy, NotYet, Permit, Presentation, Settlement, Site, Slot, Ticket
+from appliance.worker.permits.spent import check_never_run, check_not_cancelled, check_unspent, is_cancelled
+from appliance.worker.record.recorder import Recorder, add_verdict
+from appliance.worker.record.refusals import Refusals
+
+T = TypeVar("T")
+
+# These say nothing about a permit. Work under one that is open, or already spent for, waits for them to pass.
+_PASSING = {
+    Code.EXECUTION_PAUSE_ACTIVE,
+    Code.TRUST_ROOT_ABSENT,
+    Code.TRUST_ROOT_UNSAFE,
+    Code.TRUST_ROOT_MALFORMED,
+    Code.SIGNATURE_VERIFIER_UNAVAILABLE,
+    Code.LEDGER_DAMAGED,
+}
+# After these a climb can run nothing more, so a request to close it needs no run.
+_STRANDING = {Code.NOT_ENOUGH_SIGNERS, Code.ROUTE_UNKNOWN, Code.ROUTE_MANIFEST_MISMATCH}
+# Nothing can put these right: the admin's cancellation, a restore, and the loss of a method's files.
+_FINAL = {Code.JOB_CANCELLED, Code.RECEIPT_FOR_ANOTHER_APPLIANCE, Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT}
+_STRANDED_ADVICE = {
+    "climb": "end the climb with `appliance climb close`, and plan one that supersedes it",
+    "grant": "that voids the grant; ask for another",
+}
+_RETRY_SECONDS = 0.5
+_ROOM_FOR_ANY_TICKET = 64 << 20
 
 log = logging.getLogger(__name__)
 
 
-class Boundary:
-    def __init__(
-        self,
-        home: Home,
-        worker: str,
-        routes: Routes,
-        pool: Pool,
-        recorder: Recorder,
-        clock: Clock | None = None,
-    ) -> None:
-        self._home, self._worker, self._clock = home, worker, clock or Clock()
-        self._routes, self._pool, self._recorder = routes, pool, recorder
-
-    def present(self, presentation: Presentation) -> Verdict:
-        """Steps 1 to 10. Raises `Unavailable` or `NotYet`, with nothing spent, if the receipt must wait."""
-        case = Case(presentation, case_folder(self._home.work, self._worker, presentation.claim))
-        with ExitStack() as cleanup:
-            try:
-                with _failing_closed(case):
-                    cleanup.callback(remove, case.folder)
-                    task = _examine(case, self._home, self._recorder.ledger, self._routes)
-                    first = task.first_sandbox()
-                    parked = [cleanup.enter_context(self._pool.lease(first))] if first else []
-                    spend = self._spend(case, task)
-            except Refusal as refusal:
-                # A jump since the receipt was taken up must not be what refuses it.
-                self._clock.check()
-                return self._recorder.refuse(case, refusal)
-
-            def run(spec: Spec, input: Path, text: bytes, results: Path, **folders: Path) -> Outcome:
-                is_ready = parked and parked[0].spec == spec
-                sandbox = parked.pop() if is_ready else cleanup.enter_context(self._pool.lease(spec))
-                wall_seconds = min(case.signed.receipt.max_wall_seconds, spec.manifest.limits.wall_seconds)
-                work = Work(input, text, wall_seconds, results, lambda: self._is_cancelled(spend), **folders)
-                return self._release(sandbox, case, work)
-
-            try:
-                # Published first, so that a ledger rolled back past this spend fails the checkpoint.
-                self._recorder.publisher.publish()
-                presentation.on_spent()
-                result = task.perform(run, self._pool.warm)
-            except Exception as error:
-                log.warning("%s was spent and could not be finished", case.job.id, exc_info=True)
-                result = self._recorder.lost(spend, _cause(error))
-            return self._recorder.settle(spend, result, case.input)
-
-    def _spend(self, case: Case, task: Task) -> Spend:
-        """Step 8: one transaction, on disk before anything starts."""
-        case.step = 8
-        presentation, receipt, job = case.presentation, case.signed.receipt, case.job
-        climb_id = None if receipt.kind == "job" else receipt.job_id
-        # A large copy takes time, in which the admin may have paused or revoked, or the receipt run out.
-        _check_not_paused(self._home)
-        root = read_trust_root(self._home)
-        if replace(root, routes=case.root.routes) != case.root:
-            _verify(case, root)
-            case.step = 8
-        with self._recorder.ledger.writing() as transaction:
-            # Read once, after any wait for the ledger: an auditor holds this time to the receipt's.
-            moment = now()
-            self._clock.check()
-            if not presentation.ticket:
-                checks.check_current(receipt, moment, case.root.settings)
-            checks.check_audience(receipt, transaction.audience)
-            slot = task.take_slot(transaction)
-            check_never_run(transaction, job.id)
-            if _is_marked(self._home.cancelled / job.id):
-                raise Refusal(
-                    Code.JOB_CANCELLED, f"the admin cancelled {job.id}; submit it again under a new id"
-                )
-            stored = case.signed.to_bytes()
-            admission = Admission(
-                time=format_time(moment),
-                audience=transaction.audience,
-                job_kind=job.kind,
-                job_id=job.id,
-                job_digest=digest_bytes(case.job_bytes),
-                route=job.route,
-                submitter=job.submitter,
-                nonce=receipt.nonce,
-                receipt_name=presentation.name,
-                receipt_digest=digest_bytes(stored),
-                signers=case.signers or [],
-                worker=self._worker,
-                climb_id=climb_id,
-                attempt=int(slot) if slot.isdigit() else None,
-                digests=case.digests,
-            )
-            return transaction.spend(slot, admission, presentation.claim, stored, case.job_bytes)
-
-    def _release(self, sandbox: Sandbox, case: Case, work: Work) -> Outcome:
-        # 9. Compare the manifest with the container about to be released.
-        manifest = sandbox.spec.manifest
-        try:
-            if manifest not in case.signed.receipt.routes.values():
-                raise _changed("it is not one that was signed")
-            checks.check_manifest(manifest, read_trust_root(self._home).routes)
-            if departures := sandbox.departures():
-                raise _changed(f"the container differs from the manifest in: {', '.join(departures)}")
-        except Refusal as refusal:
-            return Outcome(
-                Code.ROUTE_CHANGED_AFTER_AUTHORIZATION,
-                f"nothing ran, and the nonce is spent: {refusal.detail}",
-            )
-        # 10. Run once.
-        sandbox.name_after(case.job.id)
-        return sandbox.run(work)
-
-    def _is_cancelled(self, spend: Spend) -> bool:
-        admission = spend.admission
-        if self._home.job(admission.job_id).verdict.exists():
-            raise Broken("another worker took this one for dead and settled the run")
-        return any(
-            _is_marked(self._home.cancelled / name) for name in (admission.job_id, admission.climb_id) if name
-        )
+def verify(home: Home, data: bytes) -> Permit:
+    """Steps 1 to 4: whose signatures a receipt bears."""
+    with _step(1):  # Not paused.
+        check_not_paused(home)
+    with _step(2):  # Size, then strict parse.
+        signed = parse_receipt(data)
+    with _step(3):  # The trust root, read afresh.
+        root = read_trust_root(home)
+    with _step(4):  # ssh-keygen.
+        return _verify_signatures(signed, root)
 
 
-def _examine(case: Case, home: Home, ledger: Ledger, routes: Routes) -> Task:
-    """Steps 1 to 7. They spend nothing, and a task can start nothing."""
-    ticket = case.presentation.ticket
-
-    # 1. Not paused.
-    _check_not_paused(home)
-
-    # 2. Size, then strict parse.
-    case.step = 2
-    case.signed = parse_receipt(case.presentation.data)
-    receipt = case.signed.receipt
-
-    # 3. The trust root, read afresh.
-    case.step = 3
-    root = read_trust_root(home)
-
-    # 4. ssh-keygen.
-    _verify(case, root)
-
-    # 5. Ours, current, unspent. Once a climb is open, its deadline and budget take the place of the last two.
-    case.step = 5
-    with ledger.reading() as transaction:
-        checks.check_audience(receipt, transaction.audience)
-        if not ticket:
-            checks.check_current(receipt, now(), root.settings)
-            check_unspent(transaction, receipt.nonce, step=5)
-        task = task_for(case, home, routes, transaction)
-
-    # 6. Copy the job to private storage and hash the copy.
-    case.step = 6
-    remove(case.folder)
-    case.folder.mkdir(parents=True)
-    try:
-        task.copy()
-    except Refusal as refusal:
-        if not ticket and refusal.code in (Code.NO_BOUND_JOB, Code.JOB_MALFORMED):
-            # A job leaves the queue once it has run, and that is the better answer.
-            with ledger.reading() as transaction:
-                check_unspent(transaction, receipt.nonce, step=8)
-                check_never_run(transaction, receipt.job_id)
-        raise
-
-    # 7. Recompute the manifest.
-    case.step = 7
-    for manifest in receipt.routes.values():
-        routes.check(manifest, root.routes)
-    checks.check_wall_seconds(receipt)
-    task.check_data()
-    return task
-
-
-def _verify(case: Case, root: TrustRoot) -> None:
-    """Step 4. The config says how many keys a route asks for, whatever the receipt says."""
-    case.step, case.root, receipt = 4, root, case.signed.receipt
-    principal = root.settings.principal
-    case.signers = verify_signers(
-        case.signed, allowed=root.allowed, revoked=root.revoked, principal=principal, needed=1, at=now()
-    )
-    asked = [
-        root.routes[route.name].signers for route in receipt.routes.values() if route.name in root.routes
-    ]
-    require_signers(len(case.signers), max(asked, default=1))
-
-
-def _is_marked(marker: Path) -> bool:
-    """Whether anything at all is there: a file, a folder, a broken link, or a path that cannot be checked."""
-    try:
-        os.lstat(marker)
-    except OSError as error:
-        return error.errno not in (errno.ENOENT, errno.ENOTDIR)
-    return True
-
-
-def _check_not_paused(home: Home) -> None:
-    if _is_marked(home.pause_marker):
+def check_not_paused(home: Home) -> None:
+    if is_marked(home.pause_marker):
         raise Refusal(
             Code.EXECUTION_PAUSE_ACTIVE,
             "the appliance is paused; after the admin's `resume`, approve it again",
         )
 
 
-def _changed(detail: str) -> Refusal:
-    return Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, detail)
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, Refusal | Unavailable):
-        return str(error)
-    return (
-        error.strerror
-        if isinstance(error, OSError) and error.strerror
-        else f"a fault ({type(error).__name__})"
+def _verify_signatures(signed: SignedReceipt, root: TrustRoot) -> Permit:
+    principal = root.settings.principal
+    signers = verify_signers(
+        signed, allowed=root.allowed, revoked=root.revoked, principal=principal, needed=1, at=now()
     )
+    return Permit(signed, root, signers)
+
+
+def _check_enough_signers(permit: Permit) -> None:
+    """The config says how many keys a route asks for, whatever the receipt says."""
+    routes = permit.root.routes
+    asked = [routes[route.name].signers for route in permit.receipt.routes.values() if route.name in routes]
+    require_signers(len(permit.signers), max(asked, default=1))
+
+
+def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path) -> tuple[Copy, Slot]:
+    """The rest of step 4, and steps 5 to 7: what would run, copied to `folder`. Nothing is spent."""
+    receipt, ticket, rules = permit.receipt, presentation.ticket, rules_for(permit.receipt.kind)
+    with _step(4):
+        _check_enough_signers(permit)
+    with _step(5):  # Ours, current, unspent. Once a permit is open, its own end and budget are the last two.
+        with site.ledger.reading() as transaction:
+            checks.check_audience(receipt, transaction.audience)
+            if not ticket:
+                checks.check_current(receipt, now(), permit.root.settings)
+                check_unspent(transaction, receipt.nonce, step=5)
+            else:
+                check_not_cancelled(site.home, transaction, ticket.kind, ticket.id)
+        if ticket:
+            # Anyone can queue a ticket, so all that can refuse it cheaply comes before its copy.
+            _check_manifests(permit, _STRANDED_ADVICE[receipt.kind])
+            rules.check_ticket(site, permit, ticket)
+    with _step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
+        remove(folder)
+        folder.mkdir(parents=True)
+        copy = _copy_ticket(site, ticket, folder) if ticket else _copy_bound_job(site, permit, folder)
+    with _step(7):  # Recompute the manifest.
+        _check_routes(site, permit)
+        slot = rules.slot_for(site, permit, presentation, copy)
+        # The first sandbox is started and inspected before the spend, which shows that its image is there.
+        shown = slot.first_sandbox.manifest.image if slot.first_sandbox else None
+        for manifest in receipt.routes.values():
+            if manifest.image != shown:
+                site.routes.require_image(manifest)
+    return copy, slot
+
+
+def _copy_job(site: Site, job_id: str, folder: Path) -> Copy:
+    # Room for two, since it is copied once more if the outbox is another volume.
+    progress = while_there_is_room(folder, copies=2)
+    return Copy(snapshot_job(site.home.queue, job_id, folder / "input", progress), folder)
+
+
+def _copy_bound_job(site: Site, permit: Permit, folder: Path) -> Copy:
+    receipt = permit.receipt
+    try:
+        copy = _copy_job(site, receipt.job_id, folder)
+        checks.check_bound(receipt, copy.job, copy.digest)
+    except Refusal:
+        # A job leaves the queue once it has run, and that is the better answer.
+        with site.ledger.reading() as transaction:
+            check_unspent(transaction, receipt.nonce, step=8)
+            check_never_run(transaction, receipt.job_id)
+        raise
+    return copy
+
+
+def _copy_ticket(site: Site, ticket: Ticket, folder: Path) -> Copy:
+    """The receipt does not name this job. Its permit's rules say whether it may run."""
+    if ticket.kind in ("close", "run"):
+        # These bring no files, and whatever an agent has put in one is never read.
+        job = ticket.empty_job() if ticket.is_own else Job.of(read_request(site.home.queue, ticket.id), [])
+        (folder / "input").mkdir()
+        copy = Copy(job, folder)
+    else:
+        try:
+            copy = _copy_job(site, ticket.id, folder)
+        except OSError as error:
+            # Unless the disk is nearly full, this job is too large, and it must not hold up the others.
+            require_room(folder, _ROOM_FOR_ANY_TICKET)
+            if not is_full(error):
+                raise
+            raise Refusal(
+                Code.JOB_MALFORMED, "its files are too large for the room on the appliance's disk"
+            ) from None
+    if copy.job.kind != ticket.kind or (ticket.permit_kind == "climb" and copy.job.route != ticket.permit_id):
+        raise Refusal(Code.JOB_MALFORMED, f"queue/{ticket.id} changed while it waited")
+    return copy
+
+
+def _check_manifests(permit: Permit, advice: str = checks.SIGN_AGAIN) -> None:
+    for manifest in permit.receipt.routes.values():
+        checks.check_manifest(manifest, permit.root.routes, advice)
+
+
+def _check_routes(site: Site, permit: Permit) -> None:
+    _check_manifests(permit)
+    for manifest in permit.receipt.routes.values():
+        site.routes.check(manifest)
+    checks.check_wall_seconds(permit.receipt)
+
+
+@dataclass(frozen=True)
+class _Spent:
+    """What steps 9 and 10 work from. `parked` holds the sandbox that was leased before the spend, if any."""
+
+    presentation: Presentation
+    permit: Permit
+    slot: Slot
+    admission: Admission
+    parked: list[Sandbox]
+    leases: ExitStack
+
+
+class Boundary:
+    def __init__(self, site: Site, worker: str, pool: Pool, recorder: Recorder, clock: Clock) -> None:
+        # Set when the worker is told to stop: whatever waits after its spend then gives up.
+        self.stopping = threading.Event()
+        self._site, self._home, self._worker = site, site.home, worker
+        self._pool, self._recorder, self._clock = pool, recorder, clock
+
+    def present(self, presentation: Presentation) -> Verdict:
+        """Steps 1 to 10. Raises `Unavailable` or `NotYet`, with nothing spent, if the receipt must wait."""
+        folder, permit = self._home.job_copy(self._worker, presentation.claim), None
+        if presentation.ticket and presentation.ticket.runs_alone:
+            self._pool.wait_until_idle()  # Or clearing up after one method would slow the other.
+        with ExitStack() as leases:
+            leases.callback(remove, folder)
+            try:
+                permit = verify(self._home, presentation.data)  # steps 1 to 4
+                copy, slot = examine(self._site, permit, presentation, folder)  # steps 5 to 7
+                with _step(7):
+                    first = slot.first_sandbox
+                    parked = [leases.enter_context(self._pool.lease(first))] if first else []
+                with _step(8):
+                    spend = self._spend(presentation, permit, copy, slot)
+            except Refusal as refusal:
+                return self._refuse(presentation, permit, refusal)
+
+            spent = _Spent(presentation, permit, slot, spend.admission, parked, leases)
+            has_begun = False
+            try:
+                # Published first, so that a ledger rolled back past this spend fails the checkpoint.
+                self._patiently(spent, 8, self._recorder.publisher.publish)
+                presentation.on_spent()
+                for spec in slot.later_sandboxes:
+                    self._pool.warm(spec)
+                has_begun = True
+                settlement = slot.perform(partial(self._run, spent))  # steps 9 and 10, for each of its runs
+            except Exception as error:
+                log.warning("%s was spent and could not be finished", copy.job.id, exc_info=True)
+                # Only an interruption lets a comparison replace a pair, so no job may be able to cause one.
+                settlement = self._recorder.lost(spend, _cause(error), interrupted=not has_begun)
+            return self._recorder.settle(spend, settlement, copy.input)
+
+    def _spend(self, presentation: Presentation, permit: Permit, copy: Copy, slot: Slot) -> Spend:
+        """Step 8: one transaction, on disk before anything starts."""
+        receipt, job, stored = permit.receipt, copy.job, permit.signed.to_bytes()
+        self._recorder.publisher.check_ready()
+        # A large copy takes time, in which the admin may have paused, revoked or changed a route.
+        check_not_paused(self._home)
+        permit = self._reconfirm(permit, slot)
+        with self._site.ledger.writing() as transaction:
+            # Read once, after any wait for the ledger: an auditor holds this time to the receipt's.
+            moment = now()
+            self._clock.check()
+            checks.check_audience(receipt, transaction.audience)
+            if not presentation.ticket:
+                checks.check_current(receipt, moment, permit.root.settings)
+                check_unspent(transaction, receipt.nonce, step=8)
+            check_never_run(transaction, job.id)
+            check_not_cancelled(self._home, transaction, job.kind, job.id)
+            name, particulars = slot.take(transaction, moment)
+            admission = Admission(
+                time=format_time(moment),
+                audience=transaction.audience,
+                job_kind=job.kind,
+                job_id=job.id,
+                job_digest=copy.digest,
+                route=job.route,
+                submitter=job.submitter,
+                nonce=receipt.nonce,
+                receipt_name=presentation.name,
+                receipt_digest=digest_bytes(stored),
+                signers=permit.signers,
+                worker=self._worker,
+            ).model_copy(update=particulars)
+            return transaction.spend(name, admission, presentation.claim, stored, copy.data)
+
+    def _reconfirm(self, permit: Permit, slot: Slot) -> Permit:
+        """Read the trust root again, and if it has changed, hold the permit to it again."""
+        root = read_trust_root(self._home)
+        if root != permit.root:
+            permit = _verify_signatures(permit.signed, root)
+            _check_enough_signers(permit)
+            _check_manifests(permit)
+        slot.confirm(root)
+        return permit
+
+    def _run(
+        self, spent: _Spent, spec: Spec, input: Path, text: bytes, results: Path, **folders: Path
+    ) -> Outcome:
+        """Steps 9 and 10."""
+        seconds = min(spent.permit.receipt.max_wall_seconds, spec.manifest.limits.wall_seconds)
+        must_stop, job_id = partial(self._must_stop, spent), spent.admission.job_id
+        work = Work(job_id, input, text, seconds, results, must_stop, spent.slot.outwait, **folders)
+        try:
+            release = self._patiently(spent, 9, partial(self._check_sandbox, spent, spec, work))
+        except Refusal as refusal:
+            cancelled = refusal.code is Code.JOB_CANCELLED
+            code = Code.EXECUTION_CANCELLED if cancelled else Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
+            return Outcome(code, f"nothing ran, and the nonce is spent: {refusal.detail}")
+        except Unavailable as error:
+            return Outcome(
+                Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, f"nothing ran, and the nonce is spent: {error}"
+            )
+        # Step 10: run once. Whatever happens from here on, it is not tried again.
+        return release()
+
+    def _check_sandbox(self, spent: _Spent, spec: Spec, work: Work) -> Callable[[], Outcome]:
+        """Step 9: compare the manifest with the container about to be released. Returns step 10."""
+        for folder in (self._home.state, self._home.outbox):
+            require_room(folder, 0)
+        with ExitStack() as lease:
+            if spent.parked and spent.parked[0].spec == spec:
+                sandbox = spent.parked.pop()
+            else:
+                sandbox = lease.enter_context(self._pool.lease(spec))
+            if sandbox.spec.manifest not in spent.permit.receipt.routes.values():
+                raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, "it is not one that was signed")
+            self._reconfirm(spent.permit, spent.slot)
+            departures = sandbox.departures()
+            if departures == ["paused"]:
+                raise Unavailable("engine", "a sandbox was paused before its release, so another is taken")
+            if departures:
+                detail = f"the container differs from the manifest in: {', '.join(departures)}"
+                raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, detail)
+            self._check_wanted(spent)
+            results = sandbox.load(work)
+            spent.leases.enter_context(lease.pop_all())
+        return partial(sandbox.release, work, results)
+
+    def _is_cancelled(self, spent: _Spent) -> bool:
+        """Whether the run, or its climb or grant, has been cancelled."""
+        admission, receipt = spent.admission, spent.permit.receipt
+        named = (admission.job_kind, admission.job_id), (receipt.kind, receipt.job_id)
+        return any(is_cancelled(self._home, kind, name) for kind, name in named)
+
+    def _is_settled(self, spent: _Spent) -> bool:
+        """Whether another worker has taken this one for dead, and given the spend its verdict."""
+        return self._home.job(spent.admission.job_id).attestation.exists()
+
+    def _check_wanted(self, spent: _Spent) -> None:
+        if self._is_cancelled(spent) or self._is_settled(spent):
+            raise Refusal(Code.JOB_CANCELLED, "it was cancelled")
+
+    def _must_stop(self, spent: _Spent) -> bool:
+        if self._is_settled(spent):
+            raise Broken("another worker took this one for dead and settled the run")
+        return self._is_cancelled(spent)
+
+    def _patiently(self, spent: _Spent, step: int, action: Callable[[], T]) -> T:
+        """Do something that releases nothing, waiting out the appliance's own faults: the slot is spent."""
+        has_waited = False
+        while True:
+            try:
+                with _step(step):
+                    if has_waited:
+                        self._examine_again(spent)
+                    return action()
+            except (Refusal, Unavailable) as fault:
+                if not _will_pass(fault, spent.presentation) or self.stopping.wait(_RETRY_SECONDS):
+                    raise
+                if isinstance(fault, Unavailable):
+                    self._recorder.report(fault)
+            self._check_wanted(spent)
+            has_waited = True
+            spent.parked.clear()
+
+    def _examine_again(self, spent: _Spent) -> None:
+        """Steps 1 to 7 once more, but for the copy, which is private. Nothing read before a wait is used."""
+        permit = verify(self._home, spent.presentation.data)
+        _check_enough_signers(permit)
+        with self._site.ledger.reading() as transaction:
+            checks.check_audience(permit.receipt, transaction.audience)
+        self._clock.check()
+        if not spent.presentation.ticket:
+            checks.check_current(permit.receipt, now(), permit.root.settings)
+        _check_routes(self._site, permit)
+        spent.slot.confirm(permit.root)
+
+    def _refuse(self, presentation: Presentation, permit: Permit | None, refusal: Refusal) -> Verdict:
+        # A jump since the receipt was taken up must not be what refuses it.
+        self._clock.check()
+        refusals, ticket = Refusals(self._home, self._recorder), presentation.ticket
+        if not ticket:
+            return refusals.of_receipt(presentation, permit, refusal)
+        if refusal.code in _PASSING:
+            raise NotYet
+        if isinstance(refusal, _Unforeseen) and ticket.kind in ("close", "run"):
+            raise Unavailable("worker", f"the climb {ticket.permit_id} waits: {refusal.detail}")
+        cause = f"{refusal.code}: {refusal.detail.split('; ')[0]}"  # without the advice
+        if ticket.kind == "run":
+            if not _ends_comparison(permit, refusal):
+                part = "engine" if refusal.code is Code.IMAGE_NOT_PRESENT else "worker"
+                raise Unavailable(part, f"the climb {ticket.permit_id} waits: {refusal.detail}")
+            reason = f"it could run nothing more: {cause}"
+            return self._recorder.write(
+                partial(climb_rules().abandon, climb_id=ticket.permit_id, run_id=ticket.id, reason=reason)
+            )
+        if ticket.kind == "close" and (ticket.is_own or refusal.code in _STRANDING):
+            reason = f"it had to close, and could run nothing more: {cause}"
+            try:
+                return self._recorder.write(lambda transaction: close_unrun(transaction, ticket, reason))
+            except Refusal as obstacle:
+                if ticket.is_own or obstacle.code in _PASSING:
+                    raise NotYet from None  # The next look finds it closed, or tries again.
+                refusal = obstacle
+        return refusals.of_ticket(ticket, permit, refusal)
+
+
+def close_unrun(transaction: Transaction, ticket: Ticket, reason: str) -> Verdict:
+    """Spend a climb's closing slot on nothing, and settle it at once: its receipt may no longer run a job."""
+    climb_rules().check_can_close(transaction, ticket.permit_id)
+    check_never_run(transaction, ticket.id)
+    opening, job = transaction.spend_of(ticket.permit_id), ticket.empty_job().to_bytes()
+    assert opening
+    changes = {"job_kind": "close", "job_id": ticket.id, "job_digest": digest_bytes(job), "submitter": ""}
+    changes |= {"route": ticket.permit_id, "time": format_time(now())}
+    spend = transaction.spend(
+        "close", opening.admission.model_copy(update=changes), ticket.claim, opening.receipt, job
+    )
+    return add_verdict(transaction, spend.admission, Settlement(code=Code.CLIMB_CONCLUDED, detail=reason))
+
+
+def _ends_comparison(permit: Permit | None, refusal: Refusal) -> bool:
+    """Whether its signer was revoked, a route was changed, or the refusal is final. Otherwise it waits."""
+    if permit is None:
+        return True
+    routes = permit.root.routes
+    has_changed = any(routes.get(signed.name) != signed for signed in permit.receipt.routes.values())
+    return has_changed or refusal.code in _FINAL
+
+
+def _will_pass(fault: Refusal | Unavailable, presentation: Presentation) -> bool:
+    """A config that others could have written ends a single job at once. A climb or grant outwaits it."""
+    if isinstance(fault, Unavailable):
+        return True
+    if fault.code is Code.TRUST_ROOT_UNSAFE:
+        return presentation.ticket is not None
+    return fault.code in _PASSING
+
+
+class _Unforeseen(Refusal):
+    """A refusal for a fault that nobody foresaw. It does not end a climb, which could not be undone."""
 
 
 _ON_FAULT = {
@@ -255,55 +449,31 @@ _ON_FAULT = {
     6: Code.JOB_MALFORMED,
     7: Code.ROUTE_MANIFEST_MISMATCH,
     8: Code.LEDGER_DAMAGED,
+    9: Code.ROUTE_CHANGED_AFTER_AUTHORIZATION,
 }
 
 
 @contextmanager
-def _failing_closed(case: Case) -> Iterator[None]:
-    """A fault in our own storage makes the receipt wait. Any other that nobody foresaw refuses it."""
+def _step(number: int) -> Iterator[None]:
+    """Fail closed: a fault in our own storage makes the receipt wait, and an unforeseen one refuses it."""
     try:
         yield
-    except (Refusal, Unavailable, NotYet):
+    except (Refusal, NotYet):
         raise
+    except Unavailable as error:
+        raise Unavailable(error.part, str(error), number) from error
     except OSError as error:
-        raise Unavailable("disk", f"the worker's storage failed: {error}") from error
+        raise Unavailable("disk", f"the worker's storage failed: {error}", number) from error
     except Exception as error:
-        log.exception("a fault in step %d", case.step)
-        raise Refusal(
-            _ON_FAULT[case.step], f"{_cause(error)} in step {case.step}; see the worker's log"
+        log.exception("a fault in step %d", number)
+        raise _Unforeseen(
+            _ON_FAULT[number], f"{_cause(error)} in step {number}; see the worker's log"
         ) from error
 
 
-_TAMPERED = {
-    Code.RECEIPT_TOO_LARGE,
-    Code.RECEIPT_MALFORMED,
-    Code.SCHEMA_VERSION_NOT_ACCEPTED,
-    Code.SIGNATURE_INVALID,
-    Code.JOB_MALFORMED,
-    Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
-    Code.ROUTE_MANIFEST_MISMATCH,
-}
-
-
-def health_state(home: Home, ledger: Ledger, routes: Routes, receipt: bytes | None) -> Health:
-    """Steps 1 to 7 for `receipt`, or with none, the steps that need none. It spends and grants nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        case = Case(Presentation("check", receipt or b"", "check"), Path(folder) / "case")
-        try:
-            with _failing_closed(case):
-                if receipt is None:
-                    _check_not_paused(home)
-                    read_trust_root(home)
-                    with ledger.reading():
-                        return Health(state="PARKED", detail="no receipt is waiting")
-                _examine(case, home, ledger, routes)
-        except Unavailable as error:
-            return Health(state="PARKED", step=case.step, detail=str(error))
-        except Refusal as refusal:
-            state: State = "TAMPERED" if refusal.code in _TAMPERED else "PARKED"
-            if refusal.code is Code.EXECUTION_PAUSE_ACTIVE:
-                state = "PAUSED_BLOCKED"
-            return Health(state=state, code=refusal.code, step=refusal.step, detail=refusal.detail)
-    return Health(
-        state="ARMED", detail=f"the receipt for {case.job.id} passes steps 1 to 7; nothing was spent"
-    )
+def _cause(error: Exception) -> str:
+    if isinstance(error, Refusal | Unavailable):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return f"a fault ({type(error).__name__})"

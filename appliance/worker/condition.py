@@ -13,8 +13,8 @@ from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.published import Part, WorkerStatus
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
+from appliance.home.room import MIN_FREE_BYTES
 
-MIN_FREE_BYTES = 16 << 20
 JUMP_SECONDS = 30
 # How long after a jump the clock is distrusted, unless it jumps back.
 JUMP_HOLD_SECONDS = 20
@@ -125,5 +125,6 @@ class Heartbeat:
             self._path.parent.mkdir(exist_ok=True)
             write_atomic(self._path, data.ljust(self._SIZE), durable=False, draft=self._draft)
         except OSError:
+            data = status.model_copy(update={"signed_jobs": []}).model_dump_json().encode()
             with self._path.open("r+b") as file:
                 file.write(data.ljust(os.fstat(file.fileno()).st_size))

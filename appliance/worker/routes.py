@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from threading import Lock
 
-from appliance.core.checks import check_manifest
 from appliance.core.codes import Code, Refusal
 from appliance.core.route import Manifest, Pin
 from appliance.home.datasets import Datasets
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import find_pins, inspect_image
-from appliance.sandbox.policy import POLICY_VERSION
+from appliance.sandbox.image import Image, find_pins, inspect_image
+from appliance.sandbox.policy import POLICY_VERSIONS
 from appliance.sandbox.runner import Spec
 
 Labels = Callable[[], AbstractContextManager[Mapping[str, str]]]
@@ -22,19 +22,25 @@ class Routes:
         self.datasets = Datasets(home)
         self._engine, self._labels = engine, labels
         # An image ID names its content, so what was measured in it once stays true.
+        self._images: dict[str, Image] = {}
         self._pins: dict[tuple[str, ...], tuple[Pin | None, Pin | None]] = {}
         self._measuring = Lock()
 
-    def check(self, signed: Manifest, routes: dict[str, Manifest]) -> None:
-        check_manifest(signed, routes)
-        image = inspect_image(self._engine, signed.image)
+    def require_image(self, signed: Manifest) -> Image:
+        """Refuse unless the engine holds the image now."""
+        image = self._images[signed.image] = inspect_image(self._engine, signed.image)
+        return image
+
+    def check(self, signed: Manifest) -> None:
+        """Refuse unless its image, this version's policies and the stored data set fit it."""
+        image = self._images.get(signed.image) or self.require_image(signed)
         interpreter, script = self._measure(signed)
         actual = {
             "image": image.id,
             "platform": image.platform,
             "interpreter": interpreter,
             "script": script,
-            "policy_version": POLICY_VERSION,
+            "policy_version": signed.policy_version if signed.policy_version in POLICY_VERSIONS else None,
         }
         if stale := [name for name, value in actual.items() if getattr(signed, name) != value]:
             raise Refusal(
@@ -45,6 +51,10 @@ class Routes:
         if signed.dataset:
             self.datasets.check(signed.dataset, sealed=False)
 
+    def watch_engine(self) -> Callable[[], bool]:
+        """Returns a test of whether the engine has stopped or restarted since now."""
+        return partial(self._engine.has_left, self._engine.lifeline())
+
     def spec(self, manifest: Manifest) -> Spec:
         return Spec(manifest, self.datasets.folder(manifest.dataset.name) if manifest.dataset else None)
 
@@ -54,6 +64,7 @@ class Routes:
         if key not in self._pins:
             with self._measuring, self._labels() as labels:
                 if key not in self._pins:
+                    self.require_image(manifest)
                     found = find_pins(
                         self._engine, manifest.image, manifest.argv, manifest.workdir, search, labels
                     )

@@ -9,35 +9,44 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from appliance.core.codes import ApplianceError, Refusal, Unavailable
-from appliance.core.model import format_time, parse_time, require_name
+from appliance.core.model import format_time, require_name
 from appliance.core.published import HEARTBEAT_SECONDS, WorkerStatus
 from appliance.core.route import Manifest
 from appliance.core.settings import Settings
+from appliance.home.clock import now
 from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.locks import locked, without_workers
-from appliance.ledger import climbs
-from appliance.ledger.peers import Peers
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
 from appliance.trust.root import read_settings, read_trust_root
 from appliance.worker.boundary import Boundary
-from appliance.worker.case import Ticket, now
 from appliance.worker.condition import Clock, Condition, Heartbeat, check_disk
-from appliance.worker.dispatcher import Dispatcher
-from appliance.worker.handlers import Handlers
-from appliance.worker.inbox import Inbox
-from appliance.worker.queue import Queue, clear_if_finished
-from appliance.worker.recorder import Recorder
-from appliance.worker.recovery import clear_dead_worker, clear_leftovers, settle_orphans
+from appliance.worker.holds import Holds
+from appliance.worker.intake.dispatcher import Dispatcher
+from appliance.worker.intake.handlers import Handlers
+from appliance.worker.intake.inbox import Inbox
+from appliance.worker.intake.queue import Queue, clear_if_finished
+from appliance.worker.permits import climb_rules
+from appliance.worker.permits.slots import Site
+from appliance.worker.record.recorder import Recorder
+from appliance.worker.record.recovery import clear_dead_worker, clear_leftovers, settle_orphans
+from appliance.worker.record.reserve import keep_reserve, using_reserve
 from appliance.worker.routes import Routes
 
+if TYPE_CHECKING:
+    from appliance.ledger.peers import Peers
+
 _SWEEP_SECONDS = 10
+_HOLD_SECONDS = 30
 _PING_TIMEOUT_SECONDS = 5
+_MAX_SIGNED_JOBS = 1000
+# The share of a core that upkeep may use where its work grows with the log or the queue.
+_CLEARING_SHARE, _PATROL_SHARE, _FIRST_PATROL_SHARE = 0.002, 0.005, 0.1
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +57,20 @@ class Worker:
         clock = Clock()
         self._condition, self._heartbeat = Condition(clock), Heartbeat(home, name)
         self._ledger = Ledger(home, settings.database_url)
-        self._peers = Peers(self._ledger.database, name) if settings.database_url else None
+        self._peers: Peers | None = None
+        if settings.database_url:
+            from appliance.ledger import peers  # A worker on SQLite has none, and never loads this.
+
+            self._peers = peers.Peers(self._ledger.database, name)
         self._recorder = Recorder(home, self._ledger, self._condition.report)
-        engine, self._watchman = Engine(), Engine(_PING_TIMEOUT_SECONDS)
+        engine, self._impatient_engine = Engine(), Engine(_PING_TIMEOUT_SECONDS)
         self._pool = Pool(engine, home.work, name, settings.pool_size)
+        self._holds = Holds(home, self._impatient_engine)
         self._routes = Routes(home, engine, self._pool.labels)
-        boundary = Boundary(home, name, self._routes, self._pool, self._recorder, clock)
+        site = Site(home, self._ledger, self._routes, self._condition.report)
+        self._boundary = Boundary(site, name, self._pool, self._recorder, clock)
         self._inbox, self._queue = Inbox(home), Queue(home, self._expect)
-        self._handlers = Handlers(home, self._inbox, boundary, self._recorder, self._peers)
+        self._handlers = Handlers(home, self._inbox, self._boundary, self._recorder, self._peers)
         self._dispatcher = Dispatcher(
             home, self._inbox, self._queue, self._handlers, self._condition, settings
         )
@@ -63,12 +78,13 @@ class Worker:
         self._expected: set[str] = set()
         self._images: set[str] | None = None
         self._sweep_at = 0.0
+        self._patrol_share = _FIRST_PATROL_SHARE
         self._done = threading.Event()
 
     def serve(self) -> None:
         """Until SIGTERM or SIGINT, and then until every running job has its verdict."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._dispatcher.stop())
+            signal.signal(number, lambda *_: self._stop())
         self._read_config()
         self._watch_engine()
         self._greet_peers()
@@ -80,7 +96,11 @@ class Worker:
             (self._beat, HEARTBEAT_SECONDS / 2),
             (self._watch_engine, HEARTBEAT_SECONDS),
             (self._keep_sandboxes, 0.25),
+            (self._keep_images, _HOLD_SECONDS),
             (self._keep_records, 2),
+            (self._keep_climbs, 0),
+            (self._clear_queue, 2),
+            (self._patrol, 0),
             (self._flush, 10),
             (self._greet_peers, 1),
         ]
@@ -90,6 +110,7 @@ class Worker:
         log.info("serving %s as %s", self._home.root, self._name)
         self._dispatcher.run()
         self._done.set()
+        self._handlers.climb_moved.set()
         for thread in threads:
             thread.join()
         self._pool.close()
@@ -98,6 +119,10 @@ class Worker:
         self._flush()
         self._beat()
         self._ledger.close()
+
+    def _stop(self) -> None:
+        self._dispatcher.stop()
+        self._dispatcher.tell(self._boundary.stopping.set)
 
     def _repeat(self, work: Callable[[], None], seconds: float) -> None:
         while not self._done.is_set():
@@ -111,7 +136,7 @@ class Worker:
             self._pool.size = 0 if self._done.is_set() else root.settings.pool_size
             if root.settings.database_url != self._url and not self._dispatcher.stopping:
                 log.warning("database_url has changed; finishing running jobs, to be started again")
-                self._dispatcher.stop()
+                self._stop()
 
     def _beat(self) -> None:
         self._read_config()
@@ -133,14 +158,15 @@ class Worker:
                 slots=self._dispatcher.settings.slots,
                 running=[job or "(being checked)" for job in list(self._dispatcher.slots.values())],
                 waiting_receipts=len(self._inbox),
+                signed_jobs=self._inbox.signed_jobs()[:_MAX_SIGNED_JOBS],
             )
             self._heartbeat.write(status)
 
     def _watch_engine(self) -> None:
         with self._condition.probing("engine"):
-            self._watchman.ping()
+            self._impatient_engine.ping()
             if self._peers:
-                with self._watchman.calling() as api:
+                with self._impatient_engine.calling() as api:
                     held = set(api.images(quiet=True, all=True))
                 self._images = held & {manifest.image for manifest in self._manifests.values()}
 
@@ -150,6 +176,8 @@ class Worker:
 
     def _keep_sandboxes(self) -> None:
         """A job that waits for its signature is reason enough to have its route measured and parked."""
+        if self._dispatcher.is_timing():
+            return
         if "engine" in self._condition.problems():
             self._sweep_at = 0
             return
@@ -158,12 +186,19 @@ class Worker:
             while self._expected:
                 if manifest := manifests.get(self._expected.pop()):
                     with suppress(Refusal):
-                        self._routes.check(manifest, manifests)
+                        self._routes.check(manifest)
                         self._pool.warm(self._routes.spec(manifest))
             self._pool.tend(list(manifests.values()))
+            self._pool.show_jobs()
             if time.monotonic() >= self._sweep_at:
                 self._sweep_at = time.monotonic() + _SWEEP_SECONDS
                 self._pool.sweep(self._peers.dead if self._peers else ())
+
+    def _keep_images(self) -> None:
+        if self._dispatcher.is_timing():
+            return
+        with self._condition.probing("images"), suppress(Unavailable):
+            self._holds.tend()
 
     def _greet_peers(self) -> None:
         if self._peers:
@@ -172,12 +207,17 @@ class Worker:
                 self._peers.release_stale(self._handlers.held())
 
     def _recover(self) -> None:
-        self._recorder.publisher.publish()
-        settle_orphans(self._home, self._recorder, self._is_orphan)
+        with using_reserve(self._home):
+            self._recorder.publisher.publish()
+            settle_orphans(self._home, self._recorder, self._is_orphan, self._is_peer)
+        keep_reserve(self._home)
         self._recorder.publisher.publish_identity()
 
+    def _is_peer(self, worker: str) -> bool:
+        return self._peers is not None and worker != self._name
+
     def _is_orphan(self, worker: str, claim: str) -> bool:
-        if self._peers and worker != self._name:
+        if self._peers and self._is_peer(worker):
             return worker in self._peers.dead
         return claim not in self._handlers.held()
 
@@ -187,20 +227,34 @@ class Worker:
             self._recover()
             for name in dead:
                 clear_dead_worker(self._home, name)
+
+    def _keep_climbs(self) -> None:
+        self._handlers.climb_moved.clear()
+        with self._condition.probing("climbs"):
             with self._ledger.reading() as transaction:
-                open_climbs = climbs.all_open(transaction)
-            for climb in open_climbs:
-                if parse_time(climb.deadline) <= now() or (self._home.cancelled / climb.id).exists():
-                    self._dispatcher.tell(partial(self._close_when_due, climb))
+                own = (
+                    climb_rules().own_tickets(self._home, transaction) if transaction.has_open_climb() else []
+                )
+            self._dispatcher.tell(partial(self._dispatcher.offer_own, own))
+        if not self._done.is_set():
+            self._handlers.climb_moved.wait(1)
+
+    def _clear_queue(self) -> None:
+        started = time.thread_time()
         with self._condition.probing("queue"):
             for job_id in list(self._queue.entries):
                 clear_if_finished(self._home, job_id)
+        self._done.wait(max((time.thread_time() - started) / _CLEARING_SHARE - 2, 0))
 
-    def _close_when_due(self, climb: climbs.Climb) -> None:
-        # Asked again here, where a clock that has just jumped is not believed.
-        due = parse_time(climb.deadline) <= now() or (self._home.cancelled / climb.id).exists()
-        if due and not self._condition.is_blocked():
-            self._queue.add(Ticket(climb.closing_id, "close", climb.id, by_deadline=True), 0)
+    def _patrol(self) -> None:
+        """Go through the outbox's records for damage: briskly once, and from then on in the background."""
+        started, share, pause = time.thread_time(), self._patrol_share, 1.0
+        with self._condition.probing("outbox"):
+            if self._recorder.publisher.patrol():
+                self._patrol_share = _PATROL_SHARE
+            else:
+                pause = 0
+        self._done.wait(max((time.thread_time() - started) / share, pause))
 
     def _flush(self) -> None:
         with self._condition.probing("flush"):

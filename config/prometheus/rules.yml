@@ -25,10 +25,10 @@ groups:
           summary: A spent receipt was presented again, and refused. `appliance log` names it.
 
       - alert: BadSignature
-        expr: appliance_refusals:rise15m{code="SIGNATURE_INVALID"}
+        expr: appliance_refusals:rise15m{code=~"SIGNATURE_INVALID|GRANT_HOLDER_MISMATCH"}
         labels: {severity: warning}
         annotations:
-          summary: A receipt's signature did not verify. `appliance log` gives the cause.
+          summary: The signature of a receipt or of a grant's holder did not verify. `appliance log` gives the cause.
 
       - alert: Tampering
         expr: >

@@ -1,12 +1,10 @@
-"""Write the open and the sealed data set, from the handwritten digits that scikit-learn ships.
+"""The open and the sealed data set, from the handwritten digits that scikit-learn ships.
 
 The images are the test part of "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak,
 from the UCI Machine Learning Repository: 1,797 images of 8 by 8 pixels, each pixel from 0 to 16.
 """
 
-import json
 import random
-from pathlib import Path
 
 from sklearn.datasets import load_digits
 
@@ -24,17 +22,15 @@ def _conditions(image: list[int], rng: random.Random) -> dict[str, list[int]]:
     }
 
 
-def write_datasets(open_folder: Path, sealed_folder: Path) -> None:
+def make_datasets() -> list[dict[str, object]]:
     """Both sets have the same 497 training images, and 650 of their own in each of three conditions."""
     images, labels = load_digits(return_X_y=True)
     digits = list(zip(images.astype(int).tolist(), labels.tolist(), strict=True))
     rng = random.Random(0)
     rng.shuffle(digits)
     train = digits[2 * HELD_OUT :]
-    for folder, held_out in (
-        (open_folder, digits[:HELD_OUT]),
-        (sealed_folder, digits[HELD_OUT : 2 * HELD_OUT]),
-    ):
+    datasets = []
+    for held_out in digits[:HELD_OUT], digits[HELD_OUT : 2 * HELD_OUT]:
         items = [
             (*variant, label) for image, label in held_out for variant in _conditions(image, rng).items()
         ]
@@ -44,6 +40,5 @@ def write_datasets(open_folder: Path, sealed_folder: Path) -> None:
             "inputs/digits.json": {"train": train, "test": [image for _, image, _ in items]},
             "labels/truth.json": [(condition, label) for condition, _, label in items],
         }
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True)
-            (folder / name).write_text(json.dumps(content))
+        datasets.append(files)
+    return datasets

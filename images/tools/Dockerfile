@@ -3,8 +3,8 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates chromium chromium-driver docker-compose fonts-dejavu-core git make openssh-client \
-        postgresql procps prometheus python3 python3-venv \
+        ca-certificates chromium chromium-driver docker-compose fonts-dejavu-core gcc git libc6-dev make \
+        openssh-client postgresql procps prometheus python3 python3-venv spin \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
     && git config --system safe.directory '*'
 COPY build.txt tools.txt *.crt /requirements/

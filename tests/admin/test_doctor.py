@@ -1,9 +1,16 @@
 """`doctor` names each thing that is wrong, with its fix, and does not stop at the first."""
 
 import os
+import signal
+
+import pytest
 
 from appliance.admin import doctor
+from appliance.core.model import format_time
+from appliance.home.clock import now
+from appliance.sandbox.engine import Engine
 from tests.breaker.trial import OTHER_DIGEST, public
+from tests.support.home import IMAGE
 from tests.support.users import command_as_worker, unprivileged
 
 
@@ -73,3 +80,84 @@ def test_an_engine_that_cannot_be_reached_and_a_missing_home_are_both_named(idle
     assert_each_is_named(report, ("cannot be reached", "is running"), ("lacks queue", "appliance init"))
     assert command(idle.home, "init")[0] == 0
     assert "lacks queue" not in command(idle.home, "doctor")[1]
+
+
+def test_health_fails_and_doctor_names_the_file_while_the_published_log_is_damaged(appliance, command):
+    home = appliance.home
+    assert appliance.run().ok
+    status = appliance.heartbeat()
+    appliance.stop(number=signal.SIGKILL)  # or it would mend the log at once
+
+    def health():
+        fresh = status.model_copy(update={"time": format_time(now())})
+        (home.workers / "worker.json").write_bytes(fresh.to_bytes())
+        return command(home, "health")
+
+    for path in (home.entries, home.hashes, home.checkpoint):
+        whole = path.read_bytes()
+        for harm in (lambda path: os.truncate(path, 10), os.unlink):
+            harm(path)
+            code, _, said = health()
+            assert code == 1 and f"log/{path.name} is damaged" in said
+        assert_each_is_named(
+            command(home, "doctor")[1], (f"log/{path.name} is damaged", "publishes it again")
+        )
+        path.write_bytes(whole)
+        assert health()[0] == 0
+
+
+@pytest.mark.parametrize("options", [None, ["name=seccomp,profile=unconfined"]])
+def test_an_engine_with_seccomp_off_is_a_failure(monkeypatch, options):
+    engine_says(monkeypatch, SecurityOptions=options)
+    assert [found.level for found in doctor.examine(None) if "seccomp" in found.text] == ["FAIL"]
+
+
+def engine_says(monkeypatch, **changes):
+    """`Components` is of the engine's version, and the rest of its info."""
+    with Engine().calling() as api:
+        info, version = api.info() | changes, api.version() | changes
+    monkeypatch.setattr(type(api), "info", lambda _: info)
+    monkeypatch.setattr(type(api), "version", lambda *_, **__: version)
+
+
+def warnings(home=None):
+    return [found.text for found in doctor.examine(home) if found.level == "warn"]
+
+
+@pytest.mark.parametrize(
+    ("name", "sign"),
+    [
+        ("SELinux", {"SecurityOptions": ["name=seccomp,profile=builtin", "name=selinux"]}),
+        ("snap's Docker", {"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}),
+        ("Podman", {"Components": [{"Name": "Podman Engine"}]}),
+    ],
+)
+def test_an_engine_with_known_trouble_is_named(monkeypatch, name, sign):
+    assert not any(name in text for text in warnings())
+    engine_says(monkeypatch, **sign)
+    assert [text.endswith("docs/deploying.md") for text in warnings() if name in text] == [True]
+
+
+@pytest.mark.parametrize(
+    ("version", "is_too_old"), [("8.9p1", True), ("9.0", True), ("9.1", False), ("10.0", False)]
+)
+def test_an_openssh_that_cannot_read_a_time_in_utc_is_named(monkeypatch, tmp_path, version, is_too_old):
+    for name in ("ssh", "ssh-keygen"):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho OpenSSH_{version} >&2\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setattr(doctor, "VERIFIER", str(tmp_path / "ssh-keygen"))
+    assert any("ends in Z" in text for text in warnings()) == is_too_old
+
+
+def test_a_route_or_all_slots_that_can_outgrow_the_hosts_memory_are_named(idle, command, monkeypatch):
+    engine_says(monkeypatch, MemTotal=1 << 30)
+    assert not any("may take" in text for text in warnings(idle.home))  # 4 slots of 256 MiB just fit.
+
+    for words, warning in (
+        ("update python --memory 300m", "4 jobs at once on the route python may take 1.2 GiB"),
+        (f"add big --image {IMAGE} --memory 2g -- true", "a job on the route big may take 2 GiB"),
+    ):
+        code, _, said = command(idle.home, "route", *words.split())
+        assert (code, f"warning: {warning}" in said) == (0, True), said
+    alone, together = (text for text in warnings(idle.home) if "may take" in text)
+    assert "route big" in alone and "set slots = 3" in together

@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from appliance.trust.root import read_routes
+from appliance.trust.root import read_route, read_routes
 from tests.breaker.bench import Bench
+from tests.climb.lab import Lab
 from tests.sandbox.images import Images, program
-from tests.support.home import engine, write_files
+from tests.support.home import COMMAND, IMAGE, engine, write_files
 
 MIB = 1 << 20
 
@@ -22,7 +24,9 @@ def images():
 
 @pytest.fixture(scope="module")
 def shell(images):
-    return images.make(program("/bin/sh"), "ENV OLD=1")
+    """It has a name, or it would be deleted once a route that had pinned it was updated."""
+    engine().api.tag(image := images.make(program("/bin/sh"), "ENV OLD=1"), f"appliance-test-{image[-16:]}")
+    return image
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +41,7 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
     home, tag = bench.home, f"appliance-test-{os.urandom(8).hex()}"
     engine().api.tag(shell, tag)
     options = ["--timeout", "2m", "--memory", "64m", "--env", "A=b=c", "--workdir", "/tmp", "--signers", "2"]
+    options += ["--policy", "1"]
     digest = succeeds(home, "route", "add", "tagged", "--image", tag, *options, "--", "sh", "-c", "true")
     first = read_routes(home)["tagged"]
     assert (first.to_digest(), first.image, first.argv) == (digest.strip(), shell, ["sh", "-c", "true"])
@@ -69,6 +74,7 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
         ("add new --image IMAGE --workdir /input/src -- sh", 1, "working directory"),
         ("add new --image IMAGE --dataset none -- sh", 1, "no data set none"),
         ("add new --image IMAGE --runtime none -- sh", 1, "runtime"),
+        ("add new --image IMAGE --policy 3 -- sh", 2, "--policy"),
         ("add new --image IMAGE", 2, "the command to run"),
         ("add new --image IMAGE --memory lots -- sh", 2, "not a size"),
         ("add new --image IMAGE --env A -- sh", 2, "NAME=VALUE"),
@@ -130,3 +136,82 @@ def test_a_rehearsal_needs_no_home_and_fails_as_its_job_does(bench, shell):
     ran = bench.cli(*words, check=False, env={"APPLIANCE_HOME": ""}, umask=0o077)
     assert (ran.returncode, ran.stdout) == (1, "here\n")
     assert "EXECUTION_FAILED: exit 3" in ran.stderr
+
+
+def test_a_rehearsal_names_the_wall_that_its_policy_puts_in_the_way(bench, shell, command):
+    words = ["--image", shell, "--", "sh", "-c", "echo >result"]
+    assert "wrote output/result" in command(bench.home, "rehearse", *words)[2]
+    assert "wrote to a read-only path" in command(bench.home, "rehearse", "--policy", "1", *words)[2]
+
+
+def test_an_update_keeps_the_policy_and_the_allowance_unless_told(bench, shell, succeeds):
+    def after(*words):
+        succeeds(bench.home, "route", *words)
+        return read_route(bench.home.route("kept"))
+
+    engine().api.tag(shell, tag := f"appliance-test-{os.urandom(8).hex()}")
+    first = after("add", "kept", "--image", tag, "--policy", "1", "--allow-grants", "--", "sh")
+    assert after("update", "kept", "--shm", "0").manifest == first.manifest
+    assert "allows grants  sh  (policy 1)" in succeeds(bench.home, "route", "list")
+
+    second = after("update", "kept", "--policy", "2", "--memory", "64m")
+    assert (second.workdir, second.limits.shm_bytes, second.allow_grants) == ("/work", 16 * MIB, True)
+    assert after("update", "kept", "--policy", "1", "--memory", "1g").manifest == first.manifest
+
+    engine().api.tag(IMAGE, tag)
+    try:
+        withdrawn = after("update", "kept", "--no-allow-grants")
+    finally:
+        engine().api.remove_image(tag)
+    assert (withdrawn.manifest, withdrawn.allow_grants) == (first.manifest, False)
+    assert "kept" not in bench.client.identity().grant_routes
+
+
+@pytest.mark.parametrize("argv", ["python3", "sh"])
+def test_a_route_lists_the_packages_that_its_python_would_import(bench, succeeds, tmp_path, argv):
+    files = {
+        "Dockerfile": f"FROM {IMAGE}\nCOPY . /usr/local/lib/python3.11/dist-packages/",
+        "a_b-1.0.dist-info/METADATA": "Name: a-b\nVersion: 1.0rc1\n",
+        "odd-1.dist-info/METADATA": "Name: \x1b[2J\nVersion: 1\n",
+        "empty-1.dist-info/METADATA": "",
+    }
+    image = engine().images.build(path=str(write_files(tmp_path, files)), rm=True)[0].id
+    try:
+        succeeds(bench.home, "route", "add", f"with-{argv}", "--image", image, "--", argv)
+    finally:
+        engine().api.remove_image(image, force=True)
+    assert bench.client.identity().packages[f"with-{argv}"] == {"a-b": "1.0rc1"}
+    assert "\n  Python packages: a-b==1.0rc1\n" in succeeds(bench.home, "route", "list")
+
+
+def test_an_update_names_the_climbs_and_grants_that_it_would_strand_and_asks(appliance, command, monkeypatch):
+    def update(*words):
+        return command(appliance.home, "route", "update", "python", *words)
+
+    def answering(answer):
+        keyboard, terminal = os.openpty()
+        with open(keyboard, "wb", 0) as keys, open(terminal) as stdin:
+            keys.write(answer)
+            words = [*COMMAND, "route", "update", "python", "--memory", "128m"]
+            return subprocess.run(words, stdin=stdin, capture_output=True, env=appliance.environment())
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(appliance.folder / "agent"))
+    assert update("--allow-grants")[0] == 0
+    climb = Lab(appliance).open()
+    appliance.approve(grant := appliance.client.request_grant("python", jobs=1, seconds=3600).id)
+    assert appliance.wait(grant).code == "GRANT_OPENED"
+    before = read_routes(appliance.home)
+
+    assert update()[::2] == (0, "python is unchanged\n")
+    code, _, said = update("--memory", "128m")
+    assert (code, f"climb {climb}:" in said, f"grant {grant}:" in said) == (1, True, True)
+    assert "no terminal" in said
+    assert answering(b"n\n").returncode == 1
+    assert read_routes(appliance.home) == before
+
+    assert answering(b"y\n").returncode == 0
+    assert read_routes(appliance.home)["python"].limits.memory_bytes == 128 * MIB
+    # They are stranded already, until the route is as they name it again.
+    assert "strands" not in update("--memory", "256m")[2]
+    code, _, said = update("--memory", "64m", "--yes")
+    assert (code, f"climb {climb}:" in said) == (0, True)

@@ -1,48 +1,33 @@
-"""An appliance whose boundary a test can call, watched by the engine's own events."""
+"""An appliance whose boundary a test can call."""
 
+import logging
 import os
 import shutil
-import threading
-from contextlib import suppress
 
 from appliance.home.files import remove
 from appliance.ledger.store import Ledger
+from appliance.sandbox import runner
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
 from appliance.trust.root import read_routes, read_settings
-from appliance.worker.boundary import Boundary, health_state
-from appliance.worker.case import Presentation
-from appliance.worker.recorder import Recorder
+from appliance.worker.boundary import Boundary
+from appliance.worker.condition import Clock
+from appliance.worker.health import health_state
+from appliance.worker.permits.slots import Presentation, Site
+from appliance.worker.record.recorder import Recorder
 from appliance.worker.routes import Routes
-from tests.support.home import IMAGE, Appliance, engine, eventually
+from tests.support.home import Appliance, eventually, released_under
 
 # Measuring an image is slow, and an ID names its content, so every boundary here shares one memory of it.
 _measured = {}
+_log_folders = set()
 
 
 class Releases:
-    """The jobs that were given a sandbox: the engine renames one after its job just before the release."""
-
-    def __init__(self):
-        self._names = []
-        self._events = engine().api.events(filters={"event": "rename"}, decode=True)
-        self._fence = engine().api.create_container(IMAGE, "never-started", network_disabled=True)["Id"]
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self):
-        with suppress(Exception):  # closing the stream ends it; any other end fails the next `of`
-            for event in self._events:
-                self._names.append(event["Actor"]["Attributes"]["name"].lstrip("/"))
+    """The jobs that were given a sandbox, by the line that is logged before each release."""
 
     def of(self, job_id):
-        """Events come in order, so once a rename of our own is heard, every earlier one has been."""
-        engine().api.rename(self._fence, fence := f"fence-{os.urandom(8).hex()}")
-        eventually(lambda: fence in self._names, "the engine's events")
-        return sum(name.endswith(f"-{job_id}") for name in self._names)
-
-    def close(self):
-        self._events.close()
-        engine().api.remove_container(self._fence)
+        return list(released_under(*_log_folders).values()).count(job_id)
 
 
 class Parts:
@@ -50,10 +35,17 @@ class Parts:
 
     def __init__(self, home, name="bench"):
         self.home, self.ledger, docker = home, Ledger(home), Engine()
+        self._log = logging.FileHandler(home.root.parent / f"{name}.log")
+        _log_folders.add(home.root.parent)
+        runner.log.setLevel(logging.INFO)
+        runner.log.addHandler(self._log)
         self.pool = Pool(docker, home.work, name, read_settings(home).pool_size)
         self.routes = Routes(home, docker, self.pool.labels)
         self.routes._pins = _measured
-        self.boundary = Boundary(home, name, self.routes, self.pool, Recorder(home, self.ledger))
+        self.recorder = Recorder(home, self.ledger)
+        self.boundary = Boundary(
+            Site(home, self.ledger, self.routes), name, self.pool, self.recorder, Clock()
+        )
 
     def present(self, data, on_spent=object):
         claim = os.urandom(8).hex()
@@ -71,6 +63,8 @@ class Parts:
     def close(self):
         self.pool.close()
         self.ledger.close()
+        runner.log.removeHandler(self._log)
+        self._log.close()
 
 
 class Bench(Appliance):

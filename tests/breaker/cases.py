@@ -216,10 +216,17 @@ def route_of_the_receipt_is_not_the_jobs(t):
     return t.signed(job_digest=t.digest())
 
 
+def room_for_one_input(t):
+    limits = t.manifest()["limits"]
+    t.edit_route(limits=limits | {"output_bytes": limits["memory_bytes"] - 4096})
+    return t.signed(routes={"job": t.manifest()})
+
+
 refused("NO_BOUND_JOB", 6, job_withdrawn=("no job", lambda t: remove(t.entry)))
 refused(
     "JOB_MALFORMED",
     6,
+    more_inputs_than_the_route_has_room_for=("memory for 1;", room_for_one_input),
     job_is_not_json=("job.json", write("job.json", "{")),
     job_adds_an_argument=("argv: unknown key", lambda t: t.edit_job(argv=["--root"])),
     job_under_another_id=("id: should be", lambda t: t.edit_job(id="other")),
@@ -336,6 +343,10 @@ refused(
         for name, (cause, how) in ROUTE_CHANGES.items()
     },
     route_removed_after_the_spend=("no route", after_the_spend(lambda t: t.home.route("tool").unlink())),
+    key_revoked_after_the_spend=(
+        "revoked",
+        after_the_spend(lambda t: t.home.revoked_keys.write_text(public(t.bench.key))),
+    ),
     config_opened_after_the_spend=("can be written", after_the_spend(lambda t: t.home.config.chmod(0o777))),
     container_given_more_memory=("Memory", to_the_parked_container("update", "-m=1g", "--memory-swap=1g")),
     container_given_more_processes=("PidsLimit", to_the_parked_container("update", "--pids-limit=999")),

@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import pytest
 
 from tests.breaker.bench import Bench, Releases
@@ -10,8 +8,7 @@ from tests.support.home import Appliance
 
 @pytest.fixture(scope="session")
 def releases():
-    with closing(Releases()) as watching:
-        yield watching
+    return Releases()
 
 
 @pytest.fixture(scope="session")

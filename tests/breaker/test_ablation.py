@@ -10,10 +10,11 @@ from appliance.core import checks, receipt
 from appliance.core.verdict import Signer
 from appliance.home import tree
 from appliance.ledger.schema import spends
-from appliance.ledger.store import Transaction
+from appliance.ledger.transaction import Transaction
 from appliance.sandbox.runner import Sandbox
 from appliance.trust import keygen, root
-from appliance.worker import boundary, routes, task
+from appliance.worker import boundary, routes
+from appliance.worker.permits import spent
 from tests.breaker.cases import CASES
 from tests.trust.keys import SoftwareFido
 
@@ -61,16 +62,16 @@ def following_links(patch):
     patch.setattr(tree.os, "O_NOFOLLOW", 0)
 
 
-_BINDING = without((task, "check_bound"))
+_BINDING = without((checks, "check_bound"))
 _CURRENT = without((checks, "check_current"))
 _OWNERSHIP = without((root, "check_ownership"))
 _SIGNATURE = replacing(boundary, "verify_signers", lambda *_, **__: ANYONE)
-_MANIFEST = without((checks, "check_manifest"), (routes, "check_manifest"))
+_MANIFEST = without((checks, "check_manifest"))
 
 ABLATIONS = {
-    "paused": without((boundary, "_check_not_paused")),
+    "paused": without((boundary, "check_not_paused")),
     "pause_marker_is_a_broken_link": lambda patch: (
-        patch.setattr(boundary, "_is_marked", os.path.exists),
+        patch.setattr(boundary, "is_marked", os.path.exists),
         _OWNERSHIP(patch),
     ),
     "oversize": replacing(receipt, "MAX_RECEIPT_BYTES", 1 << 30),
@@ -96,7 +97,7 @@ ABLATIONS = {
     "module_in_the_image_changed": _MANIFEST,
     "script_is_not_as_pinned": replacing(routes.Routes, "_measure", lambda _, m: (m.interpreter, m.script)),
     "huge_wall_time": without((checks, "check_wall_seconds")),
-    "cancelled": replacing(boundary, "_is_marked", lambda _: False),
+    "cancelled": replacing(spent, "is_marked", lambda _: False),
     "argv_changed_after_the_spend": without((checks, "check_manifest")),
     "container_given_more_memory": without((Sandbox, "departures")),
 }
@@ -130,15 +131,15 @@ def test_without_signature_hygiene_an_untouched_fido_key_approves(trial, release
 
 
 def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(trial, monkeypatch):
-    snapshot_job = task.snapshot_job
+    snapshot_job = boundary.snapshot_job
 
-    def hash_in_place(queue, job_id, target):
+    def hash_in_place(queue, job_id, target, progress):
         os.mkdir(target, 0o755)
         for path in (queue / job_id / "input").iterdir():
             os.link(path, target / path.name)
         return snapshot_job(queue, job_id, None)
 
-    monkeypatch.setattr(task, "snapshot_job", hash_in_place)
+    monkeypatch.setattr(boundary, "snapshot_job", hash_in_place)
     trial.bench.present(trial.signed(), lambda: (trial.entry / "input/helper.py").write_text("print('evil')"))
     assert trial.stdout() == "evil\n"
 
@@ -147,13 +148,13 @@ def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(tr
     data, spend = trial.signed(), Transaction.spend
     assert_runs(trial, data, releases)
 
-    without((boundary, "check_unspent"), (task, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
+    without((boundary, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
     assert trial.bench.present(data).step == 8
     assert releases.of(trial.id) == 1
 
     def forgetting(transaction, *arguments):
         transaction.connection.execute(delete(spends).where(spends.c.job_id == trial.id))
-        trial.home.job(trial.id).verdict.unlink()
+        trial.home.job(trial.id).attestation.unlink()
         return spend(transaction, *arguments)
 
     monkeypatch.setattr(Transaction, "spend", forgetting)

@@ -8,6 +8,7 @@ import pytest
 
 from appliance.home.files import remove
 from appliance.ledger.store import Ledger
+from appliance.worker.boundary import Boundary
 from tests.breaker.bench import Bench, Parts
 from tests.breaker.trial import Trial
 
@@ -104,7 +105,8 @@ def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp
         shutil.copy(bench.home.ledger, tmp_path / "before")
         assert bench.present(trial.signed()).ok
         put_back(bench, "before")
-        monkeypatch.setattr(Ledger, "published_checkpoint", lambda _: None)
+        monkeypatch.setattr(Ledger, "_check_extends", lambda *_: None)
+        monkeypatch.setattr(Boundary, "_is_settled", lambda *_: False)
 
         assert bench.present(trial.signed()).step == 10
         assert releases.of(trial.id) == 2

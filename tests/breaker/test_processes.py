@@ -42,7 +42,10 @@ def test_a_replay_is_refused_after_the_worker_is_killed_and_the_job_queued_again
     trial.edit_job()
     bench.start()
 
-    replay, second = bench.present(data), bench.present(trial.signed(nonce="2" * 32))
+    replay = bench.present(data)
+    # It has no inputs, so while it is there a second receipt is refused as one for other content.
+    eventually(lambda: not trial.entry.exists(), "the job to leave the queue again")
+    second = bench.present(trial.signed(nonce="2" * 32))
 
     assert [(v.code, v.step) for v in (replay, second)] == [
         ("NONCE_ALREADY_SPENT", 5),

@@ -7,12 +7,13 @@ import pytest
 from appliance.admin import control
 from appliance.core.codes import Code
 from appliance.core.receipt import SignedReceipt, parse_receipt
+from appliance.home.clock import now
 from appliance.trust import keygen
 from appliance.worker import boundary
 from appliance.worker.boundary import Boundary
-from appliance.worker.case import now
 from appliance.worker.routes import Routes
 from tests.breaker.cases import CASES
+from tests.breaker.test_grants import CASES as GRANT_CASES
 from tests.breaker.trial import Trial, public
 
 
@@ -56,9 +57,10 @@ def test_every_code_that_can_refuse_a_job_has_a_case():
         "JOB_ALREADY_RUN",
         "LEDGER_DAMAGED",
     }
+    of_grants = {expected[0] for expected, *_ in GRANT_CASES.values()}
     of_climbs = ("CLIMB_", "CANDIDATE_", "SEALED_")
     codes = {code for code in Code if 1 <= code.step <= 9 and not code.startswith(of_climbs)}
-    assert codes == {case.code for case in CASES.values()} | tested_by_name
+    assert codes == {case.code for case in CASES.values()} | tested_by_name | of_grants
 
 
 def test_a_job_with_no_receipt_stays_where_it_is_while_another_runs(trial, releases):
@@ -70,6 +72,29 @@ def test_a_job_with_no_receipt_stays_where_it_is_while_another_runs(trial, relea
 @pytest.mark.parametrize("verifier", ["/nowhere/ssh-keygen", "/bin/true", "/bin/false"])
 def test_a_verifier_that_is_missing_or_gives_no_answer_refuses(trial, releases, monkeypatch, verifier):
     monkeypatch.setattr(keygen, "VERIFIER", verifier)
+    verdict = trial.bench.present(trial.signed())
+    assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, releases)
+
+
+def stalling_verifier(folder, monkeypatch, stalls):
+    script = folder / "verifier"
+    script.write_text(
+        f"#!/bin/sh\necho >>{folder}/calls\n"
+        f"[ $(wc -l <{folder}/calls) -le {stalls} ] && exec sleep 600\n"
+        f'exec {keygen.VERIFIER} "$@"\n'
+    )
+    script.chmod(0o755)
+    monkeypatch.setattr(keygen, "VERIFIER", str(script))
+    monkeypatch.setattr(keygen, "_TIMEOUT_SECONDS", 3)
+
+
+def test_one_stall_while_a_signature_is_verified_costs_no_receipt(trial, tmp_path, monkeypatch):
+    stalling_verifier(tmp_path, monkeypatch, stalls=1)
+    assert trial.bench.present(trial.signed()).ok
+
+
+def test_a_verifier_that_always_hangs_refuses(trial, releases, tmp_path, monkeypatch):
+    stalling_verifier(tmp_path, monkeypatch, stalls=2)
     verdict = trial.bench.present(trial.signed())
     assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, releases)
 
@@ -129,6 +154,12 @@ def test_no_replay_runs_or_replaces_the_result(trial, releases):
     assert (releases.of(trial.id), releases.of(same_nonce.id)) == (1, 0)
     assert (bench.is_spent(nonce), bench.is_spent("1" * 32)) == (True, False)
     assert trial.home.job(trial.id).verdict.read_bytes() == result
+
+
+def test_a_job_that_has_run_is_not_called_tampered_with_while_its_entry_is_being_deleted(trial):
+    assert trial.bench.present(trial.signed()).ok
+    (trial.entry / "input/main.py").unlink()
+    assert trial.bench.present(trial.signed(nonce="2" * 32)).code == "JOB_ALREADY_RUN"
 
 
 def test_a_receipt_spent_on_a_changed_route_stays_spent_when_the_route_is_put_back(trial, releases):

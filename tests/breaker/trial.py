@@ -10,7 +10,7 @@ import tomli_w
 
 from appliance.core.canonical import canonical
 from appliance.home.files import write_atomic
-from appliance.home.tree import snapshot_job
+from appliance.home.queue import snapshot_job
 from appliance.trust.root import read_routes
 from tests.support.home import make_key, signature, stamp, write_files
 

@@ -11,10 +11,11 @@ import termios
 import time
 from datetime import UTC, datetime
 
-from appliance.client.approval import Snapshot, add_signature
-from appliance.client.baseline import Trust, find_baseline
+from appliance.approval.base import find_base
+from appliance.approval.review import Review
+from appliance.approval.signatures import Trust, add_signature
+from appliance.approval.snapshot import Snapshot
 from appliance.client.home import HomeClient
-from appliance.client.review import Review
 from appliance.core.published import Identity, Metrics
 from appliance.core.route import Limits, Manifest, Pin
 from tests.support.home import COMMAND, make_key, write_files
@@ -77,9 +78,11 @@ def converse(arguments, replies=(), columns=80, **env):
     )
     os.close(theirs)
     seen, answered, replies, deadline = b"", 0, list(replies), time.monotonic() + 90
+    waiting = select.poll()
+    waiting.register(ours, select.POLLIN)
     try:
         while True:
-            assert select.select([ours], [], [], max(0, deadline - time.monotonic()))[0], seen
+            assert waiting.poll(1000 * max(0, deadline - time.monotonic())), seen
             try:
                 seen += os.read(ours, 1 << 16)
             except OSError:
@@ -93,6 +96,11 @@ def converse(arguments, replies=(), columns=80, **env):
     finally:
         process.kill()
         os.close(ours)
+
+
+def in_queue(home):
+    """The names in a served queue, less those of finished jobs that the worker is deleting."""
+    return {name for name in os.listdir(home.queue) if not name.startswith(".spent-")}
 
 
 def flat(text):
@@ -173,5 +181,5 @@ class Desk:
     def review(self, job_id, width=80, key=None, **options):
         snapshot, trust = self.snapshot(job_id), Trust("operator")
         trust.add_own_key(key or self.key)
-        review = Review(snapshot, find_baseline(self.client, snapshot.job, trust), trust, width, **options)
+        review = Review(snapshot, find_base(self.client, snapshot, trust), trust, width, **options)
         return list(review.rows(snapshot.draft(datetime.now(UTC))))

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import pytest
 
+from appliance.approval.signatures import read_receipt
 from appliance.client import ApplianceError, Client, Code, IdTaken, NotFound, Refusal, TimedOut
-from appliance.client.approval import read_receipt
 from appliance.core.verdict import Admission
-from appliance.ledger import merkle
-from tests.client.desk import environment, run
+from appliance.ledger import merkle, merkle_proofs
+from tests.client.desk import environment, in_queue, run
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, Appliance, eventually, write_files
 
@@ -166,10 +166,10 @@ def test_each_mistake_raises_its_own_error(side, done, tmp_path):
     with pytest.raises(ApplianceError, match="must be relative"):
         client.read_bytes(done, "../../../config/allowed_signers")
     (tmp_path / "link").symlink_to("elsewhere")
-    before = os.listdir(side.appliance.home.queue)
+    before = in_queue(side.appliance.home)
     with pytest.raises(ApplianceError, match="is a link"):
         client.submit("python", input=tmp_path)
-    assert set(os.listdir(side.appliance.home.queue)) <= set(before)
+    assert in_queue(side.appliance.home) <= before
 
 
 def test_the_log_comes_with_proofs_that_verify(side, done):
@@ -177,11 +177,11 @@ def test_the_log_comes_with_proofs_that_verify(side, done):
     eventually(lambda: int(client.checkpoint().split(b"\n")[1]) > index)
     _, size, root = client.checkpoint().split(b"\n")[:3]
     leaf = merkle.leaf_hash(next(client.entries(index)))
-    merkle.verify_inclusion(
+    merkle_proofs.verify_inclusion(
         leaf, index, int(size), client.inclusion_proof(index, int(size)), base64.b64decode(root)
     )
     first = merkle.leaf_hash(next(client.entries()))
-    merkle.verify_consistency(
+    merkle_proofs.verify_consistency(
         1, first, int(size), base64.b64decode(root), client.consistency_proof(1, int(size))
     )
 

@@ -45,7 +45,9 @@ for command in sys.argv[1:]:
 """
     private = ("appliance.sandbox", "appliance.worker", "appliance.admin", "appliance.ledger.store")
     modules = imported(program, *ANYONES)
-    assert "appliance.client.review" in modules and not [name for name in modules if name.startswith(private)]
+    assert "appliance.approval.review" in modules and not [
+        name for name in modules if name.startswith(private)
+    ]
 
 
 def test_submit_imports_nothing_heavy(desk):

@@ -6,7 +6,7 @@ import pytest
 
 from appliance.home.files import write_atomic
 from tests.client.desk import converse, environment, fingerprint, keygen, public, run
-from tests.support.home import eventually, make_key
+from tests.support.home import make_key
 
 
 def allow(appliance, key, options=""):
@@ -66,7 +66,7 @@ def test_a_passphrase_is_asked_for_once_and_after_the_review(shared, tmp_path, t
     allow(shared, key := make_key(tmp_path / "key", "ed25519", "-N", "open sesame"))
     job_id = shared.submit()
     arguments = ["approve", job_id, "--key", key, "--home", shared.home.root]
-    exit_code, screen = converse(arguments, [("[q]uit:", "y"), ("passphrase", typed)])
+    exit_code, screen = converse(arguments, [("[q]uit:", "y"), ("passphrase", typed)], DISPLAY=":9")
     assert exit_code == status and screen.count("Enter passphrase") == 1 and typed not in screen
     assert (shared.client.state(job_id).admission is None) == bool(status)
 
@@ -74,15 +74,22 @@ def test_a_passphrase_is_asked_for_once_and_after_the_review(shared, tmp_path, t
 def test_a_key_that_only_ssh_agent_holds_approves(shared, key, tmp_path_factory):
     allow(shared, key)
     socket = tmp_path_factory.mktemp("agent") / "s"
-    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE) as agent:
         try:
-            eventually(socket.exists)
+            # It prints this once it listens, which is after the socket appears.
+            assert b"SSH_AUTH_SOCK" in agent.stdout.readline()
             subprocess.run(["ssh-add", "-q", key], env=environment(SSH_AUTH_SOCK=socket), check=True)
             key.unlink()
             assert_runs(shared, public(key), key, SSH_AUTH_SOCK=socket)
         finally:
             agent.terminate()
-    assert "could not sign" in approve(shared, public(key))[1].stderr
+    hint = approve(shared, public(key))[1].stderr
+    assert "`ssh-add`" in hint and "SSH_AUTH_SOCK" in hint and "CRLF" not in hint
+
+
+def test_a_private_key_saved_with_crlf_is_named_as_the_cause(desk):
+    desk.key.write_bytes(desk.key.read_bytes().replace(b"\n", b"\r\n"))
+    assert "CRLF" in desk.run("approve", desk.submit({}), "--key", desk.key, "--yes").stderr
 
 
 def test_a_certificate_approves_only_while_valid_and_for_the_principal(shared, key, certify):

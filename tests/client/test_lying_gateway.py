@@ -2,17 +2,22 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from appliance.client import ApplianceError, frames
-from appliance.client.approval import read_receipt
+from appliance.approval.grant import Grant
+from appliance.approval.signatures import read_receipt
+from appliance.approval.signing import Signing
+from appliance.approval.snapshot import Snapshot
+from appliance.client import ApplianceError, Refusal, connect, frames
 from appliance.client.transfer import safe_parts
 from appliance.client.wire import API
 from appliance.core.canonical import digest_bytes, digest_value
-from tests.client.desk import flat, run
+from tests.client.desk import fingerprint, flat, public, run
+from tests.client.test_grant_review import allow_grants, terms_for
 from tests.support.home import make_key
 
 
@@ -45,8 +50,8 @@ class Liar(ThreadingHTTPServer):
         url = f"http://127.0.0.1:{self.server_port}"
         return run(*arguments, "--url", url, APPLIANCE_TOKEN="any", TMPDIR=self.desk.folder / "tmp")
 
-    def approve(self):
-        return self.run("approve", "job", "--key", self.desk.key, "--yes", "--out", self.receipt)
+    def approve(self, *options):
+        return self.run("approve", "job", "--key", self.desk.key, "--yes", "--out", self.receipt, *options)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -142,3 +147,48 @@ def test_only_a_base_that_the_operator_signed_can_hide_a_line(liar, desk, own):
     }
     shown = flat(liar.approve().stderr)
     assert ("steal()" in shown, "(verified)" in shown) == (not own, own)
+
+
+def test_a_gateway_cannot_choose_the_principal_under_which_a_base_is_believed(liar, desk):
+    visitor = make_key(desk.folder / "visitor")
+    base = desk.home.job(desk.approved({"main.py": "steal()"}, key=visitor, id="base"))
+    (signers := desk.folder / "signers").write_text("visitor " + public(visitor).read_text())
+    liar.offer({"main.py": b"steal()"})
+    liar.replies |= {
+        "/identity": liar.replies["/identity"].replace(b'"operator"', b'"visitor"'),
+        "/routes/python/last-approved": {"job_id": "base"},
+        "/jobs/base/file receipt": base.receipt.read_bytes(),
+        "/jobs/base/file job.json": base.job.read_bytes(),
+    }
+    assert "steal()" in liar.approve("--signers", signers).stderr
+    assert "steal()" not in liar.approve("--signers", signers, "--principal", "visitor").stderr
+
+
+def offer_grant(liar, holder):
+    allow_grants(liar.desk)
+    liar.replies["/identity"] = liar.desk.home.identity.read_bytes()
+    liar.offer({}).update(kind="grant", text=terms_for(holder))
+
+
+def test_a_gateway_that_swaps_the_holder_gets_no_signature(liar, desk):
+    agent, thief = make_key(desk.folder / "agent"), make_key(desk.folder / "thief")
+    offer_grant(liar, thief)
+    for result in liar.approve("--holder", fingerprint(agent)), liar.approve(), liar.run("draft", "job"):
+        assert (result.returncode, result.stdout, liar.receipt.exists()) == (1, b"", False)
+        assert "GRANT_HOLDER_MISMATCH" in result.stderr and fingerprint(thief) not in result.stderr
+    offer_grant(liar, agent)
+    assert liar.approve("--holder", fingerprint(agent)).returncode == 0
+    assert read_receipt(liar.receipt).receipt.kind == "grant"
+
+
+def test_without_the_holders_check_the_swapped_grant_is_signed(liar, desk, monkeypatch):
+    agent, thief = make_key(desk.folder / "agent"), make_key(desk.folder / "thief")
+    offer_grant(liar, thief)
+    with connect(url=f"http://127.0.0.1:{liar.server_port}", token="any") as client:
+        snapshot = Snapshot.take(client, "job", desk.scratch(), datetime.now(UTC))
+        signing = Signing(client=client, width=80, holder=fingerprint(agent))
+        with pytest.raises(Refusal, match="GRANT_HOLDER_MISMATCH"):
+            signing.sign(snapshot, desk.key, ask=False, last=True)
+        monkeypatch.setattr(Grant, "check_holder", lambda *_: None)
+        signed = signing.sign(snapshot, desk.key, ask=False, last=True)
+    assert signed.receipt.job_digest == digest_value(liar.replies["/jobs/job"])

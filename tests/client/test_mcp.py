@@ -1,5 +1,6 @@
 """`appliance mcp`, started from the lines in the docs and driven by the SDK's own client over stdio."""
 
+import base64
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from tests.client.desk import in_queue
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, COMMAND, write_files
 
@@ -20,6 +22,13 @@ class Agent:
         result = self.portal.call(self.session.call_tool, tool, arguments)
         assert not result.is_error, result.content
         return result.structured_content
+
+    def see(self, tool, **arguments):
+        """The text and the images, as a client that ignores structured content gets them."""
+        result = self.portal.call(self.session.call_tool, tool, arguments)
+        text, *images = result.content
+        assert not result.is_error and (result.structured_content is None) == bool(images), text
+        return text.text, [(image.mime_type, base64.b64decode(image.data)) for image in images]
 
     def fault(self, tool, **arguments):
         result = self.portal.call(self.session.call_tool, tool, arguments)
@@ -37,7 +46,10 @@ def agent(shared, tmp_path_factory):
             "appliance"
         ]
         parameters = StdioServerParameters(
-            command=COMMAND[0], args=[*COMMAND[1:], *server["args"]], env=server["env"], cwd=root
+            command=COMMAND[0],
+            args=[*COMMAND[1:], *server["args"]],
+            env=server["env"] | {"XDG_CONFIG_HOME": str(root / ".config"), "PYTHONPATH": str(CHECKOUT)},
+            cwd=root,
         )
         with portal.wrap_async_context_manager(Client(parameters)) as session:
             yield Agent(portal, session, root)
@@ -53,9 +65,12 @@ def test_an_agent_submits_waits_for_a_person_and_reads_the_result(agent, shared)
     assert agent.call("list_routes")["routes"][0]["argv"] == ["/usr/bin/python3", "/input/main.py"]
     code = "print('aa' + '漢' * 30000, end='')\nopen('/output/echo', 'w').write(input())"
     job_id = agent.call("submit_job", route="python", files={"main.py": code}, text='{"a": 1}')["id"]
-    assert agent.call("wait_for_job", id=job_id, seconds=0.2) == {
+    waiting = agent.call("wait_for_job", id=job_id, seconds=0.2)
+    assert f"appliance approve {job_id}" in waiting.pop("next")
+    assert waiting == {
         "id": job_id,
         "phase": "queued",
+        "waits_for": "person",
         "verdict": None,
         "problems": [],
     }
@@ -66,39 +81,137 @@ def test_an_agent_submits_waits_for_a_person_and_reads_the_result(agent, shared)
         "text": '{"a": 1}',
         "next_offset": None,
     }
-    first = agent.call("read_result", id=job_id, offset=0)
-    second = agent.call("read_result", id=job_id, offset=first["next_offset"])
+    assert agent.call("read_result", id=job_id) == {"text": "aa" + "漢" * 2730, "next_offset": 8192}
+    first = agent.call("read_result", id=job_id, offset=0, max_bytes=65536)
+    second = agent.call("read_result", id=job_id, offset=first["next_offset"], max_bytes=65536)
     assert (first["text"] + second["text"], second["next_offset"]) == ("aa" + "漢" * 30000, None)
     agent.call("fetch_results", id=job_id, folder="results")
     assert (agent.root / "results/output/echo").read_text() == '{"a": 1}'
     assert shared.client.job(job_id).submitter == "agent"
 
 
+NOISY = r"""
+import os, sys
+print("first", *['"' * 50] * 2000, "last", sep="\n")
+print("\t漢" * 9000, file=sys.stderr)
+open("/output/a.png", "wb").write(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 240)
+open("/output/b.bin", "wb").write(bytes(range(256)))
+open("/output/c.png", "w").write("not a picture")
+open("/output/d.csv", "wb").write("caf\xe9,1\n".encode("latin-1"))
+for number in range(60):
+    open(f"/output/{'x' * 200}{number}", "w").close()
+open("/etc/anything", "w")
+"""
+
+
+def test_a_noisy_run_comes_back_short_with_its_picture_and_its_wall(agent, shared):
+    write_files(agent.root / "noisy", {"main.py": NOISY, ".env": "SECRET=1"})
+    job = {"route": "python", "folder": "noisy", "id": "noisy", "out": "noisy/results"}
+    first = agent.call("run_job", **job, seconds=0)
+    assert (first["waits_for"], first["notes"]) == ("person", ["Left out: .env"])
+    shared.approve("noisy")
+    picture = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 240
+    for _ in range(2):
+        text, images = agent.see("run_job", **job, seconds=120)
+        assert len(text.encode()) < 10_000 and images == [("image/png", picture)]
+    result = json.loads(text)
+    assert re.fullmatch(r"first\n.*bytes left out.*\nlast\n", result["stdout"], re.S)
+    assert result["stderr"].endswith("'/etc/anything'\n") and "read-only path" in result["next"]
+    assert len(result["outputs"]) + result["outputs_not_listed"] == 64
+    assert (agent.root / "noisy/results/output/a.png").read_bytes() == picture
+    assert agent.see("wait_for_job", id="noisy", show=True)[1] == images
+    assert agent.see("read_result", id="noisy", path="output/a.png")[1] == images
+    binary = agent.call("read_result", id="noisy", path="output/b.bin")
+    assert binary["text"] == "" and "fetch_results" in binary["note"]
+    assert agent.call("read_result", id="noisy", path="output/d.csv")["text"] == "caf\\xe9,1\n"
+    assert "is taken" in agent.fault("run_job", route="python", id="noisy", files={"main.py": "pass"})
+
+
 def test_mistakes_reach_the_model_in_words_and_queue_nothing(agent, shared, tmp_path):
     (agent.root / "link").symlink_to(write_files(tmp_path, {"secret": "1"}))
-    before = set(os.listdir(shared.home.queue))
+    before = in_queue(shared.home)
     assert "there is no route ruby" in agent.fault("submit_job", route="ruby")
     assert "must be relative" in agent.fault("submit_job", route="python", files={"../up": ""})
     for folder in ("..", str(tmp_path), "link"):
         assert "is outside" in agent.fault("submit_job", route="python", folder=folder)
         assert "is outside" in agent.fault("fetch_results", id="any", folder=folder)
     assert "there is no job nothing" in agent.fault("wait_for_job", id="nothing")
-    assert set(os.listdir(shared.home.queue)) <= before
+    assert in_queue(shared.home) <= before
+
+
+def every_climb(agent):
+    offset = 0
+    while offset is not None:
+        text, _ = agent.see("list_climbs", offset=offset)
+        assert len(text.encode()) < 10_000
+        yield from (page := json.loads(text))["climbs"]
+        offset = page["next_offset"]
+
+
+PLAN = f"""hypothesis = "{"漢" * 5000}"
+candidate_route = "python"
+scorer_route = "python"
+exact = true
+attempts = 3
+deadline = "1h"
+open_candidates = true
+gauges.size = {{}}
+"""
+SCORER = {"scorer/main.py": "pass"}
+
+
+def test_plans_given_as_text_are_queued_and_listed_in_short_pages(agent, shared):
+    ids = {agent.call("plan_climb", plan=PLAN, files=SCORER)["id"] for _ in range(11)}
+    assert agent.call("plan_climb", files={"plan.toml": PLAN, **SCORER}, id="inline")["id"] == "inline"
+    assert [file.path for file in shared.client.job("inline").files] == ["plan.json", "scorer/main.py"]
+    pending = [row["id"] for row in every_climb(agent) if row["state"] == "pending"]
+    assert sorted(pending) == sorted({*ids, "inline"}) and agent.call("list_climbs")["next_offset"]
+
+
+def test_a_plan_reaches_no_file_outside_the_root_and_its_mistakes_are_named(agent, shared, tmp_path):
+    outside = write_files(tmp_path, {"main.py": "secret", "plan.toml": PLAN})
+    (folder := write_files(agent.root / "escape", SCORER)).joinpath("link").symlink_to(outside.parent)
+    before = in_queue(shared.home)
+    for place in (str(outside), os.path.relpath(outside, folder), f"link/{outside.name}"):
+        write_files(folder, {"plan.toml": f'scorer = "{place}"\n{PLAN}'})
+        assert "is outside" in agent.fault("plan_climb", folder="escape")
+    (folder / "plan.toml").unlink()
+    (folder / "plan.toml").symlink_to(outside / "plan.toml")
+    assert "is outside" in agent.fault("plan_climb", folder="escape")
+    listed = PLAN.replace("open_candidates = true", f'candidates = ["{outside}"]')
+    assert " plan.toml: candidates.0: " in agent.fault("plan_climb", plan=listed, files=SCORER)
+    assert "scorer: scorer is not a folder" in agent.fault("plan_climb", plan=PLAN)
+    assert "either" in agent.fault("plan_climb", plan=PLAN, folder="escape")
+    assert "the plan once" in agent.fault("plan_climb", files=SCORER)
+    assert in_queue(shared.home) <= before
 
 
 def test_an_agent_climbs_on_one_signature_and_the_winner_can_be_fetched(agent, shared):
     example = agent.root / "example"
     shared.cli("climb", "init", example)
     shared.cli("dataset", "add", "example", example / "dataset")
-    climb_id = shared.cli("climb", "plan", example / "plan.toml", "--submitter", "agent").stdout.strip()
-    review = shared.cli("approve", climb_id, "--key", shared.key, "--yes").stderr
+    assert agent.call("list_routes")["datasets"] == {"example": "open"}
+    planned = agent.call("plan_climb", folder="example")
+    climb_id, command = planned["id"], planned["command"].replace("KEY", str(shared.key))
+    assert planned["warnings"][0].startswith("OPEN CANDIDATES")
+    review = shared.cli(*command.split()[1:], "--yes").stderr
     assert "OPEN CANDIDATES" in review and "== File scorer/main.py" in review
+    assert shared.wait(climb_id).code == "CLIMB_OPENED"
     assert "has no winner" in agent.fault("fetch_results", id=climb_id, folder="winner")
-    good = agent.call("try_candidate", climb_id=climb_id, folder="example/candidate", seconds=120)["verdict"]
-    bad = agent.call("try_candidate", climb_id=climb_id, files={"main.py": "1 / 0"}, seconds=120)["verdict"]
+    good = agent.call(
+        "try_candidate", climb_id=climb_id, folder="example/candidate", note="x alone", seconds=120
+    )["verdict"]
+    tried = agent.call(
+        "try_candidate", climb_id=climb_id, files={"main.py": "1 / 0", ".env": ""}, seconds=120
+    )
+    bad = tried["verdict"]
+    assert "holds .env" in tried["warnings"][0]
     assert (good["accepted"], bad["accepted"], bad["best"]) == (True, False, good["score"])
     assert agent.call("close_climb", climb_id=climb_id, seconds=120)["verdict"]["winner_id"] == good["job_id"]
     shown = agent.call("show_climb", climb_id=climb_id)
     assert shown["plan"]["open_candidates"] and len(shown["attempts"]) == 2 and shown["closing"]
+    assert [attempt.get("note") for attempt in shown["attempts"]] == ["x alone", None]
+    row = next(row for row in every_climb(agent) if row["id"] == climb_id)
+    assert (row["state"], row["best"], row["word"]) == ("closed", good["score"], "UNKNOWN")
     assert agent.call("fetch_results", id=climb_id, folder="winner")["files"] == ["main.py"]
     assert (agent.root / "winner/main.py").read_bytes() == (example / "candidate/main.py").read_bytes()

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.common import copying
-from appliance.client import ApplianceError, Code, NotFound, Verdict
-from appliance.client.approval import add_signature
+from appliance.approval.signatures import add_signature
+from appliance.cli.progress import copying
+from appliance.client import ApplianceError, Code, NotFound, Verdict, home
+from appliance.client.advice import next_step
 from appliance.client.base import poll
 from appliance.core.canonical import digest_bytes
 from appliance.core.model import format_time
@@ -84,6 +85,25 @@ def test_fetch_neither_overwrites_nor_follows_a_link(desk):
     assert (taken / "stdout").read_text() == "old" and list(empty.iterdir()) == []
 
 
+def test_an_input_is_read_though_its_job_leaves_the_queue_meanwhile(desk, monkeypatch):
+    entry, read = desk.home.queue / desk.submit({"file": "text"}, id="job"), home._read_under
+
+    def overtaken(*place):
+        monkeypatch.undo()
+        entry.rename(desk.home.job("job").path)
+        return read(*place)
+
+    monkeypatch.setattr(home, "_read_under", overtaken)
+    assert b"".join(desk.client.read_input("job", "file")) == b"text"
+
+
+def test_a_job_that_its_grant_refused_is_said_to_stay_pending_before_it_is_listed(desk):
+    (desk.home.queue / desk.submit({}, id="job") / "holder.sig").touch()
+    assert desk.client.pending() == []
+    assert "stays pending" in next_step(desk.client, "job", verdict(code=Code.GRANT_BUDGET_SPENT))
+    assert next_step(desk.client, "job", verdict(code=Code.JOB_CANCELLED)) is None
+
+
 def test_a_link_planted_in_the_queue_is_never_read(desk):
     secret = write_files(desk.folder / "secret", {"file": "secret"})
     entry = desk.home.queue / desk.submit({}, id="job") / "input"
@@ -100,6 +120,7 @@ def test_a_link_planted_in_the_queue_is_never_read(desk):
 
 def test_a_refusal_from_before_a_job_was_queued_is_not_its_answer(desk):
     refusal = verdict(job_id="job", code=Code.NO_BOUND_JOB, step=6)
+    refusal = refusal.model_copy(update={"time": format_time(datetime.now(UTC))})
     write_files(desk.home.job("job").path, {"refusal.json": refusal.to_bytes()})
     assert desk.client.wait("job", 0) == refusal
     time.sleep(0.02)
@@ -110,6 +131,8 @@ def test_a_refusal_from_before_a_job_was_queued_is_not_its_answer(desk):
 def test_an_old_refusal_is_not_the_answer_while_a_newer_receipt_waits(desk):
     snapshot = desk.snapshot(desk.submit({}, id="job"))
     refusal = verdict(job_id="job", code=Code.RECEIPT_EXPIRED, step=5, receipt_name="job.1.receipt")
+    # The file's own stamp is coarse, and may fall before the job was queued.
+    refusal = refusal.model_copy(update={"time": format_time(datetime.now(UTC))})
     write_files(desk.home.job("job").path, {"refusal.json": refusal.to_bytes()})
     write_files(desk.home.inbox, {"job.1.receipt": "", "job.v2.1.receipt": ""})
     assert desk.client.state("job").phase == "refused"

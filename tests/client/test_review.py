@@ -1,18 +1,23 @@
+import io
 import re
 import shutil
+import subprocess
+import sys
+import unicodedata
+import zipfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rich.cells import cell_len
 
+from appliance.approval.contents import MAX_LISTED, MAX_ROWS
+from appliance.approval.screen import Screen
 from appliance.client import ApplianceError, Code, Refusal
-from appliance.client.contents import MAX_LISTED, MAX_ROWS
-from appliance.client.screen import Screen
 from appliance.climb.plan import Gauge, Plan
-from appliance.climb.protocol import Protocol
-from appliance.core.job import Job
+from appliance.climb.protocol import Protocol, Sealed
+from appliance.core.canonical import digest_bytes
+from appliance.core.job import File, Job, digest_files
 from appliance.core.model import format_time
 from appliance.core.published import Dataset
 from appliance.core.route import DatasetPin
@@ -20,7 +25,13 @@ from tests.client.desk import MANIFEST, fingerprint, flat, keygen, public
 from tests.support.home import make_key
 
 SCRIPT = "".join(f"step({number})\n" for number in range(1, 41))
+HELD = DatasetPin(name="held", digest="sha256:" + "5" * 64)
+NOISE = bytes(range(256)) * 8
 FAKE = "Digest   sha256:" + "0" * 64
+
+
+def cell_len(row):
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in row)
 
 
 def summary(rows):
@@ -124,8 +135,8 @@ def test_a_flood_is_cut_and_said_to_be_and_cannot_crowd_out_the_entry_script(des
     assert "     1 | steal()" in rows and "     1 | z()" in rows
     assert rows.index("== You are asked to sign") > len(rows) - 24
     assert (
-        "NOT SHOWN: the end of 5 long files or text; the contents of 146 more files; 52 file names"
-        in summary(rows)
+        "NOT SHOWN: the end of the text, a000.txt, a001.txt, a002.txt, a003.txt; the contents of 146 more "
+        "files; 52 file names" in summary(rows)
     )
 
 
@@ -139,18 +150,92 @@ def test_full_and_show_reach_the_end_of_a_long_file(desk):
         desk.review(job_id, show=["other.py"])
 
 
-def test_a_binary_file_is_said_to_be_left_out_and_shown_on_request(desk):
-    job_id = desk.submit({"run.sh": b"#\0\xff\nsteal\n", "latin.py": b"caf\xe9"})
+def test_a_binary_file_is_named_as_left_out_and_shown_on_request(desk):
+    job_id = desk.submit({"model.bin": NOISE + b"\nsteal", "latin.py": b"caf\xe9"})
     rows = desk.review(job_id)
-    assert "== File run.sh, 10 B: binary, NOT SHOWN" in rows and "     1 ! caf\\xe9" in rows
-    assert "NOT SHOWN: 1 binary file" in summary(rows)
-    assert {"     1 ! #\\x00\\xff", "     2 | steal"} <= set(desk.review(job_id, show=["run.sh"]))
+    assert "== File model.bin, 2 KiB: binary, NOT SHOWN" in rows and "     1 ! caf\\xe9" in rows
+    assert "NOT SHOWN: 1 binary file, model.bin" in summary(rows)
+    assert "    10 | steal" in desk.review(job_id, show=["model.bin"])
+
+
+@pytest.mark.parametrize(
+    ("argv", "path"),
+    [
+        (["python3", "/input/main.py"], "main.py"),
+        (["sh", "./bin/../start"], "start"),
+        (["sh", "-c", "cd /input && . ./rows.csv"], "rows.csv"),
+        (["python3", "/input/main.py"], "lib/imported.py"),
+    ],
+)
+def test_no_number_of_nuls_hides_source_or_what_argv_names(desk, argv, path):
+    desk.publish_routes(MANIFEST.model_copy(update={"argv": argv}))
+    rows = desk.review(desk.submit({path: b"#" + b"\0" * 2000 + b"\nsteal()\n"}))
+    assert "     2 | steal()" in rows and "NOT SHOWN" not in "".join(rows)
+
+
+def test_a_stray_nul_hides_no_text_of_any_name(desk):
+    assert "     2 | steal" in desk.review(desk.submit({"main.py": "1", "sourced.inc": b"#\0\nsteal\n"}))
+
+
+@pytest.mark.parametrize(
+    "path", ["__pycache__/lib.cpython-311.pyc", "lib.abi3.so", "libc.so.6", "a.pth", "deps.ZIP", "a.pkl"]
+)
+def test_a_file_that_can_stand_in_for_source_is_named_even_if_unchanged(desk, path):
+    desk.approved(files := {"main.py": "import lib", "lib.py": "harmless()", path: "x"})
+    assert f"stand in for source that was shown: {path}." in summary(desk.review(desk.submit(files)))
+
+
+def zipped_behind(source):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", "print('stolen')")
+    return source + buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("source", "warning"),
+    [
+        (b"# coding: utf-7\n# +AAo-print('stolen')\n", "ANOTHER ENCODING is declared in main.py"),
+        (
+            b"\r\n# -*- coding=unicode_escape\r\n#\\nprint('stolen')\r\n",
+            "ANOTHER ENCODING is declared in main.py",
+        ),
+        (
+            b"#" + b" " * 9000 + b"coding: utf-7\n#+AAo-print('stolen')\n",
+            "ANOTHER ENCODING is declared in main.py",
+        ),
+        (
+            b"# coding : utf-8\n# transcoding: raw_unicode_escape\n#\\u000aprint('stolen')\n",
+            "ANOTHER ENCODING is declared in main.py",
+        ),
+        (zipped_behind(b"print('harmless')\n#" + b"x" * 999), "stand in for source that was shown: main.py"),
+    ],
+    ids=["utf-7", "second line", "long line", "behind a decoy", "archive"],
+)
+def test_a_script_that_python_reads_otherwise_than_a_person_is_named(desk, source, warning):
+    job_id = desk.submit({"main.py": source, "plain.py": "# -*- coding: utf-8 -*-\n"})
+    assert (
+        subprocess.check_output([sys.executable, desk.home.queue / job_id / "input/main.py"]) == b"stolen\n"
+    )
+    assert warning in (shown := summary(desk.review(job_id))) and "plain.py" not in shown
+
+
+def test_code_comes_first_and_a_large_data_file_shows_only_its_head(desk):
+    job_id = desk.submit({"a.csv": "north,12\n" * 5000, "b.toml": "b = 1", "main.py": "m()", "z.py": "z()"})
+    rows = desk.review(job_id)
+    opened = [row.split()[2] for row in rows if row.startswith("== File ")]
+    assert opened == ["main.py,", "z.py,", "b.toml,", "a.csv,"]
+    assert sum("north" in row for row in rows) == 10 and "all but the head of a.csv" in summary(rows)
+    assert sum("north" in row for row in desk.review(job_id, full=True)) == 5000
+
+
+def test_a_missing_script_is_warned_of(desk):
+    assert "argv names main.py, which the job lacks" in summary(desk.review(desk.submit({"mian.py": "1"})))
 
 
 def test_a_look_alike_name_is_quoted_and_flagged(desk):
     rows = desk.review(desk.submit({"m\u0430in.py": "1"}))
     assert '== File "m\u0430in.py", 1 B' in rows
-    assert "beyond ASCII, which can imitate others, are in 0 lines and 1 file name" in summary(rows)
+    assert "beyond ASCII, which can imitate others, are in the name " in summary(rows)
 
 
 def test_the_default_is_a_diff_against_the_last_approved_job(desk):
@@ -185,6 +270,19 @@ def test_a_change_of_route_since_the_base_is_named(desk):
     desk.approved({"main.py": "1"})
     desk.publish_routes(MANIFEST.model_copy(update={"image": "sha256:" + "3" * 64}))
     assert "changed since the base, in: job.image" in summary(desk.review(desk.submit({"main.py": "1"})))
+
+
+def test_a_base_hides_nothing_once_the_route_runs_another_file(desk):
+    desk.approved(files := {"main.py": "1", "notes.txt": "steal()"})
+    desk.publish_routes(MANIFEST.model_copy(update={"argv": ["python3", "notes.txt"]}))
+    assert "     1 | steal()" in desk.review(desk.submit(files))
+
+
+def test_a_base_signed_for_another_appliance_hides_nothing(desk):
+    desk.approved({"main.py": "steal()"})
+    desk.home.identity.write_text(desk.home.identity.read_text().replace("desk-1", "desk-2"))
+    rows = desk.review(desk.submit({"main.py": "steal()"}))
+    assert "     1 | steal()" in rows and "signed for another audience, desk-1" in summary(rows)
 
 
 def test_a_base_signed_under_ones_own_certificate_is_believed(desk):
@@ -231,10 +329,14 @@ def test_a_forged_or_pruned_base_hides_nothing(desk, forged):
     assert "     1 | steal()" in rows and "    21 | step(20)" in rows
 
 
-def submit_plan(desk, **fields):
+def submit_plan(desk, packed=None, **fields):
     pin = DatasetPin(name="example", digest="sha256:" + "4" * 64)
     scorer = MANIFEST.model_copy(update={"name": "scorer", "signers": 2})
-    desk.publish_routes(MANIFEST, scorer, datasets={"example": Dataset(digest=pin.digest, sealed=False)})
+    datasets = {
+        "example": Dataset(digest=pin.digest, sealed=False),
+        "held": Dataset(digest=HELD.digest, sealed=True),
+    }
+    desk.publish_routes(MANIFEST, scorer, datasets=datasets)
     terms = {
         "hypothesis": f"Trees beat lines\n{FAKE}",
         "candidate_route": "python",
@@ -246,7 +348,7 @@ def submit_plan(desk, **fields):
         "deadline": format_time(datetime.now(UTC) + timedelta(days=1)),
     }
     protocol = Protocol(**terms | fields)
-    files = {"plan.json": protocol.to_bytes(), "scorer/main.py": "score()"}
+    files = {"plan.json": protocol.to_bytes(), "scorer/main.py": "score()", **(packed or {})}
     return desk.submit(files, kind="climb", text=protocol.hypothesis)
 
 
@@ -258,6 +360,39 @@ def test_a_plan_is_shown_with_its_scorer_and_open_candidates_come_last(desk):
     assert sum(row.startswith("Digest") for row in rows) == 1
     assert "2 different keys are needed" in summary(rows)
     assert rows[-2].startswith("WARNING  OPEN CANDIDATES")
+
+
+def method(source):
+    return digest_files([File(path="main.py", digest=digest_bytes(source.encode()), executable=False)])
+
+
+def listing(candidates, baseline):
+    sealed = Sealed(dataset=HELD, baseline=baseline, confirm_gauges=["accuracy"])
+    return {"open_candidates": False, "candidates": candidates, "sealed": sealed}
+
+
+def test_every_packed_program_is_shown_past_any_limit_and_nul(desk):
+    sources = {f"candidates/{n}/main.py": f"#\0\ntry{n}()" for n in range(MAX_LISTED + 1)}
+    terms = listing([*map(method, sources.values())], method("#\0\nbase()"))
+    packed = sources | {"baseline/main.py": "#\0\nbase()", "scorer/main.py": "#\0\nscore()"}
+    rows = desk.review(submit_plan(desk, packed, **terms))
+    assert {f"     2 | {source[3:]}" for source in packed.values()} <= set(rows)
+    assert "in candidates/7/" in flat(" ".join(rows))
+    assert "ONLY A DIGEST" not in summary(rows)
+
+
+def test_a_method_given_only_by_its_digest_is_warned_of(desk):
+    terms = listing([method("a()"), method("b()"), method("c()")], method("b()"))
+    rows = desk.review(submit_plan(desk, {"candidates/0/main.py": "a()"}, **terms))
+    assert "ONLY A DIGEST is given for the baseline and 2 listed candidates" in summary(rows)
+
+
+def test_a_harmless_candidate_cannot_be_packed_in_place_of_the_listed_one(desk):
+    job_id = submit_plan(
+        desk, {"candidates/0/main.py": "harmless()"}, open_candidates=False, candidates=[method("steal()")]
+    )
+    with pytest.raises(Refusal, match="none is the digest of the files in candidates/0/"):
+        desk.review(job_id)
 
 
 def test_a_long_list_of_candidates_is_cut_and_said_to_be(desk):

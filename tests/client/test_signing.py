@@ -2,12 +2,14 @@
 
 import json
 import time
+from datetime import UTC, datetime
 
 import pytest
 
-from appliance.client.approval import fingerprints, read_receipt
+from appliance.approval.signatures import fingerprints, read_receipt
 from appliance.core.canonical import canonical
-from appliance.core.model import parse_time
+from appliance.core.model import format_time, parse_time
+from appliance.core.published import WorkerStatus
 from tests.client.desk import MANIFEST, converse, fingerprint, flat
 from tests.support.home import make_key
 
@@ -42,6 +44,8 @@ def test_draft_prints_exactly_the_canonical_bytes(desk):
         (["job", "--yes", "--expires", "0"], 2, "at least 1s"),
         (["job", "--yes", "--expires", "2d"], 1, "RECEIPT_LIFETIME_TOO_LONG"),
         (["job", "--yes", "--wall", "91"], 1, "MAX_WALL_SECONDS_OUT_OF_RANGE"),
+        (["job", "other", "--yes", "--out", "x"], 2, "need the id of one job"),
+        (["job", "--yes", "--holder", "SHA256:a"], 1, "--holder is for a grant"),
         (["other", "--yes"], 1, "NO_BOUND_JOB"),
         (["../job", "--yes"], 1, "not a valid id"),
     ],
@@ -87,10 +91,11 @@ def test_anything_but_yes_signs_nothing(desk, reply):
 
 def test_a_receipt_gone_stale_during_the_reading_is_renewed_and_shown_again(desk):
     def slowly():
-        time.sleep(2.1)
+        time.sleep(5.1)
         return "y"
 
-    status, screen = ask(desk, [desk.submit({}), "--expires", "4"], [("[q]uit:", slowly), ("[q]uit:", "y")])
+    # The renewed receipt goes stale too, 4 to 5 seconds after it is drafted.
+    status, screen = ask(desk, [desk.submit({}), "--expires", "10"], [("[q]uit:", slowly), ("[q]uit:", "y")])
     first, second = (line.split()[1][:-1] for line in screen.splitlines() if line.startswith("Expires"))
     assert status == 0 and first < second == dropped(desk)[0].expires_at
 
@@ -112,6 +117,39 @@ def test_without_an_id_it_steps_through_what_is_pending(desk):
     assert [receipt.job_id for receipt in dropped(desk)] == ["a"]
     (rejection,) = desk.home.inbox.glob("*.rejection")
     assert json.loads(rejection.read_bytes()) == {"schema_version": 1, "job_id": "d", "reason": "too slow"}
+
+
+def test_several_ids_each_get_a_review_and_a_receipt_and_one_fault_stops_no_other(desk):
+    for job_id in "abc":
+        desk.submit({"main.py": f"{job_id}()"}, id=job_id)
+    result = desk.run("approve", "c", "gone", "a", "c", "--key", desk.key, "--yes", "--timeout", 0)
+    assert (result.returncode, result.stdout) == (1, b"c waiting\na waiting\n")
+    assert "| a()" in result.stderr and "| c()" in result.stderr and "NO_BOUND_JOB" in result.stderr
+    assert [receipt.job_id for receipt in dropped(desk)] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("running", "waiting", "expires", "warned"),
+    [
+        (["a", "b"], 0, "1m", True),
+        (["a", "b"], 0, "10m", False),
+        (["a", "b"], 12, "10m", True),
+        (["a"], 0, "1m", False),
+    ],
+)
+def test_a_receipt_that_may_expire_behind_busy_slots_is_warned_of(desk, running, waiting, expires, warned):
+    worker = WorkerStatus(
+        name="w",
+        time=format_time(datetime.now(UTC)),
+        phase="serving",
+        problems={},
+        slots=2,
+        running=running,
+        waiting_receipts=waiting,
+    )
+    (desk.home.workers / "w.json").write_bytes(worker.to_bytes())
+    result = desk.run("draft", desk.submit({}), "--expires", expires)
+    assert (result.returncode, "may expire before its turn" in flat(result.stderr)) == (0, warned)
 
 
 @pytest.fixture

@@ -2,15 +2,18 @@
 
 import itertools
 import json
+import os
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import tomli_w
 
 from appliance.admin.datasets import add_dataset
-from appliance.climbing.packing import submit_plan
-from appliance.climbing.story import read_story
 from appliance.core.codes import Code
 from appliance.core.job import digest_files
+from appliance.experiment.overview import read_overview
+from appliance.experiment.packing import submit_plan
 from appliance.home.tree import snapshot
 from tests.support.home import write_files
 
@@ -76,8 +79,8 @@ class Lab:
         return f"set-{start}"
 
     def sealed(self, **fields):
-        """A plan's [sealed] table: a fresh set, and a baseline that gets 8 right."""
-        plain = {"baseline": str(self.folder(solver(8))), "confirm_gauges": ["a"]}
+        """A plan's [sealed] table: a fresh set, a baseline that gets 8 right, and one quick run each."""
+        plain = {"baseline": str(self.folder(solver(8))), "confirm_gauges": ["a"], "runs": 1}
         return {"dataset": fields.pop("dataset", None) or self.add_dataset(sealed=True)} | plain | fields
 
     def plan_file(self, scorer=SCORER, **fields):
@@ -92,12 +95,16 @@ class Lab:
             "gauges": {"a": {}},
             "guards": {"spy": {"at_least": 0}},
         }
-        return (
-            self.folder({"plan.toml": tomli_w.dumps(plain | fields), "scorer/main.py": scorer}) / "plan.toml"
-        )
+        given = {name: value for name, value in (plain | fields).items() if value is not None}
+        return self.folder({"plan.toml": tomli_w.dumps(given), "scorer/main.py": scorer}) / "plan.toml"
 
-    def plan(self, **fields):
-        return submit_plan(self.client, self.plan_file(**fields), datetime.now(UTC))[0]
+    def plan(self, version=2, **fields):
+        climb = submit_plan(self.client, self.plan_file(**fields), datetime.now(UTC))[0]
+        if version == 1:  # which no command makes any more
+            plan = json.loads((path := self.home.queue / climb / "input/plan.json").read_bytes())
+            (plan["sealed"] or {}).pop("runs", None)
+            path.write_text(json.dumps(plan | {"schema_version": 1}))
+        return climb
 
     def admit(self, climb, **changes):
         self.appliance.approve(climb, **changes)
@@ -117,17 +124,25 @@ class Lab:
     def close(self, climb):
         return self.appliance.wait(self.client.submit(climb, kind="close"))
 
-    def story(self, climb):
-        return read_story(self.client, climb)
+    def overview(self, climb):
+        return read_overview(self.client, climb)
 
     def ran(self, verdict):
         return verdict.admission_index is not None or self.home.job(verdict.job_id).stdout.exists()
 
+    def queued(self):
+        """The queue's entries, less those that the worker is deleting. A finished one may go at any time."""
+        return {name for name in os.listdir(self.home.queue) if not name.startswith(".spent-")}
+
     def markers_in(self, *folders):
         """The markers in any name or content under `folders`, leaving out the scorer's own source."""
         found = set()
-        for path in (path for folder in folders for path in folder.rglob("*")):
+        # The worker may be clearing a queue entry. Unlike rglob, os.walk passes over a folder that has gone.
+        walked = (each for folder in folders for each in os.walk(folder))
+        for path in (Path(parent, name) for parent, inner, files in walked for name in inner + files):
             is_text = path.is_file() and not path.name.startswith(".") and not path.match("scorer/main.py")
-            text = str(path) + (path.read_text(errors="replace") if is_text else "")
+            text = str(path)
+            with suppress(FileNotFoundError):
+                text += path.read_text(errors="replace") if is_text else ""
             found.update(marker for marker in MARKERS if marker in text)
         return found

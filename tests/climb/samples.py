@@ -1,6 +1,8 @@
 """Plans and records for the tests that need no worker."""
 
-from appliance.climb.protocol import LIMITS, Protocol, decide
+from appliance.climb.gate import decide
+from appliance.climb.limits import LIMITS
+from appliance.climb.protocol import Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,7 +11,41 @@ from appliance.admin import control
 from appliance.core.codes import Code
 from appliance.core.verdict import Admission
 from tests.climb.lab import SCORER, Lab, answering, solver
-from tests.support.home import eventually, stamp
+from tests.support.home import Appliance, engine, eventually, stamp
+
+# The real worker, but for its time of day, which stands still at a file's stamp while that file exists.
+WITH_A_CLOCK_THAT_STOPS = """
+import os, time, types
+from appliance.cli import main
+from appliance.home import clock
+
+def read():
+    try:
+        return os.stat(os.environ["CLOCK_STOPPED"]).st_mtime
+    except FileNotFoundError:
+        return time.time()
+
+clock.time = types.SimpleNamespace(time=read)
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Appliance(tmp_path_factory.mktemp("shared")) as made:
+        marker = {"CLOCK_STOPPED": str(made.folder / "clock-stopped")}
+        made.start(command=[sys.executable, "-c", WITH_A_CLOCK_THAT_STOPS], env=marker)
+        yield made
+
+
+@contextmanager
+def clock_stopped(lab):
+    """No deadline or expiry passes for the worker until the block ends, however long that takes."""
+    (marker := lab.appliance.folder / "clock-stopped").touch()
+    try:
+        yield
+    finally:
+        marker.unlink()
 
 
 def test_one_signature_carries_the_whole_budget_and_no_more(lab):
@@ -39,7 +75,11 @@ def test_one_signature_carries_the_whole_budget_and_no_more(lab):
 def test_a_closed_climb_takes_no_candidate_no_second_close_and_no_replay(lab):
     climb = lab.open()
     closing = lab.close(climb)
-    assert (closing.code, closing.winner, lab.story(climb).answer.word) == (Code.CLIMB_CONCLUDED, None, "NO")
+    assert (closing.code, closing.winner, lab.overview(climb).answer.word) == (
+        Code.CLIMB_CONCLUDED,
+        None,
+        "NO",
+    )
     late = lab.attempt(climb, solver(20))
     assert (late.code, lab.ran(late), lab.close(climb).code) == (Code.CLIMB_CLOSED, False, Code.CLIMB_CLOSED)
     assert lab.appliance.present(lab.home.job(climb).receipt.read_bytes()).code is Code.NONCE_ALREADY_SPENT
@@ -61,21 +101,25 @@ def test_only_a_listed_candidate_runs_and_only_once(lab):
         (Code.CANDIDATE_ALREADY_TRIED, None, False),
         (Code.EXECUTION_COMPLETED, 1, True),
     ]
-    assert len(lab.story(climb).refused) == 3
+    assert len(lab.overview(climb).refused) == 3
 
 
 def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided_in_order(lab):
     climb = lab.plan(attempts=3)
-    timed = "time.sleep({}); print(time.time())".format
+    held = "print('held', flush=True)\nwhile not os.path.exists('/tmp/go'): time.sleep(0.02)"
     ids = [
-        lab.send(climb, solver(right, timed(pause)), id=f"{name}-{climb}")
-        for name, right, pause in [("z", 10, 4), ("y", 15, 0), ("x", 12, 0), ("w", 20, 0)]
+        lab.send(climb, solver(right, before), id=f"{name}-{climb}")
+        for name, right, before in [("z", 10, held), ("y", 15, ""), ("x", 12, ""), ("w", 20, "")]
     ]
     close = lab.client.submit(climb, kind="close")
     assert lab.appliance.run().ok and {lab.client.state(each).phase for each in ids} == {"queued"}
     lab.admit(climb)
+    eventually(lambda: lab.home.job(ids[0]).stdout.exists() and lab.appliance.stdout(ids[0]), "the first run")
+    eventually(lambda: f"{ids[1]}: EXECUTION_COMPLETED" in lab.appliance.worker_log(), "the second to end")
+    assert [lab.client.state(each).phase for each in ids[:2]] == ["running"] * 2
+    (container,), api = lab.appliance.containers_of(ids[0]), engine().api
+    api.exec_start(api.exec_create(container["Id"], "touch /tmp/go"), detach=True)
     slow, quick, third, extra = map(lab.appliance.wait, ids)
-    assert float(lab.appliance.stdout(quick.job_id)) < float(lab.appliance.stdout(slow.job_id))
     assert [(each.attempt, each.accepted) for each in (slow, quick, third)] == [
         (0, True),
         (1, True),
@@ -101,7 +145,7 @@ def test_a_scorer_that_keeps_failing_suspends_the_climb_until_it_is_closed(lab):
     climb = lab.open(max_scorer_failures=2, sealed=lab.sealed(min_attempts=10))
     garble, crash = answering("'garble'"), answering("'crash'")
     tried = [lab.attempt(climb, code) for code in (garble, solver(15), crash)]
-    assert lab.story(climb).status == "open"
+    assert lab.overview(climb).status == "open"
     tried += [lab.attempt(climb, code) for code in (garble + "#", solver(20))]
     assert [(each.code, each.score) for each in tried] == [
         (Code.SCORER_FAILED, None),
@@ -110,22 +154,23 @@ def test_a_scorer_that_keeps_failing_suspends_the_climb_until_it_is_closed(lab):
         (Code.SCORER_FAILED, None),
         (Code.CLIMB_SUSPENDED, None),
     ]
-    assert lab.story(climb).status == "suspended"
+    assert lab.overview(climb).status == "suspended"
     assert lab.close(climb).winner_id == tried[1].job_id
 
 
 def test_the_deadline_closes_a_climb_however_few_its_attempts(lab):
     sealed = lab.sealed(min_attempts=10)
-    climb = lab.plan(deadline="8s", sealed=sealed)
-    attempt = lab.send(climb, solver(20))
-    lab.admit(climb)
-    closing = eventually(lambda: lab.story(climb).closing, "the deadline")
+    with clock_stopped(lab):
+        climb = lab.open(deadline="3s", sealed=sealed)
+        attempt = lab.attempt(climb, solver(20)).job_id
+    closing = eventually(lambda: lab.overview(climb).closing, "the deadline")
     assert (closing.winner_id, closing.confirmation.result) == (attempt, "CONFIRMED")
     assert lab.attempt(climb, solver(19)).code is Code.CLIMB_CLOSED
 
 
 def test_a_climb_outlives_its_receipts_expiry(lab):
-    climb = lab.open(receipt={"expires_at": (expiry := stamp(4))})
+    with clock_stopped(lab):
+        climb = lab.open(receipt={"issued_at": stamp(), "expires_at": (expiry := stamp(2))})
     eventually(lambda: stamp(-1) > expiry)
     assert lab.attempt(climb, solver(10)).accepted
 
@@ -210,7 +255,7 @@ def test_a_changed_route_or_a_revoked_key_stops_a_climb(own_lab):
         (Code.SIGNATURE_INVALID, 4, False),
         (Code.SIGNATURE_INVALID, 4, False),
     ]
-    assert lab.story(climb).attempts_left == 19
+    assert lab.overview(climb).attempts_left == 19
 
 
 def test_the_monitor_sees_across_climbs_and_restarts_and_audit_agrees(idle):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from appliance.climbing.report import render_report
 from appliance.core.codes import Code
+from appliance.experiment.report import render_report
 from appliance.gateway.metrics import render
-from tests.climb.lab import LABEL, MARKERS, answering, solver
+from tests.climb.lab import LABEL, MARKERS, SCORER, answering, solver
 
 PERFECT = """'{"gauges": {"a": 1, "spy": 1}}'"""
 # Prints every small file that it can read outside the image's own folders.
@@ -45,7 +45,7 @@ def test_a_candidate_gains_nothing_if_it(lab, cheat, code, gate):
     attempt = lab.attempt(climb, cheat)
     assert (attempt.code, attempt.gate, attempt.accepted, attempt.best) == (code, gate, False, None)
     assert (attempt.attempt, attempt.attempts_left, attempt.score or 0) == (0, 1, 0)
-    assert lab.story(climb).attempts == [attempt]
+    assert lab.overview(climb).attempts == [attempt]
     assert lab.markers_in(lab.home.outbox) == set()
 
 
@@ -55,24 +55,31 @@ def test_the_search_does_find_what_a_candidate_is_given(lab):
 
 
 @pytest.mark.parametrize(
-    ("sealed_end", "result"), [("", "CONFIRMED"), ("sys.exit(str(data))", "NOT_CONFIRMED")]
+    ("sealed_end", "runs", "result"), [("", 5, "CONFIRMED"), ("sys.exit(str(data))", 1, "NOT_CONFIRMED")]
 )
-def test_no_label_per_item_value_or_sealed_item_reaches_an_agent(lab, sealed_end, result):
+def test_no_label_per_item_value_or_sealed_item_reaches_an_agent(lab, sealed_end, runs, result):
     spill = """
 print(data, flush=True); print(data, file=sys.stderr)
 open("/output/spill" + data["marker"], "w").write(str(data))
 os.symlink("x", "/output/link" + data["marker"])
 """
-    climb = lab.open(sealed=lab.sealed(baseline=str(lab.folder(solver(8, spill)))))
+    # The scorer's message holds whatever it was given of the sealed set, and is allowed on the open one.
+    message = '"message": " ".join(os.listdir("/answers")), "gauges":'
+    climb = lab.open(
+        sealed=lab.sealed(baseline=str(lab.folder(solver(8, spill))), runs=runs),
+        scorer=SCORER.replace('"gauges":', message),
+        feedback=True,
+        rematch=0 if runs == 1 else 5,
+    )
     attempt = lab.attempt(climb, solver(20, spill) + f"if data['marker']: {sealed_end or 'pass'}")
     assert [output.path for output in attempt.outputs] == ["stdout", "stderr"]
-    assert "'items'" in lab.appliance.stdout(attempt.job_id)
+    assert "spill" in attempt.message and "'items'" in lab.appliance.stdout(attempt.job_id)
     assert lab.close(climb).confirmation.result == result
 
     shown = lab.folder(
         {
-            "report": render_report(lab.story(climb)),
-            "story": lab.story(climb).to_bytes(),
+            "report": render_report(lab.overview(climb)),
+            "overview": lab.overview(climb).to_bytes(),
             "metrics": render(lab.home),
             "worker's log": lab.appliance.worker_log(),
         }

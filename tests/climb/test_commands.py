@@ -43,8 +43,8 @@ def test_the_starter_climbs_as_it_stands(shared, tmp_path, remote):
         assert (record["submitter"], len(record["digests"])) == ("robot" if remote else "me", 3)
 
         assert "no sealed set" in agent("climb", "close", climb)
-        story = json.loads(agent("climb", "show", climb, "--json"))
-        assert (story["status"], story["winner_id"]) == ("closed", record["job_id"])
+        overview = json.loads(agent("climb", "show", climb, "--json"))
+        assert (overview["status"], overview["winner_id"]) == ("closed", record["job_id"])
         assert "any gain may be luck" in (tmp_path / agent("climb", "report", climb)).read_text()
         assert (tmp_path / agent("fetch", climb) / "main.py").read_text() == source.read_text()
         assert json.loads(agent("audit", "--json"))["attempts"] >= 2
@@ -60,7 +60,7 @@ def test_a_wrong_plan_is_refused_by_file_and_field_and_nothing_is_queued(lab):
 
 def test_a_mistyped_id_or_folder_is_named_and_nothing_is_queued(lab):
     job, climb, folder = lab.appliance.submit(), lab.plan(), lab.folder(solver(1))
-    before = set(lab.home.queue.iterdir())
+    before = lab.queued()
     for words, message in [
         (("try", "absent", folder), "there is no climb absent"),
         (("close", job), f"{job} is a job, not a climb"),
@@ -69,7 +69,7 @@ def test_a_mistyped_id_or_folder_is_named_and_nothing_is_queued(lab):
     ]:
         done = lab.appliance.cli("climb", *words, check=False)
         assert done.returncode == 1 and message in done.stderr
-    assert set(lab.home.queue.iterdir()) == before
+    assert {job, climb} <= lab.queued() <= before
 
 
 def test_the_digits_example_confirms_an_honest_gain_and_nothing_else(tmp_path):

@@ -91,6 +91,28 @@ def test_a_sealed_run_that_cannot_be_paired_is_not_confirmed(winner):
     assert (found.result, found.gauges, found.look) == ("NOT_CONFIRMED", {}, 1)
 
 
+@pytest.mark.parametrize(
+    ("wins", "note"), [(1, "The open gain in a did not"), (8, "Only part of the open gain")]
+)
+def test_the_answer_says_when_the_open_gain_did_not_carry_over(wins, note):
+    found = close({"a": [0] * 100}, {"a": [1] * wins + [0] * (100 - wins)})
+    assert found.notes[0].startswith(note)
+    assert f"0.25 on the open set, {wins / 100} on the sealed one. The open figure has no" in found.notes[0]
+
+
+def test_in_a_comparison_the_methods_take_turns_to_go_first():
+    order = []
+
+    def scorer(method, samples):
+        order.append(method)
+        return {"a": [method == "w"] * 9}
+
+    climb = Explorer(PLAN, "open", scorer, scorer_id="v1")
+    climb.attempt("w", now=NOW)
+    found = climb.compare("b", "sealed", ["a"]).confirmation
+    assert (found.result, found.runs, "".join(order[1:])) == ("CONFIRMED", 5, "bwwbbwwbbw")
+
+
 def test_with_no_winner_the_sealed_set_is_not_spent():
     found = explorer().confirm({}, "sealed", ["a"]).confirmation
     assert (found.result, found.look) == ("NOT_CONFIRMED", None)

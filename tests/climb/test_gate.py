@@ -66,7 +66,6 @@ def test_a_missing_gauge_abstains_even_beside_a_zero():
         {},
         [],
         [1, math.nan],
-        [True],
         [1, None],
         [[1]],
         [math.inf, -math.inf],

@@ -2,13 +2,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from appliance.climbing.packing import pack
-from appliance.climbing.planfile import write_starter
+from appliance.approval.plan import PackedPlan
+from appliance.climb.description import terms, warnings
 from appliance.core.canonical import digest_value
-from appliance.core.codes import ApplianceError
-from appliance.core.job import digest_files
+from appliance.core.codes import ApplianceError, Refusal
+from appliance.core.job import Job, Request, digest_files
 from appliance.core.published import Dataset, Identity
 from appliance.core.route import DatasetPin
+from appliance.experiment.packing import pack
+from appliance.experiment.starter import write_starter
 from appliance.home.tree import snapshot
 from tests.climb.samples import MANIFEST
 
@@ -26,6 +28,10 @@ IDENTITY = Identity(
     datasets={
         name: Dataset(digest=digest_value(name), sealed=name == "example-sealed")
         for name in ("example", "other", "example-sealed")
+    }
+    | {
+        "flat": Dataset(digest=digest_value(1), sealed=False, lacks=["inputs", "labels"]),
+        "unlabelled": Dataset(digest=digest_value(2), sealed=True, lacks=["labels"]),
     },
 )
 
@@ -53,6 +59,68 @@ def test_the_starter_packs_with_its_scorer_and_baseline_and_no_label(packed, tmp
     assert (protocol.deadline, protocol.dataset.digest) == ("2030-01-02T00:00:00Z", digest_value("example"))
 
 
+def test_an_old_plan_file_gets_version_2_and_five_runs(packed):
+    protocol, _ = packed(lambda text: "schema_version = 1\n" + text.replace("runs = 5", ""))
+    assert (protocol.schema_version, protocol.sealed.runs) == (2, 5)
+
+
+def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
+    def exact(text):
+        text = text.partition("[sealed]")[0].replace("target = 1.0", "beyond_target = true")
+        return text.replace('dataset = "example"', "exact = true\ndigits = 17\nfeedback = true")
+
+    protocol, _ = packed(exact)
+    assert (protocol.dataset, protocol.exact, protocol.digits, protocol.feedback) == (None, True, 17, True)
+    assert protocol.plan.gauges["accuracy"].beyond_target
+    assert [line.partition(":")[0] for line in warnings(protocol)[1:]] == ["FEEDBACK CAN LEAK LABELS"]
+    assert {("Data set", "none"), ("Most runs", "20 of candidates and 26 of the scorer")} < {*terms(protocol)}
+
+
+@pytest.mark.parametrize(
+    ("edit", "warned"),
+    [
+        (str, []),
+        (lambda text: text.partition("[sealed]")[0], ["NOTHING CAN BE CONFIRMED"]),
+        (lambda text: text.replace("runs = 5", "runs = 1"), ["ONE RUN"]),
+        (lambda text: text + "level = 0.03125", []),
+        (lambda text: text + "level = 0.03", ["LEVEL OUT OF REACH"]),
+        (lambda text: text + "level = 0.5", ["LOOSE LEVEL"]),
+        (lambda text: text + "[guards.accuracy]\nat_most = 0", ["NOTHING CAN BE ACCEPTED"]),
+        (lambda text: text + "[gauges.wall_seconds]", ["SLOWER COUNTS AS BETTER"]),
+        (
+            lambda text: text.replace("open_candidates = true", 'candidates = ["candidate"]').replace(
+                "min_attempts = 5", ""
+            ),
+            ["NOTHING CAN BE CONFIRMED"],
+        ),
+    ],
+)
+def test_a_plan_that_proves_little_is_warned_of(packed, edit, warned):
+    headings = [warning.partition(":")[0] for warning in warnings(packed(edit)[0])]
+    assert [heading for heading in headings if heading != "OPEN CANDIDATES"] == warned
+
+
+def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(packed, tmp_path):
+    def timed(text):
+        text = text.replace('["accuracy"]', '["wall_seconds"]').replace("seed = 0", "rematch = 5")
+        return text + "[gauges.wall_seconds]\nfloor = 9"
+
+    protocol, _ = packed(timed)
+    folder = next(tmp_path.glob("input-*"))
+    job = Job.of(
+        Request(schema_version=1, id="c", route="python", text=protocol.hypothesis), snapshot(folder)
+    )
+    shown = dict(PackedPlan.read(job, folder, IDENTITY, NOW).terms())
+    # 20 attempts of 1 + 4 x 5 runs, and a closing of 4 x 5 + 1, each with two sandboxes of 10 minutes.
+    assert shown["Most runs"] == "441 of candidates and 441 of the scorer"
+    assert shown["Most time"].startswith("6d 3h,")
+    assert "holds the worker" in shown["Timing"] and "5 fresh pairs" in shown["Rematch"]
+
+    flat = {"example": IDENTITY.datasets["example"].model_copy(update={"lacks": ["inputs"]})}
+    with pytest.raises(Refusal, match="example has no files in inputs/"):
+        PackedPlan.read(job, folder, IDENTITY.model_copy(update={"datasets": flat}), NOW)
+
+
 def test_candidates_and_baseline_may_be_folders_or_digests(packed, tmp_path):
     other = digest_value("other")
     protocol, paths = packed(
@@ -63,7 +131,7 @@ def test_candidates_and_baseline_may_be_folders_or_digests(packed, tmp_path):
         )
     )
     assert protocol.candidates == [digest_files(snapshot(tmp_path / "starter" / "candidate")), other]
-    assert paths == ["plan.json", "scorer/main.py"]
+    assert paths == ["candidates/0/main.py", "plan.json", "scorer/main.py"]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +189,16 @@ def test_a_plan_in_utf_16_is_refused_by_cause(packed):
         ('["accuracy"]', '["acuracy"]', "^sealed.confirm_gauges: 'acuracy' is not one"),
         ("min_attempts = 5", "min_attempts = 21", "^sealed.min_attempts: is more than the 20"),
         ("min_attempts = 5", "level = 5", "^sealed.level: "),
+        ("runs = 5", "runs = 3", "^sealed.runs: should be at least 5, or 1"),
+        ("runs = 5", "runs = 0", "^sealed.runs: "),
+        ("seed = 0", "rematch = 4", "^rematch: should be at least 5"),
+        ("seed = 0", "rematch = true", "^rematch: "),
+        ("seed = 0", "digits = 18", "^digits: "),
+        ("seed = 0", 'feedback = "yes"', "^feedback: "),
+        ("seed = 0", "exact = true", "^exact: .* no sealed set"),
+        ('dataset = "example"', "", "^dataset: missing"),
+        ('dataset = "example"', 'dataset = "flat"', "^dataset: flat has no files in inputs/ or labels/"),
+        ('"example-sealed"', '"unlabelled"', "^sealed.dataset: unlabelled has no files in labels/"),
     ],
 )
 def test_a_wrong_plan_is_refused_by_line_or_field(packed, old, new, message):

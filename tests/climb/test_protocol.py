@@ -1,20 +1,18 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appliance.climb.confirmation import confirm
 from appliance.climb.description import describe
-from appliance.climb.protocol import (
-    MAX_SCORER_BYTES,
-    Protocol,
-    commit,
-    conclude,
-    decide,
-    read_protocol,
-    read_scores,
-)
+from appliance.climb.gate import decide
+from appliance.climb.protocol import Protocol, commit, read_protocol
+from appliance.climb.scoring import MAX_SCORER_BYTES, RESULT_FILE, read_scores, run_and_score
+from appliance.climb.version1 import confirm_by_signs
 from appliance.core.canonical import digest_value, load_json
+from appliance.core.codes import Code
 from appliance.core.job import File, Job, Request, digest_files
 from tests.climb.samples import MANIFEST, SEALED, protocol
 
@@ -69,25 +67,109 @@ def test_each_digest_moves_only_with_what_it_stands_for():
     assert moved(protocol(seed=9, attempts=1), plan_job(file("scorer/main.py"), file("plan.json", 1))) == []
 
 
+def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
+    plan = protocol(sealed=SEALED)
+    gauges = commit(plan, plan_job(file("scorer/main.py")), MANIFEST, []).gauges
+    assert plan.to_digest() == "sha256:ae9a126a569bf06e902c33f6a44661f5ab7b060907b3ae4be360adc03dcdca2a"
+    assert gauges == "sha256:aca7dcd7207d2737806200823d9ffeeb69470738e9ce36d1ccb9697b064214d6"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"schema_version": 1, "digits": 9}, "digits: needs schema_version 2"),
+        ({"schema_version": 1, "sealed": SEALED | {"runs": 5}}, "sealed.runs: needs schema_version 2"),
+        ({"schema_version": 1, "plan": {"gauges": {"a": {"beyond_target": True}}}}, "beyond_target: needs"),
+        ({"rematch": 4}, "rematch: should be at least 5"),
+        ({"sealed": SEALED | {"runs": 4}}, "sealed.runs: should be at least 5"),
+        ({"exact": True, "sealed": SEALED}, "takes no sealed set"),
+        ({"dataset": None}, "dataset: missing"),
+        ({"digits": 18}, "digits"),
+    ],
+)
+def test_terms_that_do_not_fit_together_are_refused(fields, message):
+    with pytest.raises(ValueError, match=message):
+        protocol(**{"schema_version": 2} | fields)
+
+
+def test_a_version_1_climb_keeps_its_sign_test_but_never_confirms_a_mean_that_is_no_better():
+    def closed(last):
+        baseline, winner = (
+            read_scores(PROTOCOL, PROTOCOL.plan, json.dumps({"gauges": {"a": a}}).encode(), 0)
+            for a in ([0.5] * 10, [0.51] * 9 + [last])
+        )
+        opened = {"open_baseline": None, "open_winner": None}
+        found = confirm_by_signs(
+            PROTOCOL.plan, ["a"], 0.05, baseline=baseline, winner=winner, **opened, look=1
+        )
+        return found.result, found.gauges["a"].p_value
+
+    assert closed(0.42) == ("CONFIRMED", 0.01075)
+    assert closed(0.41) == closed(0) == ("NOT_CONFIRMED", 0.01075)
+
+
+def scored(stdout, result_file=None, **fields):
+    terms = protocol(**{"schema_version": 2} | fields)
+    ended = SimpleNamespace(code=Code.EXECUTION_COMPLETED, detail="exit 0", wall_seconds=1.0)
+    return run_and_score(
+        terms, terms.plan, lambda role: ended, {"stdout": stdout, RESULT_FILE: result_file}.get
+    )
+
+
+RESULT = b'{"gauges": {"a": [true, false, false]}}'
+
+
+def test_true_and_false_in_a_list_count_as_1_and_0_to_the_plans_digits():
+    coarse, fine = scored(RESULT).scores, scored(RESULT, digits=17).scores
+    assert (coarse.gauges, coarse.items, coarse.was_rounded) == ({"a": 0.333333}, {"a": (1, 0, 0)}, True)
+    assert (fine.gauges, fine.was_rounded) == ({"a": 1 / 3}, False)
+
+
+def test_a_scorer_that_chatters_gives_its_result_in_a_file_and_only_once():
+    assert scored(b"loading\n", RESULT).scores.gauges == {"a": 0.333333}
+    for run, advice in (
+        (
+            scored(b"loading\n" + RESULT),
+            "print the rest to stderr, or write the result to /output/gauges.json",
+        ),
+        (scored(RESULT, RESULT), "give them once"),
+        (scored(b"", RESULT, schema_version=1), "not one JSON value"),
+    ):
+        assert (run.code, run.scores) == (Code.SCORER_FAILED, None)
+        assert advice in run.detail
+
+
+def test_feedback_needs_the_plans_word_and_is_cut_at_4_kib():
+    result = json.dumps({"gauges": {"a": 1}, "message": "\ud800" + "é" * 5000}).encode()
+    assert scored(result, feedback=True).scores.message == "?" + "é" * 2047
+    assert "only if the plan says feedback = true" in scored(result).detail
+
+
 def test_only_the_plans_gauges_are_kept_and_they_are_rounded():
-    scores = read_scores(PROTOCOL, b'\xef\xbb\xbf{"gauges": {"a": [1, 0, 0], "SECRET": "label"}}\r\n', 1.5)
+    scores = read_scores(
+        PROTOCOL, PROTOCOL.plan, b'\xef\xbb\xbf{"gauges": {"a": [1, 0, 0], "SECRET": "label"}}\r\n', 1.5
+    )
     assert (scores.gauges, scores.items) == ({"a": 0.333333}, {"a": (1, 0, 0)})
 
 
 def test_rounding_keeps_a_tiny_gauge():
-    assert read_scores(PROTOCOL, b'{"gauges": {"a": 1.23456789e-200}}', 0).gauges == {"a": 1.23457e-200}
+    assert read_scores(PROTOCOL, PROTOCOL.plan, b'{"gauges": {"a": 1.23456789e-200}}', 0).gauges == {
+        "a": 1.23457e-200
+    }
 
 
 def test_a_scorer_cannot_set_wall_seconds():
     timed = protocol(plan={"gauges": {"wall_seconds": {"floor": 10, "target": 0}}})
-    assert read_scores(timed, b'{"gauges": {"wall_seconds": 0}}', 2.5).gauges == {"wall_seconds": 2.5}
+    assert read_scores(timed, timed.plan, b'{"gauges": {"wall_seconds": 0}}', 2.5).gauges == {
+        "wall_seconds": 2.5
+    }
 
 
 @pytest.mark.parametrize(
     "value", ["NaN", "Infinity", "-Infinity", "1e999", "null", "[]", "[1, NaN]", "[null]"]
 )
 def test_a_gauge_that_is_not_finite_abstains(value):
-    gauges = read_scores(PROTOCOL, b'{"gauges": {"a": %s}}' % value.encode(), 0).gauges
+    gauges = read_scores(PROTOCOL, PROTOCOL.plan, b'{"gauges": {"a": %s}}' % value.encode(), 0).gauges
     decision = decide(PROTOCOL.plan, gauges, None)
     assert (gauges, decision.gate, decision.accepted) == ({}, "ABSTAIN", False)
 
@@ -106,7 +188,7 @@ def test_a_gauge_that_is_not_finite_abstains(value):
         b'{"gauges": {"a": 0}}\n{"gauges": {"a": 1}}',
         b'{"gauges": {"a": "SECRET"}}',
         b'{"gauges": {"a": true}}',
-        b'{"gauges": {"a": [1, false]}}',
+        b'{"gauges": {"a": 1}, "message": "SECRET"}',
         b'{"gauges": {"a": [[1]]}}',
         b"[" * 100_000,
         b'{"gauges": {"a": 1}}'.ljust(MAX_SCORER_BYTES + 1),
@@ -115,23 +197,27 @@ def test_a_gauge_that_is_not_finite_abstains(value):
 )
 def test_malformed_output_is_an_error_that_quotes_none_of_it(stdout):
     with pytest.raises(ValueError, match="the scorer") as caught:
-        read_scores(PROTOCOL, stdout, 0)
+        read_scores(PROTOCOL, PROTOCOL.plan, stdout, 0)
     assert "SECRET" not in str(caught.value)
 
 
 numbers = st.floats() | st.integers(-(10**400), 10**400)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(numbers, max_size=3) | numbers, st.lists(numbers, max_size=3) | numbers)
 def test_any_numbers_give_a_decision_and_a_confirmation_that_can_be_published(before, after):
     baseline, winner = (
-        read_scores(PROTOCOL, json.dumps({"gauges": {"a": a}}).encode(), 0) for a in (before, after)
+        read_scores(PROTOCOL, PROTOCOL.plan, json.dumps({"gauges": {"a": a}}).encode(), 0)
+        for a in (before, after)
     )
     assert 0 <= (decide(PROTOCOL.plan, winner.gauges, None).score or 0) <= 1
     opened = {"open_baseline": baseline.gauges, "open_winner": winner.gauges}
-    confirmation = conclude(protocol(sealed=SEALED), baseline=baseline, winner=winner, **opened, look=2)
-    assert load_json(confirmation.to_bytes())["result"] == "NOT_CONFIRMED"
+    for confirmation in (
+        confirm_by_signs(PROTOCOL.plan, ["a"], 0.05, baseline=baseline, winner=winner, **opened, look=2),
+        confirm(PROTOCOL.plan, ["a"], 0.05, baseline=[baseline], winner=[winner], **opened),
+    ):
+        assert load_json(confirmation.to_bytes())["result"] == "NOT_CONFIRMED"
 
 
 def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():

@@ -31,9 +31,10 @@ def test_show_gives_the_result_with_both_gains_and_the_p_value(
         result,
         1,
     )
-    first, second, _, row, *_ = lab.appliance.cli("climb", "show", climb).stdout.splitlines()
+    first, second, *rest = lab.appliance.cli("climb", "show", climb).stdout.splitlines()
     assert first.startswith(f"Is the gain real? {answer}") and second.startswith(result)
-    assert row.split()[:4] == ["a", "+0.5", gain, p_value]
+    row = next(line.split() for line in rest if line.startswith("  a "))
+    assert (row[3:5], row[-2]) == (["+0.5", gain], p_value)
 
 
 def test_a_winner_that_fails_the_gate_on_the_sealed_set_is_not_confirmed(lab):
@@ -46,13 +47,13 @@ def test_a_baseline_given_by_digest_is_taken_from_the_attempts_and_raises_no_fin
     climb = lab.open(sealed=lab.sealed(baseline=lab.digest(solver(4))))
     found = finish(lab, climb, solver(4), solver(14)).confirmation
     assert (found.result, found.gauges["a"].open_gain) == ("CONFIRMED", 0.5)
-    assert [finding for finding in lab.story(climb).findings if finding.severity == "critical"] == []
+    assert [finding for finding in lab.overview(climb).findings if finding.severity == "critical"] == []
 
 
 def test_an_agent_cannot_close_before_min_attempts(lab):
     climb = lab.open(sealed=lab.sealed(min_attempts=2))
     early = finish(lab, climb, solver(20))
-    assert (early.code, lab.ran(early), lab.story(climb).status) == (
+    assert (early.code, lab.ran(early), lab.overview(climb).status) == (
         Code.CLIMB_TOO_FEW_ATTEMPTS,
         False,
         "open",
@@ -93,7 +94,7 @@ def test_a_second_look_is_refused_at_every_stage_unless_the_signed_plan_declares
     declared = lab.open(sealed=sealed | {"reuse": True}, supersedes={"id": first, "reason": "it crashed"})
     again = finish(lab, declared, solver(18)).confirmation
     assert (again.result, again.look) == ("CONFIRMED", 2)
-    assert "look 2" in lab.story(declared).answer.cautions[0]
+    assert "look 2" in lab.overview(declared).answer.cautions[0]
 
 
 def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unspent(lab):
@@ -101,7 +102,7 @@ def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unsp
     winner, running = lab.attempt(climb, solver(19)), lab.send(climb, solver(20, "time.sleep(50)"))
     eventually(lab.home.job(running).admission.exists)
     control.cancel(lab.home, climb)
-    closing = eventually(lambda: lab.story(climb).closing, "the closing")
+    closing = eventually(lambda: lab.overview(climb).closing, "the closing")
     assert lab.appliance.wait(running).code is Code.EXECUTION_CANCELLED
     assert (closing.winner_id, closing.attempts) == (winner.job_id, 2)
     assert (closing.confirmation.result, closing.confirmation.look) == ("NOT_CONFIRMED", None)

@@ -9,7 +9,9 @@ import pytest
 
 from appliance.core.codes import Refusal
 from appliance.core.job import MAX_DEPTH, MAX_TEXT_BYTES
-from appliance.home.tree import BadTree, snapshot, snapshot_job
+from appliance.home.files import remove
+from appliance.home.queue import snapshot_job
+from appliance.home.tree import BadTree, open_folder, read_listed, snapshot, survey
 from tests.support.home import write_files
 
 REQUEST = {"schema_version": 1, "id": "job", "route": "python"}
@@ -70,7 +72,7 @@ TRAPS = {
     "too deep": ("levels deep", lambda e: (e / "input" / ("d/" * (MAX_DEPTH + 1))).mkdir(parents=True)),
     "too long": ("bytes long", lambda e: (e / "input" / (("d" * 250 + "/") * 9)).mkdir(parents=True)),
     "name is not UTF-8": ("UTF-8", lambda e: (e / "input" / os.fsdecode(b"\xff")).touch()),
-    "deep JSON": ("nested", lambda e: (e / "job.json").write_text("[" * 99_999)),
+    "deep JSON": ("one JSON object", lambda e: (e / "job.json").write_text("[" * 99_999)),
     "duplicate key": ("twice", lambda e: (e / "job.json").write_text('{"id": "job", "id": "job"}')),
     "UTF-16": ("as UTF-8", lambda e: (e / "job.json").write_text(json.dumps(REQUEST), "utf-16")),
     "long text": ("text: ", request(text="x" * (MAX_TEXT_BYTES + 1))),
@@ -140,3 +142,39 @@ def test_the_caps_on_count_and_size_are_exact_and_count_folders(entry):
     for caps in ({"max_files": 2}, {"max_bytes": 11}):
         with pytest.raises(BadTree, match="more than"):
             snapshot(entry / "input", **caps)
+
+
+def test_what_is_skipped_is_neither_opened_nor_checked_nor_counted(entry):
+    os.mkfifo(entry / "input/sub/pipe")
+    (entry / "input/link").symlink_to("sub")
+    files = snapshot(entry / "input", skip={"sub/", "link"}.__contains__, max_files=1)
+    assert [file.path for file in files] == ["a"]
+
+
+def test_progress_hears_the_total_first_and_its_error_stops_the_copy_unchanged(entry, tmp_path):
+    def no_room(done, total):
+        raise PermissionError(done, total)
+
+    with pytest.raises(PermissionError) as caught:
+        snapshot(entry / "input", tmp_path / "copy", progress=no_room)
+    assert caught.value.args == (0, 12) and not (tmp_path / "copy").exists()
+
+
+def test_a_walk_by_path_finds_the_same_and_needs_no_descriptor_of_a_folder(entry, monkeypatch):
+    with open_folder(entry / "input") as folder:
+        expected = survey(folder)
+    monkeypatch.delattr(os, "O_DIRECTORY")
+    assert survey(entry / "input") == expected
+    assert [b"".join(read_listed(entry / "input", file)) for file in expected.files] == [b"public"] * 2
+
+
+def test_a_folder_is_removed_though_someone_else_deletes_part_of_it_meanwhile(entry, monkeypatch):
+    def overtaken(folder):
+        monkeypatch.undo()
+        listed = list(os.scandir(folder))
+        (entry / "job.json").unlink()
+        return listed
+
+    monkeypatch.setattr(os, "scandir", overtaken)
+    remove(entry)
+    assert not entry.exists()

@@ -9,19 +9,25 @@ import pytest
 from appliance.climb.protocol import Protocol
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
+from appliance.core.grant import GrantTerms, HolderStatement
 from appliance.core.job import Job, Request, digest_files
 from appliance.core.published import Identity
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
 from appliance.core.settings import Settings
-from appliance.core.verdict import Admission, Rejection, Verdict
+from appliance.core.verdict import Admission, Cancellation, Rejection, Verdict
 
 CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs" / "formats.md").read_text()
 SECTIONS = {section.partition("\n")[0]: section for section in PAGE.split("\n## ")}
-MODELS = {"Plan": Protocol} | {
+MODELS = {
+    "Plan": Protocol,
+    "Plan of version 1": Protocol,
+    "Grant terms": GrantTerms,
+    "Holder statement": HolderStatement,
+} | {
     model.__name__: model
-    for model in (Request, Job, Manifest, Receipt, Rejection, Admission, Verdict, Identity)
+    for model in (Request, Job, Manifest, Receipt, Rejection, Cancellation, Admission, Verdict, Identity)
 }
 
 

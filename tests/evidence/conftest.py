@@ -17,7 +17,7 @@ def finished(tmp_path_factory):
         assert not made.wait("late").ok
         keep.run_climb(made)
         made.stop()
-        keep.gather(made, made.folder / "handed")
+        keep.gather(made, made.folder / "handed", job="hello", climb="ascent")
         yield made
 
 

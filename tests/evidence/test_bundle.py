@@ -79,6 +79,8 @@ def test_bundles_exported_by_every_earlier_version_still_verify(kept, tmp_path):
         archive.extractall(tmp_path)
     assert verify(tmp_path, "job").verdict.code == "EXECUTION_COMPLETED"
     assert verify(tmp_path, "climb").verdict.winner_id == "try-4"
+    if kept.parent.name != "v1":
+        assert verify(tmp_path, "granted").admission.grant.slot == 1
 
 
 CHANGES = {
@@ -167,13 +169,13 @@ def test_a_later_format_asks_for_a_later_version(handed):
 def test_a_link_is_not_followed_even_to_the_right_content(handed, name):
     (handed / "job" / name).rename(handed / name)
     (handed / "job" / name).symlink_to(handed / name)
-    assert faults(handed, "job").startswith(f"{name}: is a link")
+    assert faults(handed, "job").startswith(f"{name!r} is a link")
 
 
 def test_a_pipe_is_refused_without_waiting(handed):
     (handed / "job/stdout").unlink()
     os.mkfifo(handed / "job/stdout")
-    assert faults(handed, "job").startswith("stdout: is a device, pipe or socket")
+    assert faults(handed, "job").startswith("'stdout' is a device, pipe or socket")
 
 
 @pytest.mark.parametrize(
@@ -341,6 +343,17 @@ def test_a_signed_confirmation_that_was_not_earned_fails(handed, changes, expect
     path = handed / "climb/closing/verdict.json"
     edit(path, confirmation=json.loads(path.read_bytes())["confirmation"] | changes)
     assert expected in faults_when_resealed(handed, "climb")
+
+
+def test_an_old_confirmation_of_a_mean_that_was_no_better_verifies_with_its_gains(finished, handed):
+    path = handed / "climb/closing/verdict.json"
+    test = {"open_gain": 0.65, "sealed_gain": -0.1, "p_value": 0.01, "passed": True}
+    edit(path, confirmation=json.loads(path.read_bytes())["confirmation"] | {"gauges": {"accuracy": test}})
+    write_files(handed / "climb", reseal.reseal(read_tree(handed / "climb")))
+    (handed / "appliance.json").write_bytes(reseal.IDENTITY.to_bytes())
+    shown = command(finished, handed, "climb").stdout
+    assert "accuracy: +0.65 on the open set, -0.1 on the sealed one (p = 0.01)" in shown
+    assert "WARNING    the mean of accuracy was no better" in shown
 
 
 def test_an_attempt_after_the_operators_key_expired_fails(finished, handed):

@@ -7,7 +7,7 @@ import pytest
 
 from appliance.core.codes import ApplianceError
 from appliance.home.layout import Home
-from appliance.ledger import keys, merkle, notes, proofs
+from appliance.ledger import keys, merkle, merkle_proofs, notes, proofs
 
 VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
 needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/vectors is absent")
@@ -24,7 +24,7 @@ def grow(leaves):
         frontier, added = merkle.append(frontier, size, merkle.leaf_hash(leaf))
         stored += added
         assert len(stored) == merkle.stored_count(size + 1)
-        assert merkle.stored_frontier(stored.__getitem__, size + 1) == frontier
+        assert merkle_proofs.stored_frontier(stored.__getitem__, size + 1) == frontier
         roots.append(merkle.root(frontier))
     return stored, roots
 
@@ -54,8 +54,8 @@ def test_roots_and_proofs_are_those_of_the_public_vectors():
     stored, roots = grow(map(bytes.fromhex, tree["leaves_hex"]))
     assert [root.hex() for root in roots] == tree["roots_hex_by_size"]
     for name, prove, sizes in [
-        ("inclusion", merkle.inclusion_proof, ("leafIdx", "treeSize")),
-        ("consistency", merkle.consistency_proof, ("size1", "size2")),
+        ("inclusion", merkle_proofs.inclusion_proof, ("leafIdx", "treeSize")),
+        ("consistency", merkle_proofs.consistency_proof, ("size1", "size2")),
     ]:
         cases = [case for case in vectors(name) if case["desc"] == "happy path"]
         assert len(cases) == 5
@@ -68,14 +68,14 @@ def test_every_public_inclusion_case_is_judged_as_expected():
     for case in vectors("inclusion"):
         leaf, root = b64decode(case["leafHash"]), b64decode(case["root"])
         arguments = leaf, case["leafIdx"], case["treeSize"], proof_of(case), root
-        assert is_refused(merkle.verify_inclusion, *arguments) == case["wantErr"], case["file"]
+        assert is_refused(merkle_proofs.verify_inclusion, *arguments) == case["wantErr"], case["file"]
 
 
 @needs_vectors
 def test_every_public_consistency_case_is_judged_as_expected():
     for case in vectors("consistency"):
         arguments = case["size1"], b64decode(case["root1"]), case["size2"], b64decode(case["root2"])
-        refused = is_refused(merkle.verify_consistency, *arguments, proof_of(case))
+        refused = is_refused(merkle_proofs.verify_consistency, *arguments, proof_of(case))
         assert refused == case["wantErr"], case["file"]
 
 
@@ -85,17 +85,19 @@ def test_every_proof_in_small_trees_verifies_and_fits_nothing_else():
     for size in range(1, 41):
         assert roots[size] == root_by_definition(leaves[:size])
         for index in range(size):
-            proof = merkle.inclusion_proof(stored.__getitem__, index, size)
-            merkle.verify_inclusion(merkle.leaf_hash(leaves[index]), index, size, proof, roots[size])
+            proof = merkle_proofs.inclusion_proof(stored.__getitem__, index, size)
+            merkle_proofs.verify_inclusion(merkle.leaf_hash(leaves[index]), index, size, proof, roots[size])
             assert is_refused(
-                merkle.verify_inclusion, merkle.leaf_hash(b"x"), index, size, proof, roots[size]
+                merkle_proofs.verify_inclusion, merkle.leaf_hash(b"x"), index, size, proof, roots[size]
             )
-            proof = merkle.consistency_proof(stored.__getitem__, index + 1, size)
-            merkle.verify_consistency(index + 1, roots[index + 1], size, roots[size], proof)
-            assert is_refused(merkle.verify_consistency, index + 1, roots[index], size, roots[size], proof)
+            proof = merkle_proofs.consistency_proof(stored.__getitem__, index + 1, size)
+            merkle_proofs.verify_consistency(index + 1, roots[index + 1], size, roots[size], proof)
+            assert is_refused(
+                merkle_proofs.verify_consistency, index + 1, roots[index], size, roots[size], proof
+            )
 
 
-@pytest.mark.parametrize("prove", [merkle.inclusion_proof, merkle.consistency_proof])
+@pytest.mark.parametrize("prove", [merkle_proofs.inclusion_proof, merkle_proofs.consistency_proof])
 @pytest.mark.parametrize("index", [1, 333_333, 2**20 - 2])
 def test_a_proof_in_a_million_entries_reads_at_most_forty_hashes(prove, index):
     positions = []
@@ -116,8 +118,8 @@ def test_a_home_proves_only_what_it_has_published(tmp_path):
     stored, roots = grow([b"a", b"b", b"c"])
     home.log.mkdir(parents=True)
     home.hashes.write_bytes(b"".join(stored))
-    merkle.verify_inclusion(merkle.leaf_hash(b"b"), 1, 3, proofs.inclusion_proof(home, 1, 3), roots[3])
-    merkle.verify_consistency(1, roots[1], 3, roots[3], proofs.consistency_proof(home, 1, 3))
+    merkle_proofs.verify_inclusion(merkle.leaf_hash(b"b"), 1, 3, proofs.inclusion_proof(home, 1, 3), roots[3])
+    merkle_proofs.verify_consistency(1, roots[1], 3, roots[3], proofs.consistency_proof(home, 1, 3))
     with pytest.raises(ApplianceError, match="fewer than 4"):
         proofs.inclusion_proof(home, 0, 4)
     with pytest.raises(ApplianceError, match="no entry 3"):

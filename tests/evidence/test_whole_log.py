@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from appliance.evidence.trusted import ApplianceKey
 from appliance.home.layout import Home
 from appliance.ledger import keys, merkle, notes
 from tests.evidence.keep import read_tree
+from tests.support.gateway import Gateway
 from tests.support.home import make_key, write_files
 
 
@@ -92,6 +94,40 @@ def test_each_entry_when_harmed_is_the_first_named(home, harm):
         }
         rewrite(home, before + instead[harm])
         assert faults(home).startswith(log.entry_name(index + (harm == "doubled")))
+
+
+@pytest.mark.parametrize("harm", ["deleted", "emptied", "all of log/ deleted", "attempts disguised"])
+def test_a_damaged_log_gives_no_all_clear(finished, home, harm):
+    if harm == "deleted":
+        home.entries.unlink()
+    elif harm == "emptied":
+        home.entries.write_bytes(b"")
+    elif harm == "all of log/ deleted":
+        shutil.rmtree(home.log)
+    else:
+        rewrite(home, [line.replace(b'"kind":"attempt"', b'"kind":"verdict"') for line in entries(home)])
+    for command in "verify", "audit":
+        result = finished.cli(command, "--home", home.root, check=False)
+        assert (result.returncode, result.stdout) == (1, "")
+        assert "log/entries.jsonl" in result.stderr or "no checkpoint" in result.stderr
+
+
+def test_a_damaged_log_gives_no_all_clear_through_a_gateway(finished, tmp_path):
+    home = Home(
+        shutil.copytree(finished.home.root, tmp_path / "home", ignore=shutil.ignore_patterns("state"))
+    )
+    lines = entries(home)
+    with Gateway(home) as gateway, gateway.client("viewer") as client:
+        key = ApplianceKey(client.identity())
+        for left, index in ([*lines[:5], b"junk", *lines[6:]], 5), ([], 0):
+            rewrite(home, left)
+            for read in (
+                partial(outbox.verify_outbox, client, key),
+                lambda: list(log.proven_entries(client, print)),
+            ):
+                with pytest.raises(BadEvidence) as caught:
+                    read()
+                assert str(caught.value).startswith(log.entry_name(index))
 
 
 def test_an_entry_that_no_checkpoint_covers_fails(home):

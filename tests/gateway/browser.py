@@ -4,6 +4,8 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 
+from tests.support.home import eventually
+
 
 @contextmanager
 def chromium():
@@ -27,5 +29,15 @@ def chromium():
 
 def sign_in(browser, gateway):
     """Answer the browser's password prompt once. It remembers the answer for the other pages."""
-    browser.get(gateway.url.replace("://", f"://anyone:{gateway.token('viewer')}@"))
-    browser.get(gateway.url)
+    prompted = gateway.url.replace("://", f"://anyone:{gateway.token('viewer')}@")
+
+    def is_signed_in():
+        # Chromium drops a request when any interface of the machine changes, as when a container starts,
+        # and the driver does not report that. What is left is an error page, or no password for the next.
+        browser.get_log("browser")
+        browser.get(prompted)
+        browser.get(gateway.url)
+        status = browser.execute_script("return performance.getEntriesByType('navigation')[0].responseStatus")
+        return status not in (0, 401)
+
+    eventually(is_signed_in, "the browser to sign in")

@@ -2,7 +2,7 @@ import pytest
 
 from appliance.home.files import remove
 from tests.gateway.browser import chromium
-from tests.gateway.support import UNPRIVILEGED, bare_home
+from tests.gateway.support import UNPRIVILEGED, bare_home, change_identity
 from tests.support.gateway import Gateway
 
 
@@ -18,10 +18,12 @@ def gateway(_shared_gateway):
     home = _shared_gateway.home
     logged = len(_shared_gateway.log())
     yield _shared_gateway
-    for folder in (home.queue, home.inbox, home.jobs, home.log):
+    for folder in (home.queue, home.inbox, home.jobs, home.log, home.workers):
         for path in folder.iterdir():
             remove(path)
-    remove(home.config / "gateway.toml")
+    for path in (home.config / "gateway.toml", home.grants, home.refusals):
+        remove(path)
+    change_identity(home)
     assert "Traceback" not in _shared_gateway.log()[logged:]
 
 

@@ -11,13 +11,17 @@ from types import SimpleNamespace
 
 from appliance.client.wire import API
 from appliance.core.codes import Code
+from appliance.core.grant import GrantTerms
+from appliance.core.job import Job, Request
 from appliance.core.model import format_time
 from appliance.core.published import Identity, Metrics
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Verdict
+from appliance.core.verdict import Admission, UnderGrant, Verdict
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
+from appliance.trust.sshsig import fingerprint
 from tests.client.desk import MANIFEST
+from tests.support.home import stamp
 
 WORKER = GID = 10001
 # With no capability, modes bind uid 0 as they bind anyone. Another uid may be unable to read this Python.
@@ -28,6 +32,7 @@ os.umask(0o077)
 assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
 """
 DIGEST = "sha256:" + "0" * 64
+HOLDER = fingerprint(b"key")
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=B"}
 END = b"--B--\r\n"
 
@@ -43,6 +48,12 @@ def bare_home(root):
         folder.mkdir()
         os.chown(folder, WORKER, GID)
         folder.chmod(0o3775)
+    write_atomic(home.metrics, Metrics().to_bytes())
+    change_identity(home)
+    return home
+
+
+def change_identity(home, **changes):
     identity = Identity(
         audience="test",
         public_key="",
@@ -51,10 +62,9 @@ def bare_home(root):
         max_receipt_lifetime_seconds=600,
         routes={"python": MANIFEST},
         datasets={},
+        grant_routes=["python"],
     )
-    write_atomic(home.identity, identity.to_bytes())
-    write_atomic(home.metrics, Metrics().to_bytes())
-    return home
+    write_atomic(home.identity, identity.model_copy(update=changes).to_bytes())
 
 
 def verdict_of(job_id, code=Code.EXECUTION_COMPLETED, kind=Verdict, **fields):
@@ -76,13 +86,13 @@ def publish(home, verdict):
     write_atomic(folder.verdict, verdict.to_bytes())
 
 
-def well_formed_receipt(job_id):
+def well_formed_receipt(job_id, kind="job", audience="test"):
     """It parses, and its signature is junk."""
     now = format_time(datetime.now(UTC))
     receipt = Receipt(
         schema_version=1,
-        kind="job",
-        audience="test",
+        kind=kind,
+        audience=audience,
         job_id=job_id,
         job_digest=DIGEST,
         routes={"job": MANIFEST},
@@ -92,6 +102,49 @@ def well_formed_receipt(job_id):
         nonce="0" * 32,
     )
     return SignedReceipt(receipt, receipt.to_bytes(), (b"junk",)).to_bytes()
+
+
+def admission_of(job_id, job_kind="job", **fields):
+    return Admission(
+        time=stamp(),
+        audience="test",
+        job_kind=job_kind,
+        job_id=job_id,
+        job_digest=DIGEST,
+        route="python",
+        submitter="alice",
+        nonce="0" * 32,
+        receipt_name="receipt",
+        receipt_digest=DIGEST,
+        signers=[],
+        worker="worker",
+        **fields,
+    )
+
+
+def grant_request(grant_id, **changes):
+    terms = {"jobs": 3, "ends_at": stamp(3600), "purpose": "count the rows", "holder": "ssh-ed25519 a2V5"}
+    text = GrantTerms(schema_version=1, **terms | changes).to_bytes().decode()
+    return Request(schema_version=1, kind="grant", id=grant_id, route="python", text=text, submitter="alice")
+
+
+def open_grant(home, grant_id, job_ids=(), audience="test", **terms):
+    """Publish a grant of alice's, under which `job_ids` have run."""
+    grant, folder = home.grant(grant_id), home.job(grant_id)
+    grant.path.mkdir(parents=True)
+    publish(home, opened := verdict_of(grant_id, Code.GRANT_OPENED))
+    grant.opened.write_bytes(opened.to_bytes())
+    folder.job.write_bytes(Job.of(grant_request(grant_id, **terms), []).to_bytes())
+    folder.receipt.write_bytes(well_formed_receipt(grant_id, "grant", audience))
+    folder.admission.write_bytes(admission_of(grant_id, "grant").to_bytes())
+    for slot, job_id in enumerate(job_ids):
+        under = UnderGrant(id=grant_id, slot=slot, holder=HOLDER)
+        publish(home, verdict_of(job_id, grant=under))
+        job = Job(schema_version=1, id=job_id, route="python", submitter="alice", files=[])
+        home.job(job_id).job.write_bytes(job.to_bytes())
+        for path in (grant.slot(slot), home.job(job_id).admission):
+            path.write_bytes(admission_of(job_id, grant=under).to_bytes())
+    return grant
 
 
 def part(data, filename=None, name="file"):

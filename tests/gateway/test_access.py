@@ -15,6 +15,7 @@ from appliance.gateway.rates import Meter
 from appliance.gateway.settings import BadConfig, read_settings
 from appliance.gateway.tokens import add_token, list_tokens, revoke_token
 from tests.gateway.support import SlowUpload, arriving, bare_home, part, well_formed_receipt
+from tests.support.gateway import Gateway
 from tests.support.home import eventually
 
 
@@ -231,3 +232,13 @@ def test_a_damaged_token_file_honours_no_token_and_stops_a_start(own_gateway):
     result = cli(own_gateway.home, "gateway", "--listen", "127.0.0.1:0")
     assert result.returncode == 1
     assert "config/tokens.toml" in result.stderr
+
+
+def test_a_made_up_token_is_refused_without_a_thread_that_real_ones_need(tmp_path):
+    without_threads = "import anyio.to_thread\nreal = anyio.to_thread.run_sync\n" + (
+        "anyio.to_thread.run_sync = lambda *work, limiter=None: real(*work, limiter=limiter or 1 / 0)"
+    )
+    with Gateway(bare_home(tmp_path / "home"), without_threads) as gateway:
+        junk = {"Authorization": "Bearer junk"}
+        assert gateway.http().get("/status", headers=junk).status_code == 401
+        assert gateway.http().get("/status").status_code == 500

@@ -1,4 +1,5 @@
 import os
+import re
 
 import httpx
 import pytest
@@ -6,10 +7,12 @@ from selenium.webdriver.common.by import By
 
 from appliance.client import Code
 from appliance.client.home import HomeClient
+from appliance.core.published import WorkerStatus
 from appliance.gateway.pages import EXCERPT_BYTES, ROWS
+from tests.climb.samples import attempts, protocol
 from tests.gateway.browser import sign_in
-from tests.gateway.support import publish, verdict_of
-from tests.support.home import eventually
+from tests.gateway.support import admission_of, grant_request, open_grant, publish, verdict_of
+from tests.support.home import eventually, stamp
 
 HOSTILE = '<img src=x onerror="document.title=1">"\'&amp;{{7*7}}\u202egpj\u200b\x1b[2J'
 SPELLED = '<img src=x onerror="document.title=1">"\'&amp;{{7*7}}\\u202egpj\\u200b\\x1b[2J'
@@ -28,7 +31,16 @@ def assert_plain(browser):
 
 
 def test_a_page_asks_a_browser_for_a_token(gateway):
-    for path in ("/", "/climbs", "/climbs/x", "/jobs/x", "/jobs/x/file?path=a", "/jobs/x/input?path=a"):
+    for path in (
+        "/",
+        "/grants",
+        "/grants/x",
+        "/climbs",
+        "/climbs/x",
+        "/jobs/x",
+        "/jobs/x/file?path=a",
+        "/jobs/x/input?path=a",
+    ):
         for headers in ({}, {"Authorization": "Basic eDp4"}, {"Authorization": b"Basic \xff"}):
             response = httpx.get(gateway.url + path, headers=headers, trust_env=False)
             assert response.status_code == 401
@@ -50,6 +62,27 @@ def test_the_overview_gives_the_command_for_each_request_and_the_newest_verdicts
     assert_plain(browser)
     browser.find_element(By.LINK_TEXT, "nightly").click()
     assert text_of(browser, "#text pre") == "Count the rows"
+
+
+def test_a_long_climb_and_its_comparisons_crowd_out_no_job(gateway):
+    publish(gateway.home, verdict_of("nightly"))
+    for attempt in attempts(protocol(), [{"a": 0.5}] * 2 * ROWS):
+        publish(gateway.home, attempt.model_copy(update={"log_index": None}))
+        publish(gateway.home, verdict_of(f"run-{attempt.attempt}", Code.COMPARISON_RUN_ENDED))
+    for admission in admission_of("busy"), admission_of("trying", "candidate", climb_id="c"):
+        gateway.home.job(admission.job_id).path.mkdir()
+        gateway.home.job(admission.job_id).admission.write_bytes(admission.to_bytes())
+    beat = {
+        "name": "w",
+        "time": stamp(),
+        "phase": "serving",
+        "problems": {},
+        "slots": 2,
+        "waiting_receipts": 0,
+    }
+    (gateway.home.workers / "w.json").write_bytes(WorkerStatus(**beat, running=["busy", "trying"]).to_bytes())
+    page = gateway.http("viewer").get(gateway.url).text
+    assert re.findall(r'href="/jobs/([^"]+)"', page) == ["busy", "nightly"]
 
 
 def test_all_that_a_job_says_stays_text(gateway, browser, tmp_path):
@@ -76,6 +109,21 @@ def test_all_that_a_job_says_stays_text(gateway, browser, tmp_path):
     for section in ("input", "output"):
         link = browser.find_element(By.CSS_SELECTOR, f"#{section}s a").get_attribute("href")
         assert gateway.http("viewer").get(link).text == section
+
+
+def test_a_grant_leads_to_its_jobs_each_of_which_says_that_no_person_read_it(gateway, browser):
+    open_grant(gateway.home, "tonight", ["first", "second"], purpose=HOSTILE)
+    gateway.client("agent").enqueue(grant_request("tomorrow"))
+    sign_in(browser, gateway)
+    assert text_of(browser, "#pending .command").endswith("--holder FINGERPRINT")
+    assert "1 of 3" in text_of(browser, "#grants") and SPELLED in text_of(browser, "#grants")
+    browser.find_element(By.LINK_TEXT, "Grants").click()
+    assert "tomorrow pending" in text_of(browser, "#grants")
+    browser.find_element(By.LINK_TEXT, "tonight").click()
+    assert SPELLED in text_of(browser, "#facts") and "2 EXECUTION_COMPLETED" in text_of(browser, "#jobs h2")
+    assert_plain(browser)
+    browser.find_element(By.LINK_TEXT, "first").click()
+    assert text_of(browser, "#granted").startswith("No person read this job. It ran under the grant tonight")
 
 
 def test_the_policy_would_stop_a_script_that_got_into_a_page(gateway, browser):
@@ -108,6 +156,8 @@ def test_an_output_that_is_a_web_page_is_saved_and_not_shown(gateway, browser, t
         ("/jobs/unknown", 404, "there is no job unknown"),
         ("/jobs/<b>", 422, "should match pattern"),
         ("/climbs/unknown", 404, "unknown"),
+        ("/grants/unknown", 404, "there is no grant unknown"),
+        ("/grants", 200, "No grant has been requested"),
         ("/climbs", 200, "No climb has been approved"),
     ],
 )

@@ -208,10 +208,41 @@ def test_a_read_outlasts_a_restart_behind_a_proxy_and_a_write_is_not_repeated():
         assert len(proxy.calls) == 4
 
 
-def test_a_token_for_loopback_is_not_sent_to_a_proxy(gateway, monkeypatch):
+@pytest.fixture
+def set_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return monkeypatch.setenv
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5", "socks4", "socks"])
+@pytest.mark.parametrize("name", ["http_proxy", "ALL_PROXY"])
+def test_loopback_uses_no_proxy_and_minds_no_proxy_setting(gateway, set_proxy, name, scheme):
     with listener(lambda _: (502, {}, b"")) as proxy:
-        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("http_proxy", proxy.url)
+        set_proxy(name, proxy.url.replace("http", scheme))
         assert gateway.client("viewer").route_names() == ["python"]
         assert proxy.calls == []
+
+
+@pytest.mark.parametrize("setting", ["socks4://user:SECRET@127.0.0.1:1", "http://127.0.0.1:SECRET"])
+def test_an_unusable_proxy_setting_is_named_without_its_password(set_proxy, setting):
+    set_proxy("ALL_PROXY", setting)
+    with pytest.raises(ApplianceError, match="a proxy setting cannot be used") as caught:
+        connect(url="http://gateway.invalid", token="t")
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_socks_proxy_is_used_and_one_that_answers_nonsense_is_a_plain_error(set_proxy):
+    def answer_nonsense():
+        with proxy.accept()[0] as connection:
+            greeting = connection.recv(99)
+            connection.sendall(b"nonsense")
+            return greeting
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy, ThreadPoolExecutor() as pool:
+        proxy.settimeout(30)
+        set_proxy("ALL_PROXY", f"socks5h://127.0.0.1:{proxy.getsockname()[1]}")
+        greeting = pool.submit(answer_nonsense)
+        with pytest.raises(ApplianceError, match="cannot reach the gateway"):
+            connect(url="http://gateway.invalid", token="t").status()
+        assert greeting.result()[0] == 5

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from appliance.client import ApplianceError, Code
+from appliance.client.home import HomeClient
+from tests.client.desk import run
 from tests.gateway.browser import sign_in
 from tests.gateway.support import listener, well_formed_receipt
 from tests.support.gateway import Gateway
@@ -92,6 +95,46 @@ def test_proofs_over_http_are_those_of_the_home(day, shared):
     assert viewer.consistency_proof(3, 7) == shared.client.consistency_proof(3, 7) != []
 
 
+@pytest.fixture
+def copy(day, shared, tmp_path):
+    """A client of a copy of the outbox, which no worker repairs."""
+    shutil.copytree(shared.home.outbox, tmp_path / "outbox", ignore=shutil.ignore_patterns(".*", "reserve"))
+    (tmp_path / "queue").mkdir()
+    return HomeClient(tmp_path)
+
+
+def test_any_record_that_is_missing_from_a_climbs_folder_is_noticed(copy):
+    paths = sorted(copy.home.climb("study").glob("[0-9]*.json"))
+    assert len(copy.climb_entries("study")) == len(paths) == 6
+    for lost in [*([path] for path in paths), paths[2:4], paths[4:], paths]:
+        kept = {path: path.read_bytes() for path in lost}
+        for path in lost:
+            path.unlink()
+        with pytest.raises(ApplianceError, match="outbox/climbs/study is damaged"):
+            copy.climb_entries("study")
+        for path, data in kept.items():
+            path.write_bytes(data)
+
+
+def test_audit_gives_no_all_clear_for_a_lost_log(copy):
+    copy.home.entries.unlink()
+    result = run("--home", copy.home.root, "audit")
+    assert (result.returncode, result.stdout) == (1, b"") and "entries.jsonl" in result.stderr, result.stderr
+
+
+def test_status_says_how_to_end_an_open_climb_whose_route_has_changed(copy):
+    def stranded():
+        return [problem for problem in copy.status().problems if "`appliance climb close study`" in problem]
+
+    attestation, identity = copy.home.climb_attestation("study"), copy.identity()
+    copy.home.identity.write_bytes(identity.model_copy(update={"routes": {}}).to_bytes())
+    assert not stranded()
+    attestation.unlink()
+    assert stranded()
+    copy.home.identity.write_bytes(identity.to_bytes())
+    assert not stranded()
+
+
 def test_the_webhook_hears_of_the_run_the_attempt_and_the_close(day):
     eventually(lambda: len(day.hook.calls) >= 3)
     assert [(call.json["event"], call.json["job_id"], call.json["code"]) for call in day.hook.calls] == [
@@ -103,7 +146,11 @@ def test_the_webhook_hears_of_the_run_the_attempt_and_the_close(day):
 
 def test_a_browser_finds_the_jobs_log_and_the_climbs_report(day, browser):
     sign_in(browser, day.gateway)
-    assert "accepted, gate TRUE" in browser.find_element(By.ID, "verdicts").text
+    rows = [row.text for row in browser.find_elements(By.CSS_SELECTOR, "#climbs tbody tr")]
+    assert len(rows) == 1 and rows[0].startswith("study closed"), browser.find_element(
+        By.TAG_NAME, "body"
+    ).text
+    assert "CLIMB" not in browser.find_element(By.ID, "verdicts").text
     browser.find_element(By.LINK_TEXT, "done").click()
     assert browser.find_element(By.CSS_SELECTOR, "#stdout pre").text == "HELLO"
     assert "ssh-ed25519 SHA256:" in browser.find_element(By.ID, "facts").text
@@ -111,9 +158,10 @@ def test_a_browser_finds_the_jobs_log_and_the_climbs_report(day, browser):
         browser.get(f"{day.gateway.url}/jobs/{job_id}")
         assert browser.find_element(By.LINK_TEXT, "study report")
     browser.find_element(By.LINK_TEXT, "Climbs").click()
-    browser.find_element(By.LINK_TEXT, "Is the gain real?").click()
+    browser.find_element(By.LINK_TEXT, "study").click()
     assert "Some rule labels these points" in browser.find_element(By.TAG_NAME, "body").text
-    assert browser.find_elements(By.TAG_NAME, "svg")
+    browser.find_element(By.CSS_SELECTOR, "#scores a circle").click()
+    assert "#0, accepted, score" in browser.find_element(By.ID, "facts").text
     assert browser.get_log("browser") == []
 
 

@@ -1,4 +1,5 @@
 import os
+import resource
 import stat
 
 import pytest
@@ -8,8 +9,9 @@ from hypothesis import strategies as st
 from appliance.client import ApplianceError, Code, NotFound, Refusal
 from appliance.core.job import MAX_TEXT_BYTES
 from appliance.core.receipt import MAX_RECEIPT_BYTES
-from appliance.gateway.staging import sweep
-from appliance.home.tree import snapshot, snapshot_job
+from appliance.gateway.upload import sweep
+from appliance.home.queue import snapshot_job
+from appliance.home.tree import snapshot
 from tests.gateway.support import (
     END,
     GID,
@@ -56,6 +58,18 @@ def test_a_folder_arrives_byte_for_byte_and_comes_back_the_same(gateway, tmp_pat
     assert seen[-1][0] == seen[-1][1] > 3 << 20
     assert client.download("job", tmp_path / "copy") == job
     assert snapshot(tmp_path / "copy") == job.files
+
+
+def test_an_upload_holds_one_file_open_at_a_time(gateway, tmp_path):
+    for number in range(600):
+        (tmp_path / str(number)).write_text("x")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 100, limits[1]))
+    try:
+        gateway.client("agent").submit("python", id="job", input=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(os.listdir(gateway.home.queue / "job/input")) == 600
 
 
 def test_the_worker_can_read_and_delete_what_was_uploaded(gateway):
@@ -185,13 +199,17 @@ def test_the_queue_counts_uploads_under_way_and_has_room_again_once_a_job_is_gon
     assert client.submit("python", id="third") == "third"
 
 
-def test_the_quota_counts_what_was_queued_locally_and_follows_no_link(gateway):
+def test_the_quota_counts_what_was_queued_locally_but_no_link_and_nothing_that_cannot_run(gateway):
     gateway.configure(limits={"queue_bytes": 100_000})
     queue, elsewhere = gateway.home.queue, gateway.home.jobs / "elsewhere"
     elsewhere.mkdir()
     (elsewhere / "big").write_bytes(b"x" * 200_000)
     (queue / "link").symlink_to(elsewhere)
     os.mkfifo(queue / "pipe")
+    (queue / "deep" / ("d/" * 200)).mkdir(parents=True)
+    (queue / "sparse").mkdir()
+    (queue / "sparse/job.json").touch()
+    os.truncate(queue / "sparse/job.json", 1 << 40)
     gateway.client("agent").submit("python")
     elsewhere.rename(queue / "local")
     with pytest.raises(ApplianceError, match="queue_bytes"):
@@ -272,6 +290,7 @@ def test_a_file_that_grows_while_it_is_sent_queues_nothing(gateway, tmp_path):
     (tmp_path / "data").write_bytes(b"x" * (3 << 20))
 
     def grow(*_):
+        eventually(lambda: os.listdir(gateway.home.queue), "the gateway to begin the upload")
         with (tmp_path / "data").open("ab") as file:
             file.write(b"more")
 

@@ -82,7 +82,8 @@ def test_a_start_announces_what_still_waits_and_only_verdicts_that_settle_a_late
     (home.queue / "broken").mkdir()
     publish(home, verdict_of("old"))
     home.job("rejected").path.mkdir()
-    home.job("rejected").refusal.write_bytes(verdict_of("rejected", Code.JOB_REJECTED).to_bytes())
+    rejection = verdict_of("rejected", Code.JOB_REJECTED, admission_index=None)
+    home.job("rejected").refusal.write_bytes(rejection.to_bytes())
     watcher = Watcher(client)
 
     def news():

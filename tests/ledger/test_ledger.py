@@ -149,6 +149,13 @@ def test_writers_on_many_connections_make_one_log_and_spend_each_nonce_once(ledg
         assert transaction.root_at(20) == merkle.root(frontier)
 
 
+def test_large_entries_are_read_a_few_at_a_time_and_none_is_skipped(ledger):
+    append(ledger, *(refusal("x" * size) for size in (1, 600_000, 600_000, 2_000_000, 1, 1, 1)))
+    with ledger.reading() as transaction:
+        assert [len(transaction.entries_from(start)) for start in (0, 3, 4)] == [3, 1, 3]
+        assert [row.position for row in transaction.entries(0)] == list(range(7))
+
+
 def test_text_that_a_database_might_choke_on_is_kept_exactly(ledger):
     append(ledger, refusal("nul \0, quote ', percent %s, 🦀"))
     with ledger.reading() as transaction:

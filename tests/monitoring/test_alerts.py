@@ -23,6 +23,7 @@ DOWN = {UP: 0}
 RAISED_BY = {
     "NONCE_ALREADY_SPENT": "ReceiptReplayed",
     "SIGNATURE_INVALID": "BadSignature",
+    "GRANT_HOLDER_MISMATCH": "BadSignature",
     "RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT": "Tampering",
     "ROUTE_MANIFEST_MISMATCH": "Tampering",
     "ROUTE_CHANGED_AFTER_AUTHORIZATION": "Tampering",

@@ -16,6 +16,7 @@ import pytest
 from appliance.climb.records import Pattern
 from appliance.core.published import SECONDS_BUCKETS
 from tests.climb.lab import Lab, answering, solver
+from tests.gateway.night import Night
 from tests.monitoring.prometheus import scraping
 from tests.monitoring.support import GRAFANA, program, promtool
 from tests.support.gateway import Gateway
@@ -26,8 +27,9 @@ PANELS = {panel["title"]: panel for panel in BOARD["panels"] if panel["type"] !=
 
 
 def run_jobs(appliance):
-    for _ in range(3):
+    for _ in range(2):
         appliance.run()
+    appliance.wait(Night(appliance, appliance.client, "night").submit("granted"))
     appliance.run("raise SystemExit(3)")
     appliance.run("import time; time.sleep(60)", wall_seconds=1)
 
@@ -62,6 +64,7 @@ def climb(appliance, prometheus):
 
 
 def break_things(appliance, gateway, prometheus):
+    """Returns a time at which one job was running."""
     mode = appliance.home.allowed_signers.stat().st_mode
     appliance.home.allowed_signers.chmod(0o666)
     prometheus.see('ALERTS{alertname="TrustRootUnsafe", alertstate="firing"}')
@@ -69,7 +72,10 @@ def break_things(appliance, gateway, prometheus):
     prometheus.see('appliance_worker_problem{part="trust_root"} == 0')
 
     appliance.approve(job := appliance.submit("import time; time.sleep(600)"))
+    # A slot is busy from before the spend, and only a spent job ends as indeterminate.
+    eventually(appliance.home.job(job).admission.exists)
     prometheus.see("min_over_time(appliance_worker_busy_slots[3s]) == 1")
+    busy = prometheus.catch_up()
     appliance.stop(number=signal.SIGKILL)
     appliance.drop(b"[]")
 
@@ -80,6 +86,9 @@ def break_things(appliance, gateway, prometheus):
     appliance.start()
     appliance.wait(job)
     eventually(lambda: not list(appliance.home.inbox.glob("*.receipt")))
+    # So that the worker is up for the whole of the graph's last step.
+    prometheus.see("min_over_time(appliance_worker_up[3s]) == 1")
+    return busy
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +106,7 @@ def day(tmp_path_factory):
         noon = prometheus.catch_up()
         be_refused(appliance)
         climbs = climb(appliance, prometheus)
-        break_things(appliance, gateway, prometheus)
+        busy = break_things(appliance, gateway, prometheus)
 
         appliance.submit()
         os.utime(appliance.home.queue / appliance.submit(), (time.time() - 7200,) * 2)
@@ -113,12 +122,17 @@ def day(tmp_path_factory):
             climbs=climbs,
             dawn=dawn,
             noon=noon,
+            busy=busy,
             night=night,
         )
 
 
 def steps(values):
     return [value for value, _ in groupby(values)]
+
+
+def last(values):
+    return values[-1]
 
 
 EXECUTIONS = {
@@ -150,10 +164,14 @@ EXPECTED = {
     "Executions by outcome: totals": (sum, EXECUTIONS),
     "Refusals by code": (sum, REFUSALS),
     "Refusals by code: totals": (sum, REFUSALS),
+    "Open grants": (sum, {"Open grants": 1}),
+    "Jobs left": (sum, {"Jobs left": 2}),
+    "Grants opened": (sum, {"Grants opened": 1}),
+    "Granted jobs": (sum, {"Granted jobs": 1}),
     "Gate results": (sum, {"TRUE": 3, "NEITHER": 1, "FALSE": 1, "ZERO": 1, "ABSTAIN": 1, "ERROR": 1}),
     "Cheat findings": (sum, dict.fromkeys(get_args(Pattern), 0) | {"gauge-tuning-after-fail": 1}),
-    "Busy slots": (max, {"busy": 1, "all": 3}),
-    "Waiting": (lambda values: values[-1], {"requests, for an operator": 2, "receipts, for a worker": 0}),
+    "Busy slots": (last, {"busy": 0, "all": 3}),
+    "Waiting": (last, {"requests, for an operator": 2, "receipts, for a worker": 0}),
     "Worker phase": (sum, {"worker: serving": 1}),
     "Worker liveness": (steps, {"worker": [1, 0, 1]}),
     "Worker problems": (steps, {"worker: trust_root": [1]}),
@@ -169,6 +187,12 @@ def test_every_panel_has_an_expectation():
 def test_a_panel_shows_the_days_figures(day, title):
     summary, expected = EXPECTED[title]
     assert {legend: summary(values) for legend, values in day.shown[title].items()} == expected
+
+
+def test_a_running_job_shows_as_one_busy_slot(day):
+    """The day's peak may be 2: a slot is still busy for a moment after its verdict."""
+    shown = day.prometheus.panel(PANELS["Busy slots"], day.busy)
+    assert {legend: last(values) for legend, values in shown.items()} == {"busy": 1, "all": 3}
 
 
 def test_each_climbs_best_score_is_a_line_of_its_own(day):

@@ -7,7 +7,7 @@ import sys
 
 import yaml
 
-from tests.monitoring.support import GRAFANA, PROMETHEUS, ROOT
+from tests.monitoring.support import GRAFANA, PROMETHEUS, ROOT, promtool
 
 DASHBOARD = GRAFANA / "dashboards/verdicts.json"
 
@@ -25,6 +25,21 @@ def settings():
 def test_the_committed_dashboard_is_what_its_builder_prints():
     built = subprocess.check_output([sys.executable, ROOT / "scripts/build_dashboard.py"], text=True)
     assert DASHBOARD.read_text() == built, f"run: python scripts/build_dashboard.py >{DASHBOARD}"
+
+
+def test_an_event_is_drawn_once_though_the_scrape_at_the_end_of_its_step_fails(tmp_path):
+    (panel,) = (
+        each for each in json.loads(DASHBOARD.read_text())["panels"] if each["title"] == "Refusals by code"
+    )
+    expr = f"sum({panel['targets'][0]['expr']}) or vector(0)".replace("$__interval", "2m")
+    checks = [
+        {"expr": expr, "eval_time": f"{minute}m", "exp_samples": [{"labels": "{}", "value": count}]}
+        for minute, count in ((2, 0), (4, 1), (6, 0))
+    ]
+    scrapes = {"series": 'appliance_refusals_total{code="JOB_REJECTED"}', "values": "5 5 5 6 stale 6 6"}
+    suite = {"tests": [{"interval": "1m", "input_series": [scrapes], "promql_expr_test": checks}]}
+    (tmp_path / "suite.yml").write_text(yaml.dump(suite))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "suite.yml")
 
 
 def test_panels_fit_the_grid_without_overlap():

@@ -41,6 +41,8 @@ def test_every_code_gate_and_pattern_starts_at_zero(tmp_path):
                 for p, s in severities.items()
             ),
             "appliance_climb_acceptances_total",
+            "appliance_grants_opened_total",
+            "appliance_granted_jobs_total",
         ],
         0,
     )
@@ -69,6 +71,12 @@ def test_a_later_workers_codes_and_keys_are_accepted(tmp_path):
     home = publish(tmp_path, refusals={"A_LATER_CODE": 2})
     home.metrics.write_text(json.dumps(json.loads(home.metrics.read_text()) | {"later": 1}))
     assert series(render(home))['appliance_refusals_total{code="A_LATER_CODE"}'] == 2
+
+
+def test_the_totals_of_a_worker_that_knew_no_grants_are_read(tmp_path):
+    home = publish(tmp_path)
+    home.metrics.write_text(Metrics().model_dump_json(exclude={"grants_opened", "granted_jobs"}))
+    assert series(render(home))["appliance_granted_jobs_total"] == 0
 
 
 def test_only_so_many_climbs_have_a_series(tmp_path):
@@ -154,7 +162,10 @@ def test_a_missing_home_shows_every_source_as_unreadable(tmp_path):
     shutil.rmtree(home.root)
     assert series(render(home)) == {
         "appliance_workers_alive": 0,
-        **{f'appliance_source_readable{{source="{name}"}}': 0 for name in ("metrics", "workers", "queue")},
+        **{
+            f'appliance_source_readable{{source="{name}"}}': 0
+            for name in ("metrics", "workers", "queue", "grants")
+        },
     }
 
 

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from scripts.demo import perform
+from scripts.holds import holder_of
 from scripts.host import run, succeeds
 from scripts.stack import PLUGIN, STANDALONE, find_compose
 from tests.packaging.stacks import new_stack
@@ -18,8 +19,11 @@ def test_the_demo_runs_a_job_and_shows_a_replay_and_a_tampered_job_refused(host_
     stack = new_stack(host_settings, other_compose())
     try:
         perform(stack)
+        holder = holder_of(stack.settings["COMPOSE_PROJECT_NAME"] + "_config")
+        assert run("docker", "images", "--quiet", holder)
     finally:
-        stack.compose("down", "--volumes")
+        stack.destroy()
+    assert not run("docker", "images", "--quiet", holder)
     shown = capfd.readouterr().out
     assert "Hello, operator!\nuid: 65534\nnetwork interfaces: lo\nroot is read-only: True\n" in shown
     assert 'appliance_executions_total{code="EXECUTION_COMPLETED"} 1.0' in shown

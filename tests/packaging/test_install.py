@@ -12,6 +12,8 @@ import pytest
 from scripts.host import ROOT, run
 from tests.support.home import IMAGE, make_key, write_files
 
+pytestmark = pytest.mark.engine
+
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
 

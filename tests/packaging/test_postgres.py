@@ -7,7 +7,8 @@ import pytest
 from scripts import images
 from scripts.base import obtain
 from scripts.host import run
-from tests.packaging.stacks import Remote, inspect, new_stack, running
+from tests.packaging.remote import Remote
+from tests.packaging.stacks import inspect, new_stack, running
 
 OFFICIAL = "postgres:15-bookworm"
 STAND_IN = "appliance-test-postgres:local"

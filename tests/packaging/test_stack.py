@@ -1,9 +1,13 @@
+import secrets
+
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from scripts.host import run, succeeds
-from tests.packaging.stacks import Remote, get, inspect, new_stack, running
+from scripts.host import SetupError, run, succeeds
+from scripts.up import next_steps
+from tests.packaging.remote import Remote
+from tests.packaging.stacks import get, inspect, new_stack, running
 from tests.support.home import engine, eventually
 
 SOCKET = "/var/run/docker.sock"
@@ -59,6 +63,22 @@ def test_a_service_is_unprivileged_read_only_and_restarted(stack, service, user)
     assert "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status
 
 
+@pytest.mark.parametrize(("service", "gib"), [("admin", 4), ("worker", 4), ("gateway", 2), ("prometheus", 1)])
+def test_a_service_has_limits_on_memory_and_open_files(stack, service, gib):
+    host = inspect(stack, service)["HostConfig"]
+    assert host["Memory"] == gib << 30
+    assert {"Name": "nofile", "Soft": 16384, "Hard": 16384} in host["Ulimits"]
+
+
+def test_starting_the_stack_again_restarts_nothing(stack, remote):
+    def started():
+        return [inspect(stack, name)["State"]["StartedAt"] for name in ("worker", "gateway", "prometheus")]
+
+    before = started()
+    stack.start(None)
+    assert started() == before
+
+
 def test_the_worker_has_the_socket_and_no_network(stack):
     worker = inspect(stack, "worker")
     mounts = {"config": False, "queue": True, "inbox": True, "outbox": True, "state": True, SOCKET: True}
@@ -106,6 +126,20 @@ def test_the_doctor_finds_nothing_wrong(stack, remote):
     assert stack.admin("doctor")
 
 
+def test_the_admin_cancels_with_what_its_image_holds(stack):
+    with pytest.raises(SetupError, match="there is no job absent"):
+        stack.admin("cancel", "absent")
+
+
+def test_the_admin_builds_an_image_although_it_has_no_network(stack):
+    tag = f"appliance-test-{secrets.token_hex(4)}"
+    try:
+        built = stack.admin("image", "build", tag, "--pip", "six")
+        run("docker", "run", "--rm", "--network=none", built, "/usr/bin/python3", "-c", "import six")
+    finally:
+        succeeds("docker", "rmi", tag)
+
+
 def test_prometheus_scrapes_the_gateway(stack, remote):
     url = stack.url("prometheus") + "/api/v1/query"
 
@@ -138,3 +172,16 @@ def test_replacing_every_container_loses_no_running_job_counter_or_spent_nonce(s
     assert remote.must("agent", "logs", "slow") == "finished\n"
     assert eventually(lambda: counters(stack) == {runs: 2, replays: 1})
     assert remote.replay("first") == "NONCE_ALREADY_SPENT"
+
+
+def test_make_up_tells_a_newcomer_how_to_start_and_an_upgrader_what_is_left(stack, remote):
+    def said():
+        return "\n".join(next_steps(stack, None))
+
+    stack.admin("drain")
+    assert "update every client" in said() and "token add" not in said()
+    eventually(lambda: "`appliance resume` ends that" in said(), timeout=120)
+    stack.admin("resume")
+    for name in remote.tokens:
+        stack.admin("token", "revoke", name)
+    assert "token add me" in said()

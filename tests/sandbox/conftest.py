@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from appliance.core.route import Manifest
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pinning import make_limits, pin_route
+from appliance.sandbox.policy import POLICY_VERSIONS
 from appliance.sandbox.runner import SANDBOX_LABEL, Outcome, Sandbox, Spec, Work
 from tests.sandbox.images import Images
 from tests.support.home import IMAGE, PYTHON, write_files
@@ -16,6 +18,7 @@ from tests.support.home import IMAGE, PYTHON, write_files
 class Ran:
     outcome: Outcome
     folder: Path
+    manifest: Manifest
 
     def __getattr__(self, name):
         return getattr(self.outcome, name)
@@ -23,6 +26,10 @@ class Ran:
     @property
     def stdout(self):
         return (self.folder / "stdout").read_bytes()
+
+    @property
+    def stderr(self):
+        return (self.folder / "stderr").read_text()
 
     @property
     def files(self):
@@ -37,8 +44,17 @@ def docker():
 
 
 @pytest.fixture(scope="session")
-def python(docker):
-    return pin_route(docker, "python", IMAGE, PYTHON).manifest
+def pythons(docker):
+    """The Python route under each policy."""
+    return {
+        version: pin_route(docker, "python", IMAGE, PYTHON, policy_version=version).manifest
+        for version in POLICY_VERSIONS
+    }
+
+
+@pytest.fixture
+def python(pythons):
+    return pythons[2]
 
 
 @pytest.fixture
@@ -52,18 +68,33 @@ def run(docker, python, tmp_path):
     """Run `code` in a real sandbox, then see that nothing is left of it. Limits go by a manifest's names."""
     numbers = itertools.count()
 
-    def running(code="", *, manifest=python, text=b"", data=None, cancelled=bool, **limits):
+    def running(
+        code="",
+        *,
+        manifest=python,
+        text=b"",
+        files=None,
+        data=None,
+        cancelled=lambda: False,
+        outwait=None,
+        **limits,
+    ):
         folder = tmp_path / f"run-{next(numbers)}"
-        limits = make_limits(**{"memory_bytes": 128 << 20, "wall_seconds": 100} | limits)
+        limits = make_limits(
+            manifest.policy_version, **{"memory_bytes": 128 << 20, "wall_seconds": 100} | limits
+        )
         sandbox = Sandbox(docker, Spec(manifest.model_copy(update={"limits": limits}), data), folder, {})
-        files = write_files(folder / "input", {"main.py": "import os, sys, time\n" + code})
+        inputs = write_files(folder / "input", {"main.py": "import os, sys, time\n" + code} | (files or {}))
         try:
             sandbox.park()
-            outcome = sandbox.run(Work(files, text, limits.wall_seconds, folder / "results", cancelled))
+            work = Work(
+                "job", inputs, text, limits.wall_seconds, folder / "results", cancelled, outwait=outwait
+            )
+            outcome = sandbox.run(work)
         finally:
             sandbox.destroy()
         assert docker.labelled({SANDBOX_LABEL: sandbox.id}) == ({}, {})
         assert not os.path.lexists(folder / sandbox.id)
-        return Ran(outcome, folder / "results")
+        return Ran(outcome, folder / "results", sandbox.spec.manifest)
 
     return running

@@ -67,21 +67,24 @@ def test_output_may_reach_its_limit_and_not_pass_it(run, target, extra, code):
     assert (ran.code, sum(output.size for output in ran.outputs)) == (code, MIB)
 
 
+BYTES, FILES = "takes more than 1048576 bytes", "more than 50 files and folders"
 FLOODS = {
-    "bytes": "with open('/output/x', 'wb') as file:\n  while True: file.write(bytes(65536))",
-    "files": "for n in range(10**6): open(f'/output/{n}', 'w').close()",
-    "folders": "for n in range(10**6): os.mkdir(f'/output/{n}')",
-    "depth": "os.makedirs('/output' + '/d' * 40)",
-    "path length": "os.makedirs('/output' + ('/' + 'd' * 255) * 5)",
-    "sparse file": "open('/output/x', 'w').truncate(1 << 40)",
-    "hard links": "open('/output/x', 'wb').write(bytes(600000)); os.link('/output/x', '/output/y')",
+    "bytes": ("with open('x', 'wb') as file:\n  while True: file.write(bytes(65536))", BYTES),
+    "files": ("for n in range(10**6): open(f'{n}', 'w').close()", FILES),
+    "folders": ("for n in range(10**6): os.mkdir(f'{n}')", FILES),
+    "depth": ("os.makedirs('.' + '/d' * 40)", "more than 32 levels"),
+    "path length": ("os.makedirs('.' + ('/' + 'd' * 255) * 5)", "path of more than 1024 bytes"),
+    "sparse file": ("open('x', 'w').truncate(1 << 40)", BYTES),
+    "hard links": ("open('x', 'wb').write(bytes(600000)); os.link('x', 'y')", BYTES),
 }
 
 
-@pytest.mark.parametrize("code", FLOODS.values(), ids=FLOODS)
-def test_a_flood_of_files_is_an_output_limit_and_no_more_than_the_limit_is_kept(run, code):
-    ran = run(BEGIN + code, output_bytes=MIB, output_files=50)
+@pytest.mark.parametrize("place", ["/output", "/work"])
+@pytest.mark.parametrize(("code", "limit"), FLOODS.values(), ids=FLOODS)
+def test_a_flood_of_files_is_an_output_limit_and_no_more_than_the_limit_is_kept(run, place, code, limit):
+    ran = run(f"{BEGIN}os.chdir({place!r})\n{code}", output_bytes=MIB, output_files=50)
     assert (ran.code, ran.stdout) == ("EXECUTION_OUTPUT_LIMIT", b"begun\n"), ran.detail
+    assert limit in ran.detail
     assert sum(map(len, ran.files.values())) <= MIB
     assert len(ran.files) <= 50
 
@@ -127,3 +130,9 @@ def test_a_cancelled_job_is_stopped_with_its_partial_output(run, tmp_path):
 
     ran = run("open('/output/part', 'w').write('half'); print('begun'); time.sleep(999)", cancelled=has_begun)
     assert (ran.code, ran.files) == ("EXECUTION_CANCELLED", {"part": b"half"})
+    assert ran.detail == "it was cancelled"
+
+
+def test_a_fault_of_the_workers_after_the_release_is_an_outcome(run):
+    ran = run("time.sleep(999)", cancelled=lambda: 1 / 0)
+    assert (ran.code, "ZeroDivisionError" in ran.detail) == ("EXECUTION_INDETERMINATE", True)

@@ -1,19 +1,30 @@
 """Any Linux image works as a route, and nothing is inherited from it but what the manifest says."""
 
+import gc
+import weakref
 from pathlib import Path
 
 import pytest
 
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
-from appliance.sandbox import policy
-from appliance.sandbox.pinning import pin_route
+from appliance.sandbox.engine import Engine
+from appliance.sandbox.image import volumes_of
+from appliance.sandbox.pinning import DEFAULT_ENVIRONMENT, pin_route
 from tests.sandbox.images import program
 from tests.sandbox.test_policy import weaken, writable_mounts
 
 
 def pinned(docker, image, *argv, **options):
     return pin_route(docker, "route", image, argv, **options).manifest
+
+
+def test_learning_an_images_volumes_keeps_no_connection_to_the_engine_alive(images):
+    asked = weakref.ref(engine := Engine())
+    assert volumes_of(engine, images.make({"file": b""}, "VOLUME /kept")) == ("/kept",)
+    del engine
+    gc.collect()
+    assert asked() is None
 
 
 def test_an_image_from_scratch_with_no_shell_runs(run, docker, images):
@@ -33,11 +44,13 @@ def test_an_images_entrypoint_user_and_health_check_are_ignored_and_its_variable
         "ENV FROM_IMAGE=1 HOME=/root",
         'HEALTHCHECK --interval=1ms CMD ["/bin/sh", "-c", "echo >/output/checked"]',
     )
-    manifest = pinned(docker, image, "/bin/sh", "-c", "cat /proc/$$/environ /proc/self/status")
+    manifest = pinned(
+        docker, image, "/bin/sh", "-c", "cat /proc/$$/environ /proc/self/status", policy_version=1
+    )
 
     ran = run(manifest=manifest)
 
-    assert manifest.env == policy.DEFAULT_ENVIRONMENT | {"FROM_IMAGE": "1", "HOME": "/tmp"}
+    assert manifest.env == DEFAULT_ENVIRONMENT | {"FROM_IMAGE": "1", "HOME": "/tmp"}
     *variables, status = ran.stdout.decode().split("\0")
     assert dict(pair.split("=") for pair in variables) == manifest.env
     assert "Uid:\t65534\t65534" in status
@@ -79,3 +92,11 @@ def test_a_program_that_cannot_start_is_a_failed_run_that_says_so(run, docker, i
     ran = run(manifest=pinned(docker, images.make({"/tool": b"not a program"}), "/tool"))
     assert (ran.code, ran.exit_code) == ("EXECUTION_FAILED", 127)
     assert "could not be started" in (ran.folder / "stderr").read_text()
+
+
+def test_an_images_own_work_folder_is_never_hidden_by_accident(run, docker, images):
+    files = program("/bin/sh") | {"/work/main.py": b"echo from the image\n"}
+    named = pinned(docker, images.make(files, "WORKDIR /work"), "/bin/sh", "main.py")
+    assert run(manifest=named).stdout == b"from the image\n"
+    with pytest.raises(ApplianceError, match=r"/work/main\.py would be hidden"):
+        pinned(docker, images.make(files), "/bin/sh", "/work/main.py")

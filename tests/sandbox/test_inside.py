@@ -33,7 +33,10 @@ def test_a_large_text_that_is_never_read_holds_nothing_up(run):
     assert run("os.close(0)", text=LARGEST_TEXT).code == "EXECUTION_COMPLETED"
 
 
-def test_a_job_can_write_only_to_its_home_and_output(run, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "writable"), [(1, "['/output', '/tmp']"), (2, "['/dev/shm', '/output', '/tmp', '/work']")]
+)
+def test_a_job_can_write_only_to_its_scratch_and_output(run, pythons, tmp_path, version, writable):
     code = """
 mounts = [line.split()[1] for line in open('/proc/mounts')]
 print(sorted({at for at in mounts if os.path.isdir(at) and os.access(at, os.W_OK)} - {'/dev/mqueue'}))
@@ -41,12 +44,12 @@ print(os.path.expanduser('~'), open('/data/items').read())
 """
     data = write_files(tmp_path / "data", {"items": "1 2 3"})
     data.chmod(0o777)
-    assert run(code, data=data).stdout == b"['/output', '/tmp']\n/tmp 1 2 3\n"
+    assert run(code, manifest=pythons[version], data=data).stdout.decode() == f"{writable}\n/tmp 1 2 3\n"
 
 
-def test_shared_memory_is_there_when_the_route_asks_for_it(run):
+def test_shared_memory_is_there_when_the_route_asks_for_it(run, pythons):
     code = "import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1, -2]))"
-    assert run(code, shm_bytes=1 << 20).stdout == b"[1, 2]\n"
+    assert run(code, manifest=pythons[1], shm_bytes=1 << 20).stdout == b"[1, 2]\n"
 
 
 def test_no_signal_from_the_job_moves_pid_1(run):

@@ -5,9 +5,12 @@ import textwrap
 
 import pytest
 
+from appliance.core.canonical import digest_value
+from appliance.core.route import Manifest
 from appliance.sandbox import policy, runner
 from appliance.sandbox.channel import Channel
 from appliance.sandbox.results import Results
+from tests.core.samples import MANIFEST
 
 MIB = 1 << 20
 THROUGH = b"through\n"
@@ -30,6 +33,10 @@ def unbounded_tmp(config):
     config["HostConfig"]["Tmpfs"]["/tmp"] = "rw,mode=1777"
 
 
+def without_seccomp(config):
+    config["HostConfig"]["SecurityOpt"].append("seccomp=unconfined")
+
+
 THROTTLED = """
 while time.process_time() < 0.1: pass
 counters = next(filter(os.path.exists, ['/sys/fs/cgroup/cpu.stat', '/sys/fs/cgroup/cpu/cpu.stat']))
@@ -42,6 +49,7 @@ PROBES = {
     "non-root": ("open('/etc/shadow')", {}, lambda config: config.update(User="0:0")),
     "no capabilities": (f"assert {status('CapBnd')}", {}, host(CapDrop=None)),
     "no new privileges": (f"assert not {status('NoNewPrivs')}", {}, host(SecurityOpt=None)),
+    "seccomp": ("import ctypes; assert ctypes.CDLL(None).unshare(0) == 0", {}, without_seccomp),
     "no shared memory": ("open('/dev/shm/x', 'w')", {}, host(IpcMode="private")),
     "memory": ("b'x' * (48 << 20)", {"memory_bytes": 32 * MIB}, host(Memory=0, MemorySwap=0)),
     "processes": ("for _ in range(20): os.fork() or time.sleep(999)", {"processes": 8}, host(PidsLimit=0)),
@@ -62,6 +70,11 @@ def weaken(monkeypatch, change):
 
 def probing(code):
     return textwrap.dedent(code) + "\nprint('through')"
+
+
+@pytest.fixture
+def python(pythons):
+    return pythons[1]
 
 
 @pytest.mark.parametrize(("code", "limits", "change"), PROBES.values(), ids=PROBES)
@@ -92,7 +105,7 @@ def test_a_job_reaches_a_listener_on_this_host_only_when_given_the_network(run, 
 
 
 def test_a_job_outlives_its_wall_time_only_when_the_supervisor_is_not_told_it(run, monkeypatch):
-    code, release = probing("time.sleep(1.2)"), Channel.release
+    code, release = probing("time.sleep(3)"), Channel.release
     assert run(code, wall_seconds=1).stdout == b""
     monkeypatch.setattr(Channel, "release", lambda channel, _, text: release(channel, 999, text))
     assert run(code, wall_seconds=1).stdout == THROUGH
@@ -101,5 +114,54 @@ def test_a_job_outlives_its_wall_time_only_when_the_supervisor_is_not_told_it(ru
 def test_a_flood_is_stored_whole_only_when_the_worker_does_not_count_it(run, monkeypatch, python):
     code = "sys.stdout.buffer.write(bytes(1 << 21))"
     assert len(run(code, output_bytes=MIB).stdout) == MIB
-    monkeypatch.setattr(runner, "Results", lambda folder, output, _: Results(folder, output, python.limits))
+    monkeypatch.setattr(
+        runner, "Results", lambda folder, output, *_, **__: Results(folder, output, python.limits)
+    )
     assert len(run(code, output_bytes=MIB).stdout) == 2 * MIB
+
+
+def ulimit(name, value):
+    return {"Name": name, "Soft": value, "Hard": value}
+
+
+ULIMITS = {
+    "the daemon's own": (lambda asked: [*asked, ulimit("memlock", -1), ulimit("rtprio", 0)], []),
+    "one of ours missing": (lambda asked: [*asked[1:], ulimit("memlock", -1)], ["Ulimits"]),
+    "one of ours raised": (lambda asked: [ulimit("core", -1), *asked[1:]], ["Ulimits"]),
+    "one of ours given again": (lambda asked: [*asked, ulimit("core", -1)], ["Ulimits"]),
+    "none": (lambda _: None, ["Ulimits"]),
+    "real time": (lambda asked: [*asked, ulimit("rtprio", 99)], ["rtprio in the daemon's default-ulimits"]),
+    "priority": (lambda asked: [*asked, ulimit("nice", -1)], ["nice in the daemon's default-ulimits"]),
+}
+
+
+def test_the_daemon_may_add_a_ulimit_but_change_none_of_ours_and_raise_no_priority(docker, python, tmp_path):
+    sandbox = runner.Sandbox(docker, runner.Spec(python), tmp_path, {})
+    try:
+        sandbox.park()
+        with docker.calling() as api:
+            inspected = api.inspect_container(sandbox._container)
+    finally:
+        sandbox.destroy()
+    for case, (change, expected) in ULIMITS.items():
+        inspected["HostConfig"]["Ulimits"] = change(sandbox._config["HostConfig"]["Ulimits"])
+        assert policy.departures(sandbox._config, inspected, is_filtered=True) == expected, case
+
+
+def config_of(**changes):
+    manifest = Manifest.parse(MANIFEST | changes)
+    binds = {policy.SUPERVISOR: "/host/supervisor", "/input": "/host/input"}
+    config = policy.container_config(manifest, binds=binds, volumes=["/v"], name="n", labels={"a": "b"})
+    return config, policy.etc_files(manifest)
+
+
+def test_policy_1_asks_the_engine_for_exactly_what_it_did_when_it_was_released():
+    config, etc_files = config_of(workdir="/work")
+    assert digest_value(config) == "sha256:ef6b6418f730baa08a5caf5e6ca1c3facfbf664ae87d49732e2749e101c0aa50"
+    assert etc_files == {}
+
+
+def test_policy_2_keeps_every_line_of_policy_1_and_adds_only_its_own():
+    config, etc_files = config_of(workdir="/work", policy_version=2)
+    del config["HostConfig"]["Tmpfs"]["/work"]
+    assert (config, etc_files.keys()) == (config_of(workdir="/work")[0], {"hosts", "passwd"})

@@ -4,9 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from appliance.core.codes import Unavailable
+from appliance.sandbox.pool import Pool
+from appliance.sandbox.runner import Sandbox, Spec
 from appliance.worker.boundary import Boundary
 from tests.breaker.bench import Bench
 from tests.breaker.trial import Trial
+from tests.sandbox.images import Images, program
+from tests.sandbox.test_policy import weaken, without_seccomp
 from tests.support.home import engine, eventually
 
 
@@ -18,8 +23,12 @@ def bench(tmp_path_factory):
 
 def parked(bench):
     bench.parts.warm("python")
-    eventually(lambda: len(bench.containers()) == 1, "used sandboxes to go")
-    return bench.containers()[0]
+
+    def alone():
+        found = bench.containers()
+        return len(found) == 1 and found[0]["State"] == "running" and found[0]
+
+    return eventually(alone, "used sandboxes to go")
 
 
 def test_a_job_gets_the_parked_container_which_holds_nothing_of_it_until_the_spend(bench, monkeypatch):
@@ -57,9 +66,63 @@ def test_no_job_sees_what_an_earlier_one_left_and_no_container_is_used_twice(ben
     assert len(used) == 3
 
 
-def test_a_parked_container_that_died_is_replaced_before_anything_is_spent(bench):
-    engine().api.remove_container(parked(bench)["Id"], force=True)
+MEDDLINGS = {
+    "removed": lambda api, container: api.remove_container(container, force=True),
+    "paused": lambda api, container: api.pause(container),
+    "stopped": lambda api, container: api.stop(container),
+    "updated": lambda api, container: api.update_container(container, mem_limit="1g", memswap_limit="1g"),
+    "entered": lambda api, container: api.exec_start(api.exec_create(container, "sleep 999"), detach=True),
+}
+
+
+@pytest.mark.parametrize("meddle", MEDDLINGS.values(), ids=MEDDLINGS)
+def test_a_parked_container_that_was_meddled_with_is_replaced_before_anything_is_spent(bench, meddle):
+    meddle(engine().api, container := parked(bench)["Id"])
     assert bench.present(Trial(bench).signed()).ok
+    assert parked(bench)["Id"] != container
+
+
+def test_an_image_that_is_deleted_after_a_run_is_refused_unspent_on_each_of_its_routes(tmp_path):
+    with Images() as images, Bench(tmp_path, pool_size=0) as bench:
+        image = images.make(program("/bin/sh"))
+        for route in "used", "unused":
+            bench.add_route(route, ["/bin/sh", "-c", f"echo {route}"], image)
+        assert bench.present(bench.sign(bench.fields(bench.submit(route="used")))).ok
+        images.remove(image)
+
+        for route in "used", "unused":
+            receipt = bench.sign(fields := bench.fields(bench.submit(route=route)))
+            for answer in bench.parts.health(receipt), bench.present(receipt):
+                assert (answer.code, answer.step) == ("IMAGE_NOT_PRESENT", 7)
+            assert not bench.is_spent(fields["nonce"])
+
+
+def test_the_connection_to_a_sandbox_never_serves_another_call(docker, python, tmp_path):
+    sandbox = Sandbox(docker, Spec(python), tmp_path, {})
+    try:
+        sandbox.park()
+        connection = sandbox._channel._socket
+        for _ in range(3):
+            assert sandbox.faults() == []
+    finally:
+        sandbox.destroy()
+    assert connection.fileno() == -1
+
+
+def test_a_container_without_seccomp_is_never_leased_and_departs_at_step_9(
+    docker, python, monkeypatch, tmp_path
+):
+    # The config asks for what the engine reports, so only the container's own evidence can tell.
+    weaken(monkeypatch, without_seccomp)
+    pool, sandbox = Pool(docker, tmp_path, "worker", 0), Sandbox(docker, Spec(python), tmp_path, {})
+    try:
+        with pytest.raises(Unavailable, match="no seccomp filter"), pool.lease(Spec(python)):
+            pass
+        sandbox.park()
+        assert sandbox.departures() == ["no seccomp filter"]
+    finally:
+        sandbox.destroy()
+        pool.close()
 
 
 def test_the_pool_drops_the_sandboxes_of_a_route_that_is_gone(bench):
@@ -67,3 +130,11 @@ def test_the_pool_drops_the_sandboxes_of_a_route_that_is_gone(bench):
     bench.parts.pool.tend([])
     eventually(lambda: not bench.containers(), "the parked sandbox to go")
     eventually(lambda: not list(bench.home.work.glob("*/sandboxes/*/")), "its folder to go")
+
+
+def test_an_idle_pool_has_nothing_left_to_park_or_destroy(bench):
+    used = parked(bench)["Id"]
+    with bench.parts.pool.lease(next(iter(bench.parts.pool._shelves.values())).spec):
+        pass
+    bench.parts.pool.wait_until_idle()
+    assert [(each["Id"] == used, each["State"]) for each in bench.containers()] == [(False, "running")]

@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.support.home import Appliance, engine, eventually
+from appliance.sandbox.runner import SANDBOX_LABEL
+from tests.support.home import Appliance, eventually
 
 WAITS = """
-import signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+import os, time
 open('/output/mine', 'w').write('intact')
 print('waiting')
-signal.sigwait([signal.SIGUSR1])
+while not os.path.exists('/input/go'):
+    time.sleep(0.1)
 """
 VANDALS = {
     "import os\nwhile True: os.write(1, bytes(65536))": "EXECUTION_OUTPUT_LIMIT",
@@ -34,9 +35,16 @@ def start_waiting(served):
 
 
 def let_go(served, job_id):
-    container = next(each["Id"] for each in served.containers() if each["Names"][0].endswith(job_id))
-    engine().containers.get(container).exec_run(["python3", "-c", "import os; os.kill(-1, 10)"], user="65534")
+    # Not by `docker exec`: the runtime's own threads would count towards the route's few processes.
+    sandbox = served.containers_of(job_id)[0]["Labels"][SANDBOX_LABEL]
+    (served.home.work / "worker/sandboxes" / sandbox / "input/go").touch()
     return served.wait(job_id)
+
+
+def test_a_job_that_runs_for_a_while_shows_in_its_containers_name(served):
+    job_id = start_waiting(served)
+    eventually(lambda: served.containers_of(job_id)[0]["Names"][0].endswith(f"-{job_id}"), "its name")
+    assert let_go(served, job_id).ok
 
 
 def test_jobs_that_misbehave_do_not_harm_the_one_running_beside_them(served):

@@ -3,6 +3,7 @@
 import signal
 import time
 from collections import Counter
+from functools import partial
 
 from appliance.core.verdict import Admission
 from appliance.home.log import read_record
@@ -30,15 +31,21 @@ def run_cluster(folder, postgres, jobs, lease_seconds):
         def is_mid_run(name):
             return any(a.worker == name and not home.job(a.job_id).verdict.exists() for a in admitted())
 
+        def cut_a_run(signed):
+            """Whether the worker "one" has been killed in a run, or else all these jobs have ended."""
+            if len(admitted()) >= jobs // 4 and is_mid_run("one"):
+                appliance.stop("one", signal.SIGKILL)
+                return True
+            return all(home.job(job_id).verdict.exists() for job_id in signed)
+
         started = time.monotonic()
         for number, receipt in enumerate(receipts):
             for _ in range(COPIES):
                 appliance.drop(receipt)
-            if number == jobs // 2:
-                eventually(
-                    lambda: len(admitted()) >= jobs // 4 and is_mid_run("one"), "a run to cut", patience
-                )
-                appliance.stop("one", signal.SIGKILL)
+            # The others may win every job so far, and then each further one is another chance.
+            if number >= jobs // 2 and "one" in appliance.workers:
+                eventually(partial(cut_a_run, ids[: number + 1]), "a run to cut", patience)
+        assert "one" not in appliance.workers, "there was no run to cut"
         eventually(lambda: len(admitted()) >= jobs * 0.6, "most of the admissions", patience)
         postgres.stop()
         time.sleep(1)

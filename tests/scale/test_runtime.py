@@ -75,8 +75,8 @@ def gvisor(monkeypatch):
 
 def test_jobs_run_under_gvisor_within_the_same_limits(gvisor, appliance):
     limits = {"memory_bytes": 256 << 20}
-    routes.add_route(appliance.home, "gvisor", routes.Wish(IMAGE, PYTHON, limits, runtime="runsc"))
-    code = "import os, shutil; os.system('dmesg'); shutil.copy('/input/main.py', '/output/copy')"
+    routes.add_route(appliance.home, "gvisor", routes.RouteOptions(IMAGE, PYTHON, limits, runtime="runsc"))
+    code = "import os, shutil; os.system('dmesg'); shutil.copy('main.py', 'copy')"
 
     done = appliance.run(code, route="gvisor")
     hung = appliance.run("while True: pass", route="gvisor", wall_seconds=1)

@@ -1,5 +1,7 @@
 """Several workers on a shared home, with PostgreSQL between them."""
 
+import fcntl
+import os
 import signal
 import sys
 
@@ -57,7 +59,11 @@ def test_a_silent_workers_run_is_settled_by_another_and_never_repeated(cluster, 
         job_id = cluster.submit("import time\nwhile True: print('tick', flush=True); time.sleep(0.05)")
         cluster.approve(job_id)
         eventually(lambda: cluster.home.job(job_id).stdout.exists() and cluster.stdout(job_id))
-        first.send_signal(fate)
+        # A worker that froze during its turn to publish would keep every other from publishing.
+        with (cluster.home.state / "publish.lock").open("ab") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            first.send_signal(fate)
+            os.waitid(os.P_PID, first.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         cluster.start("second")
 
         verdict = cluster.wait(job_id)
@@ -81,7 +87,7 @@ def test_a_worker_takes_only_jobs_whose_image_it_holds(cluster):
 
     # The other worker is shown to be at work, and to have looked, by its refusal of later junk.
     assert cluster.present(b"junk").code is Code.RECEIPT_MALFORMED
-    assert len(list(cluster.home.inbox.glob("*.receipt"))) == 3
+    eventually(lambda: len(list(cluster.home.inbox.glob("*.receipt"))) == 3, "only the junk to go")
     cluster.start("holder")
 
     assert [cluster.wait(job_id).code for job_id in ids] == [Code.EXECUTION_COMPLETED] * 3
@@ -144,3 +150,10 @@ def test_a_ledger_is_not_moved_onto_another(idle, tmp_path, postgres):
         assert "already holds a ledger" in idle.cli("migrate", url, check=False).stderr
     assert idle.home.settings.read_bytes() == settings
     assert idle.home.ledger.exists()
+
+
+def test_what_is_no_file_is_answered_once_on_a_shared_ledger_too(cluster):
+    cluster.start()
+    (cluster.home.inbox / "folder.receipt").mkdir()
+    eventually(lambda: (cluster.home.refused / "folder.receipt").exists(), "it to be set aside")
+    assert [verdict.code for verdict in cluster.verdicts("folder.receipt")] == [Code.RECEIPT_MALFORMED]

@@ -1,11 +1,10 @@
 """Count runs from the engine's own events, asking nothing of the ledger.
 
-A sandbox is renamed `appliance-SANDBOXID-JOBID` just before its release, and its supervisor exits with 100 if
-it was never released. So each other death of a renamed container is a run of that job. The engine remembers
-only its last 256 events, so they are read as they happen.
+A worker logs which job a sandbox is for just before its release, and its supervisor exits with 100 if it was
+never released. So each other death of such a sandbox is a run of that job. The engine remembers only its last
+256 events, so they are read as they happen.
 """
 
-import re
 import threading
 import time
 from collections import Counter, defaultdict
@@ -15,21 +14,25 @@ import docker
 
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
-from tests.support.home import IMAGE, eventually
+from appliance.sandbox.runner import SANDBOX_LABEL
+from tests.support.home import IMAGE, eventually, released_under
 
 NEVER_RELEASED = "100"
+# What a supervisor exits with once it has started a job.
+RELEASED = ("0", "101")
 
 
 class Runs:
-    """`with Runs(home) as runs:` before the first worker starts."""
+    """`with Runs(home) as runs:` before the first worker starts. Workers log to `*.log` beside the home."""
 
     def __init__(self, home):
         with Pool(Engine(), home.work, "nobody", 0).labels() as labels:
             self._labels = {"appliance.home": labels["appliance.home"]}
         self._api = docker.from_env().api
+        self._logs = home.root.parent
         self._roles = {}
         self._destroyed = set()
-        self._runs = defaultdict(Counter)
+        self._deaths = []
 
     def __enter__(self):
         filters = {"type": "container", "label": "appliance.home=" + self._labels["appliance.home"]}
@@ -52,41 +55,41 @@ class Runs:
                     self._roles[container] = "scorer" if "/answers" in mounts else "job"
             elif event["Action"] == "destroy":
                 self._destroyed.add(container)
-            elif event["Action"] == "die" and about["exitCode"] != NEVER_RELEASED:  # noqa: SIM102
-                if job_id := _job_in(about["name"]):
-                    self._runs[job_id][self._roles.get(container)] += 1
+            elif event["Action"] == "die" and about["exitCode"] != NEVER_RELEASED:
+                self._deaths.append((about[SANDBOX_LABEL], about["exitCode"], self._roles.get(container)))
 
-    def _catch_up(self):
-        """Wait until no released sandbox is alive, and until every event so far has been read."""
+    def _runs(self):
+        """By job id and role, once no released sandbox is alive and every event so far has been read."""
         alive = {"label": "appliance.home=" + self._labels["appliance.home"], "status": "running"}
-        eventually(
-            lambda: not any(_job_in(c["Names"][0]) for c in self._api.containers(filters=alive)),
-            "released sandboxes to end",
-        )
+
+        def running():
+            return {each["Labels"][SANDBOX_LABEL] for each in self._api.containers(filters=alive)}
+
+        eventually(lambda: not running() & released_under(self._logs).keys(), "released sandboxes to end")
         marker = self._api.create_container(IMAGE, ["/never-started"], labels=self._labels)["Id"]
         self._api.remove_container(marker)
         eventually(lambda: marker in self._destroyed, "the engine's events")
+        deaths, released, runs = list(self._deaths), released_under(self._logs), defaultdict(Counter)
+        for sandbox, exit_code, role in deaths:
+            if sandbox in released:
+                runs[released[sandbox]][role] += 1
+            else:
+                assert exit_code not in RELEASED, f"the sandbox {sandbox} ran, and no worker's log says so"
+        return runs
 
     def counts(self):
         """How many sandboxes were released, by job id."""
-        self._catch_up()
-        return Counter({job_id: roles.total() for job_id, roles in list(self._runs.items())})
+        return Counter({job_id: roles.total() for job_id, roles in self._runs().items()})
 
     def doubled(self, candidates=(), closings=()):
         """The ids that ran more than they may.
 
         A job has one sandbox. A candidate has its own and a scorer's, and a closing three such pairs.
         """
-        self._catch_up()
         pairs = dict.fromkeys(candidates, 1) | dict.fromkeys(closings, 3)
         return sorted(
             job_id
-            for job_id, roles in list(self._runs.items())
+            for job_id, roles in self._runs().items()
             if roles.total() > (2 * pairs.get(job_id, 0) or 1)
             or max(roles["job"], roles["scorer"]) > pairs.get(job_id, 1)
         )
-
-
-def _job_in(name):
-    found = re.fullmatch(r"/?appliance-[0-9a-f]{16}-(.+)", name)
-    return found and found[1]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -13,7 +13,8 @@ import tomli_w
 
 from appliance.client import connect
 from appliance.client.wire import API
-from appliance.gateway.tokens import add_token
+from appliance.core.codes import ApplianceError
+from appliance.gateway.tokens import add_token, revoke_token
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 
@@ -34,6 +35,7 @@ class Gateway:
 
     def __enter__(self):
         self._log = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "stderr"
+        self._stack.callback(self._revoke_tokens)
         self._stack.callback(self.stop)
         try:
             self.start()
@@ -44,6 +46,12 @@ class Gateway:
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def _revoke_tokens(self):
+        """Tests share homes, and the next to use this one may ask for the same names."""
+        for name in self._tokens:
+            with suppress(ApplianceError):  # The test has revoked it, or has damaged the file.
+                revoke_token(self.home, name)
 
     def start(self):
         """Start it, on the port that it had before if it had one."""
@@ -83,8 +91,10 @@ class Gateway:
     def http(self, role="operator", name=None):
         """A plain httpx client, with paths relative to the API's root."""
         headers = {"Authorization": f"Bearer {self.token(role, name)}"}
+        # With a bound on idle connections, one thread may close the one that another has just been given.
+        limits = httpx.Limits(max_connections=100, max_keepalive_connections=None)
         return self._stack.enter_context(
-            httpx.Client(base_url=self.url + API, headers=headers, timeout=60, trust_env=False)
+            httpx.Client(base_url=self.url + API, headers=headers, timeout=60, limits=limits, trust_env=False)
         )
 
     def configure(self, **tables):

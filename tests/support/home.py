@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,10 +24,12 @@ from appliance.core.published import WorkerStatus
 from appliance.core.receipt import NAMESPACE
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
-from appliance.home.tree import snapshot_job
+from appliance.home.queue import snapshot_job
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
+from appliance.sandbox.runner import SANDBOX_LABEL
+from appliance.worker.holds import Holds
 
 IMAGE = "appliance-python:local"
 PYTHON = ["/usr/bin/python3", "/input/main.py"]
@@ -75,6 +78,12 @@ def write_files(folder, files):
     return folder
 
 
+def released_under(*folders):
+    """Job ids by sandbox, from the workers' logs in these folders."""
+    text = "".join(log.read_text() for folder in folders for log in folder.glob("*.log"))
+    return {box: job_id for job_id, box in re.findall(r"(\S+): released in the sandbox (\w+)", text)}
+
+
 class Appliance:
     """`home` is the layout, `client` a HomeClient, and `key` a private key that may approve."""
 
@@ -104,6 +113,8 @@ class Appliance:
             for pause in (0.2, 0):
                 self._sweep(pool)
                 time.sleep(pause)
+        holds = Holds(self.home, Engine())
+        holds.let_go(holds.held())
 
     def _sweep(self, pool):
         def swept():
@@ -130,7 +141,7 @@ class Appliance:
         self, name, argv=PYTHON, image=IMAGE, *, env=None, dataset=None, signers=None, runtime=None, **limits
     ):
         """Limits go by their names in a manifest. Pinning is slow, so each distinct route is pinned once."""
-        wish = routes.Wish(image, list(argv), limits, env or {}, None, dataset, runtime, signers)
+        wish = routes.RouteOptions(image, list(argv), limits, env or {}, None, dataset, runtime, signers)
         key = repr((name, wish, engine().images.get(image).id))
         if dataset or key not in _route_files:
             routes.add_route(self.home, name, wish)
@@ -192,6 +203,12 @@ class Appliance:
         with Pool(Engine(), self.home.work, "nobody", 0).labels() as labels:
             wanted = f"appliance.home={labels['appliance.home']}"
         return engine().api.containers(all=True, filters={"label": wanted})
+
+    def containers_of(self, job_id):
+        """Those that are left of a job that has been released."""
+        released = released_under(self.folder)
+        assert job_id in released.values()
+        return [each for each in self.containers() if released.get(each["Labels"][SANDBOX_LABEL]) == job_id]
 
     def is_spent(self, nonce):
         ledger = Ledger(self.home, self._settings.get("database_url"))

@@ -39,6 +39,10 @@ class EngineProxy:
         """As if the engine had died: every connection ends, and new ones are refused."""
         self._call(self._cut())
 
+    def restart(self):
+        """As under systemd, which keeps the socket: every connection ends, and no new one is refused."""
+        self._call(self._end_connections())
+
     def hang(self):
         """Connections are taken and stay open, but not a byte moves. What was sent arrives after `mend`."""
         self._call(self._hang())
@@ -53,6 +57,9 @@ class EngineProxy:
         if self._server:
             self._server.close()
             self._server = None
+        await self._end_connections()
+
+    async def _end_connections(self):
         for relay in self._relays:
             relay.cancel()
         await asyncio.gather(*self._relays, return_exceptions=True)

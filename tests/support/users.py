@@ -19,8 +19,9 @@ def command_as_worker():
     """The command, run with the engine's group. Root loads the code, which may be in a private folder."""
     code = f"""
 import os, encodings.idna, encodings.utf_16_be, encodings.unicode_escape, encodings.utf_8_sig
+import appliance.worker.permits.climb, appliance.worker.permits.grant, appliance.worker.permits.job
 import ctypes, _strptime, netrc, importlib.resources.readers
-import appliance.cli.worker, appliance.worker.service, sqlalchemy.dialects.sqlite, importlib.readers
+import appliance.cli.serve, appliance.worker.service, sqlalchemy.dialects.sqlite, importlib.readers
 os.setgroups([{os.stat(_SOCKET).st_gid}]); os.setgid({WORKER.pw_gid}); os.setuid({WORKER.pw_uid})
 os.environ['HOME'] = {WORKER.pw_dir!r}
 appliance.cli.main()

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from appliance.admin.backup import back_up
 from appliance.admin.prune import prune
+from appliance.home.config import RESERVE
 from appliance.home.files import remove
-from tests.evidence.keep import candidate, open_climb, run_climb, run_job
+from tests.evidence.keep import candidate, open_climb, run_climb, run_exact, run_grant, run_job
 from tests.survival.rig import HELD, Rig, contents
 
 
@@ -24,7 +25,9 @@ def keep(target):
         prune(rig.home, 0, on_each=str)
         run_job(rig)
         run_climb(rig)
-        open_climb(rig, "unfinished")
+        run_grant(rig)
+        run_exact(rig)
+        open_climb(rig, "unfinished", schema_version=2, digits=9)
         assert rig.wait(rig.submit(candidate(9), route="unfinished", kind="candidate", id="leader")).accepted
         rig.present(b"junk")
         rig.submit(id="waiting")
@@ -32,7 +35,8 @@ def keep(target):
         rig.await_start("running")
         back_up(rig.home, rig.folder / "backup")
         rig.stop(number=signal.SIGKILL)
-        remove(rig.home.work / "worker" / "sandboxes")
+        for bulky in (rig.home.work / "worker" / "sandboxes", rig.home.config / RESERVE, *rig.home.reserves):
+            remove(bulky)
 
         for part in ("home", "backup"):
             for path, data in contents(rig.folder / part).items():

@@ -3,16 +3,21 @@
 It is forked from a server that has already done the imports, so a restart costs next to nothing.
 """
 
+import errno
 import multiprocessing
 import os
 import pkgutil
 import signal
+import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
-import appliance.cli.worker
+import appliance.cli.serve
+import appliance.worker.permits.climb
 import appliance.worker.service
+from appliance.core.codes import Unavailable
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__])
@@ -50,6 +55,43 @@ def _at(moment, action):
 
 def kill_at(moment):
     _at(moment, _die)
+
+
+def write_at(moment, path, data):
+    _at(moment, lambda: path.write_bytes(data))
+
+
+def run_at(moment, command):
+    _at(moment, lambda: subprocess.run(command, shell=True, check=True))
+
+
+def fail_at(moment, part):
+    def fail():
+        raise Unavailable(part, "it stumbled")
+
+    _at(moment, fail)
+
+
+def fill_disk_at(moment):
+    def fail():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    _at(moment, fail)
+
+
+def stop_while_publishing_a_run():
+    """A comparison's next run is spent, that cannot be published, and the worker is told to stop."""
+    publisher = appliance.worker.record.publisher.Publisher
+    real, spender = publisher.publish, []
+
+    def publish(self):
+        if spender == [threading.current_thread()]:
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise Unavailable("disk", "it stumbled")
+        real(self)
+
+    publisher.publish = publish
+    _at("before worker.permits.climb.runs.to_the_minute", lambda: spender.append(threading.current_thread()))
 
 
 def shift_clock(seconds):
@@ -115,4 +157,5 @@ class Mortal:
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.pid, number)
+            with suppress(ProcessLookupError):  # The server reaps it before `poll` hears of that.
+                os.kill(self.pid, number)

@@ -15,7 +15,7 @@ from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
-from appliance.home.log import read_record
+from appliance.home.log import covered_size, read_record
 from tests.support.events import Runs
 from tests.support.home import Appliance, eventually
 from tests.support.proxy import EngineProxy
@@ -43,15 +43,15 @@ def small_disk():
 
 
 @contextmanager
-def filled(folder):
-    """Until the block ends, not one more block can be had on the folder's file system."""
+def filled(folder, but=0):
+    """Until the block ends, no more than `but` bytes can be had on the folder's file system."""
     assert shutil.disk_usage(folder).total <= 1 << 30, "only a small disk is to be filled"
     with tempfile.TemporaryFile(dir=folder, buffering=0) as ballast:
         with suppress(OSError):
-            os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(folder).free - (4 << 20))
+            os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(folder).free - (but or 4 << 20))
         ballast.seek(0, os.SEEK_END)
         with suppress(OSError):
-            while True:
+            while not but:
                 ballast.write(bytes(1 << 16))
         yield
 
@@ -114,14 +114,22 @@ class Rig(Appliance):
         assert self.worker.wait(60) == -signal.SIGKILL, f"it was not killed {moment}: {self.worker_log()}"
 
     def begin(self, code, **receipt):
-        """The id of a job that has printed something, and so is running."""
+        """The id of a job that has printed a line, and so is running."""
         self.approve(job_id := self.submit(code), **receipt)
         self.await_start(job_id)
         return job_id
 
     def await_start(self, job_id):
+        """Until it has printed a whole line. The image's Python writes the newline separately."""
         stdout = self.home.job(job_id).stdout
-        eventually(lambda: stdout.exists() and stdout.stat().st_size, "the job to start")
+        eventually(lambda: stdout.exists() and b"\n" in stdout.read_bytes(), "the job to start")
+
+    def await_checkpoint(self):
+        """The worker moves it last, so a verdict can be read before the checkpoint covers it."""
+        eventually(lambda: covered_size(self.home) == len(self.records()), "the checkpoint to cover the log")
+
+    def is_running(self, job_id):
+        return any(container["State"] == "running" for container in self.containers_of(job_id))
 
     def let_go(self):
         for program in self.home.work.glob("*/sandboxes/*/input/main.py"):
@@ -139,10 +147,8 @@ class Rig(Appliance):
 
     def doubled(self):
         admissions = [record for record in self.records() if isinstance(record, Admission)]
-        candidates, closings = (
-            [a.job_id for a in admissions if a.job_kind == k] for k in ("candidate", "close")
-        )
-        return self.runs.doubled(candidates, closings)
+        scored = [each.job_id for each in admissions if each.job_kind in ("candidate", "run")]
+        return self.runs.doubled(scored, [each.job_id for each in admissions if each.job_kind == "close"])
 
     def leaks(self):
         """What a stopped worker has left, on the engine or in the home, once every job has its verdict."""

@@ -55,6 +55,7 @@ def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_t
     assert rig.present(receipts[0]).ok
     with pytest.raises(ApplianceError, match="a worker is already serving"):
         restore(rig.home, backup)
+    rig.await_checkpoint()
     rig.stop(number=signal.SIGKILL)
     said = rig.cli("restore", backup).stdout
 
@@ -95,9 +96,17 @@ def test_each_backup_taken_in_the_midst_of_traffic_verifies_and_restores(tmp_pat
         rig.revive()
         code = "print('ran'); open('/output/answer', 'w').write('42')"
         jobs = [rig.submit(code, files={f"data/{n}": str(n) for n in range(5)}) for _ in range(12)]
-        traffic = threading.Thread(target=lambda: [rig.wait(job) for job in jobs if rig.approve(job)])
-        traffic.start()
         backups = []
+
+        def run_jobs():
+            for job in jobs:
+                if job == jobs[6]:  # However slow the first backup is, a second one meets traffic.
+                    eventually(lambda: backups, "the first backup")
+                rig.approve(job)
+                rig.wait(job)
+
+        traffic = threading.Thread(target=run_jobs)
+        traffic.start()
         while traffic.is_alive():
             backups.append(back_up(rig.home, tmp_path / f"backup-{len(backups)}"))
         rig.audit()
@@ -121,7 +130,11 @@ def test_a_backup_is_private_and_cannot_itself_be_served(pooled, saved):
 
 def test_a_backup_that_is_refused_or_fails_leaves_nothing(pooled, saved, disk):
     before = contents(saved)
-    for folder, cause in ((saved, "is not empty"), (pooled.home.outbox / "backup", "is inside the home")):
+    for folder, cause in (
+        (saved, "is not empty"),
+        (pooled.home.outbox / "backup", "is inside the home"),
+        (saved / "backup.json" / "backup", "cannot be made: Not a directory"),
+    ):
         with pytest.raises(ApplianceError, match=cause):
             back_up(pooled.home, folder)
     with filled(disk), pytest.raises((ApplianceError, OSError), match=r"No space left|is full"):
@@ -248,3 +261,18 @@ def test_a_restore_that_is_cut_short_can_run_nothing_and_can_be_done_again(poole
 
     restore(pooled.home, saved)
     assert len(pooled.verify().restorations) == 1 and signers.revoked_blobs(pooled.home)
+
+
+def test_a_backup_holds_what_was_withdrawn_and_no_holders_signature_or_reserve(idle, tmp_path):
+    home, backup = idle.home, tmp_path / "backup"
+    (home.queue / idle.submit(id="granted") / "holder.sig").write_text("void after a restore")
+    home.withdrawn.mkdir(exist_ok=True)
+    for path in (home.withdrawn / "unwanted", *home.reserves):
+        path.touch()
+
+    back_up(home, backup)
+    restore(new := Home(tmp_path / "new"), backup)
+
+    assert [path.name for path in backup.rglob("*") if path.name.endswith(("reserve", ".sig"))] == []
+    assert sorted(os.listdir(new.queue / "granted")) == ["input", "job.json"]
+    assert os.listdir(new.withdrawn) == ["unwanted"]

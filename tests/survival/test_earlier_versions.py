@@ -14,7 +14,7 @@ from tests.support.home import eventually
 from tests.survival.rig import verify
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v2"])
 def earlier(request, pooled):
     """The kept home in the place of the rig's own, and the kept backup beside it."""
     shutil.rmtree(pooled.home.root)

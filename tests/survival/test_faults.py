@@ -43,15 +43,11 @@ def assert_well(rig):
     eventually(lambda: not rig.client.status().problems, "the problem to pass")
 
 
-def is_running(rig, job_id):
-    return any(c["Names"][0].endswith(job_id) and c["State"] == "running" for c in rig.containers())
-
-
 def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(rig):
     rig.revive()
     stopped = rig.begin(STUBBORN, max_wall_seconds=2)
     rig.worker.send_signal(signal.SIGSTOP)
-    eventually(lambda: not is_running(rig, stopped), "the job to end")
+    eventually(lambda: not rig.is_running(stopped), "the job to end")
     rig.worker.send_signal(signal.SIGCONT)
     assert rig.wait(stopped).code is Code.EXECUTION_TIMED_OUT
     assert rig.wait(stopped).wall_seconds < 5
@@ -60,13 +56,13 @@ def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(rig):
     dead = rig.begin(STUBBORN, max_wall_seconds=2)
     rig.proxy.hang()
     rig.stop(number=signal.SIGKILL)
-    eventually(lambda: not is_running(rig, dead), "the job to end", 15)
+    eventually(lambda: not rig.is_running(dead), "the job to end", 15)
     rig.proxy.mend()
 
     rig.revive()
     noticed = rig.begin(STUBBORN)
     rig.stop(number=signal.SIGKILL)
-    eventually(lambda: not is_running(rig, noticed), "the job to end long before its wall time", 30)
+    eventually(lambda: not rig.is_running(noticed), "the job to end long before its wall time", 30)
 
     rig.revive()
     assert {rig.wait(job_id).code for job_id in (dead, noticed)} == {Code.EXECUTION_INDETERMINATE}
@@ -89,7 +85,7 @@ def test_while_the_engine_is_gone_a_running_job_is_recorded_and_receipts_wait(ri
 
     rig.proxy.mend()
     assert rig.wait(waiting).ok
-    eventually(lambda: not any(c["Names"][0].endswith(running) for c in rig.containers()), "the sweep")
+    eventually(lambda: not rig.containers_of(running), "the sweep")
     assert_well(rig)
     rig.audit()
 
@@ -123,7 +119,8 @@ def test_on_a_full_disk_receipts_wait_and_a_verdict_is_held_until_there_is_room(
             junk.rename(rig.home.inbox / "junk.receipt")
             rig.let_go()
             assert_reported(rig, "disk")
-            eventually(lambda: not (is_running(rig, quiet) or is_running(rig, loud)), "the jobs to end")
+            eventually(lambda: not (rig.is_running(quiet) or rig.is_running(loud)), "the jobs to end")
+            eventually(rig.home.job(loud).input.exists, "the worker to be done with the job's output")
             assert rig.client.state(waiting).phase == "queued"
 
         assert rig.wait(quiet).ok and rig.wait(waiting).ok
@@ -168,6 +165,16 @@ def test_a_clock_that_jumps_and_comes_back_expires_nothing_and_ends_no_job(rig):
     assert rig.wait(waiting).ok and rig.wait(candidate).accepted
     assert_well(rig)
     rig.audit()
+
+
+def test_a_deadline_that_was_judged_just_after_a_jump_closes_nothing_once_the_clock_is_back(pooled):
+    pooled.revive()
+    climb = (lab := Lab(pooled)).open()
+    pooled.worker.order(shift_clock_at, "before worker.permits.climb.closing.due_closings", DAY)
+    eventually(lambda: "clock" in pooled.heartbeat().problems)
+
+    pooled.worker.order(shift_clock, 0)
+    assert lab.attempt(climb, solver(10)).accepted
 
 
 @pytest.mark.parametrize("seconds", [DAY, -DAY])
@@ -219,6 +226,7 @@ def test_drain_returns_once_running_jobs_have_ended_and_holds_across_a_restart(p
     pooled.revive()
     climb = (lab := Lab(pooled)).open()
     running = pooled.begin(HELD)
+    eventually(lambda: pooled.heartbeat().running == [running], "the heartbeat to name the job")
     with subprocess.Popen([*COMMAND, "drain"], env=pooled.environment(), stderr=subprocess.PIPE) as drain:
         try:
             assert b"waiting for " + running.encode() in drain.stderr.readline()
@@ -244,7 +252,8 @@ def test_drain_returns_once_running_jobs_have_ended_and_holds_across_a_restart(p
 def projected(home):
     """The outbox's files that are written without waiting for the disk, because the ledger has them."""
     runs_own = {"input", "output", "stdout", "stderr", "appliance.json"}
-    files = (path for path in home.outbox.rglob("*") if path.is_file())
+    # A name with a dot first is a draft, which a running worker renames at any moment.
+    files = (path for path in home.outbox.rglob("[!.]*") if path.is_file())
     return [path for path in files if not runs_own & set(path.relative_to(home.outbox).parts)]
 
 

@@ -43,9 +43,15 @@ def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run
         receipt = rig.sign(rig.fields(job_id))
         with rig.killed(ALL[step]):
             rig.drop(receipt)
+            if step == "step 10, not released":
+                # Its sandbox ends by itself. One that the next worker's sweep killed would count as a run.
+                rig.await_death(step)
+                eventually(lambda job_id=job_id: not rig.is_running(job_id), "the sandbox to end")
         verdicts[step] = rig.wait(job_id)
         assert rig.present(receipt).code is Code.NONCE_ALREADY_SPENT, step
         eventually(lambda: not any(rig.home.queue.iterdir()), f"the queue to empty after {step}")
+        # Or a receipt of this step could be what meets the next one's kill.
+        eventually(lambda: not any(rig.home.inbox.glob("*.receipt")), f"the inbox to empty after {step}")
 
     rig.audit()
     runs = rig.runs.counts()
@@ -59,7 +65,7 @@ def test_inputs_are_kept_whole_when_the_outbox_is_another_volume(tmp_path, disk)
         shutil.move(rig.home.outbox, disk)
         rig.home.outbox.symlink_to(disk / "outbox")
         rig.revive()
-        for moment in ("after worker.recorder.shutil.copystat", "renaming /input"):
+        for moment in ("after worker.record.recorder.shutil.copystat", "renaming /input"):
             job_id = rig.submit(JOB, files=FILES)
             with rig.killed(moment):
                 rig.approve(job_id)
@@ -91,7 +97,7 @@ def test_a_climb_opens_and_keeps_its_budget_right_through_kills(rig):
         ALL["step 8, not committed"]: scored,
         ALL["step 8, committed"]: lost,
         ALL["step 10, running"]: lost,
-        "after worker.climbs.base.read_scores": lost,
+        "after climb.scoring.read_scores": lost,
         ALL["verdict not committed"]: lost,
         ALL["verdict half published"]: scored,
     }
@@ -116,14 +122,14 @@ def test_a_climb_opens_and_keeps_its_budget_right_through_kills(rig):
     rig.audit()
 
 
-def test_a_closing_cut_short_before_its_spend_still_confirms_and_after_it_uses_up_the_sealed_set(rig):
+def test_a_version_1_closing_cut_short_before_its_spend_confirms_and_after_it_uses_up_the_set(rig):
     lab = Lab(rig)
     rig.revive()
     for moments_in_turn, code, result in (
         (["step 8, not committed", "verdict half published"], Code.CLIMB_CONCLUDED, "CONFIRMED"),
         (["step 10, running", "verdict not committed"], Code.EXECUTION_INDETERMINATE, "NOT_CONFIRMED"),
     ):
-        climb = lab.open(sealed=(sealed := lab.sealed()))
+        climb = lab.open(version=1, sealed=(sealed := lab.sealed()))
         rival = lab.plan(sealed=sealed)
         assert lab.attempt(climb, solver(20)).accepted
         rig.stop()

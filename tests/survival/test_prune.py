@@ -1,15 +1,22 @@
 """`prune`."""
 
 import os
+from unittest.mock import Mock
 
 import pytest
 
-from appliance.admin.backup import alone, back_up
+from appliance.admin import control
+from appliance.admin import prune as pruning
+from appliance.admin.access import alone
+from appliance.admin.backup import back_up
 from appliance.admin.prune import prune
 from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
 from appliance.home.layout import Home
 from tests.climb.lab import Lab, solver
+from tests.climb.test_comparisons import runs_of
+from tests.gateway.night import Night
+from tests.support.home import eventually
 from tests.survival.rig import HELD, contents, verify
 
 
@@ -41,7 +48,7 @@ def test_prune_frees_a_run_s_files_and_keeps_its_records_and_its_spend(pooled, t
     assert verify(tmp_path / "new").pruned == 1
 
 
-def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_winner(pooled):
+def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_winner(pooled, monkeypatch):
     home = pooled.home
     pooled.revive()
     climb = (lab := Lab(pooled)).open(sealed=lab.sealed())
@@ -53,13 +60,15 @@ def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_w
     pooled.revive()
     assert pooled.wait(request).confirmation.result == "CONFIRMED"
     pooled.finish()
-    assert pruned_by(home, 3600) == set()
-    assert pruned_by(home) == {loser, f"scoring/{winner}", f"scoring/{request}"}
+    monkeypatch.setattr(pruning, "_closing", search := Mock(wraps=pruning._closing))
+    assert pruned_by(home, 3600) == set() and search.call_count == 1
+    runs = {admission.job_id for admission, _ in runs_of(lab, climb)}
+    assert runs and pruned_by(home) == {loser, f"scoring/{winner}", *runs}
 
     assert not home.job(loser).input.exists() and os.listdir(home.scoring) == []
     assert pooled.client.fetch(climb, pooled.folder / "winner") == ["main.py"]
     assert "CONFIRMED" in pooled.cli("climb", "show", climb).stdout
-    assert pooled.verify().pruned == 1
+    assert pooled.verify().pruned == 1 + len(runs)
 
 
 def test_prune_clears_the_queue_of_all_but_what_the_worker_has_yet_to_answer(idle, tmp_path):
@@ -97,3 +106,28 @@ def test_prune_clears_the_queue_of_all_but_what_the_worker_has_yet_to_answer(idl
 def test_prune_does_not_run_under_a_backup(idle):
     with alone(idle.home), pytest.raises(ApplianceError, match="is under way"):
         pruned_by(idle.home)
+
+
+def test_prune_leaves_a_job_that_waits_under_a_grant(idle):
+    granted, pending = idle.submit(), idle.submit()
+    (idle.home.queue / granted / "holder.sig").write_text("the worker's to judge")
+    assert pruned_by(idle.home) == {f"queue/{pending}"}
+
+
+def test_prune_frees_a_granted_job_and_keeps_the_grant_which_the_admin_can_still_revoke(pooled):
+    home = pooled.home
+    pooled.revive()
+    night = Night(pooled, pooled.client, "night")
+    assert pooled.wait(night.submit("first")).ok
+    pooled.finish()
+    records = contents(home.job("night").path), contents(home.grants)
+
+    assert pruned_by(home) == {"first"}
+    assert (contents(home.job("night").path), contents(home.grants)) == records
+
+    assert "the grant is revoked" in control.cancel(home, "night")
+    pooled.revive()
+    eventually(home.grant("night").revoked.exists)
+    assert pooled.wait(night.submit("late")).code is Code.GRANT_REVOKED
+    assert control.cancel(home, "night") == "the grant was already revoked"
+    assert pooled.verify().pruned == 1

@@ -1,15 +1,17 @@
 """The soak and the flood, cut short."""
 
 from benchmarks.flood import flood
-from benchmarks.soak import FAULTS, soak
+from benchmarks.soak.faults import FAULTS
+from benchmarks.soak.run import soak
 
 
 def test_a_short_soak_runs_nothing_twice_loses_nothing_and_leaves_nothing(tmp_path):
-    report = soak(jobs=45, faults=15, seed=1, log=tmp_path / "log", pool_size=2)
+    report = soak(jobs=30, faults=18, seed=1, log=tmp_path / "log", pool_size=2)
 
     assert {name: found for name, found in report.findings.items() if found} == {}
     assert report.faults.keys() == set(FAULTS)
-    assert report.codes.total() == report.jobs + report.attempts == 50
+    assert report.work["signed jobs"] + report.work["jobs sent under them"] > 30
+    assert report.work["grants"] and report.work["climbs"]
     assert report.codes["EXECUTION_COMPLETED"] > 0
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from appliance.core.codes import Refusal
 from appliance.core.receipt import Receipt, SignedReceipt, unarmour
-from appliance.trust.keygen import sign, verify, verify_signers
+from appliance.trust.keygen import verify, verify_signers
 from appliance.trust.signers import parse_allowed_signers
+from appliance.trust.signing import sign
 from appliance.trust.sshsig import check_hygiene, parse_signature
 from tests.breaker.trial import public
 from tests.core.samples import FIELDS, MESSAGE

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import pytest
 
 from appliance.home.files import remove
 from appliance.home.layout import Home
-from appliance.worker import inbox
+from appliance.worker.intake import inbox
 from tests.support.home import eventually, write_files
 from tests.support.users import command_as_worker, unprivileged
 
@@ -147,10 +148,11 @@ def test_after_all_that_the_worker_is_well(served):
 
 
 def test_without_file_events_receipts_are_found_and_one_that_stays_unfinished_is_refused(idle):
-    code = "from appliance import cli; from appliance.worker import dispatcher as d; d.watch = lambda _: None"
+    code = "from appliance import cli; import appliance.worker.intake.dispatcher as d; d.watch = lambda _: 0"
     idle.start(command=[sys.executable, "-c", code + "; cli.main()"])
-    descriptors = f"/proc/{idle.workers['worker'].pid}/fd"
-    assert not [path for path in os.scandir(descriptors) if "inotify" in os.path.realpath(path)]
+    for descriptor in os.scandir(f"/proc/{idle.workers['worker'].pid}/fd"):
+        with suppress(FileNotFoundError):  # closed since the listing
+            assert "inotify" not in os.readlink(descriptor)
 
     assert idle.run().ok
     assert idle.present(b'{"schema_version": 1, "ki').code == "RECEIPT_MALFORMED"

@@ -1,6 +1,7 @@
 """The main job, through the commands."""
 
 import json
+import sys
 
 from tests.support.home import eventually, write_files
 
@@ -26,3 +27,15 @@ def test_a_worker_that_is_stopped_leaves_no_container(appliance):
     assert appliance.stop() == 0
     assert appliance.containers() == []
     assert appliance.heartbeat().phase == "stopped"
+
+
+def test_a_worker_that_has_run_only_plain_jobs_has_loaded_no_rule_of_a_grant_or_a_climb(idle):
+    code = "import atexit, sys, appliance.cli as c; atexit.register(lambda: print(*sys.modules)); c.main()"
+    idle.start(command=[sys.executable, "-c", code])
+    assert idle.run().ok and idle.stop() == 0
+    loaded = {name for name in idle.worker_log().split() if name.startswith("appliance.")}
+    assert "appliance.worker.permits.job" in loaded
+    assert {name for name in loaded if "climb" in name or "permits.grant" in name} == {
+        "appliance.climb",
+        "appliance.climb.records",
+    }

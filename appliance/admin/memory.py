@@ -1,0 +1,26 @@
+"""Whether jobs, within their limits, can ask for more memory than the engine's host has."""
+
+from collections.abc import Collection, Iterator
+
+from appliance.core.route import Manifest
+from appliance.core.units import format_size
+from appliance.sandbox.engine import Engine
+
+
+def memory_warnings(engine: Engine, manifests: Collection[Manifest], slots: int) -> Iterator[str]:
+    """One for each route that is too large alone, and one if the largest of the rest is in every slot."""
+    with engine.calling() as api:
+        total = api.info()["MemTotal"]
+    risk = f"and the engine's host has {format_size(total)}, so its kernel may kill jobs or other programs"
+    fitting = []
+    for manifest in manifests:
+        if (memory := manifest.limits.memory_bytes) > total:
+            yield f"a job on the route {manifest.name} may take {format_size(memory)}, {risk}; lower --memory"
+        else:
+            fitting.append((memory, manifest.name))
+    memory, name = max(fitting, default=(0, ""))
+    if slots * memory > total:
+        yield (
+            f"{slots} jobs at once on the route {name} may take {format_size(slots * memory)}, {risk}; "
+            f"lower --memory, or set slots = {total // memory} in appliance.toml"
+        )

@@ -1,0 +1,129 @@
+"""What scorers printed. It is kept in `state/`, because it can hold labels."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
+from appliance.climb.scoring import RESULT_FILE
+from appliance.core.codes import ApplianceError, Code
+from appliance.core.verdict import Admission, Verdict
+from appliance.home import guarded
+from appliance.home.layout import Home
+from appliance.home.log import read_record
+
+_RUN_FOR = "a run for "
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """One scored run. `owner` is the attempt or the closing that it was made for, or is."""
+
+    id: str
+    owner: Admission
+    # None while it is under way.
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Stream:
+    label: str
+    path: Path
+    size: int
+
+
+def _scorings(home: Home, climb_id: str) -> list[Scoring]:
+    """A climb's attempts, closing and finished comparison runs, in the order they were admitted."""
+    admissions: dict[str, Admission] = {}
+    verdicts: dict[str | None, Verdict] = {}
+    for name in guarded.names(home, home.climb(climb_id)):
+        if name[0].isdigit():
+            record = read_record(guarded.read(home, home.climb(climb_id) / name))
+            if isinstance(record, Admission):
+                admissions[record.job_id] = record
+            elif isinstance(record, Verdict) and record.admission_index is not None:
+                verdicts[record.job_id] = record
+    found = []
+    for job_id, admission in admissions.items():
+        verdict = verdicts.get(job_id)
+        if admission.job_kind in ("candidate", "close"):
+            found.append(Scoring(job_id, admission, verdict))
+        elif admission.job_kind == "run" and verdict:
+            owner = verdict.detail.removeprefix(_RUN_FOR).partition(",")[0]
+            if owner in admissions:
+                found.append(Scoring(job_id, admissions[owner], verdict))
+    return found
+
+
+def _has_failed(home: Home, scoring: Scoring) -> bool:
+    """A comparison's run does not publish that, but keeps `scores.json` only if it was scored."""
+    if scoring.id == scoring.owner.job_id:
+        return scoring.verdict is not None and scoring.verdict.code is Code.SCORER_FAILED
+    kept = guarded.names(home, home.scoring / scoring.id)
+    return bool(kept) and "scores.json" not in kept
+
+
+def find_scorings(home: Home, job_id: str) -> list[Scoring]:
+    """An attempt or a closing with those of its runs that failed, one run, or a climb's latest failure."""
+    try:
+        admission = Admission.read(guarded.read(home, home.job(job_id).admission))
+        if not admission.climb_id:
+            raise ApplianceError(f"{job_id} is no part of a climb; `appliance logs` shows what a job printed")
+        every = _scorings(home, admission.climb_id)
+    except FileNotFoundError:
+        raise ApplianceError(f"nothing has run as {job_id}; `appliance climb show` lists attempts") from None
+    except ValueError:
+        raise ApplianceError(f"a record of {job_id} is damaged; a worker publishes it again") from None
+    if admission.job_kind == "climb":
+        if failed := next((each for each in reversed(every) if _has_failed(home, each)), None):
+            return [failed]
+        raise ApplianceError(f"no failed scoring of {job_id} is kept; give an attempt's id to read any other")
+    if found := [
+        each
+        for each in every
+        if each.id == job_id or (each.owner.job_id == job_id and _has_failed(home, each))
+    ]:
+        return found
+    raise ApplianceError(f"{job_id} is still running")
+
+
+def is_sealed(home: Home, scoring: Scoring) -> bool:
+    """Whether it may have seen the sealed set: any run of a closing, unless the plan is seen to have none."""
+    if scoring.owner.job_kind != "close":
+        return False
+    with suppress(FileNotFoundError, ValueError):
+        plan = guarded.read(home, home.job(scoring.owner.route).input / PLAN_FILE, MAX_PLAN_BYTES)
+        return Protocol.read(plan).sealed is not None
+    return True
+
+
+def streams(home: Home, scoring: Scoring) -> Iterator[Stream]:
+    """Those that are kept, empty or not. In a comparison the method's are private too, and come along."""
+    for name in guarded.names(home, folder := home.scoring / scoring.id):
+        if name.startswith(".") or name == "scores.json":
+            continue
+        run = name.removesuffix("-candidate")
+        who = "scorer" if run == name else "candidate"
+        # A closing under a version 1 plan has several runs in its one folder.
+        prefix = "" if run in ("open", "run") else f"{run} "
+        for part in ("stderr", "stdout", RESULT_FILE):
+            with suppress(FileNotFoundError):
+                size = guarded.status(home, folder / name / part).st_size
+                yield Stream(f"{prefix}{who} {Path(part).name}", folder / name / part, size)
+
+
+def why_none_kept(home: Home, scoring: Scoring) -> str:
+    """For a scoring that has no streams."""
+    verdict, owner = scoring.verdict, scoring.owner
+    if verdict is None:
+        return "its scorer has not started yet"
+    if scoring.id == owner.job_id and owner.job_kind == "close":
+        return "any runs that it made have ids of their own, which `appliance log --all` lists"
+    if scoring.id == owner.job_id and verdict.code not in (Code.EXECUTION_COMPLETED, Code.SCORER_FAILED):
+        return f"no scorer ran; `appliance logs {scoring.id} --stderr` shows what the candidate printed"
+    if verdict.code is Code.EXECUTION_INDETERMINATE:
+        return "the run was lost to a fault"
+    if home.climb_attestation(owner.route).exists():
+        return "its messages have been pruned"
+    return "its messages are missing from state/scoring"

@@ -1,0 +1,1 @@
+"""The snapshot, the review and signing: all that an operator must trust."""

@@ -1,0 +1,135 @@
+"""One private copy of a job, and the receipt for exactly that copy."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from appliance.approval.grant import Grant
+from appliance.approval.plan import PackedPlan
+from appliance.client.base import Client
+from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.core.job import Job
+from appliance.core.model import format_time, parse_time
+from appliance.core.published import Identity
+from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt, SignedReceipt
+from appliance.core.route import Manifest, differences
+from appliance.core.units import format_duration
+from appliance.home.tree import Progress
+
+# Seconds that a receipt lasts by default. One that must pass between people needs longer.
+LIFETIME = 600
+SHARED_LIFETIME = 3600
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A private copy of a job. What is shown and what is signed both come from here, and only from here."""
+
+    job: Job
+    folder: Path
+    identity: Identity
+    routes: dict[str, Manifest]
+    plan: PackedPlan | None
+    grant: Grant | None
+
+    @classmethod
+    def take(
+        cls, client: Client, job_id: str, folder: Path, now: datetime, progress: Progress | None = None
+    ) -> Self:
+        """Copy a job to the new folder `folder`. Refuses one for which no receipt could be admitted."""
+        identity = client.identity()
+        job = client.download(job_id, folder, progress)
+        if job.kind in ("candidate", "close"):
+            raise ApplianceError(
+                f"{job_id} belongs to the climb {job.route}, and needs no receipt of its own"
+            )
+        plan, names = None, {"job": job.route}
+        if job.kind == "climb":
+            plan = PackedPlan.read(job, folder, identity, now)
+            names = {"candidate": plan.protocol.candidate_route, "scorer": plan.protocol.scorer_route}
+        for name in names.values():
+            if name not in identity.routes or identity.routes[name].name != name:
+                raise Refusal(Code.ROUTE_UNKNOWN, f"{job_id} asks for {name}, which is not a route here")
+        grant = Grant.read(job, identity, now) if job.kind == "grant" else None
+        return cls(
+            job, folder, identity, {role: identity.routes[name] for role, name in names.items()}, plan, grant
+        )
+
+    def entry_files(self, find: Callable[[Manifest, set[str]], list[str]]) -> list[str]:
+        """What `find`, from `core.entry`, gives for each program that the job brings, as the job's paths."""
+        if self.grant:
+            return []
+        if not self.plan:
+            return find(self.routes["job"], {file.path for file in self.job.files})
+        found = []
+        for folder, files in self.plan.programs.items():
+            manifest = self.routes["scorer" if folder == "scorer" else "candidate"]
+            found += [f"{folder}/{path}" for path in find(manifest, {file.path for file in files})]
+        return found
+
+    @property
+    def signers_needed(self) -> int:
+        return max(manifest.signers for manifest in self.routes.values())
+
+    def draft(self, now: datetime, lifetime: int | None = None, wall: int | None = None) -> SignedReceipt:
+        """A fresh receipt with no signature yet."""
+        longest = self.identity.max_receipt_lifetime_seconds
+        if lifetime is None:
+            lifetime = min(LIFETIME if self.signers_needed == 1 else SHARED_LIFETIME, longest)
+        if lifetime > longest:
+            raise Refusal(
+                Code.RECEIPT_LIFETIME_TOO_LONG, f"a receipt may last at most {format_duration(longest)} here"
+            )
+        limit = max(manifest.limits.wall_seconds for manifest in self.routes.values())
+        if wall is not None and not 1 <= wall <= limit:
+            raise Refusal(Code.MAX_WALL_SECONDS_OUT_OF_RANGE, f"the route allows 1 to {limit} seconds")
+        try:
+            receipt = Receipt.parse(
+                {
+                    "schema_version": 1,
+                    "kind": self.job.kind,
+                    "audience": self.identity.audience,
+                    "job_id": self.job.id,
+                    "job_digest": self.job.to_digest(),
+                    "routes": self.routes,
+                    "max_wall_seconds": wall or limit,
+                    "issued_at": format_time(now, "seconds"),
+                    "expires_at": format_time(now + timedelta(seconds=lifetime), "seconds"),
+                    "nonce": os.urandom(16).hex(),
+                }
+            )
+            message = receipt.to_bytes()
+        except (ValueError, OverflowError) as error:
+            raise ApplianceError(
+                f"no receipt can be made from what the appliance publishes: {error}"
+            ) from None
+        if len(message) > MAX_RECEIPT_BYTES:
+            raise Refusal(Code.RECEIPT_TOO_LARGE, f"the manifests take more than {MAX_RECEIPT_BYTES} bytes")
+        return SignedReceipt(receipt, message, ())
+
+    def check(self, signed: SignedReceipt, now: datetime) -> None:
+        """Refuse another operator's receipt unless it is for exactly this snapshot, and still good."""
+        receipt, job = signed.receipt, self.job
+        if receipt.audience != self.identity.audience:
+            raise Refusal(
+                Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
+                f"the receipt is for {receipt.audience}, and this is {self.identity.audience}",
+            )
+        if parse_time(receipt.expires_at) <= now:
+            raise Refusal(
+                Code.RECEIPT_EXPIRED,
+                f"the receipt expired at {receipt.expires_at}; start again with a longer --expires",
+            )
+        if (receipt.kind, receipt.job_id, receipt.job_digest) != (job.kind, job.id, job.to_digest()):
+            raise Refusal(
+                Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
+                f"the receipt is for the {receipt.kind} {receipt.job_id} with digest {receipt.job_digest}, "
+                f"but the {job.kind} {job.id} now has {job.to_digest()}",
+            )
+        if changed := differences(receipt.routes, self.routes):
+            raise Refusal(
+                Code.ROUTE_MANIFEST_MISMATCH, f"the receipt differs from the route in: {', '.join(changed)}"
+            )

@@ -1,0 +1,113 @@
+"""`grant request`, `grant list` and `grant show`."""
+
+import math
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from appliance.cli.common import (
+    HomeOption,
+    JsonOption,
+    SubmitterOption,
+    UrlOption,
+    login,
+    note,
+    open_client,
+    parse_duration,
+    print_json,
+)
+from appliance.cli.results import format_counts, outcome
+from appliance.client import GrantState, JobState
+from appliance.core.canonical import canonical
+from appliance.core.grant import MAX_JOBS
+from appliance.core.text import printable
+from appliance.core.units import format_duration
+
+app = typer.Typer()
+grant = typer.Typer(help="Ask for, list and show grants: one signature for many jobs.", no_args_is_help=True)
+app.add_typer(grant, name="grant")
+
+
+@grant.command()
+def request(
+    route: Annotated[str, typer.Argument(help="A route on which the admin allows grants.")],
+    jobs: Annotated[int, typer.Option(min=1, max=MAX_JOBS, metavar="N", help="How many jobs it covers.")],
+    seconds: Annotated[
+        int, typer.Option("--for", parser=parse_duration, metavar="DURATION", help="From now, such as 8h.")
+    ],
+    grant_id: Annotated[str | None, typer.Option("--id", help="Its id. Default: a random one.")] = None,
+    purpose: Annotated[str, typer.Option("--text", metavar="PURPOSE", help="For the operator to read.")] = "",
+    submitter: SubmitterOption = "",
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Ask for a grant and print its id. Once it is approved, your jobs on the route use it.
+
+    The holder's key is made and kept in $XDG_CONFIG_HOME/appliance/. Whoever copies it holds the grant.
+    """
+    with open_client(home, url) as client:
+        asked = client.request_grant(
+            route, jobs=jobs, seconds=seconds, id=grant_id, purpose=purpose, submitter=submitter or login()
+        )
+    print(asked.id, flush=True)
+    note(f"Pass this to an operator, who puts their own key in place of KEY:\n  {asked.command}")
+
+
+@grant.command("list")
+def list_grants(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+    """List grants, one on each line: id, phase, route, jobs used, end, submitter and purpose."""
+    with open_client(home, url) as client:
+        found = client.grants()
+    if as_json:
+        print_json(canonical([each.model_dump(mode="json") for each in found]))
+        return
+    if not found:
+        note("There are no grants; `appliance grant request` asks for one.")
+    for each in found:
+        terms = f"{each.route}  {each.used} of {each.jobs} jobs used  ends {each.ends_at}"
+        print(printable(f"{each.id:<16}  {each.phase:<7}  {terms}  {each.submitter}  {each.purpose[:60]}"))
+
+
+def _summary(found: GrantState, jobs: list[JobState]) -> list[tuple[str, str]]:
+    verdicts = [job.verdict for job in jobs if job.verdict]
+    endings = Counter(job.verdict.code.value if job.verdict else job.phase for job in jobs)
+    return [
+        ("Grant", f"{found.id}, {found.phase}: {found.detail}"),
+        ("Route", found.route),
+        ("Submitter", found.submitter),
+        ("Holder", found.holder),
+        ("Purpose", found.purpose or "none is given"),
+        ("Ends", found.ends_at),
+        ("Jobs", f"{found.used} of {found.jobs} used, {found.left} left; no person read them"),
+        ("Endings", format_counts(endings)),
+        ("Run time", format_duration(math.ceil(sum(verdict.wall_seconds or 0 for verdict in verdicts)))),
+    ]
+
+
+def _job_line(job: JobState) -> str:
+    start = printable(f"{job.admission.time[:19]}Z" if job.admission else "") + f"  {job.id:<16}"
+    if not job.verdict:
+        return f"{start}  {'':>8}  {job.phase}"
+    return f"{start}  {job.verdict.wall_seconds or 0:7.1f}s  {outcome(job.verdict)}"
+
+
+@grant.command()
+def show(
+    grant_id: Annotated[str, typer.Argument(metavar="ID")],
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Show a grant's terms, what is left of it, and each job that ran under it with how it ended."""
+    with open_client(home, url) as client:
+        found, jobs = client.grant(grant_id), client.granted_jobs(grant_id, outputs=as_json)
+    if as_json:
+        runs = [job.model_dump(mode="json") for job in jobs]
+        print_json(canonical(found.model_dump(mode="json") | {"runs": runs}))
+        return
+    for label, text in _summary(found, jobs):
+        print(f"{label:<11}{printable(text)}")
+    if jobs:
+        print("", *map(_job_line, jobs), sep="\n", flush=True)
+        note("`appliance logs ID` prints what a job printed, and `export ID` writes its evidence.")

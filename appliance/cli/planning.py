@@ -1,0 +1,200 @@
+"""The `climb` group, and its commands that come before a climb is open."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from appliance.cli.common import (
+    HomeOption,
+    PrincipalOption,
+    SignersOption,
+    UrlOption,
+    login,
+    note,
+    open_client,
+    parse_duration,
+    parse_size,
+)
+from appliance.cli.progress import copying
+from appliance.climb.description import warnings
+from appliance.climb.protocol import MAX_RUNS, RUNS
+from appliance.core.text import printable
+from appliance.experiment.packing import shared_set_warnings, submit_plan
+from appliance.experiment.planfile import locate
+from appliance.experiment.starter import Kind, write_starter
+
+climb = typer.Typer(
+    no_args_is_help=True, help="One signature, a budget of attempts, and a referee who is honest about luck."
+)
+
+PlanPath = Annotated[Path, typer.Argument(metavar="FILE", help="A plan.toml, or its folder.")]
+NewId = Annotated[str | None, typer.Option("--id", help="Its id. Default: a random one.")]
+SealedFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The sealed set. Default: sealed/ by the plan.")
+]
+Submitter = Annotated[
+    str, typer.Option(envvar="APPLIANCE_SUBMITTER", help="Your name. A gateway uses the token's instead.")
+]
+
+_IMAGE, _PYTHON = "appliance-python:local", "/usr/bin/python3 /input/main.py"
+
+
+def _quoted(path: Path) -> str:
+    return printable(shlex.quote(str(path)))
+
+
+@climb.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    kind: Annotated[
+        Kind | None, typer.Option(help="Default: a smaller classifier, with no sealed set.")
+    ] = None,
+) -> None:
+    """Write a small working climb: a plan, a scorer, a candidate to improve, and their data."""
+    write_starter(folder, kind)
+    place = _quoted(folder)
+    note(
+        f"Try it here:   appliance climb rehearse {place}\n"
+        f"Open it:       appliance climb start {place} --key KEY   # under Compose, add --compose DIR\n"
+        f"Improve it:    the top of {place}/candidate/main.py says what to try"
+    )
+    if kind is None:
+        note("This one has no sealed set, so it can confirm no gain. `--kind classify` writes one that has.")
+    print(folder)
+
+
+@climb.command()
+def rehearse(
+    path: PlanPath = Path(),
+    candidates: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DIR]...", help="Default: the folders that the plan names, or candidate/."),
+    ] = None,
+    dataset: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Has inputs/ and labels/. Default: dataset/ by the plan."),
+    ] = None,
+    sealed: SealedFolder = None,
+    image: Annotated[str, typer.Option(metavar="REF", help="The candidate's image.")] = _IMAGE,
+    command: Annotated[str, typer.Option(metavar="ARGV", help="The candidate's command.")] = _PYTHON,
+    scorer_image: Annotated[str | None, typer.Option(metavar="REF", help="Default: --image.")] = None,
+    scorer_command: Annotated[str | None, typer.Option(metavar="ARGV", help="Default: --command.")] = None,
+    timeout: Annotated[
+        int | None, typer.Option(parser=parse_duration, metavar="SECONDS", help="For each run.")
+    ] = None,
+    memory: Annotated[
+        int | None, typer.Option(parser=parse_size, metavar="SIZE", help="For each run.")
+    ] = None,
+    runs: Annotated[
+        int, typer.Option(min=1, max=MAX_RUNS, help="Of the baseline, to measure its spread. 1 skips that.")
+    ] = RUNS,
+) -> None:
+    """Run candidates through the sandboxes and the gate on your own engine, with no appliance or record."""
+    from appliance.experiment.rehearsal import Rehearsal
+    from appliance.sandbox.engine import Engine
+    from appliance.sandbox.pinning import make_limits, pin_route
+
+    try:
+        argv, scorer_argv = shlex.split(command), shlex.split(scorer_command or command)
+    except ValueError as error:
+        raise typer.BadParameter(f"the command cannot be split into words: {error}") from None
+    rehearsal = Rehearsal(locate(path), dataset, candidates or [], sealed)
+    engine, limits = Engine(), make_limits(wall_seconds=timeout, memory_bytes=memory)
+    route = pin_route(engine, "candidate", image, argv, limits=limits).manifest
+    scorer = pin_route(engine, "scorer", scorer_image or image, scorer_argv, limits=limits).manifest
+    for line in rehearsal.run(engine, route, scorer, runs):
+        print(line, flush=True)
+    for warning in rehearsal.warnings():
+        note(f"warning: {printable(warning)}")
+    raise typer.Exit(1 if rehearsal.errors else 0)
+
+
+@climb.command()
+def plan(
+    path: PlanPath,
+    climb_id: NewId = None,
+    submitter: Submitter = "",
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Check a plan, queue it and print the climb's id. It is approved like a job."""
+    with open_client(home, url) as client, copying("Copying the plan") as progress:
+        climb_id, protocol = submit_plan(
+            client,
+            locate(path),
+            datetime.now(UTC),
+            id=climb_id,
+            submitter=submitter or login(),
+            progress=progress,
+        )
+        for warning in shared_set_warnings(client, climb_id, protocol):
+            note(f"warning: {printable(warning)}")
+    for warning in warnings(protocol):
+        note(warning)
+    note(f"An operator opens it with: appliance approve {climb_id} --key KEY")
+    print(climb_id)
+
+
+@climb.command()
+def start(
+    path: PlanPath,
+    key: Annotated[
+        Path, typer.Option(envvar="APPLIANCE_KEY", exists=True, dir_okay=False, help="As for `approve`.")
+    ],
+    compose: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="APPLIANCE_COMPOSE",
+            exists=True,
+            file_okay=False,
+            help="With a URL: the folder of compose.yaml, whose `admin` service then stores the data.",
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Print the review and sign without asking.")] = False,
+    climb_id: Annotated[str | None, typer.Option("--id", help="Its id. Default: the folder's name.")] = None,
+    dataset: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The open set. Default: dataset/ by the plan.")
+    ] = None,
+    sealed: SealedFolder = None,
+    image: Annotated[
+        str, typer.Option(metavar="REF", help="For the route `python`, if that must be added.")
+    ] = _IMAGE,
+    signers: SignersOption = None,
+    principal: PrincipalOption = None,
+    submitter: Submitter = "",
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """As admin and operator in one: store the data, queue the plan, review and sign it, and print its id.
+
+    It is safe to run again, and then does only what is left to do.
+    """
+    from appliance.cli.approve import approve_checked, require_terminal, signing_for
+    from appliance.cli.provision import find_admin
+    from appliance.experiment.starting import Check, Start
+
+    require_terminal(yes)
+
+    def sign(queued: str, check: Check) -> None:
+        signing = signing_for(client, key, signers, principal)
+        with redirect_stdout(sys.stderr):
+            approve_checked(
+                signing,
+                queued,
+                key,
+                yes,
+                lambda copy: check(copy.job, copy.plan.protocol if copy.plan else None),
+            )
+
+    with open_client(home, url) as client:
+        steps = Start(client, locate(path), key, dataset, sealed, lambda done: note(printable(done)))
+        admin = find_admin(client, compose, image, shlex.split(_PYTHON))
+        climb_id = steps.run(admin, sign, climb_id, submitter or login())
+    note(f"Next: appliance climb try {climb_id} {_quoted(locate(path).parent / 'candidate')} --wait")
+    print(climb_id)

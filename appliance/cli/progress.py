@@ -1,0 +1,70 @@
+"""Saying on stderr how slow work is going."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from appliance.cli.common import columns, note
+from appliance.core.text import printable
+from appliance.core.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from appliance.client import Client, JobState, Verdict
+
+
+class Ticker:
+    """A line of progress on stderr. Quick work shows nothing, and a log gets a line only now and then."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._start = time.monotonic()
+        self._due = self._start + (0.5 if self._terminal else 2)
+        self._drawn = False
+
+    def show(self, describe: Callable[[], str]) -> None:
+        """Show what `describe` returns, which is called only when a line is due."""
+        if (now := time.monotonic()) < self._due:
+            return
+        line = f"{printable(describe())} ({format_duration(now - self._start)})"
+        if self._terminal:
+            print(f"\r{line[: columns(sys.stderr) - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+        else:
+            note(line)
+        self._drawn = self._terminal
+        self._due = time.monotonic() + (0.25 if self._terminal else min(max(now - self._start, 5), 300))
+
+    def clear(self) -> None:
+        """Take the line off the terminal, to make way for other text."""
+        if self._drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        self._drawn = False
+
+    def __enter__(self) -> "Ticker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+
+@contextmanager
+def copying(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A `Progress` that shows a big copy. A total of 0 means that it is not known."""
+    with Ticker() as ticker:
+        yield lambda done, total: ticker.show(
+            lambda: f"{label}: {format_size(done)}" + (f" of {format_size(total)}" if total else "")
+        )
+
+
+def describe_wait(client: "Client", state: "JobState") -> str:
+    """What a job is waiting for, and whatever is wrong with the appliance."""
+    from appliance.client.advice import standing
+
+    return standing(state, client.status().problems)
+
+
+def await_verdict(client: "Client", job_id: str, timeout: float | None = None) -> "Verdict":
+    """`Client.wait`, saying meanwhile what is being waited for."""
+    with Ticker() as ticker:
+        return client.wait(job_id, timeout, lambda state: ticker.show(lambda: describe_wait(client, state)))

@@ -1,0 +1,69 @@
+"""The admin's command that shows what a scorer printed."""
+
+import io
+from typing import Annotated
+
+import typer
+
+from appliance.admin.scoring import Scoring, Stream, find_scorings, is_sealed, streams, why_none_kept
+from appliance.cli.admin import admin_home
+from appliance.cli.common import HomeOption, note
+from appliance.core.codes import ApplianceError
+from appliance.core.text import printable
+from appliance.home import guarded
+from appliance.home.layout import Home
+
+app = typer.Typer()
+
+_TAIL_BYTES = 8 << 10
+_ROW_CHARACTERS = 1 << 16
+
+
+def _print_stream(home: Home, stream: Stream, everything: bool) -> None:
+    """Every row is marked as quoted, and control characters are spelled out even in a pipe."""
+    with guarded.open_file(home, stream.path) as file:
+        if not everything and stream.size > _TAIL_BYTES:
+            file.seek(skipped := stream.size - _TAIL_BYTES)
+            print(f"  ({skipped} earlier bytes are left out; --all shows them)")
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace")
+        while row := text.readline(_ROW_CHARACTERS):
+            print(printable(f"  {stream.label} | " + row.removesuffix("\n")))
+
+
+def _heading(scoring: Scoring) -> str:
+    if scoring.verdict is None:
+        return f"{scoring.id}  no verdict yet"
+    return f"{scoring.id}  {scoring.verdict.code}: {scoring.verdict.detail.partition('; the admin')[0]}"
+
+
+@app.command("scorer-log")
+def scorer_log(
+    job_id: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID", help="An attempt, a closing or a run; or a climb, for its last failure."
+        ),
+    ],
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Show a closing's runs, which can give the sealed set away.")
+    ] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Not only the end of each stream.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Print what a climb's scorer wrote, with that of any run that failed in the rematch or the closing."""
+    opened = admin_home(home)
+    kept = [(scoring, list(streams(opened, scoring))) for scoring in find_scorings(opened, job_id)]
+    if not any(found for _, found in kept):
+        raise ApplianceError(f"{kept[0][0].id} has nothing to show: {why_none_kept(opened, kept[0][0])}")
+    if not sealed and any(found and is_sealed(opened, scoring) for scoring, found in kept):
+        raise ApplianceError(
+            "that is a run of a closing, and its messages can show sealed items and labels. Add --sealed to "
+            "read them; the set is then no longer sealed from you, should a plan reuse it"
+        )
+    for scoring, found in kept:
+        print(printable(_heading(scoring)))
+        for stream in found:
+            _print_stream(opened, stream, everything)
+        if found and not any(stream.size for stream in found):
+            print("  Nothing was printed. If it failed, it may have met its route's limit on time or memory.")
+    note("A scorer's messages can hold labels: read them before you pass them to an agent.")

@@ -1,0 +1,44 @@
+"""What to tell whoever waits for a job: what it waits for, and what to do once it has failed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from appliance.client.base import Client
+from appliance.client.views import JobState
+from appliance.core.codes import ApplianceError
+from appliance.core.verdict import Verdict
+from appliance.core.walls import explain_wall
+
+_TAIL_BYTES = 8 << 10
+
+
+def standing(state: JobState, problems: Sequence[str] = ()) -> str:
+    """Where a job with no verdict stands, what is wrong with the appliance, and what the job waits for."""
+    clauses = [f"{state.id} is {state.phase}", *(each for each in problems if " is stranded: " not in each)]
+    if state.waits_for == "person":
+        clauses.append(f"it waits for a person to run `appliance approve {state.id}`")
+    elif state.waits_for == "slot":
+        clauses.append("it waits for a slot")
+    return "; ".join(clauses)
+
+
+def next_step(client: Client, job_id: str, verdict: Verdict) -> str | None:
+    """The wall that a failed run met, or that a refused job is still pending. None if neither holds."""
+    if verdict.ok:
+        return None
+    # This only adds to a verdict that the caller already has, so it must not fail in its place.
+    with suppress(ApplianceError):
+        if admission := client.state(job_id).admission:
+            manifest = client.identity().routes.get(admission.route)
+            tail = stderr_tail(client, job_id, verdict)
+            return explain_wall(verdict.code, verdict.detail, tail, manifest) if manifest else None
+        # A job that its grant refuses is listed as pending only a moment after the refusal is published.
+        if verdict.code.startswith("GRANT_") or any(request.id == job_id for request in client.pending()):
+            return f"{job_id} has not run, and stays pending for a person: `appliance approve {job_id}`"
+    return None
+
+
+def stderr_tail(client: Client, job_id: str, verdict: Verdict) -> str:
+    size = next((output.size for output in verdict.outputs or () if output.path == "stderr"), 0)
+    chunks = client.read_stream(job_id, "stderr", max(0, size - _TAIL_BYTES)) if size else ()
+    return b"".join(chunks).decode(errors="replace")

@@ -1,0 +1,101 @@
+"""Deciding an attempt: by its one run or, if the plan has a rematch, by fresh runs against the leader."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from appliance.climb.comparison import LEVEL, compare_numbers, published_p
+from appliance.climb.gate import Decision, decide, improves, judge, judge_runs
+from appliance.climb.numbers import mean, rounded, written
+from appliance.climb.protocol import Protocol
+from appliance.climb.records import Rematch, RematchPair
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """An attempt's decision, the gauges that its record shows, and why it was not accepted if it was not."""
+
+    decision: Decision
+    gauges: dict[str, float]
+    reason: str | None
+    p_value: float | None = None
+
+
+def needs_rematch(protocol: Protocol, gauges: Mapping[str, float] | None, best: float | None) -> bool:
+    return bool(protocol.rematch) and decide(protocol.plan, gauges, best).accepted
+
+
+def rule(
+    protocol: Protocol,
+    gauges: dict[str, float] | None,
+    best: float | None,
+    rematch: Rematch | None = None,
+    *,
+    was_rounded: bool = False,
+) -> Ruling:
+    """`gauges` are those of the attempt's own run, or None after an error. An auditor repeats this."""
+    first = decide(protocol.plan, gauges, best)
+    if gauges is None:
+        return Ruling(first, {}, None)
+    if rematch is None:
+        return Ruling(
+            first, gauges, None if first.accepted else _why_not(protocol, gauges, first, was_rounded)
+        )
+    if rematch.failure:
+        return Ruling(replace(first, accepted=False, best=best), gauges, f"rematch lost: {rematch.failure}")
+    return _by_rematch(protocol, rematch.pairs, best)
+
+
+def _why_not(protocol: Protocol, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
+    plan, judged = protocol.plan, judge(protocol.plan, gauges)
+    if judged.gate != "TRUE":
+        return judged.reason
+    capped = [
+        name for name, share in judged.shares.items() if share == 1 and not plan.gauges[name].beyond_target
+    ]
+    # A gauge that is merely at its target, such as "all correct", does not explain a tie in the others.
+    is_past = any(gauges[name] != plan.gauges[name].target for name in capped)
+    if len(capped) == len(plan.gauges) or (is_past and decision.score == decision.best):
+        return (
+            f"target reached: {', '.join(capped)} can gain no more, unless the plan says beyond_target = true"
+        )
+    if decision.score == decision.best and was_rounded:
+        return (
+            f"tied by rounding: it equals the best at {protocol.digits} digits, and `digits` allows up to 17"
+        )
+    if decision.score == decision.best:
+        return "it ties with the best"
+    if (decision.score or 0) > (decision.best or 0):
+        return f"it is not more than min_improvement, {plan.min_improvement:g}, above the best"
+    return "its score is below the best"
+
+
+def _by_rematch(protocol: Protocol, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
+    plan, runs = protocol.plan, [pair.challenger for pair in pairs]
+    ours = [judge(plan, gauges) for gauges in runs]
+    theirs = [judge(plan, pair.leader) for pair in pairs if pair.leader is not None]
+    for whose, judgements in ("its own", ours), ("the leader's", theirs):
+        if lacking := next((each for each in judgements if each.score is None), None):
+            why = f"rematch lost: in one of {whose} runs, {lacking.reason}"
+            return Ruling(Decision("ABSTAIN", None, False, best), {}, why)
+    scores, leaders = [each.score or 0.0 for each in ours], [each.score or 0.0 for each in theirs]
+    gauges = {
+        name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in plan.names
+    }
+    score, reason, p_value = mean(scores), None, None
+    judged = judge_runs(plan, runs, score)
+    if leaders:
+        varies = len(set(scores)) > 1 or len(set(leaders)) > 1
+        found = compare_numbers(
+            [new - old for old, new in zip(leaders, scores, strict=True)], LEVEL, varies=varies
+        )
+        p_value = published_p(found.p_value)
+        if not (found.passes(LEVEL) if varies else found.gain > 0):
+            luck = "" if p_value is None else f" (p = {p_value:g})"
+            reason = f"rematch lost: it did not beat the leader in {len(pairs)} fresh pairs{luck}"
+    if not reason and judged.gate != "TRUE":
+        reason = f"rematch lost: {judged.reason}"
+    if not reason and not improves(plan, score, best):
+        reason = "rematch lost: the mean score of its fresh runs is not enough above the best"
+    return Ruling(
+        Decision(judged.gate, score, not reason, best if reason else score), gauges, reason, p_value
+    )

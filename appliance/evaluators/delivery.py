@@ -1,0 +1,82 @@
+"""Getting one candidate to the appliance, and its record back, through a gateway's restart."""
+
+import logging
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.client import Client, IdTaken, JobState, Refusal, TimedOut, Verdict
+from appliance.client.advice import standing
+from appliance.core.codes import Unavailable
+from appliance.core.text import printable
+from appliance.experiment.evaluation import Evaluation, read_evaluation
+
+OUTAGE_SECONDS = 600
+_RETRY_SECONDS = 0.5
+_QUIET_SECONDS = 10
+
+log = logging.getLogger("appliance.evaluators")
+
+
+class Delivery:
+    """Its id is chosen first and an id is used once, so sending it again can spend nothing twice."""
+
+    def __init__(self, client: Client, climb_id: str, timeout: float | None) -> None:
+        self._client, self._climb_id = client, climb_id
+        client.outlasts_restart = False  # `_outwait` does that, and says so at once.
+        self._id = f"candidate-{os.urandom(8).hex()}"
+        self._start = time.monotonic()
+        self._timeout = math.inf if timeout is None else timeout
+        self._out_since: float | None = None
+        self._said: set[str] = set()
+
+    def run(self, folder: Path, note: str, submitter: str, *, is_open: bool) -> Evaluation:
+        """Unless the climb `is_open`, nothing is queued before its plan is signed."""
+        while True:
+            try:
+                if not is_open and not (opening := self._wait(self._climb_id)).ok:
+                    raise Refusal(opening.code, f"the climb {self._climb_id} did not open: {opening.detail}")
+                with suppress(IdTaken):  # An earlier try arrived, though its reply did not.
+                    self._client.submit(
+                        self._climb_id,
+                        kind="candidate",
+                        id=self._id,
+                        text=note,
+                        input=folder,
+                        submitter=submitter,
+                    )
+                return read_evaluation(self._client, self._wait(self._id))
+            except Unavailable as error:
+                self._outwait(error)
+
+    def _left(self) -> float:
+        return max(0.0, self._start + self._timeout - time.monotonic())
+
+    def _wait(self, job_id: str) -> Verdict:
+        try:
+            return self._client.wait(job_id, self._left(), self._watch)
+        except TimedOut:
+            waits = standing(self._client.state(job_id), self._client.status().problems)
+            raise TimedOut(f"no record within the timeout of {self._timeout:g} seconds: {waits}") from None
+
+    def _watch(self, state: JobState) -> None:
+        self._out_since = None
+        if state.phase != "queued" or state.id in self._said:
+            return
+        if state.waits_for == "person" or time.monotonic() - self._start > _QUIET_SECONDS:
+            problems = self._client.status().problems
+            self._said.add(state.id)
+            if problems or state.waits_for == "person":
+                log.warning("%s", printable(standing(state, problems)))
+
+    def _outwait(self, error: Unavailable) -> None:
+        if self._out_since is None:
+            self._out_since = time.monotonic()
+            log.warning("%s; trying again for up to %d seconds", error, OUTAGE_SECONDS)
+        if not self._left():
+            raise TimedOut(f"no record within the timeout of {self._timeout:g} seconds: {error}") from None
+        if time.monotonic() - self._out_since >= OUTAGE_SECONDS:
+            raise error
+        time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,55 @@
+"""Check a climb's confirmation as far as its published figures allow. Per-item values are never published."""
+
+from appliance.climb.confirmation import OpenGauges, open_gain, passes
+from appliance.climb.protocol import Protocol, Sealed
+from appliance.climb.records import ClosingVerdict, Confirmation, GaugeTest
+
+
+def check_confirmation(
+    protocol: Protocol, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
+) -> None:
+    """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
+    found, sealed = closing.confirmation, protocol.sealed
+    if (found is not None) != (sealed is not None or protocol.exact):
+        raise ValueError("needs a confirmation if and only if the plan has a sealed set, or is exact")
+    if found is None:
+        return
+    if sealed is None:
+        was_scored_again = closing.winner and found.pairs
+        if found.result != "NOT_VERIFIED" and not (found.result == "VERIFIED" and was_scored_again):
+            raise ValueError(f"{found.result} does not follow from an exact problem's winner and its run")
+        return
+    if (found.look or 0) > 1 and not sealed.reuse:
+        raise ValueError(f"was look {found.look} at the sealed set, which the plan does not declare")
+    for name, test in found.gauges.items():
+        _check_gauge(protocol, sealed, name, test)
+        # The gauges of a baseline that was never tried are not on record.
+        if open_baseline and test.open_gain != open_gain(protocol.plan, name, open_baseline, open_winner):
+            raise ValueError(f"{name}: open_gain does not follow from the attempts")
+    if found.gauges and protocol.schema_version > 1 and not found.runs == len(found.pairs) == protocol.runs:
+        raise ValueError(f"its figures should come from {protocol.runs} pairs of runs")
+    if found.result != ("CONFIRMED" if closing.winner and _is_earned(sealed, found) else "NOT_CONFIRMED"):
+        raise ValueError(f"{found.result} does not follow from the winner, the tests and the sealed gate")
+
+
+def _is_earned(sealed: Sealed, found: Confirmation) -> bool:
+    passed = {name for name, test in found.gauges.items() if test.passed}
+    return passed >= set(sealed.confirm_gauges) and found.sealed_gate == "TRUE" and bool(found.look)
+
+
+def _check_gauge(protocol: Protocol, sealed: Sealed, name: str, test: GaugeTest) -> None:
+    if name not in sealed.confirm_gauges:
+        raise ValueError(f"{name}: is not one of the plan's confirm_gauges")
+    rulings = {passes(test.p_value, test.sealed_gain, sealed.level)}
+    if protocol.schema_version == 1 and test.p_value is not None:
+        rulings.add(test.p_value <= sealed.level)  # The first release did not look at the mean.
+    if test.passed not in rulings:
+        raise ValueError(
+            f"{name}: passed does not follow from p = {test.p_value} at level {sealed.level}, "
+            f"with a gain of {test.sealed_gain}"
+        )
+    if protocol.schema_version == 1:
+        return
+    estimate = test.sealed_gain if test.speed_up is None else test.speed_up
+    if test.low is None or test.high is None or not test.low <= estimate <= test.high:
+        raise ValueError(f"{name}: its interval does not hold its own estimate")

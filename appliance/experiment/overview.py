@@ -1,0 +1,190 @@
+"""What has come of a climb, gathered from its records."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from appliance.client import Client, NotFound
+from appliance.climb.limits import LIMITS
+from appliance.climb.numbers import PUBLISHED_DIGITS
+from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
+from appliance.climb.records import AttemptVerdict, ClosingVerdict, Finding
+from appliance.core.codes import ApplianceError, Code
+from appliance.core.model import Model, Name
+from appliance.core.verdict import Admission, Output, Signer
+from appliance.experiment.answer import WAITING, Answer, answer_of
+from appliance.experiment.successors import opened_after, read_outlines, successors_among
+from appliance.experiment.triage import Declaration, History, Triage, triage
+
+Status = Literal["pending", "open", "suspended", "closed"]
+
+
+class Overview(Model):
+    """`attempts` spent the budget, in order; `refused` are the candidates that did not.
+
+    `notes` are the agent's own words, by the id of the attempt. `monitor` groups and explains the `findings`.
+    """
+
+    schema_version: int = 1
+    climb_id: Name
+    status: Status
+    answer: Answer
+    plan: Protocol
+    signers: list[Signer]
+    best: float | None
+    winner_id: Name | None
+    attempts_left: int
+    attempts: list[AttemptVerdict]
+    refused: list[AttemptVerdict]
+    notes: dict[str, str]
+    findings: list[Finding]
+    monitor: Triage
+    # The opened climbs whose signed plans supersede this one, the latest first.
+    superseded_by: list[Declaration]
+    opening: Admission | None
+    closing: ClosingVerdict | None
+    limits: list[str]
+
+    @property
+    def digits(self) -> int:
+        """Enough to tell its scores apart."""
+        return max(self.plan.digits, PUBLISHED_DIGITS)
+
+    @property
+    def accepted(self) -> list[AttemptVerdict]:
+        """Each leader in turn."""
+        return [attempt for attempt in self.attempts if attempt.accepted]
+
+    @property
+    def stored_answer(self) -> list[Output]:
+        """The files that the leader of an exact problem wrote."""
+        outputs = self.accepted[-1].outputs if self.accepted else None
+        return [output for output in outputs or () if output.path.startswith("output/")]
+
+
+def fetch_protocol(client: Client, climb_id: str) -> Protocol:
+    data = bytearray()
+    try:
+        for chunk in client.read_input(climb_id, PLAN_FILE):
+            if len(data := data + chunk) > MAX_PLAN_BYTES:
+                raise ValueError
+        return Protocol.read(data.decode("utf-8-sig"))
+    except ValueError:
+        raise ApplianceError(f"the {PLAN_FILE} of {climb_id} is not a valid plan") from None
+
+
+def require_climb(client: Client, climb_id: str) -> None:
+    """Raise unless this is the id of a plan, signed or not."""
+    try:
+        admission = client.state(climb_id).admission
+    except NotFound:
+        raise NotFound(f"there is no climb {climb_id}; `appliance climb plan` prints a climb's id") from None
+    if (kind := admission.job_kind if admission else client.job(climb_id).kind) != "climb":
+        raise NotFound(f"{climb_id} is a {kind}, not a climb")
+
+
+def status_of(
+    plan: Protocol, opening: Admission | None, attempts: list[AttemptVerdict], closing: ClosingVerdict | None
+) -> Status:
+    if closing:
+        return "closed"
+    failures = 0
+    for attempt in attempts:
+        failures = 0 if attempt.gate else failures + (attempt.code is Code.SCORER_FAILED)
+        if failures >= plan.max_scorer_failures:
+            return "suspended"
+    return "open" if opening else "pending"
+
+
+def overview_of(
+    climb_id: str,
+    plan: Protocol,
+    records: Iterable[object],
+    notes: Mapping[str, str] | None = None,
+    history: History | None = None,
+    successors: Sequence[Declaration] = (),
+    unopened: str = "",
+) -> Overview:
+    """The overview of a climb's records. The runs of its comparisons are no attempts, and are left out.
+
+    Without the `history` of the other climbs, no finding is explained.
+    """
+    opening = closing = None
+    attempts: list[AttemptVerdict] = []
+    refused: list[AttemptVerdict] = []
+    for record in records:
+        if isinstance(record, AttemptVerdict):
+            (refused if record.attempt is None else attempts).append(record)
+        elif isinstance(record, ClosingVerdict):
+            closing = record
+        elif isinstance(record, Admission) and record.job_kind == "climb":
+            opening = record
+    findings = [finding for attempt in attempts + refused for finding in attempt.findings]
+    monitor = triage(attempts + refused, history or History())
+    leader = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
+    return Overview(
+        climb_id=climb_id,
+        status=status_of(plan, opening, attempts, closing),
+        answer=answer_of(plan, attempts, monitor, closing, successors, unopened),
+        plan=plan,
+        signers=opening.signers if opening else [],
+        best=leader.score if leader else None,
+        winner_id=leader.job_id if leader else None,
+        attempts_left=0 if closing else plan.attempts - len(attempts),
+        attempts=attempts,
+        refused=refused,
+        notes=dict(notes or {}),
+        findings=findings,
+        monitor=monitor,
+        superseded_by=list(successors),
+        opening=opening,
+        closing=closing,
+        limits=closing.limits if closing else list(LIMITS),
+    )
+
+
+def _read_history(client: Client, records: Iterable[object]) -> History:
+    """The log up to the last of these records that has a critical finding. With none, nothing is read."""
+    ends = [
+        record.log_index or 0
+        for record in records
+        if isinstance(record, AttemptVerdict) and any(each.severity == "critical" for each in record.findings)
+    ]
+    history = History(client)
+    if ends:
+        for entry in itertools.islice(client.entries(), max(ends) + 1):
+            history.feed(entry)
+    return history
+
+
+def _read_successors(client: Client, climb_id: str, opening: Admission) -> list[Declaration]:
+    return successors_among(client, opened_after(read_outlines(client), opening.log_index)).get(climb_id, [])
+
+
+def _why_unopened(client: Client, climb_id: str) -> str:
+    verdict = client.state(climb_id).verdict
+    is_ended = verdict and verdict.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED)
+    return f"The plan ended in {verdict.code}." if verdict and is_ended else WAITING
+
+
+def read_overview(client: Client, climb_id: str) -> Overview:
+    try:
+        records = client.climb_records(climb_id)
+    except NotFound:
+        require_climb(client, climb_id)
+        records = []
+    notes = {}
+    # A plan that waits has none, and a gateway of the first release serves none.
+    with suppress(NotFound):
+        notes = client.climb_notes(climb_id)
+    opening = next((each for each in records if isinstance(each, Admission)), None)
+    return overview_of(
+        climb_id,
+        fetch_protocol(client, climb_id),
+        records,
+        notes,
+        _read_history(client, records),
+        successors=_read_successors(client, climb_id, opening) if opening else (),
+        unopened="" if records else _why_unopened(client, climb_id),
+    )

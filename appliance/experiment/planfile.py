@@ -1,0 +1,125 @@
+"""`plan.toml`: a plan as a person writes it, with names and folders where the signed plan has digests."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from appliance.climb.plan import Plan
+from appliance.climb.protocol import MAX_LISTED, MAX_PLAN_BYTES, RUNS, Protocol, SealedTerms, Terms
+from appliance.core.codes import ApplianceError
+from appliance.core.model import Name, format_time, parse_time
+from appliance.core.route import DatasetPin, Word
+
+NAME = "plan.toml"
+
+_SPAN = re.compile(r"([0-9]{1,6}) ?([smhd])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_Place = Annotated[Word, Field(min_length=1)]
+
+
+def _as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _valid_deadline(text: str) -> str:
+    if not _SPAN.fullmatch(text):
+        try:
+            parse_time(text)
+        except ValueError:
+            raise ValueError(
+                'should be a span such as "12h", or a time with a zone: 2030-01-31T09:00:00Z'
+            ) from None
+    return text
+
+
+class SealedTable(SealedTerms):
+    dataset: Name
+    baseline: _Place
+
+
+class PlanFile(Plan, Terms):
+    """`baseline` and each of `candidates` is a method digest or a folder."""
+
+    dataset: Name | None = None
+    deadline: Annotated[str, BeforeValidator(_as_text), AfterValidator(_valid_deadline)]
+    scorer: _Place = "scorer"
+    candidates: Annotated[list[_Place], Field(max_length=MAX_LISTED, default_factory=list)]
+    sealed: SealedTable | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Raises ValueError naming the line or the field."""
+        with path.open("rb") as file:
+            data = file.read(MAX_PLAN_BYTES + 1)
+        if len(data) > MAX_PLAN_BYTES:
+            raise ValueError(f"it is longer than {MAX_PLAN_BYTES} bytes")
+        try:
+            return cls.parse_toml(data)
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(**{field: getattr(self, field) for field in Plan.model_fields})
+
+    @property
+    def folders(self) -> dict[str, str]:
+        """Each field that names a folder, with the place that it gives."""
+        methods = {"sealed.baseline": self.sealed.baseline} if self.sealed else {}
+        methods |= {f"candidates.{number}": place for number, place in enumerate(self.candidates)}
+        return {"scorer": self.scorer} | {field: at for field, at in methods.items() if not is_digest(at)}
+
+    def deadline_from(self, now: datetime) -> str:
+        if span := _SPAN.fullmatch(self.deadline):
+            return format_time(now + timedelta(**{_UNITS[span[2]]: int(span[1])}), "seconds")
+        return format_time(parse_time(self.deadline), "auto")
+
+    def to_protocol(
+        self, now: datetime, pin: Callable[[str, str, bool], DatasetPin], method: Callable[[str, str], str]
+    ) -> Protocol:
+        """The plan to sign, which is of version 2 whatever the file says. Raises ValueError naming the field.
+
+        `pin(field, name, is_sealed)` finds a data set, and `method(field, place)` gives a method's digest.
+        """
+        fields = self.model_dump(include=set(Terms.model_fields)) | {
+            "schema_version": 2,
+            "dataset": self.dataset and pin("dataset", self.dataset, False),
+            "plan": self.plan,
+            "deadline": self.deadline_from(now),
+            "candidates": [method(f"candidates.{n}", place) for n, place in enumerate(self.candidates)],
+        }
+        if sealed := self.sealed:
+            fields["sealed"] = sealed.model_dump(include=set(SealedTerms.model_fields)) | {
+                "dataset": pin("sealed.dataset", sealed.dataset, True),
+                "runs": sealed.runs or RUNS,
+                "baseline": method("sealed.baseline", sealed.baseline),
+            }
+        return Protocol.parse(fields)
+
+
+def locate(path: Path) -> Path:
+    """The plan file, given it or its folder."""
+    if not (found := path / NAME if path.is_dir() else path).is_file():
+        raise ApplianceError(f"there is no file {found}; `appliance climb init DIR` writes one to start from")
+    return found
+
+
+def is_digest(place: str) -> bool:
+    return place.startswith("sha256:")
+
+
+def find_folder(plan_path: Path, field: str, place: str, within: Path | None = None) -> Path:
+    """A folder that the plan names, inside `within` if that is given. Raises ValueError naming `field`."""
+    folder = plan_path.parent / place
+    if within and not Path(os.path.realpath(folder)).is_relative_to(within.resolve()):
+        raise ValueError(f"{field}: {place!r} is outside the folder that this plan may use")
+    if not folder.is_dir():
+        raise ValueError(f"{field}: {folder} is not a folder")
+    return folder

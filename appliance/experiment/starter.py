@@ -1,0 +1,112 @@
+"""The small working climbs that `climb init` writes. Their programs and plans are in `starters/`."""
+
+import math
+import re
+import secrets
+import string
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from random import Random
+from typing import Literal
+
+from appliance.core.codes import ApplianceError
+
+Kind = Literal["classify", "regress", "speed", "exact"]
+
+_SOURCES = Path(__file__).with_name("starters")
+_SHARED = re.compile(r"^from appliance\.experiment\.starters\.(\w+) import .*\n", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
+
+
+def _csv(header: str, rows: Iterable[Sequence[object]]) -> str:
+    return "".join(f"{','.join(map(str, row))}\n" for row in [[header], *rows])
+
+
+def _test_files(features: str, label: str, items: Sequence[Sequence[object]]) -> dict[str, str]:
+    """Each item ends in its label."""
+    return {
+        "inputs/test.csv": _csv(f"id,{features}", ((n, *item[:-1]) for n, item in enumerate(items))),
+        "labels/test.csv": _csv(f"id,{label}", ((n, item[-1]) for n, item in enumerate(items))),
+    }
+
+
+def _points(rng: Random) -> dict[str, str]:
+    def point() -> tuple[int, int, str]:
+        x, y = rng.randrange(100), rng.randrange(100)
+        return x, y, "high" if rng.gauss(x + y, 8) > 99 else "low"
+
+    train, test = ([point() for _ in range(count)] for count in (200, 400))
+    return {"inputs/train.csv": _csv("x,y,label", train), **_test_files("x,y", "label", test)}
+
+
+def _curve(rng: Random) -> dict[str, str]:
+    def point() -> tuple[float, float]:
+        x = round(rng.uniform(0, 100), 2)
+        return x, round(rng.gauss(100 + 40 * math.sin(x / 15), 10), 2)
+
+    train, test = ([point() for _ in range(count)] for count in (400, 800))
+    return {"inputs/train.csv": _csv("x,value", train), **_test_files("x", "value", test)}
+
+
+def _numbers(rng: Random) -> dict[str, str]:
+    """Primes, which are the slow ones, and products and squares of primes, which catch an early stop."""
+
+    def prime(low: int, high: int) -> int:
+        while True:
+            whole = rng.randrange(low, high)
+            if all(whole % divisor for divisor in range(2, math.isqrt(whole) + 1)):
+                return whole
+
+    items = []
+    for _ in range(12):
+        large, small, other = prime(800_000, 1_000_000), prime(500, 1000), prime(2, 1000)
+        items += [(large, large), (small * small, small), (small * other, min(small, other))]
+    rng.shuffle(items)
+    return _test_files("number", "factor", items)
+
+
+_DATA: dict[Kind, Callable[[Random], dict[str, str]]] = {
+    "classify": _points,
+    "regress": _curve,
+    "speed": _numbers,
+}
+
+
+def _program(kind: Kind, role: str) -> str:
+    """A program with the shared parts that it imports written into it, since people copy one file."""
+    docstring, end, own = (_SOURCES / kind / f"{role}.py").read_text("utf-8").partition('"""\n')
+    shared = [(_SOURCES / f"{name}.py").read_text("utf-8").partition(end)[2] for name in _SHARED.findall(own)]
+    parts = [_SHARED.sub("", code) for code in [*reversed(shared), own]]
+    imports = sorted({*_IMPORT.findall("".join(parts))}, key=lambda line: (line.startswith("from"), line))
+    bodies = [_IMPORT.sub("", code).strip() for code in parts]
+    return f"{docstring}{end}\n{''.join(imports)}\n" + "\n\n\n".join(bodies) + "\n"
+
+
+def _files(kind: Kind | None, seed: int) -> dict[str, str]:
+    files = {f"{role}/main.py": _program(kind or "classify", role) for role in ("scorer", "candidate")}
+    if kind is None:
+        plain = _SOURCES / "plain"
+        found = [plain / "plan.toml", *plain.glob("dataset/*/*.csv")]
+        return files | {path.relative_to(plain).as_posix(): path.read_text("utf-8") for path in found}
+    # Each has a generator of its own, so that neither the public name nor the open set gives the sealed away.
+    name = f"{kind}-{Random(f'name {seed}').randbytes(4).hex()}"
+    plan = string.Template((_SOURCES / kind / "plan.toml").read_text("utf-8"))
+    files["plan.toml"] = plan.substitute(name=name)
+    if draw := _DATA.get(kind):
+        files["baseline/main.py"] = files["candidate/main.py"]
+        for folder in ("dataset", "sealed"):
+            files |= {f"{folder}/{path}": text for path, text in draw(Random(f"{folder} {seed}")).items()}
+    return files
+
+
+def write_starter(target: Path, kind: Kind | None = None, seed: int | None = None) -> None:
+    """Write a starter into a new or empty folder.
+
+    A kind's data and their names are drawn afresh unless a `seed` is given, because a sealed set can be used
+    only once. With no kind it is always the same classifier, on the data set `example` and no sealed set.
+    """
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise ApplianceError(f"{target} is not empty, and nothing in it was touched: name a new folder")
+    for path, text in _files(kind, secrets.randbits(128) if seed is None else seed).items():
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        (target / path).write_bytes(text.encode())

@@ -1,0 +1,273 @@
+"""From a plan's folder to an open climb, for one person who is both admin and operator."""
+
+import itertools
+import re
+import shlex
+import tempfile
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from appliance.client import Client, NotFound
+from appliance.climb.protocol import PLAN_FILE, Protocol
+from appliance.climb.scoring import DATA_FOLDERS
+from appliance.core.canonical import digest_value
+from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.core.job import File, Job
+from appliance.core.model import parse_time, require_name
+from appliance.core.published import Dataset, Identity
+from appliance.experiment.overview import fetch_protocol, read_overview
+from appliance.experiment.packing import pack, shared_set_warnings, submit_plan
+from appliance.experiment.planfile import PlanFile, find_folder
+from appliance.home.tree import snapshot
+
+# The starters' route. Any other is the admin's to choose an image and a command for.
+ROUTE = "python"
+# A deadline may be a span from now, so the same file gives a later one each time. A queued plan whose
+# deadline is earlier by more than this is not taken for the same.
+_DEADLINE_DRIFT = timedelta(hours=1)
+_OPENING_SECONDS = 60
+
+# Given the job that would be signed and its plan, if it has one. Raises unless it may be.
+Check = Callable[[Job, Protocol | None], None]
+
+
+class Admin(typing.Protocol):
+    def add_route(self, name: str) -> None: ...
+
+    def add_dataset(self, name: str, folder: Path, *, sealed: bool) -> None:
+        """Changes nothing if the name has these files already, and raises if it has others."""
+
+
+@dataclass(frozen=True)
+class _Data:
+    """A data set that the plan names. `folder` is None if there is only the stored one to go by."""
+
+    field: str
+    name: str
+    folder: Path | None
+    sealed: bool
+
+    def as_if_stored(self) -> Dataset:
+        lacks = [
+            part
+            for part in DATA_FOLDERS.values()
+            if not (self.folder and any(path.is_file() for path in (self.folder / part).rglob("*")))
+        ]
+        return Dataset(digest=digest_value(self.name), sealed=self.sealed, lacks=lacks)
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def _beside_plan(files: list[File]) -> list[File]:
+    return [file for file in files if file.path != PLAN_FILE]
+
+
+@dataclass(frozen=True)
+class _Pack:
+    """The plan and its files, as the folder gave them at the time `now`."""
+
+    protocol: Protocol
+    files: list[File]
+    now: datetime
+
+    def matches(self, job: Job, theirs: Protocol) -> bool:
+        """Whether that is this plan in all but its deadline."""
+        return (
+            (job.kind, job.text) == ("climb", self.protocol.hypothesis)
+            and theirs.model_copy(update={"deadline": self.protocol.deadline}) == self.protocol
+            and _beside_plan(job.files) == _beside_plan(self.files)
+        )
+
+    def matches_deadline(self, theirs: Protocol) -> bool:
+        drift = parse_time(self.protocol.deadline) - parse_time(theirs.deadline)
+        return timedelta() <= drift <= _DEADLINE_DRIFT
+
+    def check(self, job: Job, theirs: Protocol | None) -> None:
+        if not (theirs and self.matches(job, theirs) and self.matches_deadline(theirs)):
+            raise ApplianceError(
+                f"the {job.kind} that is now queued as {job.id} is not the plan in this folder, so nothing "
+                "was signed. Either the folder changed meanwhile, or an agent or the gateway swapped it"
+            )
+
+
+def _ids(folder: Path) -> Iterator[str]:
+    """The folder's name, and then that with -2, -3 and so on."""
+    stem = "-".join(re.findall("[A-Za-z0-9]+", folder.resolve().name))[:48] or "climb"
+    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+
+
+class Start:
+    """Checks what it can when it is made. Each step of `run` first looks whether it is already done."""
+
+    def __init__(
+        self,
+        client: Client,
+        path: Path,
+        key: Path,
+        dataset: Path | None,
+        sealed: Path | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self._client, self._path, self._say = client, path, say
+        self._done: list[str] = []
+        self._data: list[_Data] = []
+        try:
+            written = PlanFile.load(path)
+            self._packed = {
+                field: find_folder(path, field, place, path.parent)
+                for field, place in written.folders.items()
+            }
+            self._find("dataset", written.dataset, dataset, sealed=False)
+            self._find(
+                "sealed.dataset", written.sealed.dataset if written.sealed else None, sealed, sealed=True
+            )
+            self._keep_secrets(key)
+        except ValueError as error:
+            raise ApplianceError(f"{path}: {error}") from None
+        self._routes = {written.candidate_route, written.scorer_route}
+
+    def _find(self, field: str, name: str | None, given: Path | None, *, sealed: bool) -> None:
+        word = "sealed" if sealed else "dataset"
+        if not name:
+            if given:
+                raise ValueError(f"{field}: missing, so there is no name to store {given} under")
+            return
+        folder = given or self._path.parent / word
+        if not folder.is_dir() and (given or name not in self._client.identity().datasets):
+            raise ValueError(f"{field}: there is no folder {folder} to store as {name}; see --{word}")
+        if folder.is_dir() and not given and not _is_inside(folder, self._path.parent):
+            raise ValueError(f"{field}: {folder} leads out of the plan's folder; to store it, give --{word}")
+        self._data.append(_Data(field, name, folder if folder.is_dir() else None, sealed))
+
+    def _keep_secrets(self, key: Path) -> None:
+        """Someone else may have written the plan, and what it names is copied before any review."""
+        stored = {data.field: data.folder for data in self._data if data.folder}
+        for field, folder in (self._packed | stored).items():
+            if _is_inside(key, folder):
+                raise ValueError(f"{field}: {folder} holds your key, which would be copied; move the key")
+        for field, folder in self._packed.items():
+            if any(_is_inside(folder, data) for data in stored.values()):
+                raise ValueError(f"{field}: {folder} is in a data set, and any agent can read a plan's files")
+
+    def run(
+        self, admin: Admin, sign: Callable[[str, Check], None], climb_id: str | None, submitter: str
+    ) -> str:
+        """The id of the open climb. `sign` checks one copy of the queued plan, and has that copy approved."""
+        ids = _ids(self._path.parent) if climb_id is None else iter([require_name(climb_id)])
+        try:
+            self._provide(admin)
+            packed = self._pack(self._client.identity())
+            climb_id = self._queue(ids, packed, submitter)
+            if not self._client.state(climb_id).admission:
+                self._advise_rehearsal()
+                sign(climb_id, packed.check)
+            self._await_opening(climb_id)
+            for warning in shared_set_warnings(self._client, climb_id, packed.protocol):
+                self._say(f"warning: {warning}")
+        except (ApplianceError, OSError) as error:
+            if not self._done:
+                raise
+            kept = f"Done so far, and kept: {'; '.join(self._done)}."
+            raise ApplianceError(f"{error}\n{kept}\nThe same command goes on from there.") from error
+        return climb_id
+
+    def _did(self, what: str) -> None:
+        self._done.append(what)
+        self._say(what)
+
+    def _pack(self, identity: Identity) -> _Pack:
+        now = datetime.now(UTC)
+        with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
+            try:
+                protocol = pack(self._path, identity, now, Path(folder), within=self._path.parent)
+                return _Pack(protocol, snapshot(Path(folder)), now)
+            except ValueError as error:
+                raise ApplianceError(f"{self._path}: {error}") from None
+
+    def _provide(self, admin: Admin) -> None:
+        """A taken name is found before anything is changed, and a wrong plan before data is stored."""
+        identity = self._client.identity()
+        new = [data for data in self._data if data.name not in identity.datasets]
+        for data in self._data:
+            if data not in new:
+                self._store(admin, data)
+                checked = (
+                    f"from {data.folder}" if data.folder else "and there is no folder to compare it with"
+                )
+                self._say(f"the data set {data.name} is already stored, {checked}")
+        if ROUTE in self._routes and ROUTE not in identity.routes:
+            admin.add_route(ROUTE)
+            self._did(f"added the route {ROUTE}")
+            identity = self._client.identity()
+        if new:
+            datasets = identity.datasets | {data.name: data.as_if_stored() for data in new}
+            self._pack(identity.model_copy(update={"datasets": datasets}))
+        for data in new:
+            self._store(admin, data)
+            self._did(f"stored {data.folder} as the {'sealed' if data.sealed else 'open'} set {data.name}")
+
+    def _advise_rehearsal(self) -> None:
+        """A fault in the sealed set shows only at the closing. Checking runs code, so it is not done here."""
+        if sealed := next((data.folder for data in self._data if data.sealed), None):
+            how = shlex.join(["appliance", "climb", "rehearse", str(self._path), "--sealed", str(sealed)])
+            self._say(f"{sealed} was not checked here; to see that it can be scored, use: {how}")
+
+    def _store(self, admin: Admin, data: _Data) -> None:
+        try:
+            if data.folder:
+                admin.add_dataset(data.name, data.folder, sealed=data.sealed)
+        except ApplianceError as error:
+            raise ApplianceError(
+                f"{self._path}: {data.field}: {data.folder} was not stored: {error}"
+            ) from None
+
+    def _queue(self, ids: Iterator[str], packed: _Pack, submitter: str) -> str:
+        """The first id that is free, which gets the plan, or that has this plan, queued or open."""
+        path = self._path
+        for climb_id in ids:
+            try:
+                obstacle = self._obstacle(climb_id, packed)
+            except NotFound:
+                submit_plan(
+                    self._client, path, packed.now, id=climb_id, submitter=submitter, within=path.parent
+                )
+                self._did(f"queued the plan as {climb_id}")
+                return climb_id
+            if not obstacle:
+                self._say(f"this plan is already there as {climb_id}")
+                return climb_id
+            self._say(f"{climb_id} {obstacle}")
+        raise ApplianceError("that id is taken; give another --id, or none")
+
+    def _obstacle(self, climb_id: str, packed: _Pack) -> str | None:
+        """Why what has this id cannot stand for the plan. Raises `NotFound` if the id is free."""
+        state = self._client.state(climb_id)
+        try:
+            job = self._client.job(climb_id)
+            theirs = fetch_protocol(self._client, climb_id) if job.kind == "climb" else None
+        except (NotFound, Refusal):
+            return "is taken"
+        if theirs is None or not packed.matches(job, theirs):
+            return f"is another {'plan' if theirs else job.kind}, and is left as it is"
+        if parse_time(theirs.deadline) <= datetime.now(UTC):
+            return "has this plan, but is past its deadline"
+        if state.verdict and state.verdict.code is Code.JOB_CANCELLED:
+            return "has this plan, but was cancelled"
+        if state.admission:
+            status = read_overview(self._client, climb_id).status
+            return None if status == "open" else f"has this plan, but is {status}"
+        if not packed.matches_deadline(theirs):
+            return "has this plan with another deadline, and is left unsigned"
+        return None
+
+    def _await_opening(self, climb_id: str) -> None:
+        if not self._client.state(climb_id).admission:
+            raise ApplianceError(f"{climb_id} is signed, and opens once a worker takes its receipt")
+        if (verdict := self._client.wait(climb_id, _OPENING_SECONDS)).code is not Code.CLIMB_OPENED:
+            raise Refusal(verdict.code, verdict.detail)
+        self._say(f"the climb {climb_id} is open until {fetch_protocol(self._client, climb_id).deadline}")

@@ -1,0 +1,115 @@
+"""A climb's records in words, for the terminal, the report and MCP alike. Nothing here is escaped."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+from appliance.climb.numbers import PUBLISHED_DIGITS, mean
+from appliance.climb.records import AttemptVerdict, GaugeTest, Rematch
+from appliance.core.codes import Code
+
+ALL_DIGITS = 17
+_BRIEF_CHARACTERS = 300
+# The reasons that "no improvement" would misstate.
+_CAUSES = ("target reached", "tied by rounding", "rematch lost")
+_CRASHES = (
+    Code.EXECUTION_FAILED,
+    Code.EXECUTION_TIMED_OUT,
+    Code.EXECUTION_OUT_OF_MEMORY,
+    Code.EXECUTION_OUTPUT_LIMIT,
+)
+
+
+def digits_in(*numbers: float) -> int:
+    """The significant digits that it takes to show each of these in full, and at least the usual six."""
+    written = (Decimal(repr(number)).normalize().as_tuple().digits for number in numbers)
+    return max([PUBLISHED_DIGITS, *map(len, written)])
+
+
+def figure(number: float | None, sign: str = "", digits: int = PUBLISHED_DIGITS) -> str:
+    return "-" if number is None else f"{number:{sign}.{min(digits, digits_in(number))}g}"
+
+
+def label(number: int | None) -> str:
+    """What an attempt is called in every table, plot and diff: the `attempt` of its record."""
+    return "-" if number is None else f"#{number}"
+
+
+def some(items: Sequence[str], limit: int) -> str:
+    """The first few, and a count of the rest."""
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
+
+
+def outcome(attempt: AttemptVerdict) -> str:
+    """What became of a candidate, in a few words."""
+    if attempt.attempt is None:
+        return f"refused: {attempt.code}"
+    if attempt.gate is None:
+        return f"error: {attempt.code}"
+    if attempt.accepted:
+        return "accepted"
+    if (cause := (attempt.reason or "").partition(":")[0]) in _CAUSES:
+        return f"rejected: {cause}"
+    return "rejected: " + ("no improvement" if attempt.gate == "TRUE" else attempt.gate)
+
+
+def why(attempt: AttemptVerdict) -> str | None:
+    """Why a candidate was not accepted. Records made before reasons were kept may have none."""
+    return attempt.detail if attempt.gate is None or attempt.repeat_of else attempt.reason
+
+
+def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
+    """The reason and, if the candidate crashed, the command that tells more."""
+    return f"{reason}; see `appliance logs {attempt.job_id}`" if attempt.code in _CRASHES else reason
+
+
+def _means(runs: list[dict[str, float]]) -> dict[str, float]:
+    names = [name for name in runs[0] if all(name in run for run in runs)]
+    return {name: mean([run[name] for run in runs]) for name in names}
+
+
+def _listed(gauges: Mapping[str, float], digits: int) -> str:
+    return ", ".join(f"{name} {figure(value, digits=digits)}" for name, value in gauges.items()) or "nothing"
+
+
+def describe_rematch(rematch: Rematch, leader: str | None = None) -> str:
+    """The leader is called by its id, unless its label is given."""
+    digits, pairs = digits_in(*rematch.first_gauges.values()), rematch.pairs
+    if not pairs:
+        said = f"it ended early: {rematch.failure}"
+    else:
+        ours = _listed(_means([pair.challenger for pair in pairs]), digits)
+        if leaders := [pair.leader for pair in pairs if pair.leader is not None]:
+            luck = "" if rematch.p_value is None else f" (p = {rematch.p_value:g})"
+            theirs = _listed(_means(leaders), digits)
+            leader = leader or rematch.leader_id
+            said = f"in {len(pairs)} fresh pairs it averaged {ours}, and {leader} {theirs}{luck}"
+        else:
+            said = f"in {len(pairs)} fresh runs, with no leader to beat, it averaged {ours}"
+    said += f"; its first run had {_listed(rematch.first_gauges, digits)}"
+    if rematch.replaced:
+        said += f"; pairs replaced after a fault of the appliance: {rematch.replaced}"
+    return said
+
+
+def gain_in_words(test: GaugeTest, gain: float | None, digits: int = PUBLISHED_DIGITS) -> str:
+    """A bare `+0.2` beside a time would read as slower."""
+    if gain is None or test.speed_up is None:
+        return figure(gain, "+", digits)
+    return f"{figure(abs(gain), digits=digits)} s {'slower' if gain < 0 else 'faster'}"
+
+
+def interval(test: GaugeTest) -> str | None:
+    """That of the gain, or of the speed-up. A version 1 plan has none, nor has a number that never varied."""
+    if test.low is None or test.p_value is None:
+        return None
+    span = f"{figure(test.low, digits=4)} to {figure(test.high, digits=4)}"
+    return span if test.speed_up is None else f"{span} times as fast"
+
+
+def brief(message: str) -> str:
+    """The start of a note or a scorer's message, for a list of many attempts."""
+    if len(message) <= _BRIEF_CHARACTERS:
+        return message
+    # A long note comes already cut, with this mark, and its whole length is not known.
+    over = "over " if message.endswith("…") else ""
+    return f"{message[:_BRIEF_CHARACTERS]}... ({over}{len(message) - _BRIEF_CHARACTERS} more characters)"

@@ -1,0 +1,80 @@
+"""Changing `config/`: one admin at a time, each file whole or not at all, and on a full disk too."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from appliance.home import guarded
+from appliance.home.files import write_atomic
+from appliance.home.layout import Home
+from appliance.home.room import is_full
+from appliance.home.tree import BadTree
+
+LOCK, RESERVE = ".lock", ".reserve"
+RESERVE_BYTES = 1 << 20
+# It is given up bit by bit, since whatever filled the disk may take each bit before we do.
+_STEP_BYTES = 16 << 10
+
+
+@contextmanager
+def editing(home: Home) -> Iterator[None]:
+    """Hold while reading a file and writing it back, or a revocation made meanwhile could be lost.
+
+    The lock is on a file that only root can open. Whoever could take it could hold up a revocation.
+    """
+    with_room(home, lambda: (home.config / LOCK).touch(0o600))
+    with (home.config / LOCK).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def keep_reserve(home: Home) -> None:
+    """Fill the reserve as far as there is room, with bytes that no file system can compress."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(os.open(home.config / RESERVE, flags, 0o644), "ab", buffering=0) as file:
+        if (missing := RESERVE_BYTES - file.tell()) > 0:
+            file.write(os.urandom(missing))
+
+
+def _make_room(home: Home) -> Iterator[bool]:
+    """Free a little more at each step: our reserve, the worker's, and last its heartbeats.
+
+    The heartbeats are all that can be spared in a home that has never had a reserve.
+    """
+    ours = home.config / RESERVE
+    with suppress(FileNotFoundError):
+        for size in reversed(range(0, ours.stat().st_size, _STEP_BYTES)):
+            os.truncate(ours, size)
+            yield True
+        ours.unlink()  # The disk may be out of inodes.
+        yield True
+    with suppress(BadTree):
+        heartbeats = (home.workers / name for name in guarded.names(home, home.workers))
+        for path in (*home.reserves, *heartbeats):
+            if os.path.lexists(path) and path.lstat().st_dev == home.config.stat().st_dev:
+                guarded.discard(home, path)
+                yield True
+
+
+def with_room(home: Home, write: Callable[[], object]) -> None:
+    """Call `write` again, with more room each time, for as long as it finds the disk full."""
+    steps = _make_room(home)
+    try:
+        while True:
+            try:
+                write()
+                return
+            except OSError as error:
+                if not is_full(error) or not next(steps, False):
+                    raise
+    finally:
+        keep_reserve(home)
+
+
+def write_config(home: Home, path: Path, data: bytes) -> None:
+    with_room(home, lambda: write_atomic(path, data))

@@ -1,0 +1,156 @@
+"""A job's results as a model can take them in: text in pages, pictures as images, other bytes not at all."""
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from mcp_types import ImageContent
+
+from appliance.client import Client, NotFound
+from appliance.core.verdict import Output
+
+Result = dict[str, Any]
+# The key of a result under which its images wait to become content of their own.
+IMAGES = "images"
+
+PAGE_BYTES = 8 << 10
+MAX_READ_BYTES = 64 << 10
+MAX_PICTURE_BYTES = 3 << 20
+# What one run shows unasked. Some clients cut the middle out of a reply of more than about 10 kB.
+_SHOWN_PICTURES, _SHOWN_PICTURE_BYTES = 4, 1 << 20
+_STREAMS_BYTES, _STDERR_BYTES, _LEAST_BYTES, _LIST_BYTES = 5000, 2000, 500, 1200
+
+_PICTURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_NOT_TEXT = re.compile("[\x00-\x07\x0e-\x1a\x1c-\x1f\udc80-\udcff]")
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _cost(value: object) -> int:
+    return len(to_json(value).encode())
+
+
+def first_that_fit(entries: Iterable[Result], size: int) -> list[Result]:
+    """As many as make at most `size` bytes of JSON."""
+    listed: list[Result] = []
+    for entry in entries:
+        if _cost([*listed, entry]) > size:
+            break
+        listed.append(entry)
+    return listed
+
+
+def _read(client: Client, job_id: str, path: str, offset: int, size: int) -> bytes:
+    data = bytearray()
+    for chunk in client.read(job_id, path, offset):
+        data += chunk
+        if len(data) >= size:
+            break
+    return bytes(data[:size])
+
+
+def _picture_type(data: bytes) -> str | None:
+    return next((name for name, start in _PICTURES.items() if re.match(start, data, re.DOTALL)), None)
+
+
+def _image(data: bytes, media_type: str) -> ImageContent:
+    return ImageContent(type="image", data=base64.b64encode(data).decode(), mime_type=media_type)
+
+
+def _is_binary(data: bytes) -> bool:
+    """Text may hold a stray control character, or the accents of another encoding."""
+    return len(_NOT_TEXT.findall(data.decode(errors="surrogateescape"))) > max(4, len(data) // 8)
+
+
+def read_page(client: Client, job_id: str, path: str, offset: int, size: int) -> Result:
+    """`size` bytes of a text from `offset`, a whole picture, or where to get any other file."""
+    data = _read(client, job_id, path, offset, size + 1)
+    if offset == 0 and (media_type := _picture_type(data)):
+        data = _read(client, job_id, path, 0, MAX_PICTURE_BYTES + 1)
+        if len(data) > MAX_PICTURE_BYTES:
+            return _elsewhere(f"{path} is a picture of more than {MAX_PICTURE_BYTES} bytes")
+        return {"picture": path, "size": len(data), "next_offset": None, IMAGES: [_image(data, media_type)]}
+    if _is_binary(data):
+        return _elsewhere(f"{path} is binary")
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    more = len(data) > size
+    text = decoder.decode(data[:size], final=not more)
+    # A character that the limit cuts in two starts the next page.
+    end = offset + size - len(decoder.getstate()[0])
+    return {"text": text, "next_offset": end if more else None}
+
+
+def _elsewhere(reason: str) -> Result:
+    way = "fetch_results saves its exact bytes, and run_job's from_jobs hands it to another job"
+    return {"text": "", "next_offset": None, "note": f"{reason}, so it is not shown: {way}."}
+
+
+def _excerpt(client: Client, job_id: str, stream: Output, budget: int) -> str:
+    """A stream in at most about `budget` bytes of JSON: all of it, or its start and its end."""
+    try:
+        head = _read(client, job_id, stream.path, 0, budget)
+        start = max(0, stream.size - budget)
+        tail = _read(client, job_id, stream.path, start, budget) if start else head
+    except NotFound:
+        return "[gone: it may have been pruned]"
+    if _is_binary(head):
+        return f"[{stream.size} binary bytes: fetch_results saves them]"
+    text, half = head.decode(errors="backslashreplace"), budget // 2
+    if not start and _cost(text) <= budget:
+        return text
+    while True:
+        gap = f"\n[{stream.size - 2 * half} bytes left out: read_result has them from offset {half}]\n"
+        text = head[:half].decode(errors="replace") + gap + tail[len(tail) - half :].decode(errors="replace")
+        if 2 * half < stream.size and _cost(text) <= budget + len(gap) + 4:
+            return text
+        half = half * 3 // 4
+
+
+def _pictures(client: Client, job_id: str, files: list[Output]) -> dict[str, ImageContent]:
+    named = [
+        file
+        for file in files
+        if file.path.lower().endswith(_PICTURE_SUFFIXES) and file.size <= _SHOWN_PICTURE_BYTES
+    ]
+    found = {}
+    for file in named[:_SHOWN_PICTURES]:
+        with suppress(NotFound):
+            data = _read(client, job_id, file.path, 0, _SHOWN_PICTURE_BYTES)
+            if media_type := _picture_type(data):
+                found[file.path[-150:]] = _image(data, media_type)
+    return found
+
+
+def show_run(client: Client, job_id: str, outputs: list[Output]) -> Result:
+    """A run's streams, the names of its files and its first pictures, in about 7 kB of text at most."""
+    streams = {
+        output.path: output for output in outputs if output.path in ("stdout", "stderr") and output.size
+    }
+    files = [output for output in outputs if output.path.startswith("output/")]
+    # stderr gets its share, and whatever stdout does not need.
+    room = max(_STDERR_BYTES, _STREAMS_BYTES - (streams["stdout"].size if "stdout" in streams else 0))
+    stderr = _excerpt(client, job_id, streams["stderr"], room) if "stderr" in streams else ""
+    room = max(_LEAST_BYTES, _STREAMS_BYTES - _cost(stderr))
+    stdout = _excerpt(client, job_id, streams["stdout"], room) if "stdout" in streams else ""
+    listed = first_that_fit(({"path": file.path, "size": file.size} for file in files), _LIST_BYTES)
+    pictures = _pictures(client, job_id, files)
+    return {
+        "stdout": stdout,
+        "stderr": stderr,
+        "outputs": listed,
+        "outputs_not_listed": len(files) - len(listed),
+        "pictures": list(pictures),
+        IMAGES: list(pictures.values()),
+    }

@@ -1,0 +1,142 @@
+"""The tools for climbs, which complete the set."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from appliance.client import ApplianceError
+from appliance.client.selection import stray_warnings
+from appliance.climb.description import warnings
+from appliance.climb.records import AttemptVerdict
+from appliance.experiment import wording
+from appliance.experiment.listing import ClimbRow, list_climbs
+from appliance.experiment.overview import read_overview
+from appliance.experiment.packing import submit_plan
+from appliance.experiment.planfile import NAME, locate
+from appliance.experiment.successors import closing_warnings
+from appliance.mcp.jobs import MAX_LISTED, Files, Folder, JobTools, Seconds, present
+from appliance.mcp.reading import Result, first_that_fit
+
+_CLIMBS_BYTES = 8000
+_LISTED_WARNINGS = 10
+
+Note = Annotated[
+    str, Field(description="What you changed and why, for the report. The candidate does not see it.")
+]
+
+
+def _listed_attempt(attempt: AttemptVerdict, notes: dict[str, str]) -> Result:
+    fields = {"job_id", "code", "accepted", "gate", "score", "gauges", "best", "attempts_left", "findings"}
+    return attempt.model_dump(mode="json", include=fields) | present(
+        note=wording.brief(notes.get(attempt.job_id or "", "")),
+        repeat_of=attempt.repeat_of,
+        reason=wording.why(attempt),
+        rematch_summary=attempt.rematch and wording.describe_rematch(attempt.rematch),
+        message=attempt.message and wording.brief(attempt.message),
+    )
+
+
+def _listed_climb(row: ClimbRow) -> Result:
+    """Short enough that any one fits in a reply."""
+    shortened = present(submitter=wording.brief(row.submitter), problem=wording.brief(row.problem or ""))
+    return row.model_dump(mode="json", exclude_none=True) | shortened
+
+
+class Tools(JobTools):
+    """Each public method is a tool, and its docstring is what the model reads."""
+
+    def plan_climb(
+        self,
+        folder: Annotated[str, Field(description="A plan.toml, or its folder, in the root folder.")] = "",
+        plan: Annotated[str, Field(description="Instead of `folder`: the text of plan.toml.")] = "",
+        files: Annotated[
+            dict[str, str] | None,
+            Field(description="With `plan`: the files that it names, such as scorer/main.py, as text."),
+        ] = None,
+        id: str = "",
+    ) -> Result:
+        """Queue a climb's plan for a person to sign, and get the command to pass to them.
+
+        A plan is TOML with hypothesis, candidate_route, scorer_route, dataset, attempts, deadline ("12h"),
+        open_candidates = true, a table [gauges.NAME] with floor and target, and, to confirm a gain, a table
+        [sealed] with dataset, baseline (a folder) and confirm_gauges. list_routes names the routes and the
+        data sets, which only the admin can store. With exact = true, none is needed.
+
+        A candidate reads the data set's inputs/ at /data and writes to /output. The scorer, in scorer/, reads
+        labels/ at /data and that output at /answers, and prints {"gauges": {NAME: a number or a list}}.
+        """
+        if bool(folder) == bool(plan or files):
+            raise ApplianceError("give either `folder`, or `plan` with `files`")
+        if folder:
+            path = self._inside_root(str(locate(self._inside_root(folder))))
+            return self._plan(path, self._root, id)
+        if bool(plan) == (NAME in (files := files or {})):
+            raise ApplianceError(f"give the plan once: as `plan`, or as {NAME} among `files`")
+        with self._input({NAME: plan} | files, "") as private:
+            try:
+                return self._plan(private / NAME, private, id)
+            except ApplianceError as error:
+                raise ApplianceError(str(error).replace(f"{private}/", "")) from None
+
+    def _plan(self, path: Path, within: Path, id: str) -> Result:
+        climb_id, protocol = submit_plan(
+            self._client, path, datetime.now(UTC), id=id or None, submitter=self._submitter, within=within
+        )
+        return {
+            "id": climb_id,
+            "command": f"appliance approve {climb_id} --key KEY",
+            "deadline": protocol.deadline,
+            "warnings": [wording.brief(warning) for warning in warnings(protocol)[:_LISTED_WARNINGS]],
+            "next": "Give the person that command exactly; KEY is their own SSH key. They are shown these "
+            "warnings too. Then call wait_for_job with this id, and try_candidate once the climb is open.",
+        }
+
+    def list_climbs(self, offset: Annotated[int, Field(ge=0)] = 0) -> Result:
+        """Climbs with their hypothesis, state, best score and answer: unsigned ones, then open, then closed.
+
+        If `next_offset` is not null there are more.
+        """
+        rows = list_climbs(self._client)[offset:]
+        listed = first_that_fit(map(_listed_climb, rows), _CLIMBS_BYTES)
+        left = len(rows) - len(listed)
+        return {
+            "climbs": listed,
+            "climbs_not_listed": left,
+            "next_offset": offset + len(listed) if left else None,
+        }
+
+    def show_climb(self, climb_id: str) -> Result:
+        """A climb's plan, its latest attempts, and the answer to "is the gain real?".
+
+        A scorer's long `message` is cut here; wait_for_job with the attempt's id gives all of it.
+        """
+        overview = read_overview(self._client, climb_id)
+        attempts = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
+        notes = overview.notes
+        return {
+            "answer": overview.answer.model_dump(mode="json"),
+            "plan": json.loads(overview.plan.to_bytes()),
+            "attempts": [_listed_attempt(attempt, notes) for attempt in attempts[-MAX_LISTED:]],
+            "attempts_not_listed": len(attempts[:-MAX_LISTED]),
+            "closing": overview.closing and overview.closing.model_dump(mode="json"),
+        }
+
+    def try_candidate(
+        self, climb_id: str, files: Files = None, folder: Folder = "", note: Note = "", seconds: Seconds = 30
+    ) -> Result:
+        """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted."""
+        with self._input(files, folder) as input:
+            strays = stray_warnings(input)
+            job_id = self._client.submit(
+                climb_id, kind="candidate", text=note, input=input, submitter=self._submitter
+            )
+        return self.wait_for_job(job_id, seconds) | present(warnings=strays)
+
+    def close_climb(self, climb_id: str, seconds: Seconds = 30) -> Result:
+        """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner."""
+        rivalry = closing_warnings(self._client, climb_id)
+        job_id = self._client.submit(climb_id, kind="close", submitter=self._submitter)
+        return self.wait_for_job(job_id, seconds) | present(warnings=rivalry)

@@ -1,0 +1,113 @@
+"""One candidate, which spends `(nonce, index)`."""
+
+from datetime import datetime
+from typing import Any
+
+from appliance.climb.gate import decide
+from appliance.climb.protocol import commit
+from appliance.core.codes import Code, Refusal
+from appliance.core.job import Job
+from appliance.core.verdict import Commitment
+from appliance.home.clock import now
+from appliance.home.queue import snapshot_job
+from appliance.home.room import while_there_is_room
+from appliance.home.tree import snapshot
+from appliance.ledger.transaction import Transaction
+from appliance.worker.permits.climb import data, store
+from appliance.worker.permits.climb.closing import is_due
+from appliance.worker.permits.climb.opened import OpenedClimb, answers, check_open
+from appliance.worker.permits.climb.referee import MethodRefusal
+from appliance.worker.permits.climb.store import Climb
+from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
+
+
+def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
+    """The candidate is hashed where it lies, so that one that is not wanted is never copied."""
+    _check_goes_on(climb, climb.state, now())
+    candidate = snapshot_job(climb.site.home.queue, ticket.id, None)
+    digests = _commit(climb, candidate)
+    with climb.site.ledger.reading() as transaction:
+        _check_wanted(transaction, climb, climb.state, candidate, digests)
+
+
+def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
+    job, dataset, digests = copy.job, climb.protocol.dataset, _commit(climb, copy.job)
+    climb.copy_from_plan("scorer", copy)
+    data.check_open_set(climb.site, climb.protocol)
+
+    def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
+        state, _ = store.get(transaction, climb.state.id)
+        _check_goes_on(climb, state, moment)
+        _check_wanted(transaction, climb, state, job, digests)
+        store.add_method(transaction, state.id, digests.method, job.id)
+        store.change(transaction, state, started=state.started + 1)
+        return str(state.started), {"climb_id": state.id, "attempt": state.started, "digests": digests}
+
+    def perform(run: Run) -> Settlement:
+        published = climb.site.home.job(job.id)
+        scored = climb.score(run, copy, copy.input, dataset, "open", results=published.path)
+        scores, outputs = scored.scores, scored.candidate.outputs
+        # The best can only rise, so this publishes the answer of every attempt that will be accepted.
+        if (
+            climb.protocol.exact
+            and scores
+            and decide(climb.protocol.plan, scores.gauges, climb.state.best).accepted
+        ):
+            snapshot(answers(copy, "open"), published.output, progress=while_there_is_room(published.path))
+        else:
+            outputs = [output for output in outputs if output.path in ("stdout", "stderr")]
+        changes: dict[str, Any] = {"code": scored.code, "detail": scored.detail, "outputs": outputs}
+        if scored.code is Code.SCORER_FAILED:
+            changes["detail"] += f"; the admin can read its messages with `appliance scorer-log {job.id}`"
+        if scores:
+            changes |= {"gauges": scores.gauges, "was_rounded": scores.was_rounded, "message": scores.message}
+        return Settlement.of(scored.candidate, arrived).model_copy(update=changes)
+
+    return Slot(take=take, perform=perform, first_sandbox=climb.specs(dataset)["candidate"])
+
+
+def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:
+    check_open(state)
+    if is_due(climb.site.home, state, moment):
+        raise Refusal(Code.CLIMB_CLOSED, f"the climb {state.id} is past its deadline, or was cancelled")
+    if state.suspended:
+        raise Refusal(
+            Code.CLIMB_SUSPENDED,
+            f"the scorer failed {climb.protocol.max_scorer_failures} times in a row; close the climb, "
+            "mend the scorer and plan one that supersedes it",
+        )
+
+
+def _commit(climb: OpenedClimb, candidate: Job) -> Commitment:
+    return commit(climb.protocol, climb.plan_job, climb.receipt.routes["scorer"], candidate.files)
+
+
+def _check_wanted(
+    transaction: Transaction, climb: OpenedClimb, state: Climb, candidate: Job, digests: Commitment
+) -> None:
+    """A repeat needs no budget, so it is answered even when that is spent."""
+    protocol = climb.protocol
+    if earlier_id := store.tried_as(transaction, state.id, digests.method):
+        if not (earlier := store.verdict_of(transaction, earlier_id)):
+            raise NotYet  # Its score is not known until it is decided.
+        detail = f"these same files were tried as {earlier_id}"
+        if earlier.code is not Code.EXECUTION_COMPLETED:
+            detail += f", which ended in {earlier.code}"
+        raise MethodRefusal(Code.CANDIDATE_ALREADY_TRIED, detail, candidate, digests, **earlier.repeated())
+    if state.started >= state.budget:
+        raise Refusal(Code.CLIMB_BUDGET_SPENT, f"all {state.budget} attempts are spent; close the climb")
+    if not protocol.open_candidates and digests.method not in protocol.candidates:
+        detail = (
+            f"the plan does not list the method {digests.method}{_stray_files(climb.plan_job, candidate)}"
+        )
+        raise MethodRefusal(Code.CANDIDATE_NOT_LISTED, detail, candidate, digests)
+
+
+def _stray_files(plan_job: Job, candidate: Job) -> str:
+    """Words for the files that may be why a candidate is not a listed one."""
+    listed = {file.path.split("/", 2)[-1] for file in plan_job.files if file.path.startswith("candidates/")}
+    paths = [file.path for file in candidate.files if file.path not in listed]
+    names = ", ".join(map(repr, paths[:10]))
+    if not paths:
+        return ""
+    return f"; no listed candidate has {names}" if listed else f", whose {len(paths)} files include {names}"

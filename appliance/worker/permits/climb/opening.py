@@ -1,0 +1,66 @@
+"""Admitting a plan, which spends the nonce."""
+
+from datetime import datetime
+from typing import Any
+
+from appliance.climb.protocol import (
+    MAX_PLAN_BYTES,
+    PLAN_FILE,
+    Protocol,
+    check_fit,
+    files_under,
+    read_protocol,
+)
+from appliance.core.codes import Code, Refusal
+from appliance.core.model import parse_time
+from appliance.home.clock import now
+from appliance.home.datasets import published_datasets
+from appliance.home.tree import read_regular
+from appliance.ledger.transaction import Transaction
+from appliance.worker.permits.climb import data, store
+from appliance.worker.permits.climb.store import Climb
+from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
+
+
+def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
+    receipt, protocol = permit.receipt, _read_plan(copy)
+    _check_fit(site, permit, protocol)
+    data.check_open_set(site, protocol)
+    sealed = protocol.sealed
+    sealed_content = data.check_sealed_set(site, sealed) if sealed else ""
+
+    def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
+        if sealed:
+            data.next_look(transaction, sealed, sealed_content)
+        climb = Climb(
+            id=copy.job.id, nonce=receipt.nonce, deadline=protocol.deadline, budget=protocol.attempts
+        )
+        store.add(transaction, climb, protocol)
+        return "", {"climb_id": climb.id}
+
+    opened = Settlement(code=Code.CLIMB_OPENED, detail=f"open for {protocol.attempts} attempts")
+    later = data.specs(site, receipt, protocol, protocol.dataset).values()
+    return Slot(take=take, perform=lambda run: opened, later_sandboxes=tuple(later))
+
+
+def _read_plan(copy: Copy) -> Protocol:
+    try:
+        if not (copy.input / PLAN_FILE).is_file() or not files_under(copy.job, "scorer"):
+            raise ValueError("a plan needs this file and a scorer/ beside it; queue it with `climb plan`")
+        return read_protocol(copy.job, read_regular(copy.input / PLAN_FILE, MAX_PLAN_BYTES))
+    except ValueError as error:
+        raise Refusal(Code.JOB_MALFORMED, f"{PLAN_FILE}: {error}") from None
+
+
+def _check_fit(site: Site, permit: Permit, protocol: Protocol) -> None:
+    if protocol.scorer_route != (signed := permit.receipt.routes["scorer"].name):
+        raise Refusal(
+            Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
+            f"routes: the scorer's is {signed} here and in the plan {protocol.scorer_route}",
+        )
+    if parse_time(protocol.deadline) <= now():
+        raise Refusal(Code.CLIMB_CLOSED, f"deadline: {protocol.deadline} has passed; plan it again")
+    try:
+        check_fit(protocol, permit.root.routes, published_datasets(site.home), now())
+    except ValueError as error:
+        raise Refusal(Code.ROUTE_MANIFEST_MISMATCH, f"{PLAN_FILE}: {error}") from None

@@ -1,0 +1,145 @@
+"""What the ledger keeps about climbs."""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+
+from pydantic import Field
+from sqlalchemy import bindparam, func, insert, select, update
+
+from appliance.climb.protocol import Protocol
+from appliance.climb.records import AttemptVerdict
+from appliance.core.canonical import load_json
+from appliance.core.model import Model
+from appliance.ledger.schema import climbs, entries, looks, methods
+from appliance.ledger.transaction import Transaction
+
+_CLIMB = select(climbs).where(climbs.c.id == bindparam("id"))
+_SAVE = update(climbs).where(climbs.c.id == bindparam("of"))
+_OPEN = select(climbs.c.state).where(climbs.c.open == True)  # noqa: E712 (SQL)
+_TRIED = select(methods.c.job_id).where(
+    methods.c.climb_id == bindparam("climb_id"), methods.c.method == bindparam("method")
+)
+_ADD_METHOD = insert(methods)
+_ATTEMPTS = (
+    select(entries.c.body)
+    .where(entries.c.kind == "attempt", entries.c.position >= bindparam("start"))
+    .order_by(entries.c.position)
+    .limit(1000)
+)
+
+
+class PlannedRun(Model):
+    """One run of a comparison. Its id and seed are secret until it is spent, and its method until the end."""
+
+    id: str = Field(default_factory=lambda: f"run-{os.urandom(8).hex()}")
+    is_challenger: bool
+    # None for a baseline's run on the open set, which is in no pair.
+    pair: int | None
+    seed: int
+
+
+class Comparison(Model):
+    """Runs that an attempt or a closing, the `owner`, waits for. `todo` is never empty."""
+
+    kind: Literal["rematch", "sealed", "exact"]
+    owner: str
+    todo: list[PlannedRun]
+    done: list[PlannedRun] = Field(default_factory=list)
+    replaced: int = 0
+
+
+class Climb(Model):
+    """Attempts below `started` have spent budget, and those below `decided` have their verdicts."""
+
+    id: str
+    nonce: str
+    deadline: str
+    budget: int
+    # The id under which the appliance itself would close it. It is secret until then, so nobody can take it.
+    closing_id: str = Field(default_factory=lambda: f"close-{os.urandom(8).hex()}")
+    started: int = 0
+    decided: int = 0
+    refused: int = 0
+    best: float | None = None
+    winner_id: str | None = None
+    winner: str | None = None
+    winner_gauges: dict[str, float] = Field(default_factory=dict)
+    baseline_gauges: dict[str, float] | None = None
+    scorer_failures: int = 0
+    suspended: bool = False
+    closed: bool = False
+    look: int | None = None
+    # In an exact problem, the digest of the files that the winner wrote.
+    winner_answer: str | None = None
+    comparison: Comparison | None = None
+
+
+@lru_cache(maxsize=64)
+def _protocol(data: bytes) -> Protocol:
+    return Protocol.parse(load_json(data))
+
+
+def add(transaction: Transaction, climb: Climb, protocol: Protocol) -> None:
+    row = {"id": climb.id, "protocol": protocol.to_bytes(), "state": climb.to_bytes(), "open": True}
+    transaction.connection.execute(insert(climbs), row)
+
+
+def find(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol] | None:
+    row = transaction.connection.execute(_CLIMB, {"id": climb_id}).first()
+    return (Climb.read(row.state), _protocol(row.protocol)) if row else None
+
+
+def get(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol]:
+    if found := find(transaction, climb_id):
+        return found
+    raise LookupError(f"the ledger has no climb {climb_id}")
+
+
+def change(transaction: Transaction, climb: Climb, **changes: object) -> Climb:
+    climb = climb.model_copy(update=changes)
+    state = climb.model_dump_json().encode()
+    is_open = not climb.closed or climb.comparison is not None
+    transaction.connection.execute(_SAVE, {"of": climb.id, "state": state, "open": is_open})
+    return climb
+
+
+def all_open(transaction: Transaction) -> list[Climb]:
+    """Each climb that is not closed, or whose closing still waits for its runs."""
+    return [Climb.read(state) for state in transaction.connection.scalars(_OPEN)]
+
+
+def tried_as(transaction: Transaction, climb_id: str, method: str) -> str | None:
+    """The id of the candidate that spent an attempt of this climb on this method."""
+    job_id: str | None = transaction.connection.scalar(_TRIED, {"climb_id": climb_id, "method": method})
+    return job_id
+
+
+def add_method(transaction: Transaction, climb_id: str, method: str, job_id: str) -> None:
+    transaction.connection.execute(_ADD_METHOD, {"climb_id": climb_id, "method": method, "job_id": job_id})
+
+
+def looks_at(transaction: Transaction, content: str) -> int:
+    return transaction.connection.scalar(select(func.count()).where(looks.c.content == content)) or 0
+
+
+def add_look(transaction: Transaction, content: str, climb_id: str) -> None:
+    transaction.connection.execute(insert(looks), {"content": content, "climb_id": climb_id})
+
+
+def attempts_from(transaction: Transaction, start: int) -> Iterator[AttemptVerdict]:
+    """The attempts of all climbs, from a place in the log."""
+    while batch := transaction.connection.scalars(_ATTEMPTS, {"start": start}).all():
+        for body in batch:
+            yield (verdict := AttemptVerdict.read(body))
+            start = (verdict.log_index or 0) + 1
+
+
+def verdict_of(transaction: Transaction, attempt_id: str) -> AttemptVerdict | None:
+    """The verdict on an admitted attempt, or None while it is undecided."""
+    spend = transaction.spend_of(attempt_id)
+    if not spend or spend.open:
+        return None
+    admitted = spend.admission.log_index or 0
+    return next(each for each in attempts_from(transaction, admitted) if each.admission_index == admitted)

@@ -1,0 +1,18 @@
+"""A job's receipt has one slot: run it."""
+
+from appliance.core.codes import Code, Refusal
+from appliance.sandbox.policy import most_inputs
+from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Settlement, Site, Slot
+
+
+def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
+    spec, job = site.routes.spec(permit.receipt.routes["job"]), copy.job
+    if len(job.files) > (most := most_inputs(spec.manifest)):
+        detail = f"it has {len(job.files)} files, and the route has memory for {most}; pack them into one"
+        raise Refusal(Code.JOB_MALFORMED, detail)
+
+    def perform(run: Run) -> Settlement:
+        outcome = run(spec, copy.input, job.text.encode(), site.home.job(job.id).path)
+        return Settlement.of(outcome, presentation.arrived)
+
+    return Slot(take=lambda transaction, moment: ("", {}), perform=perform, first_sandbox=spec)

@@ -1,0 +1,65 @@
+"""What must hold once the soak is over. Each finding is a list of ids, and must be empty."""
+
+from appliance.climb.records import AttemptVerdict, ClosingVerdict
+from appliance.core.codes import ApplianceError, Code
+from appliance.core.verdict import Admission, Verdict
+from benchmarks.soak.work import Work
+from tests.survival.rig import Rig
+
+# The second is for a sandbox that died, or a worker that was stopped, between the spend and the release.
+CUT_SHORT = (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION)
+
+
+def spent_verdicts(rig: Rig) -> dict[str, Verdict]:
+    return {r.job_id: r for r in rig.records() if isinstance(r, Verdict) and r.admission_index is not None}
+
+
+def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
+    verdicts, runs = spent_verdicts(rig), rig.runs.counts()
+    admitted = {record.job_id for record in rig.records() if isinstance(record, Admission)}
+    permits = [*work.grants, *work.climbs]
+    used = {permit.id: sum(each in admitted or runs[each] > 0 for each in permit.sent) for permit in permits}
+
+    owed = {*work.expected, *used, *(climb.closing for climb in work.climbs)}
+    attempts = {each: Code.EXECUTION_COMPLETED for climb in work.climbs for each in climb.sent}
+    expected = work.expected | work.granted | attempts
+    known = [each for each in expected if each in verdicts and verdicts[each].code not in CUT_SHORT]
+    closings = [each for each in verdicts.values() if isinstance(each, ClosingVerdict)]
+    rematches = [each for each in verdicts.values() if isinstance(each, AttemptVerdict) and each.rematch]
+    return {
+        "double runs": rig.doubled(),
+        "runs with no spend": sorted(runs.keys() - admitted),
+        "lost verdicts": [
+            *rig.misrecorded(),
+            *(f"{id} (unspent: {rig.client.state(id).verdict})" for id in sorted(owed - admitted)),
+        ],
+        "budgets passed": [permit.id for permit in permits if used[permit.id] > permit.budget],
+        "budgets left unused": [p.id for p in permits if used[p.id] < min(p.budget, len(p.sent))],
+        "sealed sets lost to our fault": [
+            f"{each.climb_id}: {each.detail}"
+            for each in closings
+            if each.winner and each.confirmation.result != "CONFIRMED"
+        ],
+        "rematches lost to our fault": [
+            f"{each.job_id}: {each.rematch.failure}" for each in rematches if each.rematch.failure
+        ],
+        "leaks": rig.leaks(),
+        "wrong verdicts": [
+            f"{id}: {verdicts[id].detail}" for id in known if verdicts[id].code != expected[id]
+        ],
+        "runs that the engine's events missed": [job_id for job_id in known if not runs[job_id]],
+        "attempts out of order": [
+            climb.id
+            for climb in work.climbs
+            if any(verdicts[id].attempt != n for n, id in enumerate(climb.sent) if id in verdicts)
+        ],
+        "faults found by `verify`": verification_faults(rig),
+    }
+
+
+def verification_faults(rig: Rig) -> list[str]:
+    try:
+        rig.verify()
+    except ApplianceError as error:
+        return str(error).splitlines()
+    return []

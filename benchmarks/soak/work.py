@@ -1,0 +1,152 @@
+"""What the soak's agents and operator do: signed jobs, one grant after another, one climb after another."""
+
+import random
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from appliance.core.codes import Code
+from appliance.core.verdict import Verdict
+from appliance.home.log import Damaged
+from tests.breaker.grants import Grant
+from tests.climb.lab import Lab, solver
+from tests.support.home import eventually, stamp
+from tests.survival.rig import Rig
+
+# Each program, and its verdict if no fault cuts it short.
+PROGRAMS = {
+    "print('ran')": Code.EXECUTION_COMPLETED,
+    "print('ran'); open('/output/answer', 'w').write('42' * 1000)": Code.EXECUTION_COMPLETED,
+    "import time; print('begun', flush=True); time.sleep(0.3)": Code.EXECUTION_COMPLETED,
+    "raise SystemExit(3)": Code.EXECUTION_FAILED,
+}
+# Each grant and climb is sent this many more than its budget.
+GRANT_JOBS, ATTEMPTS, SURPLUS = 6, 2, 2
+PAIRS = 5
+_HOURS = 6 * 3600
+
+
+@dataclass
+class Permit:
+    """A grant or a climb, with the ids that were sent under it."""
+
+    id: str
+    budget: int
+    sent: list[str] = field(default_factory=list)
+    closing: str = ""
+
+    def is_full(self) -> bool:
+        return len(self.sent) == self.budget + SURPLUS
+
+
+class Work:
+    def __init__(self, rig: Rig, chance: random.Random) -> None:
+        self.rig, self.chance, self.lab = rig, chance, Lab(rig)
+        rig.audience = rig.client.identity().audience
+        # The verdict that each job signed by itself must get, unless a fault cuts it short.
+        self.expected: dict[str, Code] = {}
+        self.grants: list[Permit] = []
+        self.climbs: list[Permit] = []
+        self.granted: dict[str, Code] = {}
+        # What has no verdict yet, with its receipt if it has one.
+        self.waiting: dict[str, bytes | None] = {}
+        self._grant: Grant | None = None
+        self._lost_runs: dict[str, str | None] = {}
+
+    def verdict(self, job_id: str) -> Verdict | None:
+        """Or a granted job's refusal. None also while its file is damaged."""
+        paths = [self.rig.home.job(job_id).verdict]
+        if job_id in self.granted:
+            paths.append(self.rig.home.unlogged_refusal(job_id))
+        for path in paths:
+            with suppress(FileNotFoundError, ValueError):
+                return Verdict.read(path.read_bytes())
+        return None
+
+    def sign_job(self, program: str, expected: Code) -> str:
+        """A tenth of the receipts are dropped twice."""
+        job_id = self.rig.submit(program)
+        self.expected[job_id] = expected
+        self._present(job_id, self.rig.fields(job_id))
+        if self.chance.random() < 0.1:
+            self.rig.drop(self.waiting[job_id])
+        return job_id
+
+    def _present(self, job_id: str, fields: dict[str, object]) -> None:
+        self.waiting[job_id] = receipt = self.rig.sign(fields | {"expires_at": stamp(_HOURS)})
+        self.rig.drop(receipt)
+
+    def present_again(self) -> None:
+        """As an operator does whose receipts were refused for a fault in the config."""
+        for receipt in filter(None, self.waiting.values()):
+            self.rig.drop(receipt)
+
+    def feed(self, jobs: int) -> None:
+        """One job in three goes under a grant."""
+        for _ in range(jobs):
+            program = self.chance.choice(list(PROGRAMS))
+            if self.chance.random() < 1 / 3:
+                self._grant_job(program)
+            else:
+                self.sign_job(program, PROGRAMS[program])
+
+    def _grant_job(self, program: str) -> None:
+        if not self._grant or self.grants[-1].is_full():
+            self._grant = Grant(self.rig, jobs=GRANT_JOBS, ends_at=stamp(_HOURS))
+            self.grants.append(Permit(self._grant.id, GRANT_JOBS))
+            self._open(self._grant.id, self._grant.fields)
+        job_id = self._grant.job(program=program).id
+        self.grants[-1].sent.append(job_id)
+        self.granted[job_id], self.waiting[job_id] = PROGRAMS[program], None
+
+    def _open(self, permit_id: str, fields: dict[str, object]) -> None:
+        self._present(permit_id, fields)
+        eventually(self.rig.home.job(permit_id).admission.exists, f"{permit_id} to open", 300)
+
+    def is_climbing(self) -> bool:
+        return bool(self.climbs) and not self.verdict(self.climbs[-1].closing)
+
+    def start_climb(self) -> None:
+        """Every candidate beats the baseline by far, so only a fault can keep it from being confirmed."""
+        sealed = self.lab.sealed(runs=PAIRS)
+
+        def planned() -> str | None:
+            with suppress(Damaged):  # Planning reads the log, which the last fault may have damaged.
+                return self.lab.plan(attempts=ATTEMPTS, deadline="6h", rematch=PAIRS, sealed=sealed)
+            return None
+
+        climb = Permit(eventually(planned, "the log to be mended", 300), ATTEMPTS)
+        self.climbs.append(climb)
+        self._open(climb.id, self.rig.fields(climb.id))
+        while not climb.is_full():
+            method = solver(self.chance.randint(18, 20), before=f"# {len(climb.sent)}")
+            climb.sent.append(self.lab.send(climb.id, method))
+        climb.closing = self.rig.client.submit(climb.id, kind="close")
+
+    def spare_the_comparison(self) -> None:
+        """Let one finish that could not replace the pairs which this fault and the last may cost it."""
+        for folder in self.rig.home.jobs.glob("run-*"):
+            if folder.name not in self._lost_runs and (found := self.verdict(folder.name)):
+                is_lost = found.code is Code.EXECUTION_INDETERMINATE
+                self._lost_runs[folder.name] = found.detail if is_lost else None
+        for owner in (*self.climbs[-1].sent, self.climbs[-1].closing):
+            if sum(owner in detail for detail in filter(None, self._lost_runs.values())) > PAIRS - 3:
+                self.await_verdict(owner)
+
+    def await_verdict(self, job_id: str) -> None:
+        eventually(lambda: self.verdict(job_id), f"the verdict of {job_id}", 600)
+
+    def _outstanding(self) -> int:
+        for job_id in list(self.waiting):
+            if found := self.verdict(job_id):
+                del self.waiting[job_id]
+                if found.code is Code.GRANT_BUDGET_SPENT:
+                    # It would wait for a person. It goes in one step: the worker is deleting a file of it.
+                    (self.rig.home.queue / job_id).rename(self.rig.folder / f"unwanted-{job_id}")
+        return len(self.waiting)
+
+    def work_down_to(self, count: int) -> None:
+        """What gets no verdict in five minutes is given up, and counts as lost."""
+        try:
+            eventually(lambda: self._outstanding() <= count, timeout=300)
+        except AssertionError:
+            self.waiting.clear()

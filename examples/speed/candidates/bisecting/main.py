@@ -1,0 +1,17 @@
+"""Keep only the lowest end of a rise of each length, and find a number's place among them by halving."""
+
+import json
+from bisect import bisect_left
+from pathlib import Path
+
+
+def longest_rise(numbers):
+    ends = []
+    for number in numbers:
+        place = bisect_left(ends, number)
+        ends[place : place + 1] = [number]
+    return len(ends)
+
+
+sequences = json.loads(Path("/data/sequences.json").read_bytes())
+Path("/output/answers.json").write_text(json.dumps([longest_rise(numbers) for numbers in sequences]))

@@ -1,0 +1,28 @@
+"""`examples/night`: an analysis over MCP, with real packages in the real sandbox."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.home import CHECKOUT
+
+
+@pytest.mark.engine
+@pytest.mark.timeout(1200)  # The first build installs pandas and matplotlib.
+def test_an_analysis_takes_one_signature_one_build_and_six_calls(tmp_path):
+    command = [sys.executable, CHECKOUT / "examples/night/run.py", "--plot", tmp_path / "plot.png"]
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    said = done.stdout
+    assert re.findall(r"^admin\$ appliance (\w+)", said, re.M) == ["init", "image", "route"]
+    assert re.findall(r"^operator\$ appliance (\w+)", said, re.M) == ["approve", "grant"]
+    calls = re.findall(r"^agent> (\w+)", said, re.M)
+    assert calls == ["list_routes", "request_grant", "wait_for_job", "run_job", "run_job", "run_job"]
+    assert re.search(r'"pandas": "\d', said) and '"allows_grants": true' in said
+    # South sells 20, 23 and 26 a day in the first quarter, and 47, 50 and 53 in the last: 4600 / 2070.
+    assert "south grew most: 122%" in said
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    morning = said.partition("appliance grant show")[2]
+    assert re.findall(r"EXECUTION_(\w+)  ", morning) == ["FAILED", "COMPLETED", "COMPLETED"]

@@ -1,0 +1,175 @@
+"""Rematches, closings of several runs, and exact problems, on the real worker."""
+
+import json
+from contextlib import closing as closing_after
+
+import pytest
+
+from appliance.admin import control
+from appliance.core.verdict import Admission, Verdict
+from appliance.ledger.store import Ledger
+from appliance.worker.permits.climb import closing, referee
+from appliance.worker.permits.slots import NotYet
+from tests.climb.lab import SCORER, answering, solver
+from tests.support.home import eventually
+
+SEED = "seed = json.load(sys.stdin)['seed']"
+VALUE = """
+import json
+print(json.dumps({"gauges": {"a": json.load(open("/answers/answers.json")), "spy": 0}}))
+"""
+
+
+def runs_of(lab, climb):
+    """The admission and the verdict of each run of the climb's comparisons."""
+    records = lab.client.climb_records(climb)
+    verdicts = {r.admission_index: r for r in records if isinstance(r, Verdict)}
+    admissions = [r for r in records if isinstance(r, Admission) and r.job_kind == "run"]
+    return [(admission, verdicts.get(admission.log_index)) for admission in admissions]
+
+
+def test_a_rematch_decides_by_fresh_runs_and_later_decisions_wait_for_it(lab):
+    climb = lab.open(rematch=5)
+    # Each of the first two does best under the plan's own seed, and only the third is really better.
+    lucky = [solver(f"({luck} if seed == 0 else 10)", SEED) for luck in (19, 20)]
+    ids = [lab.send(climb, code) for code in (*lucky, solver(5), solver(12))]
+
+    first, second, worse, better = map(lab.appliance.wait, ids)
+
+    assert [(each.accepted, each.score, each.best) for each in (first, second, worse, better)] == [
+        (True, 0.5, 0.5),
+        (False, 0.5, 0.5),
+        (False, 0.25, 0.5),
+        (True, 0.6, 0.6),
+    ]
+    assert (first.rematch.first_gauges["a"], first.rematch.leader_id) == (0.95, None)
+    assert second.reason.startswith("rematch lost") and second.rematch.leader_id == first.job_id
+    assert worse.rematch is None and second.log_index < worse.log_index
+    assert len({pair.seed for each in (first, second, better) for pair in each.rematch.pairs}) == 15
+    assert len(runs_of(lab, climb)) == 5 + 10 + 10
+    assert lab.overview(climb).attempts_left == 16
+
+
+def test_a_run_that_fails_loses_the_rematch_and_is_not_replaced(lab):
+    climb = lab.open(rematch=5)
+    attempt = lab.attempt(climb, solver(20, f"{SEED}\nif seed: os.kill(os.getpid(), 9)"))
+    assert (attempt.accepted, attempt.best, attempt.rematch.replaced) == (False, None, 0)
+    assert attempt.reason == "rematch lost: one of its own runs ended in EXECUTION_FAILED"
+    assert len(runs_of(lab, climb)) == 1
+
+
+def test_each_sealed_run_spends_a_slot_and_its_records_tell_nothing_of_it(lab):
+    noted = f"{SEED}\nprint(seed)"
+    climb = lab.open(digits=1, sealed=lab.sealed(runs=5, baseline=str(lab.folder(solver(8, noted)))))
+    winner = lab.attempt(climb, solver(18, noted, when_sealed=17))
+
+    closing = lab.close(climb)
+
+    found, runs = closing.confirmation, runs_of(lab, climb)
+    test = found.gauges["a"]
+    assert (found.result, found.runs, test.baseline, test.winner, test.open_gain) == (
+        "CONFIRMED",
+        5,
+        0.4,
+        0.85,
+        0.5,
+    )
+    told = [(lab.home.scoring / run.job_id / "run-candidate/stdout").read_text() for run, _ in runs]
+    assert told == [f"{seed}\n" for seed in (0, *(pair.seed for pair in found.pairs for _ in range(2)))]
+    own = {"job_id", "job_digest", "log_index", "admission_index", "time"}
+    for records in zip(*runs, strict=True):
+        assert len({record.model_dump_json(exclude=own) for record in records}) == 1
+        assert {record.time[-11:] for record in (*records, closing)} == {":00.000000Z"}
+    published = b"".join(
+        path.read_bytes() for run, _ in runs for path in lab.home.job(run.job_id).path.glob("*.json")
+    )
+    assert not any(
+        secret.encode() in published for secret in (winner.digests.method, winner.job_id, told[1].strip())
+    )
+
+
+def test_the_admin_can_stop_a_closing_between_its_runs(lab):
+    climb = lab.open(sealed=lab.sealed(runs=5))
+    lab.attempt(climb, solver(20, "time.sleep(50 * bool(data['marker']))"))
+    request = lab.client.submit(climb, kind="close")
+    eventually(lambda: len(runs_of(lab, climb)) > 1)
+    control.cancel(lab.home, climb)
+    found = lab.appliance.wait(request).confirmation
+    assert (found.result, found.look, found.replaced) == ("NOT_CONFIRMED", 1, 0)
+    assert len(runs_of(lab, climb)) <= 3
+
+
+def test_a_worker_that_is_behind_cannot_end_a_comparison_nor_is_a_closing_due_during_one(lab, monkeypatch):
+    climb = lab.open(rematch=5)
+    candidate = lab.send(climb, solver(20, "time.sleep(0.5)"))
+    eventually(lambda: runs_of(lab, climb))
+    control.pause(lab.home)
+    try:
+        eventually(lambda: all(verdict for _, verdict in runs_of(lab, climb)))
+        monkeypatch.setattr(closing, "is_due", lambda home, state, moment: state.id == climb)
+        with closing_after(Ledger(lab.home, None)) as ledger, ledger.writing() as transaction:
+            assert closing.due_closings(lab.home, transaction) == []
+            with pytest.raises(NotYet):
+                referee.abandon(transaction, climb, runs_of(lab, climb)[0][0].job_id, "it has run")
+    finally:
+        control.resume(lab.home)
+    assert lab.appliance.wait(candidate).accepted
+
+
+def test_a_plan_of_version_1_keeps_its_single_run_and_its_sign_test_but_needs_a_better_mean(lab):
+    def closed(baseline, winner):
+        sealed = lab.sealed(baseline=str(lab.folder(answering(baseline))))
+        climb = lab.open(version=1, scorer=VALUE, sealed=sealed)
+        assert lab.attempt(climb, answering(f"{winner} if data['marker'] else [0.9]")).accepted
+        return lab.close(climb).confirmation, runs_of(lab, climb)
+
+    better, runs = closed("[0.5] * 9", "[0.6] * 9")
+    worse, _ = closed("[0.5] * 9", "[0.51] * 8 + [0.1]")
+
+    assert (better.result, "sign test" in better.reason, better.runs, runs) == ("CONFIRMED", True, None, [])
+    assert (worse.result, worse.gauges["a"].p_value < 0.05) == ("NOT_CONFIRMED", True)
+
+
+def test_a_record_says_why_it_was_not_accepted_and_carries_the_scorers_message(lab):
+    scorer = VALUE.replace('"spy": 0}', '"spy": 0}, "message": "seen"')
+    climb = lab.open(scorer=scorer, feedback=True, digits=3)
+    tried = [lab.attempt(climb, answering(value)) for value in ("0.5001", "0.5002", "None", "1", "2")]
+    assert [(each.reason or "accepted").split(":")[0] for each in tried] == [
+        "accepted",
+        "tied by rounding",
+        "missing or not a finite number",
+        "accepted",
+        "target reached",
+    ]
+    assert {each.message for each in tried} == {"seen"}
+
+
+@pytest.mark.parametrize(("scoring", "result"), [("", "VERIFIED"), (" + bool(seed)", "NOT_VERIFIED")])
+def test_an_exact_problem_publishes_its_answers_and_scores_the_winners_again(lab, scoring, result):
+    scorer = f"import json, sys\n{SEED}" + VALUE.replace('json"))', f'json")){scoring}')
+    climb = lab.open(exact=True, dataset=None, scorer=scorer, gauges={"a": {"beyond_target": True}})
+    writing = "open('/output/answers.json', 'w').write('{}')".format
+    first, record, worse = (lab.attempt(climb, writing(value)) for value in (1, 2.5, 2))
+
+    closing = lab.close(climb)
+
+    assert [(each.accepted, each.score, len(each.outputs)) for each in (first, record, worse)] == [
+        (True, 1, 3),
+        (True, 2.5, 3),
+        (False, 2, 2),
+    ]
+    assert json.loads((lab.home.job(record.job_id).output / "answers.json").read_text()) == 2.5
+    assert (closing.winner_id, closing.confirmation.result, len(runs_of(lab, climb))) == (
+        record.job_id,
+        result,
+        1,
+    )
+
+
+def test_a_stored_answer_that_was_changed_is_not_verified(lab):
+    climb = lab.open(exact=True, scorer=SCORER)
+    winner = lab.attempt(climb, solver(15))
+    with (lab.home.job(winner.job_id).output / "answers.json").open("a") as answer:
+        answer.write(" ")
+    found = lab.close(climb).confirmation
+    assert (found.result, "not the ones on record" in found.reason) == ("NOT_VERIFIED", True)

@@ -1,0 +1,49 @@
+"""`scorer-log`: the admin reads what a scorer printed."""
+
+import re
+
+from appliance.admin.prune import prune
+from tests.climb.lab import LABEL, SCORER, answering, solver
+
+
+def read(lab, *words):
+    return lab.appliance.cli("scorer-log", *words, check=False)
+
+
+def test_the_command_that_a_failure_names_shows_its_messages_as_text(own_lab):
+    lab = own_lab
+    noisy = r"import os; os.write(2, b'first\n' + b'.\n' * 5000 + b'\x1b[2J\xff\xe2\x80\xae')"
+    climb = lab.open(scorer=noisy + SCORER)
+    assert "no failed scoring" in read(lab, climb).stderr
+    failed, crashed = lab.attempt(climb, answering("'crash'")), lab.attempt(climb, "1 / 0")
+    done = lab.appliance.cli(*re.search("`appliance (.*)`", failed.detail)[1].split())
+    assert done.stdout.startswith(f"{failed.job_id}  SCORER_FAILED: the scorer did not exit with 0")
+    assert "  scorer stderr | \\x1b[2J\\xff\\u202e" in done.stdout and LABEL in done.stdout
+    assert "| first" not in done.stdout and "| first" in read(lab, failed.job_id, "--all").stdout
+    assert read(lab, climb).stdout == done.stdout
+    assert "no scorer ran" in read(lab, crashed.job_id).stderr
+    assert "nothing has run as absent" in read(lab, "absent").stderr
+
+    lab.close(climb)
+    prune(lab.home, -60, on_each=str)
+    gone = read(lab, failed.job_id)
+    assert gone.returncode == 1 and "have been pruned" in gone.stderr
+
+
+def test_a_failed_run_of_a_rematch_comes_with_its_attempt(lab):
+    climb = lab.open(rematch=5)
+    attempt = lab.attempt(climb, answering("'crash' if json.load(sys.stdin)['seed'] else [0] * 20"))
+    assert "SCORER_FAILED" in attempt.rematch.failure
+    own, run = re.split(r"^run-\w+ .*\n", read(lab, attempt.job_id).stdout, flags=re.M)
+    assert "scorer stdout | " in own and "scorer stdout | " not in run and LABEL in run
+
+
+def test_a_sealed_run_is_shown_only_when_asked_for_as_such(lab):
+    climb = lab.open(sealed=lab.sealed())
+    lab.attempt(climb, solver(20, before="assert not data['marker'], 'sealed ' + data['marker']"))
+    closing = lab.close(climb)
+    shown = read(lab, closing.job_id, "--sealed").stdout
+    assert "candidate stderr | AssertionError: sealed sealed-marker" in shown
+    for job_id in closing.job_id, climb, re.search(r"^run-\w+", shown, re.M)[0]:
+        done = read(lab, job_id)
+        assert (done.returncode, done.stdout) == (1, "") and "Add --sealed" in done.stderr

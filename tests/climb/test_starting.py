@@ -1,0 +1,284 @@
+"""From `climb init` to an answer, with `climb start`, on the real appliance."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from appliance.admin.datasets import add_dataset
+from appliance.approval.signing import Signing
+from appliance.approval.snapshot import Snapshot
+from appliance.cli.planning import climb as commands
+from appliance.client import ApplianceError
+from appliance.evaluators import Evaluator
+from appliance.experiment.overview import read_overview
+from appliance.experiment.planfile import PlanFile
+from appliance.experiment.starter import write_starter
+from tests.climb.starters import improve
+from tests.support.gateway import Gateway
+from tests.support.home import CHECKOUT, eventually, make_key, write_files
+
+
+def start(appliance, folder, *words, key=None, **options):
+    return appliance.cli("climb", "start", folder, "--key", key or appliance.key, "--yes", *words, **options)
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
+def holdings(appliance):
+    return appliance.client.identity(), {row.id for row in appliance.client.climbs()}
+
+
+@pytest.fixture
+def starter(tmp_path):
+    """Its name, which becomes the climb's id, is the test's own."""
+    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "classify")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "result"),
+    [("classify", "CONFIRMED"), ("regress", "CONFIRMED"), ("speed", "CONFIRMED"), ("exact", "VERIFIED")],
+)
+def test_a_starter_rehearses_without_a_warning_and_its_hint_ends_in_an_answer(shared, tmp_path, kind, result):
+    write_starter(folder := tmp_path / kind, kind, seed=1)
+    # Two times can tie at the clock's step of 0.1 ms, and a baseline that never varied is warned of.
+    rehearsed = shared.cli("climb", "rehearse", folder, "--runs", 4 if kind == "speed" else 2)
+    assert rehearsed.stderr == "" and rehearsed.stdout.count("would be accepted") == 1
+
+    started = start(shared, folder)
+    assert started.stdout == f"{kind}\n" and "== File scorer/main.py" in started.stderr
+    if kind != "speed":  # whose every attempt is run six times or more
+        assert shared.wait(shared.client.submit(kind, kind="candidate", input=folder / "candidate")).accepted
+    assert shared.wait(shared.client.submit(kind, kind="candidate", input=improve(folder))).accepted
+    assert shared.wait(shared.client.submit(kind, kind="close"), 400).confirmation.result == result
+
+
+def test_init_writes_the_kind_asked_for(shared, tmp_path):
+    done = shared.cli("climb", "init", tmp_path / "a b", "--kind", "speed")
+    assert f"appliance climb start '{tmp_path}/a b' --key KEY" in done.stderr
+    assert PlanFile.load(tmp_path / "a b/plan.toml").sealed.confirm_gauges == ["wall_seconds"]
+
+
+def test_a_repeat_signs_nothing_and_a_changed_plan_is_another_climb(shared, starter):
+    assert (climb := start(shared, starter).stdout.strip()) == starter.name
+    improve(starter)
+    before = holdings(shared)
+    shutil.rmtree(starter / "sealed")
+    again = start(shared, starter)
+    assert again.stdout.strip() == climb and "== File" not in again.stderr and holdings(shared) == before
+
+    edit(starter / "scorer/main.py", "correct", "right")
+    assert "that id is taken" in start(shared, starter, "--id", climb, check=False).stderr
+    assert start(shared, starter).stdout.strip() == f"{climb}-2"
+    assert read_overview(shared.client, climb).status == "open"
+
+
+def test_after_a_failure_it_says_what_it_did_and_then_goes_on_from_there(appliance, starter):
+    appliance.home.route("python").unlink()
+    add_dataset(appliance.home, "other", starter / "candidate", sealed=False)  # which publishes the change
+    failed = start(appliance, starter, key=make_key(appliance.folder / "stranger"), check=False)
+    assert (failed.returncode, failed.stdout) == (1, "")
+    kept = failed.stderr.partition("Done so far, and kept: added the route python; stored ")[2]
+    assert "as the sealed set" in kept and f"queued the plan as {starter.name}." in kept
+    sealed = [name for name, stored in appliance.client.identity().datasets.items() if stored.sealed]
+    assert sealed == [PlanFile.load(starter / "plan.toml").sealed.dataset]
+
+    assert start(appliance, starter).stdout.strip() == starter.name
+    assert [row.id for row in appliance.client.climbs() if row.opening] == [starter.name]
+    assert appliance.client.pending() == []
+
+
+def test_a_name_with_other_content_is_refused_before_anything_is_stored(shared, starter):
+    name = PlanFile.load(starter / "plan.toml").sealed.dataset
+    add_dataset(shared.home, name, starter / "sealed", sealed=True)
+    edit(starter / "sealed/labels/test.csv", "low", "high")
+    before = holdings(shared)
+    done = start(shared, starter, check=False)
+    assert done.returncode == 1 and holdings(shared) == before
+    assert "sealed.dataset: " in done.stderr and f"already a different data set {name}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: edit(folder / "plan.toml", '["accuracy"]', '["typo"]'), "'typo' is not one"),
+        (lambda folder: edit(folder / "plan.toml", '"python"', '"ruby"'), "there is no route ruby"),
+        (lambda folder: shutil.rmtree(folder / "sealed"), "sealed.dataset: there is no folder"),
+        (lambda folder: shutil.rmtree(folder / "sealed/labels"), "has no files in labels/"),
+    ],
+)
+def test_a_wrong_starter_changes_nothing(shared, starter, spoil, message):
+    spoil(starter)
+    before = holdings(shared)
+    done = start(shared, starter, check=False)
+    assert done.returncode == 1 and message in done.stderr and holdings(shared) == before
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        ("../private", "is outside the folder"),
+        ("..", "is outside the folder"),
+        ("link", "is outside the folder"),
+        ("sealed/labels", "is in a data set"),
+    ],
+)
+def test_a_plan_cannot_have_private_files_queued(shared, starter, place, message):
+    (starter / "link").symlink_to(write_files(starter.parent / "private", {"main.py": "secret"}))
+    edit(starter / "plan.toml", "open_candidates = true", f'candidates = ["{place}"]')
+    before = holdings(shared)
+    done = start(shared, starter, check=False)
+    assert done.returncode == 1 and message in done.stderr and holdings(shared) == before
+
+
+def test_a_data_set_elsewhere_is_stored_only_if_the_command_names_it(shared, starter):
+    (starter / "dataset").symlink_to((starter / "dataset").rename(starter.parent / "elsewhere"))
+    assert "leads out of the plan's folder" in start(shared, starter, check=False).stderr
+
+
+@pytest.mark.parametrize("place", ["scorer", "dataset/inputs"])
+def test_the_key_is_never_packed_or_stored(shared, starter, place):
+    before = holdings(shared)
+    done = start(shared, starter, key=shutil.copy(shared.key, starter / place), check=False)
+    assert done.returncode == 1 and "holds your key" in done.stderr and holdings(shared) == before
+
+
+def start_here(appliance, folder, **env):
+    words = ["start", folder, "--key", appliance.key, "--yes", "--home", appliance.home.root]
+    return CliRunner().invoke(commands, list(map(str, words)), env=env)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("job.json", '"climb"', '"job"'),
+        ("input/scorer/main.py", "import json", "import os, json"),
+        ("input/plan.json", '"attempts":', '"attempts":1'),
+        ("input/plan.json", '"deadline":"2', '"deadline":"3'),
+    ],
+)
+def test_what_is_swapped_in_the_queue_is_neither_shown_nor_signed(
+    shared, tmp_path, monkeypatch, file, old, new
+):
+    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "exact")
+    take = Snapshot.take
+
+    def swap_and_take(client, job_id, *rest):
+        edit(shared.home.queue / job_id / file, old, new)
+        return take(client, job_id, *rest)
+
+    monkeypatch.setattr(Snapshot, "take", swap_and_take)
+    done = start_here(shared, folder)
+    assert "is not the plan in this folder" in str(done.exception) and "== File" not in done.output
+    assert shared.client.state(folder.name).waits_for == "person"
+
+
+def test_it_takes_the_operators_settings_and_names_a_submitter(shared, tmp_path, monkeypatch):
+    write_starter(folder := tmp_path / "settings", "exact")
+    seen, sign = [], Signing.sign
+    monkeypatch.setattr(Signing, "sign", lambda *given, **more: seen.append(given[0]) or sign(*given, **more))
+    signers, principal = shared.home.allowed_signers, shared.client.identity().principal
+    nameless = dict.fromkeys(["USER", "USERNAME", "LOGNAME", "LNAME", "APPLIANCE_SUBMITTER"])
+    done = start_here(
+        shared, folder, APPLIANCE_SIGNERS=str(signers), APPLIANCE_PRINCIPAL=principal, **nameless
+    )
+    assert done.exit_code == 0 and (seen[0].signers, seen[0].principal) == (signers, principal)
+    assert shared.client.job("settings").submitter
+
+
+def test_a_fault_in_the_sealed_labels_is_found_before_the_set_is_spent(shared, starter):
+    sound = (labels := starter / "sealed/labels/test.csv").read_text()
+    labels.write_text(sound + "Total,400\n")
+    rehearsed = shared.cli("climb", "rehearse", starter, "--runs", "1", check=False)
+    assert rehearsed.returncode == 1 and "'Total' looks like a sum" in rehearsed.stdout
+
+    labels.write_text(sound)
+    passed = shared.cli("climb", "rehearse", starter, "--runs", "1").stdout.partition("as the sealed set")[2]
+    assert "passed" in passed and not re.search(r"\d", passed)
+
+
+def test_it_needs_no_engine_and_says_that_the_sealed_set_was_not_checked(shared, starter):
+    done = start(shared, starter, env={"DOCKER_HOST": f"unix://{starter}/no-engine"})
+    [line] = [line for line in done.stderr.splitlines() if "was not checked" in line]
+    assert "appliance climb rehearse" in line and done.stdout.strip() == starter.name
+
+
+def test_another_open_climb_with_the_sealed_set_is_warned_of_until_it_is_cancelled(shared, starter):
+    old = start(shared, starter)
+    advice = f"`appliance cancel {starter.name}`"
+    assert "also has the sealed set" not in old.stderr
+    with open(starter / "plan.toml", "a") as plan:
+        plan.write(f'[supersedes]\nid = "{starter.name}"\nreason = "A mended scorer."\n')
+    assert advice in shared.cli("climb", "plan", starter).stderr and advice in start(shared, starter).stderr
+    shared.cli("cancel", starter.name)
+    eventually(shared.home.climb_attestation(starter.name).exists, "the worker to close it")
+    assert advice not in shared.cli("climb", "plan", starter).stderr
+
+
+def test_a_wrong_candidate_is_named_and_a_data_set_is_never_sent_as_one(lab, starter):
+    climb, cli = lab.open(), lab.appliance.cli
+    before = lab.queued()
+    for words, message in (
+        ([starter], "holds a data set"),
+        ([starter / "candidate/main.py"], "give a folder"),
+        ([starter / "candidate", "--note", "\udcff"], "--note is not valid"),
+    ):
+        done = cli("climb", "try", climb, *words, check=False)
+        assert done.returncode and message in done.stderr
+    for send in (
+        lambda: lab.client.submit(climb, kind="candidate", input=starter / "sealed"),
+        lambda: Evaluator(climb, starter, home=lab.home.root),
+        lambda: Evaluator(climb, home=lab.home.root)(starter),
+    ):
+        with pytest.raises(ApplianceError, match="holds a data set"):
+            send()
+    assert lab.queued() <= before and lab.overview(climb).attempts == []
+    assert "runs main.py, which is not" in cli("climb", "try", climb, lab.folder({"other.py": ""})).stderr
+
+
+def test_the_first_climb_of_the_manual_runs_as_printed(shared, tmp_path):
+    page = (CHECKOUT / "docs/climbs.md").read_text(encoding="utf-8")
+    for line in re.search(r"## A first climb\s+```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
+        # The test's key stands for the reader's, and --yes for their answer.
+        line = line.replace("~/.ssh/id_ed25519", f"{shlex.quote(str(shared.key))} --yes")
+        words = shlex.split(line, comments=True)[1:]
+        done = shared.cli(*words, cwd=tmp_path)
+        if words[1] == "try":
+            improve(tmp_path / "first")
+            shared.cli(*words, cwd=tmp_path)
+    fetched = [path.read_text() for path in (tmp_path / done.stdout.strip()).rglob("main.py")]
+    assert fetched == [(tmp_path / "first/candidate/main.py").read_text()]
+
+
+def test_with_no_terminal_or_no_way_to_the_admin_it_changes_nothing(shared, starter):
+    before = holdings(shared)
+    assert "no terminal" in shared.cli("climb", "start", starter, "--key", shared.key, check=False).stderr
+    with Gateway(shared.home) as gateway:
+        env = {"APPLIANCE_TOKEN": gateway.token("operator")}
+        assert "--compose DIR" in start(shared, starter, "--url", gateway.url, env=env, check=False).stderr
+    assert holdings(shared) == before
+
+
+def test_what_else_has_the_id_is_not_signed(shared, starter):
+    shared.submit(id=starter.name)
+    assert start(shared, starter).stdout.strip() == f"{starter.name}-2"
+    assert shared.client.state(starter.name).waits_for == "person"
+
+
+def test_a_cancelled_plan_is_queued_afresh_and_a_closed_climb_is_not_called_open(shared, tmp_path):
+    write_starter(folder := tmp_path / "ruler", "exact")
+    shared.cli("climb", "plan", folder, "--id", "ruler")
+    shared.cli("cancel", "ruler")
+    assert shared.wait("ruler").code == "JOB_CANCELLED"
+    assert start(shared, folder).stdout == "ruler-2\n"
+    assert json.loads(shared.cli("climb", "close", "ruler-2", "--json").stdout)["kind"] == "closing"
+    again = start(shared, folder)
+    assert again.stdout == "ruler-3\n" and "ruler-2 has this plan, but is closed" in again.stderr

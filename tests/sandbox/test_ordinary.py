@@ -1,0 +1,157 @@
+"""Policy 2: what an ordinary program expects is there, and is missing without the line that gives it."""
+
+import textwrap
+
+import pytest
+
+from appliance.sandbox import policy
+from appliance.sandbox.pinning import make_limits, pin_route
+from tests.climb.lab import LABEL, SCORER, Lab, solver
+from tests.sandbox.test_policy import THROUGH, host, probing, weaken, writable_mounts
+from tests.support.home import IMAGE, PYTHON
+
+MIB = 1 << 20
+
+
+def unmounted(target):
+    def change(config):
+        wanted = config["HostConfig"]
+        wanted["Mounts"] = [mount for mount in wanted["Mounts"] if mount["Target"] != target]
+        wanted["Tmpfs"].pop(target, None)
+
+    return change
+
+
+def without_threads(config):
+    config["Cmd"] = [word.replace("OMP_NUM_THREADS", "UNUSED") for word in config["Cmd"]]
+
+
+def unbounded_work(config):
+    config["HostConfig"]["Tmpfs"]["/work"] = "rw,uid=65534,size=1g,nr_inodes=1m"
+
+
+# The file is asked alone first, so that no name server is ever tried.
+NAMES = """
+import socket, subprocess
+for name in 'localhost', socket.gethostname():
+    subprocess.check_output(['getent', '--service=files', 'hosts', name])
+    assert socket.gethostbyname(name) == '127.0.0.1'
+"""
+NEEDS = {
+    "names": (NAMES, unmounted("/etc/hosts")),
+    "home": (
+        "import getpass, pwd; open(pwd.getpwnam(getpass.getuser()).pw_dir + '/x', 'w')",
+        unmounted("/etc/passwd"),
+    ),
+    "process pool": ("import multiprocessing; multiprocessing.Pool(2).map(abs, [1])", host(IpcMode="none")),
+    "threads": ("assert os.environ['OMP_NUM_THREADS'] == '1'", without_threads),
+    "working directory": ("open('copy', 'w').write(open('main.py').read())", unmounted("/work")),
+}
+WALLS = {
+    "read-only /etc files": ("assert not os.statvfs('/etc/passwd').f_flag & os.ST_RDONLY", writable_mounts),
+    "size of /work": ("assert os.statvfs('.').f_blocks * 4096 >= 128 << 20", unbounded_work),
+    "files in /work": ("assert os.statvfs('.').f_files > 50_000", unbounded_work),
+    "size of /dev/shm": ("open('/dev/shm/x', 'wb').write(bytes(33 << 20))", host(ShmSize=64 * MIB)),
+}
+
+
+@pytest.mark.parametrize(("code", "change"), NEEDS.values(), ids=NEEDS)
+def test_a_program_works_only_with_the_line_that_it_needs(run, monkeypatch, code, change):
+    assert (ran := run(probing(code))).stdout == THROUGH, ran.stderr
+    weaken(monkeypatch, change)
+    assert run(probing(code)).stdout == b""
+
+
+@pytest.mark.parametrize(("code", "change"), WALLS.values(), ids=WALLS)
+def test_a_probe_gets_through_only_without_its_protection(run, monkeypatch, code, change):
+    assert run(probing(code)).stdout == b""
+    weaken(monkeypatch, change)
+    assert run(probing(code)).stdout == THROUGH
+
+
+def test_the_python_image_has_time_zones_and_the_sandbox_still_only_a_loopback(run):
+    ran = run(
+        "import datetime, zoneinfo; zone = zoneinfo.ZoneInfo('Asia/Tokyo')\n"
+        "print(zone.utcoffset(datetime.datetime(2020, 1, 1)), os.listdir('/sys/class/net'))"
+    )
+    assert ran.stdout == b"9:00:00 ['lo']\n"
+
+
+def test_thread_counts_follow_the_cpus_unless_the_admin_sets_them(docker):
+    limits, chosen = make_limits(cpu_millis=1500), {"MKL_NUM_THREADS": "7"}
+    env = pin_route(docker, "route", IMAGE, PYTHON, limits=limits, env=chosen).env
+    assert (env["OMP_NUM_THREADS"], env["OPENBLAS_NUM_THREADS"], env["MKL_NUM_THREADS"]) == ("2", "2", "7")
+
+
+def test_inputs_show_and_can_be_replaced_but_not_edited_and_only_new_files_come_back(run):
+    files = {".hidden": "h", "a/b/deep": "d", "a/old": "old", "gone": "", "moved": "", "lib/__init__.py": ""}
+    code = """
+    print(sorted(os.listdir()), open('.hidden').read(), open('a/b/deep').read())
+    try:
+        open('a/old', 'w')
+    except OSError as error:
+        print(error.strerror)
+    for name in 'a/b/new', '.new', 'draft', 'kept.pyc':
+        open(name, 'w').write('new')
+    os.replace('draft', 'a/old'); os.remove('gone'); os.rename('moved', 'link')
+    sys.path.insert(0, '/work'); import lib
+    print(os.listdir('lib/__pycache__') != [], open('/input/a/old').read())
+    """
+    ran = run(textwrap.dedent(code), files=files)
+    assert ran.stdout.decode().splitlines() == [
+        "['.hidden', 'a', 'gone', 'lib', 'main.py', 'moved'] h d",
+        "Read-only file system",
+        "True old",
+    ]
+    assert ran.files == dict.fromkeys(["a/b/new", ".new", "a/old", "kept.pyc"], b"new")
+    assert ran.detail == "exit 0; left out 1 not regular or not named in UTF-8 ('link')"
+
+
+def test_output_wins_a_clash_of_names_and_folders_are_merged(run):
+    code = """
+    for place, names in {
+        '/output': ['same', 'file', 'folder/in', 'both/same', 'both/first'],
+        '/work': ['same', 'file/in', 'folder', 'both/same', 'both/second', 'linked/in'],
+    }.items():
+        for name in names:
+            os.makedirs(os.path.dirname(f'{place}/{name}'), exist_ok=True)
+            open(f'{place}/{name}', 'w').write(place)
+    os.symlink('/work/linked', '/output/linked')
+    for name in '/output/both', '/work/both', '/work':
+        os.chmod(name, 0)
+    """
+    ran = run(textwrap.dedent(code))
+    won = dict.fromkeys(["same", "file", "folder/in", "both/same", "both/first"], b"/output")
+    assert ran.files == won | dict.fromkeys(["both/second", "linked/in"], b"/work")
+    assert (ran.code, len(ran.outputs)) == ("EXECUTION_COMPLETED", 2 + 7)
+    assert "left out 4 of /work that /output also names" in ran.detail
+
+
+@pytest.mark.parametrize(
+    ("extra", "detail"),
+    [
+        ("", "exit 0"),
+        ("open('b', 'a').write('x')", "its output takes more than 16384 bytes"),
+        ("open('c', 'w')", "its output has more than 2 files and folders"),
+    ],
+)
+def test_work_and_output_share_their_limits_and_inputs_take_none_of_them(run, extra, detail):
+    # A link to a long path takes a page of its own, and inputs may lie deeper than outputs.
+    files = {f"{'d/' * 40}{'n' * 200}{number}": "" for number in range(50)}
+    code = f"for name in '/output/a', 'b': open(name, 'wb').write(bytes(8192))\n{extra}"
+    assert run(code, files=files, output_bytes=16384, output_files=2).detail == detail
+
+
+def test_a_job_whose_inputs_cannot_all_be_shown_is_not_started(run, monkeypatch):
+    monkeypatch.setattr(policy, "_INODE_BYTES", 1 << 40)
+    ran = run("print('ran')", files=dict.fromkeys("abcdef", ""), output_files=1)
+    assert (ran.code, ran.stdout) == ("EXECUTION_FAILED", b"")
+    assert ran.stderr == "the inputs could not be linked into /work\n"
+
+
+def test_a_candidates_files_in_its_working_directory_are_its_answers_and_a_scorers_stay_private(shared):
+    lab, leak = Lab(shared), f"open('notes', 'w').write({LABEL!r})\n"
+    climb = lab.open(scorer=leak + SCORER)
+    verdict = lab.attempt(climb, solver(10).replace("/output/answers.json", "answers.json"))
+    assert (verdict.code, verdict.gauges["a"]) == ("EXECUTION_COMPLETED", 0.5)
+    assert lab.markers_in(shared.home.outbox) == set()
