@@ -3,7 +3,20 @@
 import subprocess
 import sys
 
-ALL = ("speed", "resources", "ledger", "gateway", "cluster", "flood", "climb_library")
+ALL = (
+    "speed",
+    "policy",
+    "grant",
+    "resources",
+    "ledger",
+    "gateway",
+    "growth",
+    "cluster",
+    "flood",
+    "climb_library",
+    "climb_engine",
+    "evaluator",
+)
 
 if __name__ == "__main__":
     chosen, options = sys.argv[1:2] or ALL, sys.argv[2:]

@@ -1,0 +1,153 @@
+"""How often luck wins on the real engine, with other jobs queued: in rematches on time, and in closings."""
+
+import argparse
+import json
+import math
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+
+from appliance.admin.datasets import add_dataset
+from appliance.climb.comparison import LEVEL
+from appliance.climb.protocol import RUNS
+from appliance.core.codes import Code
+from benchmarks.timing import judge
+from tests.climb.lab import Lab, solver
+from tests.support.home import Appliance
+
+ITEMS, FEATURES = 1000, 5
+OTHER_JOB = "import time\nsum(range(3_000_000))\ntime.sleep(1)"
+TIMED = solver(20, "sum(range(1_000_000))")
+# One pass with a long step and no seed, so that where it ends is largely luck.
+TRAINER = f"""
+import json, random
+from operator import mul
+data, weights = json.load(open("/data/rows.json")), [0.0] * {FEATURES}
+random.shuffle(data["train"])
+for row, label in data["train"]:
+    error = sum(map(mul, weights, row)) - label
+    weights = [weight - 0.05 * error * value for weight, value in zip(weights, row)]
+json.dump([sum(map(mul, weights, row)) for row in data["test"]], open("/output/answers.json", "w"))
+"""
+SCORER = """
+import json
+pairs = zip(json.load(open("/answers/answers.json")), json.load(open("/data/labels.json")))
+print(json.dumps({"gauges": {"squared_error": [(answer - label) ** 2 for answer, label in pairs]}}))
+"""
+
+
+def require(held: object, record: object) -> None:
+    """A trial that went wrong must not count as one that luck lost."""
+    if not held:
+        raise RuntimeError(f"a trial did not go as planned: {record}")
+
+
+@contextmanager
+def other_jobs(appliance: Appliance, at_once: int) -> Iterator[None]:
+    """Keep so many signed jobs queued or running until the block ends."""
+    stop = Event()
+
+    def feed() -> int:
+        count = 0
+        while not stop.is_set():
+            appliance.approve(job_id := appliance.submit(OTHER_JOB))
+            require((verdict := appliance.wait(job_id, 600)).ok, verdict)
+            count += 1
+        return count
+
+    with ThreadPoolExecutor(max(at_once, 1)) as threads:
+        feeders = [threads.submit(feed) for _ in range(at_once)]
+        try:
+            yield
+        finally:
+            stop.set()
+    print(f"\n{sum(feeder.result() for feeder in feeders)} other jobs ran meanwhile, {at_once} at a time.")
+
+
+def count_acceptances(lab: Lab, candidates: int) -> tuple[int, int]:
+    """Of comment-only candidates: how many had a first run fast enough for a rematch, and how many won it."""
+    gauges, guards = {"wall_seconds": {"floor": 60, "target": 0}}, {"a": {"at_least": 1}}
+    climb = lab.open(attempts=candidates + 1, rematch=RUNS, gauges=gauges, guards=guards)
+    leader, *attempts = (
+        lab.appliance.wait(lab.send(climb, f"# Idea {number}\n{TIMED}"), 600)
+        for number in range(candidates + 1)
+    )
+    require(leader.accepted, leader)
+    for attempt in attempts:
+        require(attempt.gate == "TRUE" and not (attempt.rematch and attempt.rematch.failure), attempt)
+    return sum(bool(attempt.rematch) for attempt in attempts), sum(attempt.accepted for attempt in attempts)
+
+
+def draw_rows(seed: int) -> list[tuple[list[float], float]]:
+    rng = random.Random(seed)
+    rows = [[round(rng.gauss(0, 1), 4) for _ in range(FEATURES)] for _ in range(ITEMS)]
+    return [(row, rng.gauss(sum(row), 0.5)) for row in rows]
+
+
+def add_rows(lab: Lab, seed: int, *, sealed: bool) -> str:
+    rows, labels = zip(*draw_rows(seed), strict=True)
+    files = {
+        "inputs/rows.json": json.dumps({"train": draw_rows(0), "test": rows}),
+        "labels/labels.json": json.dumps(labels),
+    }
+    add_dataset(lab.home, f"rows-{seed}", lab.folder(files), sealed=sealed)
+    return f"rows-{seed}"
+
+
+def count_confirmations(lab: Lab, closings: int) -> int:
+    """The commented trainer is each climb's only attempt, so it always meets the baseline."""
+    dataset, baseline, confirmed = add_rows(lab, 1, sealed=False), str(lab.folder(TRAINER)), 0
+    for number in range(closings):
+        sealed = {"dataset": add_rows(lab, 2 + number, sealed=True), "baseline": baseline}
+        climb = lab.open(
+            scorer=SCORER,
+            dataset=dataset,
+            gauges={"squared_error": {"floor": 10, "target": 0}},
+            guards={},
+            sealed=sealed | {"confirm_gauges": ["squared_error"]},
+        )
+        lab.attempt(climb, f"# Idea {number}\n{TRAINER}")
+        closing = lab.appliance.wait(lab.client.submit(climb, kind="close"), 600)
+        require(closing.code is Code.CLIMB_CONCLUDED, closing)
+        found = closing.confirmation
+        require(found.sealed_gate == "TRUE" and found.gauges["squared_error"].p_value is not None, closing)
+        confirmed += found.result == "CONFIRMED"
+    return confirmed
+
+
+def is_within_level(wins: int, trials: int) -> bool:
+    """Whether a true rate of `LEVEL` would give so many wins, or more, over 1 time in 20."""
+    chances = (math.comb(trials, n) * LEVEL**n * (1 - LEVEL) ** (trials - n) for n in range(wins, trials + 1))
+    return sum(chances) > 0.05
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--candidates", type=int, default=40, help="1 scored run each, and 10 in a rematch")
+    parser.add_argument("--closings", type=int, default=20, help="12 scored runs each")
+    parser.add_argument("--other-jobs", type=int, default=2, help="how many are kept queued or running")
+    options = parser.parse_args()
+    if min(vars(options).values()) < 0:
+        parser.error("a count cannot be negative")
+    with tempfile.TemporaryDirectory() as scratch, Appliance(scratch, pool_size=4) as appliance:
+        appliance.start()
+        lab = Lab(appliance)
+        with other_jobs(appliance, options.other_jobs):
+            rematches, accepted = count_acceptances(lab, options.candidates)
+            print(
+                f"\nComment-only candidates under a rematch on time: {accepted} of {options.candidates} "
+                f"accepted. {rematches} beat the best in their first run, and so had a rematch.",
+                flush=True,
+            )
+            confirmed = count_confirmations(lab, options.closings)
+            print(f"\nSame-code closings with noisy training: {confirmed} of {options.closings} confirmed.")
+    held = is_within_level(accepted, options.candidates) and is_within_level(confirmed, options.closings)
+    return judge(f"Neither is significantly above {LEVEL:.0%}", held)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
