@@ -48,7 +48,9 @@ def test_a_job_ends_with_its_code_and_its_partial_output(run, code, limits, outc
 
 
 def test_a_child_killed_for_memory_does_not_undo_its_parents_success(run):
-    ran = run(f"if not os.fork(): exec({HOG!r})\nprint(os.wait()[1])", memory_bytes=64 * MIB)
+    # All in one system call. A child that grows in a loop may thrash first, and that ends the whole job.
+    grab = "mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)"
+    ran = run(f"import mmap\nif not os.fork(): {grab}\nprint(os.wait()[1])", memory_bytes=64 * MIB)
     assert (ran.code, ran.exit_code, ran.stdout) == ("EXECUTION_COMPLETED", 0, b"9\n")
     assert "a child was killed" in ran.detail
 
