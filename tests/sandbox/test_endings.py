@@ -15,6 +15,7 @@ while True:
         pass
 """
 
+# Python must start and run BEGIN within a wall time. The fork bomb's is too short for the thrash guard.
 ENDINGS = {
     "exit 3": ("sys.exit(3)", {}, "EXECUTION_FAILED", 3),
     "exit 137 by itself": ("sys.exit(137)", {}, "EXECUTION_FAILED", 137),
@@ -31,12 +32,12 @@ ENDINGS = {
     "fills /tmp": ("open('/tmp/x', 'wb').write(bytes(1 << 21))", {"tmp_bytes": MIB}, "EXECUTION_FAILED", 1),
     "hangs with its streams closed": (
         "os.close(1); os.close(2); time.sleep(999)",
-        {"wall_seconds": 2},
+        {"wall_seconds": 5},
         "EXECUTION_TIMED_OUT",
         137,
     ),
-    "stops itself": ("os.kill(os.getpid(), 19)", {"wall_seconds": 2}, "EXECUTION_TIMED_OUT", 137),
-    "forks without end": (FORK_BOMB, {"wall_seconds": 2, "processes": 32}, "EXECUTION_TIMED_OUT", 137),
+    "stops itself": ("os.kill(os.getpid(), 19)", {"wall_seconds": 5}, "EXECUTION_TIMED_OUT", 137),
+    "forks without end": (FORK_BOMB, {"wall_seconds": 3, "processes": 32}, "EXECUTION_TIMED_OUT", 137),
 }
 
 

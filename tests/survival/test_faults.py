@@ -44,16 +44,17 @@ def assert_well(rig):
 
 
 def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(rig):
+    seconds = 5  # For the job to start, and for the test to see that and harm the worker.
     rig.revive()
-    stopped = rig.begin(STUBBORN, max_wall_seconds=2)
+    stopped = rig.begin(STUBBORN, max_wall_seconds=seconds)
     rig.worker.send_signal(signal.SIGSTOP)
     eventually(lambda: not rig.is_running(stopped), "the job to end")
     rig.worker.send_signal(signal.SIGCONT)
     assert rig.wait(stopped).code is Code.EXECUTION_TIMED_OUT
-    assert rig.wait(stopped).wall_seconds < 5
+    assert rig.wait(stopped).wall_seconds < seconds + 3
 
     # The hung proxy hides the worker's death from the sandbox, so only its own deadline can end it.
-    dead = rig.begin(STUBBORN, max_wall_seconds=2)
+    dead = rig.begin(STUBBORN, max_wall_seconds=seconds)
     rig.proxy.hang()
     rig.stop(number=signal.SIGKILL)
     eventually(lambda: not rig.is_running(dead), "the job to end", 15)
