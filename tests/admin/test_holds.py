@@ -73,6 +73,7 @@ def test_a_job_runs_in_its_image_after_a_rebuild_and_a_prune(pinned, named):
     named.prune()
     pinned.start()
     assert pinned.stdout(pinned.run(route="own").job_id) == "ran\n"
+    pinned.stop()  # Killed as its pool refills, it could leave a container that keeps the image in use.
 
 
 def test_without_its_hold_the_image_is_lost_and_doctor_says_so_first(old, named, succeeds):

@@ -35,6 +35,7 @@ def signed_then_rebuilt(appliance, changed_repro):
     fields = appliance.fields(appliance.client.submit("repro", text=NUMBERS))
     run("docker", "tag", changed_repro, tag)
     yield fields
+    appliance.stop()  # Killed as its pool refills, it could leave a container that keeps the image in use.
     run("docker", "rmi", tag)
 
 
