@@ -53,6 +53,8 @@ def test_a_starter_rehearses_without_a_warning_and_its_hint_ends_in_an_answer(sh
     rehearsed = shared.cli("climb", "rehearse", folder, "--runs", 4 if kind == "speed" else 2)
     assert rehearsed.stderr == "" and rehearsed.stdout.count("would be accepted") == 1
 
+    if kind == "speed":  # In five pairs, one stall of 2 seconds would hide the whole gain.
+        edit(folder / "plan.toml", "[sealed]\n", "[sealed]\nruns = 10\n")
     started = start(shared, folder)
     assert started.stdout == f"{kind}\n" and "== File scorer/main.py" in started.stderr
     if kind != "speed":  # whose every attempt is run six times or more
