@@ -199,7 +199,7 @@ def test_a_bad_run_dressed_as_the_appliances_fault_is_not_replaced(lab, fault):
 
 
 def test_work_left_to_a_background_process_is_never_finished(lab):
-    detached = "if os.fork(): os._exit(0)\nos.setsid()\nos.closerange(0, 3)\ntime.sleep(2)"
+    detached = "if os.fork(): os._exit(0)\nos.setsid()\nos.closerange(0, 3)\ntime.sleep(20)"
     assert assert_never_accepted(lab, program(detached)).gauges["correct"] == 0
 
 
