@@ -124,6 +124,8 @@ def test_a_candidates_refusal_is_final_but_not_for_a_job_of_its_id(gateway, clie
 
 def test_a_grant_request_is_pending_by_its_purpose_until_it_is_refused(gateway, client):
     client.enqueue(grant_request("night"))
+    # The list goes by the folders' stamps. Before Linux 6.13 they are coarse, and two could tie.
+    os.utime(gateway.home.queue / "night", (0, 0))
     client.enqueue(request_of("job"))
     assert (client.pending()[0].kind, client.pending()[0].text) == ("grant", "count the rows")
     (grant,) = client.grants()
