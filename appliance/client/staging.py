@@ -81,7 +81,9 @@ class Staging:
             file.write(request.to_bytes() + b"\n")
             file.flush()
             # Its time is the entry's place in line. The kernel's own stamp is coarse, and two could tie.
-            os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
+            stamp = time.time_ns()
+            for descriptor in (file.fileno(), self.descriptor):  # Lists go by the folder's.
+                os.utime(descriptor, ns=(stamp, stamp))
             os.fsync(file.fileno())
         os.fsync(self.descriptor)
         group = os.fstat(self._queue).st_gid

@@ -122,10 +122,17 @@ def test_a_candidates_refusal_is_final_but_not_for_a_job_of_its_id(gateway, clie
         client.enqueue(request_of("job"))
 
 
+def test_requests_are_listed_by_the_stamp_that_the_worker_takes_them_by(gateway, client):
+    for name in "cba":
+        client.enqueue(request_of(name))
+    assert [request.id for request in client.pending()] == ["c", "b", "a"]
+    # Before Linux 6.13 the kernel's own stamps are so coarse that these three could tie.
+    for entry in (gateway.home.queue / name for name in "cba"):
+        assert entry.stat().st_mtime_ns == (entry / "job.json").stat().st_mtime_ns
+
+
 def test_a_grant_request_is_pending_by_its_purpose_until_it_is_refused(gateway, client):
     client.enqueue(grant_request("night"))
-    # The list goes by the folders' stamps. Before Linux 6.13 they are coarse, and two could tie.
-    os.utime(gateway.home.queue / "night", (0, 0))
     client.enqueue(request_of("job"))
     assert (client.pending()[0].kind, client.pending()[0].text) == ("grant", "count the rows")
     (grant,) = client.grants()
