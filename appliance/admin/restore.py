@@ -15,18 +15,22 @@ from appliance.admin.settling import settle_all, unused_sealed_sets
 from appliance.admin.setup import claim_root, make_folders, make_parts
 from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.model import format_time
-from appliance.core.verdict import Admission, Restoration
+from appliance.core.verdict import Admission, Restoration, Verdict
 from appliance.home import guarded
 from appliance.home.clock import now
 from appliance.home.config import LOCK, RESERVE, keep_reserve
 from appliance.home.files import digest_file, sync, sync_file_system, write_atomic
 from appliance.home.layout import Home
+from appliance.home.queue import REQUEST_FILE
 from appliance.home.tree import BadTree, Progress, open_folder, open_under
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
 from appliance.trust.root import MAX_FILE_BYTES, read_routes, read_settings
 from appliance.worker.holds import Holds
+from appliance.worker.permits.spent import is_cancelled
 from appliance.worker.record.recorder import Recorder
+
+_CALLED_OFF = re.compile(rb'"code":"JOB_(REJECTED|CANCELLED)"')
 
 
 @dataclass
@@ -46,6 +50,8 @@ class Restored:
     left_postgres: bool = False
     # By route. None if the engine could not be asked.
     missing_images: dict[str, str] | None = None
+    # Queued, though the replaced log went on to reject or cancel them.
+    waiting_again: list[str] = field(default_factory=list)
 
 
 def read_backup(folder: Path, meter: Meter) -> Backup:
@@ -87,11 +93,13 @@ def restore(
         # The parts are root's until the end, so that once they are empty, plain paths in them are safe.
         make_parts(home, (0, owner[1]))
         old = _set_aside(home, restored)
-        restored.lost = _admitted_since(home, old, Home(folder), backup.log_size)
+        restored.lost, called_off = _read_gap(home, old, Home(folder), backup.log_size)
         make_folders(home, (0, owner[1]))
         draft = Home(home.root)
         draft.ledger = home.state / "ledger.restoring.db"
         _unpack(folder, draft, owner, restored, meter)
+        queued = (name for name in sorted(os.listdir(home.queue)) if name in called_off)
+        restored.waiting_again = [name for name in queued if not is_cancelled(home, "job", name)]
         _keep_revocations(home, old, restored)
         _leave_postgres(home, restored)
         with closing(Ledger(draft)) as ledger:
@@ -131,18 +139,19 @@ def _set_aside(home: Home, restored: Restored) -> Home:
     return old
 
 
-def _admitted_since(home: Home, old: Home, backup: Home, size: int) -> list[str]:
-    """As far as the replaced log can still be read, and leaving out what the backup has."""
-    found = []
+def _read_gap(home: Home, old: Home, backup: Home, size: int) -> tuple[list[str], set[str | None]]:
+    """The ids admitted after the backup, and those called off, as far as the replaced log can be read."""
+    admitted, called_off = [], set()
     with suppress(FileNotFoundError, BadTree), guarded.open_file(home, old.entries) as log:
         while (line := log.readline(guarded.MAX_RECORD_BYTES)).endswith(b"\n"):
-            if b'"kind":"admission"' not in line:
-                continue
             with suppress(ValueError, ApplianceError):
-                record = Admission.read(line)
-                if (record.log_index or 0) >= size and not backup.job(record.job_id).admission.exists():
-                    found.append(record.job_id)
-    return found
+                if b'"kind":"admission"' in line:
+                    record = Admission.read(line)
+                    if (record.log_index or 0) >= size and not backup.job(record.job_id).admission.exists():
+                        admitted.append(record.job_id)
+                elif _CALLED_OFF.search(line) and ((verdict := Verdict.read(line)).log_index or 0) >= size:
+                    called_off.add(verdict.job_id)
+    return admitted, called_off
 
 
 def _unpack(folder: Path, home: Home, owner: tuple[int, int], restored: Restored, meter: Meter) -> None:
@@ -166,6 +175,8 @@ def _unpack(folder: Path, home: Home, owner: tuple[int, int], restored: Restored
             elif part == "queue":
                 os.chown(target, *owner)
         for entry in queue.iterdir():
+            if request := restored.backup.items.get(f"queue/{entry.name}/{REQUEST_FILE}"):
+                os.utime(entry, ns=(request.modified_ns, request.modified_ns))  # Its place in lists.
             with suppress(OSError):  # an agent has taken the id meanwhile
                 entry.rename(home.queue / entry.name)
 

@@ -238,6 +238,40 @@ def test_modes_owners_and_times_come_back_even_if_the_backup_lost_them(pooled, t
     assert len({(each.queue / "queued/job.json").stat().st_mtime_ns for each in (home, pooled.home)}) == 1
 
 
+def test_a_restored_queue_keeps_its_order_and_its_ages(idle, tmp_path):
+    def listed(home):
+        return [(each.id, (home.queue / each.id).stat().st_mtime_ns) for each in connect(home.root).pending()]
+
+    ids = [idle.submit(id=name) for name in "zamk"]
+    back_up(idle.home, tmp_path / "backup")
+    restore(new := Home(tmp_path / "new"), tmp_path / "backup")
+    assert listed(new) == listed(idle.home) and [name for name, _ in listed(new)] == ids
+
+
+def test_a_restore_names_the_requests_that_were_called_off_since_and_wait_again(pooled, tmp_path):
+    def reject(job_id):
+        pooled.client.reject(job_id, "no")
+        eventually(lambda: pooled.client.state(job_id).phase == "refused")
+
+    pooled.revive()
+    for name in ("cancelled", "cancelled-before", "rejected", "rejected-before", "untouched"):
+        pooled.submit(id=name)
+    receipt = pooled.sign(pooled.fields("cancelled-before"))
+    pooled.client.cancel("cancelled-before")
+    reject("rejected-before")
+    pooled.await_checkpoint()
+    back_up(pooled.home, tmp_path / "backup")
+    pooled.client.cancel("cancelled")
+    reject("rejected")
+    assert pooled.present(receipt).code is Code.JOB_CANCELLED
+    pooled.stop()
+
+    said = pooled.cli("restore", tmp_path / "backup").stdout
+
+    assert "now waiting again:\n  cancelled\n  rejected\nwhat the home held" in said
+    assert [request.id for request in pooled.client.pending()] == ["cancelled", "rejected", "untouched"]
+
+
 def test_a_restore_lists_the_images_that_the_engine_lacks(pooled, tmp_path):
     route, absent = pooled.home.route("python"), "sha256:" + "0" * 64
     route.write_text(route.read_text().replace(pooled.client.identity().routes["python"].image, absent))
