@@ -66,8 +66,8 @@ def restore(
     for heading, names in (
         ("running at the backup, and now indeterminate", done.indeterminate),
         ("climbs ended", done.ended),
-        ("admitted after the backup, and no longer on record, so these ids are free again", done.lost),
-        ("rejected or cancelled after the backup, and now waiting again", done.waiting_again),
+        ("admitted after the backup and now off the record, so a new receipt would repeat them", done.lost),
+        ("queued, though rejected or cancelled after the backup", done.waiting_again),
         ("sealed sets that count as unused, though a climb may have used them since", done.unused_sealed),
         ("keys revoked since the backup, which stay revoked", done.still_revoked),
         ("files that the replaced config/ had otherwise", done.changed_config),

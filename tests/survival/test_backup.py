@@ -268,7 +268,8 @@ def test_a_restore_names_the_requests_that_were_called_off_since_and_wait_again(
 
     said = pooled.cli("restore", tmp_path / "backup").stdout
 
-    assert "now waiting again:\n  cancelled\n  rejected\nwhat the home held" in said
+    heading = "queued, though rejected or cancelled after the backup"
+    assert f"{heading}:\n  cancelled\n  rejected\nwhat the home held" in said
     assert [request.id for request in pooled.client.pending()] == ["cancelled", "rejected", "untouched"]
 
 
