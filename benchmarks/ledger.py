@@ -66,7 +66,7 @@ def lengthen(appliance: Appliance, size: int) -> None:
                     spends.append(row | {"receipt": b"", "job": b"", "open": False})
                 log.write(body + b"\n")
                 tree.writelines(hashes)
-            with ledger.database.transaction(write=True) as connection:
+            with ledger.database.bulk(write=True) as connection:
                 connection.execute(insert(schema.entries), entries)
                 connection.execute(insert(schema.spends), spends)
                 head = {"size": position + 1, "length": log.tell(), "frontier": b"".join(frontier)}

@@ -21,11 +21,9 @@ def copy_ledger(source: Database, target: Database, progress: Progress | None = 
 
     `target` must have its tables (see `Database.create`) and no ledger in them.
     """
-    with source.snapshot() as reading, target.transaction(write=True) as writing:
+    with source.bulk(write=False) as reading, target.bulk(write=True) as writing:
         if any(_count(writing, table) for table in _TABLES):
             raise ApplianceError("the database already holds a ledger; give an empty one")
-        if target.is_shared:
-            writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         copied = 0
         for table in _TABLES:
             rows = reading.execute(select(table), execution_options={"yield_per": _BATCH})

@@ -7,11 +7,7 @@ import os
 import time
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import delete, select
-from sqlalchemy.dialects.postgresql import insert
-
 from appliance.ledger.database import Database
-from appliance.ledger.schema import claims, workers
 
 
 class Dead:
@@ -27,7 +23,7 @@ class Dead:
         if name not in self.last_beats:
             return False
         with self._database.transaction(write=False) as connection:
-            beat = connection.scalar(select(workers.c.beat).where(workers.c.name == name))
+            beat = connection.value("SELECT beat FROM workers WHERE name = ?", name)
         return bool(beat == self.last_beats[str(name)])
 
 
@@ -43,19 +39,22 @@ class Peers:
     def beat(self, images: Iterable[str] | None, lease_seconds: int) -> None:
         """Say that we live and, if known, what we hold, and note who has been silent for a whole lease."""
         self.dead = Dead(self._database, {})
-        row = {"beat": os.urandom(8).hex()} | ({} if images is None else {"images": " ".join(sorted(images))})
+        held = None if images is None else " ".join(sorted(images))
         with self._database.transaction(write=True) as connection:
-            fresh = insert(workers).values({"name": self._name, "images": ""} | row)
-            connection.execute(fresh.on_conflict_do_update(index_elements=["name"], set_=row))
-            rows = connection.execute(select(workers)).all()
+            connection.run(
+                "INSERT INTO workers (name, beat, images) VALUES (?, ?, coalesce(?, '')) ON CONFLICT (name) "
+                "DO UPDATE SET beat = excluded.beat, images = coalesce(?, workers.images)",
+                *(self._name, os.urandom(8).hex(), held, held),
+            )
+            rows = connection.run("SELECT name, beat, images FROM workers")
         now = time.monotonic()
         # While we could not reach the database, perhaps they could not either.
         earlier = self._beats if now - self._heard_at < lease_seconds * 2 / 3 else {}
         self._heard_at = now
-        self._images = {row.name: frozenset(row.images.split()) for row in rows}
+        self._images = {name: frozenset(listed.split()) for name, _, listed in rows}
         self._beats = {
-            row.name: seen if (seen := earlier.get(row.name)) and seen[0] == row.beat else (row.beat, now)
-            for row in rows
+            name: seen if (seen := earlier.get(name)) and seen[0] == beat else (beat, now)
+            for name, beat, _ in rows
         }
         silent = {name: beat for name, (beat, since) in self._beats.items() if now - since > lease_seconds}
         self.dead = Dead(self._database, silent)
@@ -67,17 +66,19 @@ class Peers:
 
     def claim(self, claim: str) -> bool:
         with self._database.transaction(write=True) as connection:
-            connection.execute(insert(claims).values(claim=claim, worker=self._name).on_conflict_do_nothing())
-            return bool(
-                connection.scalar(select(claims.c.worker).where(claims.c.claim == claim)) == self._name
+            connection.run(
+                "INSERT INTO claims (claim, worker) VALUES (?, ?) ON CONFLICT DO NOTHING", claim, self._name
             )
+            return bool(connection.value("SELECT worker FROM claims WHERE claim = ?", claim) == self._name)
 
     def release(self, claim: str) -> None:
         with self._database.transaction(write=True) as connection:
-            connection.execute(delete(claims).where(claims.c.claim == claim, claims.c.worker == self._name))
+            connection.run("DELETE FROM claims WHERE claim = ? AND worker = ?", claim, self._name)
 
     def release_stale(self, held: Collection[str]) -> None:
         """Drop the claims of dead workers, and those of ours that are not in `held`."""
-        ours = (claims.c.worker == self._name) & claims.c.claim.not_in(held)
         with self._database.transaction(write=True) as connection:
-            connection.execute(delete(claims).where(claims.c.worker.in_(self.dead.last_beats) | ours))
+            connection.run(
+                "DELETE FROM claims WHERE worker = ANY(?) OR (worker = ? AND claim != ALL(?))",
+                *(list(self.dead.last_beats), self._name, list(held)),
+            )

@@ -3,16 +3,10 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from sqlalchemy import insert, select
-
 from appliance.home.layout import Home
 from appliance.ledger import keys, notes, rollback
 from appliance.ledger.database import Database, damaged
-from appliance.ledger.schema import head
 from appliance.ledger.transaction import Transaction, new_audience
-
-_HEAD = select(head)
-_HEAD_LOCKED = _HEAD.with_for_update()
 
 
 class Ledger:
@@ -35,8 +29,10 @@ class Ledger:
     def create(self) -> None:
         self.database.create()
         with self.database.transaction(write=True) as connection:
-            connection.execute(
-                insert(head).values(id=1, audience=new_audience(), size=0, frontier=b"", length=0)
+            connection.run(
+                "INSERT INTO head (id, size, length, audience, frontier) VALUES (1, 0, 0, ?, ?)",
+                new_audience(),
+                b"",
             )
 
     def sign_checkpoint(self, size: int, root: bytes) -> bytes:
@@ -64,9 +60,8 @@ class Ledger:
         # Read first: whatever was published by now was committed before this transaction began.
         checkpoint = self.published_checkpoint()
         with self.database.transaction(write=write) as connection:
-            if not (top := connection.execute(_HEAD_LOCKED if write else _HEAD).first()):
-                raise damaged("the ledger has no head")
-            transaction = Transaction(connection, top)
+            # On SQLite a write already holds the whole file.
+            transaction = Transaction(connection, lock_head=write and self.database.is_shared)
             self._check_extends(transaction, checkpoint)
             yield transaction
 

@@ -4,37 +4,30 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self, TypeVar
-
-from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
+from typing import NamedTuple, TypeVar
 
 from appliance.core.verdict import Admission, Record
 from appliance.ledger import merkle
-from appliance.ledger.schema import allowances, climbs, entries, head, spends
+from appliance.ledger.database import Connection, damaged
 
 R = TypeVar("R", bound=Record)
 
-# Built once: composing a statement costs more than running it.
-_MOVE_HEAD = update(head)
-_ADD_ENTRY = insert(entries)
-_ENTRY = select(entries).where(entries.c.position == bindparam("position"))
-_ANSWER = select(entries.c.body).where(entries.c.claim == bindparam("claim"))
-_ENTRIES = (
-    select(entries)
-    .where(entries.c.position >= bindparam("start"))
-    .order_by(entries.c.position)
-    .limit(bindparam("most"))
-)
-_LENGTHS = _ENTRIES.with_only_columns(func.length(entries.c.body))
+_HEAD = "SELECT audience, size, length, frontier FROM head"
+_ENTRIES = "SELECT position, body, start, hashes, root, claim FROM entries"
+_FROM_POSITION = "WHERE position >= ? ORDER BY position LIMIT ?"
+_SPENDS = "SELECT admission, claim, receipt, job, result, open FROM spends"
 _BATCH_BYTES = 1 << 20
-_ADD_SPEND = insert(spends)
-_SPEND = select(spends).where(spends.c.nonce == bindparam("nonce"), spends.c.slot == bindparam("slot"))
-_SPEND_OF_JOB = select(spends).where(spends.c.job_id == bindparam("job_id"))
-_SLOTS = select(func.count()).where(spends.c.nonce == bindparam("nonce"))
-_CHANGE_SPEND = update(spends).where(spends.c.job_id == bindparam("of"))
-_OPEN_SPENDS = select(spends).where(spends.c.open == True, spends.c.result.is_(None))  # noqa: E712 (SQL)
-_OPEN_CLIMB = select(climbs.c.id).where(climbs.c.open == True).limit(1)  # noqa: E712 (SQL)
-_USED = select(allowances.c.used).where(allowances.c.subject == bindparam("subject"))
+
+
+class Row(NamedTuple):
+    """An entry of the log. `schema.entries` says what each field is."""
+
+    position: int
+    body: bytes
+    start: int
+    hashes: bytes
+    root: bytes
+    claim: str | None
 
 
 @dataclass(frozen=True)
@@ -46,24 +39,24 @@ class Spend:
     result: bytes | None = None
     open: bool = True
 
-    @classmethod
-    def of(cls, row: Row[Any]) -> Self:
-        return cls(Admission.read(row.admission), row.claim, row.receipt, row.job, row.result, row.open)
-
 
 class Transaction:
-    def __init__(self, connection: Connection, top: Row[Any]) -> None:
+    def __init__(self, connection: Connection, *, lock_head: bool) -> None:
         self.connection = connection
-        self.audience: str = top.audience
-        self.size: int = top.size
-        self._length: int = top.length
-        self._frontier: list[bytes] = [top.frontier[at : at + 32] for at in range(0, len(top.frontier), 32)]
-        self._last: Row[Any] | None = None
+        if not (rows := connection.run(f"{_HEAD} FOR UPDATE" if lock_head else _HEAD)):
+            raise damaged("the ledger has no head")
+        audience, size, length, frontier = rows[0]
+        self.audience: str = audience
+        self.size: int = size
+        self._length: int = length
+        self._frontier: list[bytes] = [frontier[at : at + 32] for at in range(0, len(frontier), 32)]
+        self._last: Row | None = None
 
-    def _entry(self, position: int) -> Row[Any] | None:
+    def _entry(self, position: int) -> Row | None:
         # The check against the checkpoint asks for the same one several times.
         if not (self._last and self._last.position == position):
-            self._last = self.connection.execute(_ENTRY, {"position": min(position, 1 << 62)}).first()
+            rows = self.connection.run(f"{_ENTRIES} WHERE position = ?", min(position, 1 << 62))
+            self._last = Row(*rows[0]) if rows else None
         return self._last
 
     def body_at(self, position: int) -> bytes | None:
@@ -74,7 +67,7 @@ class Transaction:
         if position == self.size:
             return self._length
         row = self._entry(position - 1)
-        return int(row.start + len(row.body) + 1) if row else 0
+        return row.start + len(row.body) + 1 if row else 0
 
     def root_at(self, size: int) -> bytes | None:
         if size == self.size:
@@ -91,85 +84,94 @@ class Transaction:
         record = record.model_copy(update={"log_index": self.size, "audience": self.audience})
         body = record.to_bytes()
         self._frontier, hashes = merkle.append(self._frontier, self.size, merkle.leaf_hash(body))
-        entry = {
-            "position": self.size,
-            "kind": record.kind,
-            "body": body,
-            "start": self._length,
-            "claim": claim,
-        }
-        self.connection.execute(
-            _ADD_ENTRY, entry | {"hashes": b"".join(hashes), "root": merkle.root(self._frontier)}
+        row = Row(self.size, body, self._length, b"".join(hashes), merkle.root(self._frontier), claim)
+        self.connection.run(
+            "INSERT INTO entries (position, body, start, hashes, root, claim, kind) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *row,
+            record.kind,
         )
         self.size += 1
         self._length += len(body) + 1
-        moved = {"size": self.size, "length": self._length, "frontier": b"".join(self._frontier)}
-        self.connection.execute(_MOVE_HEAD, moved)
+        self.connection.run(
+            "UPDATE head SET size = ?, length = ?, frontier = ?",
+            self.size,
+            self._length,
+            b"".join(self._frontier),
+        )
         return record, body
 
     def answer_to(self, claim: str) -> bytes | None:
-        body: bytes | None = self.connection.scalar(_ANSWER, {"claim": claim})
+        body: bytes | None = self.connection.value("SELECT body FROM entries WHERE claim = ?", claim)
         return body
 
-    def entries_from(self, start: int, most: int = 128) -> list[Row[Any]]:
+    def entries_from(self, start: int, most: int = 128) -> list[Row]:
         """At most `most` entries, and fewer where they are large: one can list 100,000 outputs."""
         if self.size - start > 2:
-            totals = accumulate(self.connection.scalars(_LENGTHS, {"start": start, "most": most}))
+            lengths = self.connection.run(f"SELECT length(body) FROM entries {_FROM_POSITION}", start, most)
+            totals = accumulate(length for (length,) in lengths)
             most = min(most, 1 + sum(total < _BATCH_BYTES for total in totals))
-        return list(self.connection.execute(_ENTRIES, {"start": start, "most": most}))
+        return [Row(*row) for row in self.connection.run(f"{_ENTRIES} {_FROM_POSITION}", start, most)]
 
-    def entries(self, start: int) -> Iterator[Row[Any]]:
+    def entries(self, start: int) -> Iterator[Row]:
         while rows := self.entries_from(start):
             yield from rows
             start += len(rows)
 
     def use_allowance(self, subject: str, most: int) -> bool:
         """Count one more refusal in the log for `subject`, unless it has had `most` of them."""
-        used = self.connection.scalar(_USED, {"subject": subject})
+        used = self.connection.value("SELECT used FROM allowances WHERE subject = ?", subject)
         if used is None:
-            self.connection.execute(insert(allowances), {"subject": subject, "used": 1})
+            self.connection.run("INSERT INTO allowances (subject, used) VALUES (?, 1)", subject)
         elif used < most:
-            self.connection.execute(
-                update(allowances).where(allowances.c.subject == subject), {"used": used + 1}
-            )
+            self.connection.run("UPDATE allowances SET used = used + 1 WHERE subject = ?", subject)
         return used is None or used < most
 
     def spend(self, slot: str, admission: Admission, claim: str, receipt: bytes, job: bytes) -> Spend:
         """The table's keys refuse a second spend even if every check before this one were wrong."""
         admission, body = self._append(admission, claim)
-        key = {"nonce": admission.nonce, "slot": slot, "job_id": admission.job_id, "claim": claim}
-        held = {"admission": body, "receipt": receipt, "job": job, "open": True}
-        self.connection.execute(_ADD_SPEND, key | held)
+        row = admission.nonce, slot, admission.job_id, claim, body, receipt, job
+        self.connection.run(
+            "INSERT INTO spends (nonce, slot, job_id, claim, admission, receipt, job, open) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, TRUE)",
+            *row,
+        )
         return Spend(admission, claim, receipt, job)
 
+    def _spends(self, where: str, *values: str) -> list[Spend]:
+        rows = self.connection.run(f"{_SPENDS} WHERE {where}", *values)
+        return [
+            Spend(Admission.read(admission), claim, receipt, job, result, bool(is_open))
+            for admission, claim, receipt, job, result, is_open in rows
+        ]
+
     def find_spend(self, nonce: str, slot: str = "") -> Spend | None:
-        row = self.connection.execute(_SPEND, {"nonce": nonce, "slot": slot}).first()
-        return Spend.of(row) if row else None
+        return found[0] if (found := self._spends("nonce = ? AND slot = ?", nonce, slot)) else None
 
     def spend_of(self, job_id: str) -> Spend | None:
-        row = self.connection.execute(_SPEND_OF_JOB, {"job_id": job_id}).first()
-        return Spend.of(row) if row else None
-
-    def slots_spent(self, nonce: str) -> int:
-        return self.connection.scalar(_SLOTS, {"nonce": nonce}) or 0
-
-    def has_open_climb(self) -> bool:
-        return self.connection.scalar(_OPEN_CLIMB) is not None
+        return found[0] if (found := self._spends("job_id = ?", job_id)) else None
 
     def unfinished_spends(self) -> list[Spend]:
-        return [Spend.of(row) for row in self.connection.execute(_OPEN_SPENDS)]
+        return self._spends("open = TRUE AND result IS NULL")
+
+    def slots_spent(self, nonce: str) -> int:
+        count: int = self.connection.value("SELECT count(*) FROM spends WHERE nonce = ?", nonce)
+        return count
+
+    def has_open_climb(self) -> bool:
+        return bool(self.connection.run("SELECT id FROM climbs WHERE open = TRUE LIMIT 1"))
 
     def hold_result(self, job_id: str, result: bytes) -> None:
-        self.connection.execute(_CHANGE_SPEND, {"of": job_id, "result": result})
+        self.connection.run("UPDATE spends SET result = ? WHERE job_id = ?", result, job_id)
 
     def settle(self, verdict: R, job_id: str) -> R:
         """Give a spend its one verdict."""
-        self.connection.execute(_CHANGE_SPEND, {"of": job_id, "open": False, "result": None})
+        self.connection.run("UPDATE spends SET open = FALSE, result = NULL WHERE job_id = ?", job_id)
         return self.append(verdict)
 
     def change_audience(self) -> None:
         self.audience = new_audience()
-        self.connection.execute(_MOVE_HEAD, {"audience": self.audience})
+        self.connection.run("UPDATE head SET audience = ?", self.audience)
 
 
 def new_audience() -> str:

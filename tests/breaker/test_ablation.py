@@ -4,12 +4,10 @@ import os
 from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import delete
 
 from appliance.core import checks, receipt
 from appliance.core.verdict import Signer
 from appliance.home import tree
-from appliance.ledger.schema import spends
 from appliance.ledger.transaction import Transaction
 from appliance.sandbox.runner import Sandbox
 from appliance.trust import keygen, root
@@ -153,7 +151,7 @@ def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(tr
     assert releases.of(trial.id) == 1
 
     def forgetting(transaction, *arguments):
-        transaction.connection.execute(delete(spends).where(spends.c.job_id == trial.id))
+        transaction.connection.run("DELETE FROM spends WHERE job_id = ?", trial.id)
         trial.home.job(trial.id).attestation.unlink()
         return spend(transaction, *arguments)
 

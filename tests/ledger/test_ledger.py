@@ -1,13 +1,13 @@
 """The ledger, on SQLite and on PostgreSQL."""
 
 import os
+import select
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
 
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
 from appliance.core.verdict import Admission, Verdict
@@ -16,6 +16,7 @@ from appliance.ledger import keys, merkle, schema
 from appliance.ledger.copy import copy_ledger
 from appliance.ledger.database import Database
 from appliance.ledger.store import Ledger
+from appliance.worker.permits.climb import store
 
 DIGEST = "sha256:" + "0" * 64
 TIME = "2030-01-01T00:00:00Z"
@@ -53,7 +54,7 @@ def publish(ledger, home):
 
 
 def contents(database):
-    with database.snapshot() as connection:
+    with database.bulk(write=False) as connection:
         return {
             table.name: set(connection.execute(table.select())) for table in schema.metadata.sorted_tables
         }
@@ -85,7 +86,7 @@ def ledger(home, url):
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(ledger):
-    with ledger.database.transaction(write=False) as connection:
+    with ledger.database.bulk(write=False) as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
@@ -180,7 +181,7 @@ def test_a_ledger_ahead_of_the_checkpoint_is_well(ledger, home):
 
 def test_a_ledger_from_a_later_version_is_refused_and_left_alone(ledger, home, url):
     with ledger.database.transaction(write=True) as connection:
-        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+        connection.run("UPDATE alembic_version SET version_num = '9999'")
     before = contents(ledger.database)
     with closing(Ledger(home, url)) as older, pytest.raises(Refusal, match="later version"):
         spend(older, "a" * 32, "one")
@@ -229,3 +230,47 @@ def test_a_database_that_crashed_is_unavailable_and_then_has_every_spend(home, p
             postgres.start()
         with ledger.reading() as transaction:
             assert transaction.unfinished_spends() == [made]
+
+
+def test_a_session_that_the_server_ends_in_a_transaction_is_unavailable_and_not_damage(home, postgres):
+    with closing(Ledger(home, postgres.new_database())) as ledger:
+        ledger.create()
+        with pytest.raises(Unavailable) as caught, ledger.writing() as transaction:
+            transaction.append(refusal())
+            transaction.connection.run("SET LOCAL idle_in_transaction_session_timeout = 1")
+            assert select.select([transaction.connection.driver], [], [], 30)[0]
+        assert caught.value.part == "database"
+        assert spend(ledger, "a" * 32, "one").admission.log_index == 0
+
+
+def test_a_refused_statement_leaves_the_connection_fit_for_the_next(ledger):
+    spend(ledger, "a" * 32, "one")
+    with pytest.raises(Refusal):
+        spend(ledger, "a" * 32, "two")
+    assert spend(ledger, "b" * 32, "two").admission.log_index == 1
+
+
+@pytest.mark.parametrize("text", ["?", "%s", "%", "' OR ''='", "\\"])
+def test_a_value_that_looks_like_sql_is_only_a_value(ledger, text):
+    with ledger.writing() as transaction:
+        transaction.append(refusal(), "another")
+        assert transaction.answer_to(text) is None
+        assert transaction.append(refusal(), text).to_bytes() == transaction.answer_to(text)
+
+
+def test_no_question_of_the_workers_scans_a_table_that_grows(home):
+    with closing(Ledger(home)) as ledger:
+        ledger.create()
+        append(ledger, *[refusal()] * 4)
+        with ledger.reading() as transaction:
+            asked = []
+            transaction.connection.driver.set_trace_callback(asked.append)
+            transaction.answer_to("claim"), transaction.body_at(1), transaction.entries_from(0)
+            transaction.find_spend("nonce"), transaction.spend_of("id"), transaction.slots_spent("nonce")
+            transaction.unfinished_spends(), transaction.has_open_climb(), store.all_open(transaction)
+            store.find(transaction, "id"), store.tried_as(transaction, "id", "method")
+            store.looks_at(transaction, "content"), list(store.attempts_from(transaction, 0))
+            transaction.connection.driver.set_trace_callback(None)
+            plans = {sql: transaction.connection.run(f"EXPLAIN QUERY PLAN {sql}")[0][-1] for sql in asked}
+    assert len(plans) == 14
+    assert {sql: plan for sql, plan in plans.items() if not plan.startswith("SEARCH")} == {}

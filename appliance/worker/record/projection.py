@@ -4,10 +4,9 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy import Row
 
 from appliance.core.codes import Code
 from appliance.core.model import is_name
@@ -17,7 +16,7 @@ from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 from appliance.home.records import read_record
 from appliance.ledger.attestation import attest
-from appliance.ledger.transaction import Spend, Transaction
+from appliance.ledger.transaction import Row, Spend, Transaction
 from appliance.worker.permits.slots import CLIMB_CLAIM
 
 
@@ -25,12 +24,12 @@ from appliance.worker.permits.slots import CLIMB_CLAIM
 class Entry:
     """A row of the log, its record, and the spend of the id that the record names, if there is one by now."""
 
-    row: Row[Any]
+    row: Row
     record: Record
     spend: Spend | None
 
     @classmethod
-    def of(cls, transaction: Transaction, row: Row[Any]) -> Self:
+    def of(cls, transaction: Transaction, row: Row) -> Self:
         job_id = getattr(record := read_record(row.body), "job_id", None)
         return cls(row, record, transaction.spend_of(job_id) if job_id else None)
 

@@ -13,9 +13,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import Row
 
 from appliance.core.codes import Refusal, Unavailable
 from appliance.core.published import Identity, Metrics
@@ -26,6 +23,7 @@ from appliance.home.locks import open_lock
 from appliance.home.queue import keep_latest
 from appliance.ledger import keys, merkle, rollback
 from appliance.ledger.store import Ledger
+from appliance.ledger.transaction import Row
 from appliance.worker.record.identity import publish_identity
 from appliance.worker.record.projection import Entry, project, put
 from appliance.worker.record.totals import counted
@@ -123,7 +121,7 @@ class Publisher:
         except Exception as error:
             raise Unavailable("disk", f"nothing can be published in the outbox: {error}") from error
 
-    def _write_log(self, rows: list[Row[Any]], *, is_end: bool = False) -> None:
+    def _write_log(self, rows: list[Row], *, is_end: bool = False) -> None:
         """With `is_end` these are the ledger's last entries, and whatever follows them is cut off."""
         if rows:
             home, first = self._home, rows[0]

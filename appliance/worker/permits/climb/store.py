@@ -6,28 +6,14 @@ from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
-from sqlalchemy import bindparam, func, insert, select, update
 
 from appliance.climb.protocol import Protocol
 from appliance.climb.records import AttemptVerdict
 from appliance.core.canonical import load_json
 from appliance.core.model import Model
-from appliance.ledger.schema import climbs, entries, looks, methods
 from appliance.ledger.transaction import Transaction
 
-_CLIMB = select(climbs).where(climbs.c.id == bindparam("id"))
-_SAVE = update(climbs).where(climbs.c.id == bindparam("of"))
-_OPEN = select(climbs.c.state).where(climbs.c.open == True)  # noqa: E712 (SQL)
-_TRIED = select(methods.c.job_id).where(
-    methods.c.climb_id == bindparam("climb_id"), methods.c.method == bindparam("method")
-)
-_ADD_METHOD = insert(methods)
-_ATTEMPTS = (
-    select(entries.c.body)
-    .where(entries.c.kind == "attempt", entries.c.position >= bindparam("start"))
-    .order_by(entries.c.position)
-    .limit(1000)
-)
+_ATTEMPTS = "SELECT body FROM entries WHERE kind = 'attempt' AND position >= ? ORDER BY position LIMIT 1000"
 
 
 class PlannedRun(Model):
@@ -82,13 +68,13 @@ def _protocol(data: bytes) -> Protocol:
 
 
 def add(transaction: Transaction, climb: Climb, protocol: Protocol) -> None:
-    row = {"id": climb.id, "protocol": protocol.to_bytes(), "state": climb.to_bytes(), "open": True}
-    transaction.connection.execute(insert(climbs), row)
+    row = climb.id, protocol.to_bytes(), climb.to_bytes()
+    transaction.connection.run("INSERT INTO climbs (id, protocol, state, open) VALUES (?, ?, ?, TRUE)", *row)
 
 
 def find(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol] | None:
-    row = transaction.connection.execute(_CLIMB, {"id": climb_id}).first()
-    return (Climb.read(row.state), _protocol(row.protocol)) if row else None
+    rows = transaction.connection.run("SELECT state, protocol FROM climbs WHERE id = ?", climb_id)
+    return next(((Climb.read(state), _protocol(protocol)) for state, protocol in rows), None)
 
 
 def get(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol]:
@@ -101,37 +87,43 @@ def change(transaction: Transaction, climb: Climb, **changes: object) -> Climb:
     climb = climb.model_copy(update=changes)
     state = climb.model_dump_json().encode()
     is_open = not climb.closed or climb.comparison is not None
-    transaction.connection.execute(_SAVE, {"of": climb.id, "state": state, "open": is_open})
+    transaction.connection.run("UPDATE climbs SET state = ?, open = ? WHERE id = ?", state, is_open, climb.id)
     return climb
 
 
 def all_open(transaction: Transaction) -> list[Climb]:
     """Each climb that is not closed, or whose closing still waits for its runs."""
-    return [Climb.read(state) for state in transaction.connection.scalars(_OPEN)]
+    rows = transaction.connection.run("SELECT state FROM climbs WHERE open = TRUE")
+    return [Climb.read(state) for (state,) in rows]
 
 
 def tried_as(transaction: Transaction, climb_id: str, method: str) -> str | None:
     """The id of the candidate that spent an attempt of this climb on this method."""
-    job_id: str | None = transaction.connection.scalar(_TRIED, {"climb_id": climb_id, "method": method})
+    job_id: str | None = transaction.connection.value(
+        "SELECT job_id FROM methods WHERE climb_id = ? AND method = ?", climb_id, method
+    )
     return job_id
 
 
 def add_method(transaction: Transaction, climb_id: str, method: str, job_id: str) -> None:
-    transaction.connection.execute(_ADD_METHOD, {"climb_id": climb_id, "method": method, "job_id": job_id})
+    transaction.connection.run(
+        "INSERT INTO methods (climb_id, method, job_id) VALUES (?, ?, ?)", climb_id, method, job_id
+    )
 
 
 def looks_at(transaction: Transaction, content: str) -> int:
-    return transaction.connection.scalar(select(func.count()).where(looks.c.content == content)) or 0
+    count: int = transaction.connection.value("SELECT count(*) FROM looks WHERE content = ?", content)
+    return count
 
 
 def add_look(transaction: Transaction, content: str, climb_id: str) -> None:
-    transaction.connection.execute(insert(looks), {"content": content, "climb_id": climb_id})
+    transaction.connection.run("INSERT INTO looks (content, climb_id) VALUES (?, ?)", content, climb_id)
 
 
 def attempts_from(transaction: Transaction, start: int) -> Iterator[AttemptVerdict]:
     """The attempts of all climbs, from a place in the log."""
-    while batch := transaction.connection.scalars(_ATTEMPTS, {"start": start}).all():
-        for body in batch:
+    while batch := transaction.connection.run(_ATTEMPTS, start):
+        for (body,) in batch:
             yield (verdict := AttemptVerdict.read(body))
             start = (verdict.log_index or 0) + 1
 
