@@ -11,6 +11,7 @@ from typing import Any
 
 import docker
 import docker.errors
+import requests
 import urllib3.exceptions
 from docker.transport import UnixHTTPAdapter
 
@@ -69,6 +70,24 @@ class Engine:
                 raise Unavailable("engine", f"the Docker engine does not answer; {fix}") from error
             raise _Gone("engine", f"the Docker engine cannot be reached; {fix}") from error
 
+    @cached_property
+    def _connections(self) -> Any:
+        with self.calling() as api:
+            request = api.prepare_request(requests.Request("GET", api.base_url))
+            adapter = api.get_adapter(api.base_url)
+            return adapter.get_connection_with_tls_context(request, api.verify, cert=api.cert)
+
+    def inspect(self, container: str) -> Any:
+        """None if it is gone. Straight on the SDK's connections: its own call costs half as much again."""
+        with self.calling() as api:
+            path = f"/v{api.api_version}/containers/{container}/json"
+            answer = self._connections.urlopen("GET", path, retries=False, timeout=self._timeout)
+        if answer.status == 404:
+            return None
+        if answer.status != 200:
+            raise Unavailable("engine", f"the Docker engine failed: {answer.data[:300]!r}")
+        return answer.json()
+
     def ping(self) -> None:
         with self.calling() as api:
             api.ping()
@@ -103,13 +122,8 @@ class Engine:
         own = re.search(
             rb"/([0-9a-f]{64})/hostname /etc/hostname ", mounts.read_bytes() if mounts.exists() else b""
         )
-        with self.calling() as api, suppress(docker.errors.NotFound):
-            if own:
-                return {
-                    Path(m["Destination"]): m["Source"]
-                    for m in api.inspect_container(own[1].decode())["Mounts"]
-                }
-        return {}
+        found = self.inspect(own[1].decode()) if own else None
+        return {Path(mount["Destination"]): mount["Source"] for mount in found["Mounts"]} if found else {}
 
     def host_path(self, path: Path) -> str:
         """The engine resolves a bind's source on its own host, not in the container that asks."""

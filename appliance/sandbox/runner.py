@@ -29,6 +29,7 @@ SANDBOX_LABEL = "appliance.sandbox"
 # How long a supervisor may be silent when it should be reporting.
 _GRACE_SECONDS = 10
 _TICK_SECONDS = 0.2
+_EXIT_SECONDS = 2
 _TIMED_OUT, _STOPPED = 1, 2
 
 log = logging.getLogger(__name__)
@@ -170,11 +171,8 @@ class Sandbox:
 
     def _compare(self) -> list[str]:
         assert self._config is not None
-        with self._engine.calling() as api:
-            try:
-                inspected = api.inspect_container(self._container)
-            except docker.errors.NotFound:
-                return ["not parked"]
+        if (inspected := self._engine.inspect(self._container)) is None:
+            return ["not parked"]
         return policy.departures(self._config, inspected, is_filtered=self._is_filtered)
 
     def show_job(self) -> None:
@@ -258,12 +256,19 @@ class Sandbox:
             return bool(api.inspect_container(self._container)["State"]["OOMKilled"])
         return False
 
+    def _await_exit(self) -> None:
+        """A supervisor exits once its channel is closed. That costs the engine far less than killing it."""
+        if self._channel:
+            with suppress(Unavailable), self._engine.calling() as api:
+                api.wait(self._container, timeout=_EXIT_SECONDS)
+
     def destroy(self) -> None:
         """Leave nothing. If the engine is away this raises `Unavailable`, and a later sweep finishes it."""
         if self._channel:
             self._channel.close()
         try:
             if self._config:
+                self._await_exit()
                 self._engine.remove_container(self._container)
                 for mount in self._config["HostConfig"]["Mounts"]:
                     if mount["Type"] == "volume":
