@@ -62,6 +62,7 @@ class Home:
 
         self.outbox = root / "outbox"
         self.identity = self.outbox / "appliance.json"
+        self.draft = self.outbox / ".draft"  # the file that is being published
         self.metrics = self.outbox / "metrics.json"
         self.workers = self.outbox / "workers"  # NAME.json
         self.jobs = self.outbox / "jobs"

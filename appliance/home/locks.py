@@ -13,7 +13,7 @@ from appliance.home.layout import Home
 
 def open_lock(path: Path) -> BinaryIO:
     """A file and not a folder, since NFS shares a lock between hosts only on a file open for writing."""
-    return open(path, "a+b", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644))
+    return open(path, "a+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from appliance.home.files import read_whole
 from appliance.home.layout import Home
 from appliance.ledger import keys, notes, rollback
 from appliance.ledger.database import Database, damaged
@@ -43,7 +44,7 @@ class Ledger:
     def published_checkpoint(self) -> notes.Checkpoint | None:
         """None if the outbox holds no signed note: it is new, or the file is lost, blank or cut short."""
         try:
-            note = self._home.checkpoint.read_bytes().rstrip(b"\0")
+            note = read_whole(self._home.checkpoint).rstrip(b"\0")
         except FileNotFoundError:
             return None
         if b"\n\n" not in note or not note.endswith(b"=\n"):
@@ -70,8 +71,9 @@ class Ledger:
         home, vouched = self._home, checkpoint.size if checkpoint else 0
         if checkpoint:
             rollback.check_root(transaction, checkpoint.size, checkpoint.root)
-        if checkpoint and not rollback.is_cut_short(home, transaction, vouched):
-            rollback.check_log_from(home, transaction, vouched)
+        if checkpoint and (surplus := rollback.surplus(home, transaction, vouched)) >= 0:
+            if surplus:
+                rollback.check_log_from(home, transaction, vouched)
             self._examined = None
         elif self._examined:
             rollback.check_root(transaction, *self._examined)

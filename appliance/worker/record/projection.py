@@ -12,7 +12,7 @@ from appliance.core.codes import Code
 from appliance.core.model import is_name
 from appliance.core.receipt import parse_receipt
 from appliance.core.verdict import Admission, Record, Verdict
-from appliance.home.files import write_atomic
+from appliance.home.files import read_whole, write_atomic
 from appliance.home.layout import Home
 from appliance.home.records import read_record
 from appliance.ledger.attestation import attest
@@ -37,10 +37,11 @@ class Entry:
 def put(home: Home, path: Path, data: bytes) -> None:
     """Make a file of the outbox hold `data`, without waiting for the disk. Callers take turns."""
     with suppress(FileNotFoundError):
-        if path.stat().st_size == len(data) and path.read_bytes() == data:
+        if path.stat().st_size == len(data) and read_whole(path) == data:
             return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomic(path, data, durable=False, draft=home.outbox / ".draft")
+    if not os.path.isdir(os.path.dirname(path)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomic(path, data, durable=False, draft=home.draft)
 
 
 def project(home: Home, key: Ed25519PrivateKey, entry: Entry) -> None:
@@ -99,7 +100,7 @@ def _add_to_climb(home: Home, climb_id: str | None, record: Record, line: bytes)
 def _index_in(path: Path) -> int:
     """The place in the log of the record that a file holds, or -1."""
     try:
-        index = Record.read(path.read_bytes()).log_index
+        index = Record.read(read_whole(path)).log_index
     except (FileNotFoundError, ValueError):
         return -1
     return -1 if index is None else index

@@ -17,7 +17,7 @@ from pathlib import Path
 from appliance.core.codes import Refusal, Unavailable
 from appliance.core.published import Identity, Metrics
 from appliance.core.verdict import Verdict
-from appliance.home.files import sync_file_system, write_atomic
+from appliance.home.files import read_whole, sync_file_system, write_atomic
 from appliance.home.layout import Home
 from appliance.home.locks import open_lock
 from appliance.home.queue import keep_latest
@@ -45,7 +45,7 @@ def _write_at(path: Path, offset: int, data: bytes, *, is_end: bool) -> None:
 
 def _read_metrics(path: Path) -> Metrics | None:
     with suppress(FileNotFoundError, ValueError):
-        return Metrics.read(path.read_bytes())
+        return Metrics.read(read_whole(path))
     return None
 
 
@@ -89,7 +89,7 @@ class Publisher:
             more = True
             while more:
                 with self._ledger.reading() as transaction:
-                    is_short = rollback.is_cut_short(self._home, transaction, covered)
+                    is_short = rollback.surplus(self._home, transaction, covered) < 0
                     rows = transaction.entries_from(size) if size < transaction.size else []
                     entries = [Entry.of(transaction, row) for row in rows]
                     size += len(rows)
@@ -98,7 +98,7 @@ class Publisher:
                 if is_short or self._was_touched(covered):
                     self._mend_log(covered)
                 self._write_log(rows, is_end=not more)
-                self._left = covered, self._stamps()
+                self._left = covered, (stamps := self._stamps())
                 for entry in entries:
                     if entry.row.position >= metrics.log_size:
                         metrics = counted(metrics, entry.record)
@@ -107,7 +107,7 @@ class Publisher:
                     project(self._home, self._ledger.key, entry)
             if root and (not checkpoint or size > covered):
                 put(self._home, self._home.checkpoint, self._ledger.sign_checkpoint(size, root))
-            self._replayed, self._left = True, (size, self._stamps())
+            self._replayed, self._left = True, (size, stamps)
 
     def check_ready(self) -> None:
         """Before a spend: raise unless the outbox is up to date, and would take a new job's records."""
