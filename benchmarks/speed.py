@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.runner import Sandbox, Spec, Work
+from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, seconds, side_by_side
 from tests.climb.lab import Lab
-from tests.support.home import Appliance, eventually, write_files
+from tests.support.home import Appliance, released_under, write_files
 
 SLOTS = 4
 # Enough for a pool to refill and for the engine to finish removing, so that each round starts idle.
@@ -71,6 +71,12 @@ def busy_seconds() -> float:
     return float(times.user + times.nice + times.system + times.softirq)
 
 
+def is_restocked(appliance: Appliance) -> bool:
+    used = released_under(appliance.folder)
+    found = [(each["Labels"][SANDBOX_LABEL] in used, each["State"]) for each in appliance.containers()]
+    return found == [(False, "running")] * SLOTS
+
+
 def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> bool:
     manifest, engine = appliance.client.identity().routes["python"], Engine()
     cpu: dict[str, list[float]] = defaultdict(list)
@@ -102,12 +108,14 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
                 appliance.drop(receipt)
             for job_id in ids:
                 while not appliance.home.job(job_id).verdict.exists():
-                    time.sleep(0.02)
+                    time.sleep(0.05)
+            # The clock runs until the pool is as it was, or work that is only put off would not be counted.
+            while not is_restocked(appliance):
+                time.sleep(0.1)
 
         taken = timed(name, batch)
         for job_id in ids:
             completed(appliance, job_id)
-        eventually(lambda: len(appliance.containers()) <= SLOTS, "the clean-up")
         return taken
 
     ways = {
