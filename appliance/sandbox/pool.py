@@ -21,6 +21,7 @@ from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec
 
 IDLE_SECONDS = 900
 MAX_PARKED = 32
+_COMING_SECONDS = 1
 _HOME_LABEL, _WORKER_LABEL = "appliance.home", "appliance.worker"
 
 log = logging.getLogger(__name__)
@@ -41,13 +42,15 @@ class Pool:
         self.size = size
         self._engine, self._work, self._worker = engine, work, worker
         self._folder = work / worker / "sandboxes"
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._shelves: dict[object, _Shelf] = {}
         # Whatever carries our labels and is not in here has been left behind.
         self._live: set[str] = set()
         self._leased: set[Sandbox] = set()
         self._backlog = threading.Semaphore(MAX_PARKED)
-        self._background = ThreadPoolExecutor(4, "pool")
+        # A thread for each core: the more containers the engine works on at once, the more each one costs.
+        cores = len(os.sched_getaffinity(0))
+        self._makers, self._removers = ThreadPoolExecutor(cores, "make"), ThreadPoolExecutor(cores, "remove")
         self._unfinished: set[Future[None]] = set()
 
     @cached_property
@@ -87,9 +90,10 @@ class Pool:
             self._discard(sandbox)
 
     def _take(self, shelf: _Shelf) -> Sandbox | None:
-        """The first parked sandbox that is still right. Those before it are discarded."""
+        """The first sandbox, parked or about to be, that is still right. Those before it are discarded."""
         while True:
             with self._lock:
+                self._lock.wait_for(lambda: shelf.parked or not shelf.coming, _COMING_SECONDS)
                 if not shelf.parked:
                     return None
                 sandbox = shelf.parked.popleft()
@@ -135,10 +139,10 @@ class Pool:
                 room = MAX_PARKED - sum(len(each.parked) + each.coming for each in self._shelves.values())
                 for _ in range(min(room, self.size - len(shelf.parked) - shelf.coming)):
                     shelf.coming += 1
-                    self._later(partial(self._stock, shelf))
+                    self._later(self._makers, partial(self._stock, shelf))
 
-    def _later(self, action: Callable[[], None]) -> Future[None]:
-        self._unfinished.add(future := self._background.submit(action))
+    def _later(self, threads: ThreadPoolExecutor, action: Callable[[], None]) -> Future[None]:
+        self._unfinished.add(future := threads.submit(action))
         future.add_done_callback(self._unfinished.discard)
         return future
 
@@ -159,6 +163,7 @@ class Pool:
                 if sandbox and self._shelves.get(shelf.spec.key) is shelf:
                     shelf.parked.append(sandbox)
                     sandbox = None
+                self._lock.notify_all()
         if sandbox:
             self._destroy(sandbox)
 
@@ -166,7 +171,7 @@ class Pool:
         # Past a backlog the caller does the work, which slows admissions to the pace of clean-up.
         if self._backlog.acquire(blocking=False):
             with suppress(RuntimeError):  # the pool is closing
-                self._later(partial(self._destroy, sandbox)).add_done_callback(
+                self._later(self._removers, partial(self._destroy, sandbox)).add_done_callback(
                     lambda _: self._backlog.release()
                 )
                 return
@@ -219,4 +224,5 @@ class Pool:
     def close(self) -> None:
         self.size = 0
         self.tend(())
-        self._background.shutdown()
+        self._makers.shutdown()
+        self._removers.shutdown()

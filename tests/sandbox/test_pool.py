@@ -1,12 +1,14 @@
 """A parked sandbox is empty until the spend, is used once, and leaves nothing."""
 
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from appliance.core.codes import Unavailable
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import Sandbox, Spec
+from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec
 from appliance.worker.boundary import Boundary
 from tests.breaker.bench import Bench
 from tests.breaker.trial import Trial
@@ -138,3 +140,47 @@ def test_an_idle_pool_has_nothing_left_to_park_or_destroy(bench):
         pass
     bench.parts.pool.wait_until_idle()
     assert [(each["Id"] == used, each["State"]) for each in bench.containers()] == [(False, "running")]
+
+
+@pytest.fixture
+def held_up(docker, python, monkeypatch, tmp_path):
+    """A pool of one, whose first sandbox is on its way until `go` is set. Also the ids of all it makes."""
+    go, begun, made, park = threading.Event(), threading.Event(), [], Sandbox.park
+
+    def park_late(sandbox):
+        made.append(sandbox.id)
+        if not begun.is_set():
+            begun.set()
+            go.wait()
+        park(sandbox)
+
+    monkeypatch.setattr(Sandbox, "park", park_late)
+    (pool := Pool(docker, tmp_path, "worker", 1)).warm(Spec(python))
+    begun.wait()
+    yield pool, go, made
+    go.set()
+    pool.close()
+    assert [docker.inspect(f"appliance-{name}") for name in made] == [None] * len(made)
+
+
+def test_a_lease_takes_the_sandbox_that_is_on_its_way_and_makes_no_other(held_up, python, monkeypatch):
+    pool, go, made = held_up
+    monkeypatch.setattr("appliance.sandbox.pool._COMING_SECONDS", None)
+    threading.Timer(0.1, go.set).start()
+    with pool.lease(Spec(python)) as sandbox:
+        assert made == [sandbox.id]
+
+
+def test_a_lease_makes_its_own_sandbox_if_the_one_on_its_way_never_comes(held_up, python):
+    pool, _, made = held_up
+    with pool.lease(Spec(python)) as sandbox:
+        assert made[1:] == [sandbox.id]
+
+
+def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_path):
+    sandbox = Sandbox(docker, Spec(python), tmp_path, {})
+    sandbox.park()
+    wanted = {"label": f"{SANDBOX_LABEL}={sandbox.id}", "event": ["kill", "die", "destroy"]}
+    with closing(engine().api.events(filters=wanted, decode=True)) as events:
+        sandbox.destroy()
+        assert [next(events)["Action"] for _ in range(2)] == ["die", "destroy"]

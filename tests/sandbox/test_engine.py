@@ -1,0 +1,57 @@
+"""An inspection says what the SDK's would, and only the engine's own word counts as "it is gone"."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from appliance.core.codes import Unavailable
+from appliance.sandbox.engine import Engine
+from appliance.sandbox.runner import Sandbox, Spec
+from tests.support.home import engine
+from tests.support.proxy import EngineProxy
+
+
+@pytest.fixture
+def container(docker, python, tmp_path):
+    (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
+    yield f"appliance-{sandbox.id}"
+    sandbox.destroy()
+
+
+def test_an_inspection_is_the_sdks(docker, container):
+    ours, theirs = docker.inspect(container), engine().api.inspect_container(container)
+    for found in ours, theirs:
+        found["Mounts"].sort(key=str)
+    assert ours == theirs
+    assert docker.inspect(f"{container}-absent") is None
+
+
+def test_an_inspection_waits_for_an_engine_that_is_away_and_works_once_it_is_back(container, monkeypatch):
+    with EngineProxy() as proxy:
+        monkeypatch.setenv("DOCKER_HOST", proxy.url)
+        docker = Engine(timeout=2)
+        for fault, words in (proxy.cut, "cannot be reached"), (proxy.hang, "does not answer"):
+            assert docker.inspect(container)["State"]["Running"]
+            fault()
+            with pytest.raises(Unavailable, match=words):
+                docker.inspect(container)
+            proxy.mend()
+        assert docker.inspect(container)["State"]["Running"]
+
+
+class Failing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_greeting = self.path == "/version"
+        self.send_response(200 if is_greeting else 500)
+        self.end_headers()
+        self.wfile.write(b'{"ApiVersion": "1.41"}' if is_greeting else b'{"message": "no layer"}')
+
+
+def test_an_error_from_an_engine_over_tcp_is_not_taken_for_an_inspection(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Failing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
+        with pytest.raises(Unavailable, match=r"the Docker engine failed: .*no layer"):
+            Engine().inspect("any")
+        server.shutdown()
