@@ -40,7 +40,7 @@ def damaged(cause: str) -> Refusal:
 
 
 class Connection:
-    """Runs statements in which `?` stands for each value. No value is ever part of a statement's text."""
+    """Runs statements in which each `?` stands for a value. Their text holds no value, and no `%`."""
 
     def __init__(self, opened: sqlalchemy.PoolProxiedConnection, mark: str) -> None:
         self._opened, self._mark = opened, mark
@@ -65,7 +65,7 @@ class Database:
     def __init__(self, path: Path, url: str | None = None) -> None:
         self.path, self.is_shared = path, url is not None
         # One connection, used in turn: writes are serial anyway, and a read takes microseconds.
-        self._lock = threading.Lock()
+        self._lock, self._is_busy = threading.RLock(), False
         self._kept: Connection | None = None
         self._identity: tuple[int, int] | None = None
         self._current = False
@@ -115,15 +115,18 @@ class Database:
         )
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Connection]:
-        """Commits, durably, when the block ends. An older schema is migrated first. They do not nest."""
+        """Commits, durably, when the block ends. An older schema is migrated first."""
         self._make_current()
         return self._in_turn(write=write)
 
     @contextmanager
     def _in_turn(self, *, write: bool) -> Iterator[Connection]:
         with self._lock:
+            if self._is_busy:
+                raise RuntimeError("transactions do not nest")
             self._check_file()
             try:
+                self._is_busy = True
                 if not self._kept:
                     self._kept = Connection(self._engine.raw_connection(), "%s" if self.is_shared else "?")
                 if write and not self.is_shared:
@@ -132,9 +135,13 @@ class Database:
                 self._kept.driver.commit()
             except BaseException as error:
                 self._roll_back()
-                if isinstance(error, self._errors.Error):
-                    raise self._meaning(error, is_lost=not self._kept) from error
+                # SQLAlchemy wraps what fails in the queries with which it opens a connection.
+                cause = error.orig if isinstance(error, exc.DBAPIError) else error
+                if isinstance(cause, self._errors.Error):
+                    raise self._meaning(cause, is_lost=not self._kept) from error
                 raise
+            finally:
+                self._is_busy = False
 
     def _roll_back(self) -> None:
         """A connection that cannot do even this is given up, and the next transaction opens another."""

@@ -44,7 +44,10 @@ class Peers:
             connection.run(
                 "INSERT INTO workers (name, beat, images) VALUES (?, ?, coalesce(?, '')) ON CONFLICT (name) "
                 "DO UPDATE SET beat = excluded.beat, images = coalesce(?, workers.images)",
-                *(self._name, os.urandom(8).hex(), held, held),
+                self._name,
+                os.urandom(8).hex(),
+                held,
+                held,
             )
             rows = connection.run("SELECT name, beat, images FROM workers")
         now = time.monotonic()
@@ -80,5 +83,7 @@ class Peers:
         with self._database.transaction(write=True) as connection:
             connection.run(
                 "DELETE FROM claims WHERE worker = ANY(?) OR (worker = ? AND claim != ALL(?))",
-                *(list(self.dead.last_beats), self._name, list(held)),
+                list(self.dead.last_beats),
+                self._name,
+                list(held),
             )

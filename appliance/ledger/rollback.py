@@ -1,6 +1,5 @@
 """Whether the ledger still holds all that it has published. One that does not may have forgotten a spend."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,14 +20,13 @@ def check_root(transaction: Transaction, size: int, root: bytes | None) -> None:
         )
 
 
-def surplus(home: Home, transaction: Transaction, size: int) -> int:
-    """The bytes of published entries and hashes past the log's first `size`, or -1 if either falls short."""
+def is_cut_short(home: Home, transaction: Transaction, size: int) -> bool:
+    """Whether the published entries or hashes are too short to hold the log's first `size` entries."""
     try:
-        entries = os.stat(home.entries).st_size - transaction.offset_of(size)
-        hashes = os.stat(home.hashes).st_size - HASH_BYTES * merkle.stored_count(size)
+        entries, hashes = home.entries.stat().st_size, home.hashes.stat().st_size
     except FileNotFoundError:
-        return -1
-    return -1 if entries < 0 or hashes < 0 else entries + hashes
+        return True
+    return entries < transaction.offset_of(size) or hashes < HASH_BYTES * merkle.stored_count(size)
 
 
 def check_log_from(home: Home, transaction: Transaction, start: int) -> None:

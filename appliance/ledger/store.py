@@ -71,9 +71,8 @@ class Ledger:
         home, vouched = self._home, checkpoint.size if checkpoint else 0
         if checkpoint:
             rollback.check_root(transaction, checkpoint.size, checkpoint.root)
-        if checkpoint and (surplus := rollback.surplus(home, transaction, vouched)) >= 0:
-            if surplus:
-                rollback.check_log_from(home, transaction, vouched)
+        if checkpoint and not rollback.is_cut_short(home, transaction, vouched):
+            rollback.check_log_from(home, transaction, vouched)
             self._examined = None
         elif self._examined:
             rollback.check_root(transaction, *self._examined)

@@ -84,9 +84,10 @@ class Engine:
             answer = self._connections.urlopen("GET", path, retries=False, timeout=self._timeout)
         if answer.status == 404:
             return None
-        if answer.status != 200:
-            raise Unavailable("engine", f"the Docker engine failed: {answer.data[:300]!r}")
-        return answer.json()
+        with suppress(ValueError):
+            if answer.status == 200:
+                return answer.json()
+        raise Unavailable("engine", f"the Docker engine failed: {answer.data[:300]!r}")
 
     def ping(self) -> None:
         with self.calling() as api:

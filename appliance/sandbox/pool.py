@@ -91,9 +91,10 @@ class Pool:
 
     def _take(self, shelf: _Shelf) -> Sandbox | None:
         """The first sandbox, parked or about to be, that is still right. Those before it are discarded."""
+        with self._lock:
+            self._lock.wait_for(lambda: shelf.parked or not shelf.coming, _COMING_SECONDS)
         while True:
             with self._lock:
-                self._lock.wait_for(lambda: shelf.parked or not shelf.coming, _COMING_SECONDS)
                 if not shelf.parked:
                     return None
                 sandbox = shelf.parked.popleft()

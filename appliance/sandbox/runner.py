@@ -218,6 +218,10 @@ class Sandbox:
             fault = _describe_fault(error)
         outputs = results.outputs()
         code, detail = self._judge(work, results, fault, cancelled=cancelled)
+        if fault:
+            # The job may still be running: hang up now, and have `destroy` kill it without waiting.
+            channel.close()
+            self._channel = None
         detail += _left_out(results.skipped, "not regular or not named in UTF-8")
         detail += _left_out(results.clashes, "of /work that /output also names")
         if (ended := results.exit) is None:
@@ -252,7 +256,7 @@ class Sandbox:
 
     def _engine_saw_oom(self) -> bool:
         with suppress(Unavailable), self._engine.calling() as api:
-            api.wait(self._container, timeout=2)
+            api.wait(self._container, timeout=_EXIT_SECONDS)
             return bool(api.inspect_container(self._container)["State"]["OOMKilled"])
         return False
 

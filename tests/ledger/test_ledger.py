@@ -243,6 +243,25 @@ def test_a_session_that_the_server_ends_in_a_transaction_is_unavailable_and_not_
         assert spend(ledger, "a" * 32, "one").admission.log_index == 0
 
 
+def test_a_session_that_ends_while_it_is_being_opened_is_unavailable(home, postgres):
+    with closing(Database(home.ledger, postgres.new_database())) as database:
+        dialect = database._engine.dialect
+        dialect.initialize = lambda first: first.exec_driver_sql(
+            "SELECT pg_terminate_backend(pg_backend_pid())"
+        )
+        with pytest.raises(Unavailable, match="the ledger cannot be used"):
+            database.transaction(write=False)
+
+
+def test_a_transaction_inside_another_fails_and_leaves_the_outer_one_whole(ledger):
+    with ledger.writing() as transaction:
+        transaction.append(refusal())
+        with pytest.raises(RuntimeError, match="do not nest"):
+            append(ledger, refusal())
+    with ledger.reading() as transaction:
+        assert transaction.size == 1
+
+
 def test_a_refused_statement_leaves_the_connection_fit_for_the_next(ledger):
     spend(ledger, "a" * 32, "one")
     with pytest.raises(Refusal):

@@ -42,14 +42,16 @@ def test_an_inspection_waits_for_an_engine_that_is_away_and_works_once_it_is_bac
 
 class Failing(BaseHTTPRequestHandler):
     def do_GET(self):
-        is_greeting = self.path == "/version"
-        self.send_response(200 if is_greeting else 500)
+        status, body = (200, b'{"ApiVersion": "1.41"}') if self.path == "/version" else self.server.answer
+        self.send_response(status)
         self.end_headers()
-        self.wfile.write(b'{"ApiVersion": "1.41"}' if is_greeting else b'{"message": "no layer"}')
+        self.wfile.write(body)
 
 
-def test_an_error_from_an_engine_over_tcp_is_not_taken_for_an_inspection(monkeypatch):
+@pytest.mark.parametrize("answer", [(500, b'{"message": "no layer"}'), (200, b"<p>no layer")])
+def test_an_error_from_an_engine_over_tcp_is_not_taken_for_an_inspection(monkeypatch, answer):
     with HTTPServer(("127.0.0.1", 0), Failing) as server:
+        server.answer = answer
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
         with pytest.raises(Unavailable, match=r"the Docker engine failed: .*no layer"):

@@ -8,13 +8,13 @@ import pytest
 
 from appliance.core.codes import Unavailable
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec
+from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
 from appliance.worker.boundary import Boundary
 from tests.breaker.bench import Bench
 from tests.breaker.trial import Trial
 from tests.sandbox.images import Images, program
 from tests.sandbox.test_policy import weaken, without_seccomp
-from tests.support.home import engine, eventually
+from tests.support.home import engine, eventually, write_files
 
 
 @pytest.fixture(scope="module")
@@ -184,3 +184,35 @@ def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_pa
     with closing(engine().api.events(filters=wanted, decode=True)) as events:
         sandbox.destroy()
         assert [next(events)["Action"] for _ in range(2)] == ["die", "destroy"]
+
+
+def test_a_lease_gives_up_on_faulty_sandboxes_though_more_are_always_on_their_way(
+    docker, python, monkeypatch, tmp_path
+):
+    pool, seen = Pool(docker, tmp_path, "worker", 1), []
+
+    def faults(sandbox):
+        seen.append(sandbox)
+        assert len(seen) < 10
+        pool.tend([python])
+        return ["no seccomp filter"]
+
+    monkeypatch.setattr(Sandbox, "faults", faults)
+    monkeypatch.setattr("appliance.sandbox.pool._COMING_SECONDS", None)
+    with closing(pool):
+        pool.warm(Spec(python))
+        with pytest.raises(Unavailable, match="did not apply the sandbox policy"), pool.lease(Spec(python)):
+            pass
+
+
+def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_removal(docker, python, tmp_path):
+    # It floods, so its supervisor is stuck in a write and does not hear the request to stop.
+    inputs = write_files(tmp_path / "input", {"main.py": "while True: print('x' * 9999)"})
+    (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
+    try:
+        results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
+        results.take = lambda *_: 1 / 0
+        assert sandbox.release(work, results).code == "EXECUTION_INDETERMINATE"
+        eventually(lambda: not docker.inspect(f"appliance-{sandbox.id}")["State"]["Running"], "its end")
+    finally:
+        sandbox.destroy()

@@ -89,7 +89,7 @@ class Publisher:
             more = True
             while more:
                 with self._ledger.reading() as transaction:
-                    is_short = rollback.surplus(self._home, transaction, covered) < 0
+                    is_short = rollback.is_cut_short(self._home, transaction, covered)
                     rows = transaction.entries_from(size) if size < transaction.size else []
                     entries = [Entry.of(transaction, row) for row in rows]
                     size += len(rows)
