@@ -9,17 +9,19 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import psutil
 
 from appliance.sandbox.engine import Engine
+from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, seconds, side_by_side
 from tests.climb.lab import Lab
-from tests.support.home import Appliance, released_under, write_files
+from tests.support.home import Appliance, eventually, released_under, write_files
 
 SLOTS = 4
 # Enough for a pool to refill and for the engine to finish removing, so that each round starts idle.
@@ -72,6 +74,7 @@ def busy_seconds() -> float:
 
 
 def is_restocked(appliance: Appliance) -> bool:
+    time.sleep(0.1)  # Asking more often would take CPU from the clean-up.
     used = released_under(appliance.folder)
     found = [(each["Labels"][SANDBOX_LABEL] in used, each["State"]) for each in appliance.containers()]
     return found == [(False, "running")] * SLOTS
@@ -86,18 +89,31 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
         cpu[name].append(busy_seconds() - before)
         return taken
 
-    def in_threads(job: Callable[[], object], name: str) -> float:
+    def in_threads(job: Callable[[], object]) -> None:
         with ThreadPoolExecutor(SLOTS) as threads:
-            return timed(name, lambda: list(threads.map(lambda _: job(), range(jobs))))
+            list(threads.map(lambda _: job(), range(jobs)))
 
-    def sandbox_alone() -> None:
+    def run_in(sandbox: Sandbox) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            sandbox = Sandbox(engine, Spec(manifest), appliance.folder / "alone", {})
-            sandbox.park()
             outcome = sandbox.run(Work("alone", files, b"", 60, Path(folder)))
-            sandbox.destroy()
         if outcome.exit_code != 0:
             raise RuntimeError(outcome.detail)
+
+    def sandbox_alone() -> None:
+        sandbox = Sandbox(engine, Spec(manifest), appliance.folder / "alone", {})
+        sandbox.park()
+        run_in(sandbox)
+        sandbox.destroy()
+
+    def by_pool(name: str) -> float:
+        def job() -> None:
+            with pool.lease(Spec(manifest)) as sandbox:
+                run_in(sandbox)
+
+        with closing(Pool(engine, appliance.folder, "pool", SLOTS)) as pool:
+            pool.warm(Spec(manifest))
+            pool.wait_until_idle()
+            return timed(name, lambda: (in_threads(job), pool.wait_until_idle()))
 
     def by_appliance(name: str) -> float:
         ids = [appliance.submit("pass") for _ in range(jobs)]
@@ -110,8 +126,7 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
                 while not appliance.home.job(job_id).verdict.exists():
                     time.sleep(0.05)
             # The clock runs until the pool is as it was, or work that is only put off would not be counted.
-            while not is_restocked(appliance):
-                time.sleep(0.1)
+            eventually(partial(is_restocked, appliance), "the clean-up")
 
         taken = timed(name, batch)
         for job_id in ids:
@@ -119,20 +134,23 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
         return taken
 
     ways = {
-        DOCKER_RUN: partial(in_threads, partial(docker_run, manifest, files)),
+        DOCKER_RUN: partial(timed, batch=partial(in_threads, partial(docker_run, manifest, files))),
         "appliance (fresh container)": by_appliance,
-        "the sandbox alone, with no worker (fresh container)": partial(in_threads, sandbox_alone),
+        "the sandbox alone, with no worker (fresh container)": partial(
+            timed, batch=partial(in_threads, sandbox_alone)
+        ),
+        "the sandbox and the pool, with no worker (fresh container)": by_pool,
     }
     times = side_by_side({name: partial(way, name) for name, way in ways.items()}, rounds, 1, warm_up=False)
     print(f"\n| {jobs} no-op jobs, {SLOTS} at a time ({rounds} rounds) | median | p95 | ratio | CPU a job |")
     print("|---|--:|--:|--:|--:|")
-    theirs, ours, alone = map(statistics.median, times.values())
+    theirs, ours, alone, _ = map(statistics.median, times.values())
     for name, taken in times.items():
         median, cost = statistics.median(taken), 1000 * statistics.median(cpu[name]) / jobs
         rates = f"{jobs / median:.1f} jobs/s | {jobs / p95(taken):.1f} jobs/s"
         print(f"| {name} | {rates} | {theirs / median:.2f} | {cost:.0f} ms |")
     return judge(
-        f"{alone / ours:.2f} of the rate of the sandbox alone, against at least 0.9", alone / ours >= 0.9
+        f"{alone / ours:.3f} of the rate of the sandbox alone, against at least 0.9", alone / ours >= 0.9
     )
 
 
