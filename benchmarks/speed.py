@@ -17,13 +17,14 @@ import psutil
 
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, seconds, side_by_side
 from tests.climb.lab import Lab
 from tests.support.home import Appliance, eventually, released_under, write_files
 
 SLOTS = 4
+ENGINE = Engine()
 # Enough for a pool to refill and for the engine to finish removing, so that each round starts idle.
 REST_SECONDS = 0.6
 DOCKER_RUN = "`docker run --rm` (fresh container)"
@@ -73,15 +74,24 @@ def busy_seconds() -> float:
     return float(times.user + times.nice + times.system + times.softirq)
 
 
-def is_restocked(appliance: Appliance) -> bool:
-    time.sleep(0.1)  # Asking more often would take CPU from the clean-up.
-    used = released_under(appliance.folder)
-    found = [(each["Labels"][SANDBOX_LABEL] in used, each["State"]) for each in appliance.containers()]
-    return found == [(False, "running")] * SLOTS
+def await_restocking(appliance: Appliance) -> None:
+    """Until the used sandboxes are gone and the pool is full. The folders are far cheaper to watch."""
+    used, folder = released_under(appliance.folder), appliance.home.work / "worker" / "sandboxes"
+
+    def fresh() -> list[str]:
+        names = [path.name for path in folder.glob("*/")]
+        return names if len(names) == SLOTS and used.keys().isdisjoint(names) else []
+
+    for name in eventually(fresh, "the clean-up"):
+        eventually(partial(is_running, f"appliance-{name}"), "the pool to fill")
+
+
+def is_running(container: str) -> bool:
+    return bool((found := ENGINE.inspect(container)) and found["State"]["Running"])
 
 
 def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> bool:
-    manifest, engine = appliance.client.identity().routes["python"], Engine()
+    manifest = appliance.client.identity().routes["python"]
     cpu: dict[str, list[float]] = defaultdict(list)
 
     def timed(name: str, batch: Callable[[], object]) -> float:
@@ -100,7 +110,7 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
             raise RuntimeError(outcome.detail)
 
     def sandbox_alone() -> None:
-        sandbox = Sandbox(engine, Spec(manifest), appliance.folder / "alone", {})
+        sandbox = Sandbox(ENGINE, Spec(manifest), appliance.folder / "alone", {})
         sandbox.park()
         run_in(sandbox)
         sandbox.destroy()
@@ -110,7 +120,7 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
             with pool.lease(Spec(manifest)) as sandbox:
                 run_in(sandbox)
 
-        with closing(Pool(engine, appliance.folder, "pool", SLOTS)) as pool:
+        with closing(Pool(ENGINE, appliance.folder, "pool", SLOTS)) as pool:
             pool.warm(Spec(manifest))
             pool.wait_until_idle()
             return timed(name, lambda: (in_threads(job), pool.wait_until_idle()))
@@ -122,11 +132,10 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
         def batch() -> None:
             for receipt in receipts:
                 appliance.drop(receipt)
-            for job_id in ids:
-                while not appliance.home.job(job_id).verdict.exists():
-                    time.sleep(0.05)
+            for job_id in reversed(ids):
+                appears(appliance.home.job(job_id).verdict)
             # The clock runs until the pool is as it was, or work that is only put off would not be counted.
-            eventually(partial(is_restocked, appliance), "the clean-up")
+            await_restocking(appliance)
 
         taken = timed(name, batch)
         for job_id in ids:

@@ -55,7 +55,7 @@ def compare(title: str, times: dict[str, list[float]], base: str, most: dict[str
         ratio = statistics.median(taken) / statistics.median(times[base])
         met &= (held := ratio <= most.get(name, math.inf))
         target = f"at most {most[name]}: {'met' if held else 'MISSED'}" if name in most else ""
-        cells = f"{1000 * statistics.median(taken):.1f} ms | {1000 * p95(taken):.1f} ms | {ratio:.2f}"
+        cells = f"{1000 * statistics.median(taken):.1f} ms | {1000 * p95(taken):.1f} ms | {ratio:.3f}"
         print(f"| {name} | {cells} | {target} |", flush=True)
     return met
 
