@@ -115,7 +115,7 @@ def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided
     assert lab.appliance.run().ok and {lab.client.state(each).phase for each in ids} == {"queued"}
     lab.admit(climb)
     eventually(lambda: lab.home.job(ids[0]).stdout.exists() and lab.appliance.stdout(ids[0]), "the first run")
-    eventually(lambda: f"{ids[1]}: EXECUTION_COMPLETED" in lab.appliance.worker_log(), "the second to end")
+    eventually(lambda: f"{ids[1]}: this step gave" in lab.appliance.worker_log(), "the second to end")
     assert [lab.client.state(each).phase for each in ids[:2]] == ["running"] * 2
     (container,), api = lab.appliance.containers_of(ids[0]), engine().api
     api.exec_start(api.exec_create(container["Id"], "touch /tmp/go"), detach=True)

@@ -223,7 +223,10 @@ class Handlers:
     def _after(self, verdict: Verdict) -> None:
         subject = verdict.job_id or verdict.receipt_name or ""
         level = logging.INFO if verdict.log_index is not None or verdict.signers else logging.DEBUG
-        log.log(level, "%s: %s: %s", printable(subject), verdict.code, printable(verdict.detail))
+        if verdict.admission_index is not None and verdict.log_index is None:
+            log.info("%s: this step gave it no verdict; `appliance wait` will show it", subject)
+        else:
+            log.log(level, "%s: %s: %s", printable(subject), verdict.code, printable(verdict.detail))
         if verdict.job_id:
             clear_if_finished(self._home, verdict.job_id)
 
