@@ -103,7 +103,7 @@ def _show_bundle(proven: Proven) -> None:
     if grant := proven.grant:
         terms = grant.terms
         rows.append(("grant", f"{grant.opening.job_id}: {terms.jobs} jobs until {terms.ends_at}"))
-        rows.append(("purpose", terms.purpose))
+        rows.append(("purpose", terms.purpose or "none is given"))
     if under := admission.grant:
         rows.append(("holder", f"{under.holder} signed for this job, in slot {under.slot}"))
         rows.append(("UNREAD", f"it ran under the grant {under.id}, and no person read the job"))

@@ -8,6 +8,7 @@ import typer
 
 from appliance.admin.access import unserved
 from appliance.admin.images import DEFAULT_BASE, PYTHON, build_image, check_request, replacing
+from appliance.approval.screen import count
 from appliance.cli.admin import admin_home
 from appliance.cli.common import HomeOption, note, open_home
 from appliance.cli.progress import Ticker
@@ -59,4 +60,4 @@ def release(home: HomeOption = None) -> None:
         holds.let_go(held := holds.held())
     if kept := holds.held():
         raise ApplianceError(f"containers still use {', '.join(sorted(kept))}; remove them, and try again")
-    note(f"let go of {len(held)} images")
+    note(f"let go of {count(len(held), 'image')}")
