@@ -130,4 +130,4 @@ def test_an_engine_that_cannot_start_the_first_sealed_sandbox_does_not_cost_the_
     idle.start(command=[sys.executable, "-c", STUMBLING_WORKER])
     found = finish(lab, lab.open(sealed=lab.sealed()), solver(20)).confirmation
     assert (found.result, found.look, "stumbled" in idle.worker_log()) == ("CONFIRMED", 1, True)
-    assert "CLIMB_CONCLUDED" not in idle.worker_log().partition("stumbled")[0]
+    assert "CLIMB_CONCLUDED" not in idle.worker_log().partition("COMPARISON_RUN_ENDED")[0]
