@@ -120,6 +120,7 @@ def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided
     (container,), api = lab.appliance.containers_of(ids[0]), engine().api
     api.exec_start(api.exec_create(container["Id"], "touch /tmp/go"), detach=True)
     slow, quick, third, extra = map(lab.appliance.wait, ids)
+    assert quick.code is Code.EXECUTION_COMPLETED
     assert [(each.attempt, each.accepted) for each in (slow, quick, third)] == [
         (0, True),
         (1, True),
