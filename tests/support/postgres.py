@@ -19,7 +19,9 @@ def _programs():
 class Postgres:
     def __enter__(self):
         # Not under the tests' own folder, which only root may enter: the server refuses to run as root.
-        self._folder = Path(tempfile.mkdtemp(prefix="appliance-postgres-", dir="/var/tmp"))
+        # In TMPDIR, a real disk. A container's root may be fuse-overlayfs, which can list what is not there.
+        self._scratch = tempfile.TemporaryDirectory(prefix="appliance-postgres-")
+        self._folder = Path(self._scratch.name)
         shutil.chown(self._folder, "nobody")
         self._numbers = itertools.count()
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -30,7 +32,7 @@ class Postgres:
 
     def __exit__(self, *_):
         self.stop()
-        shutil.rmtree(self._folder)
+        self._scratch.cleanup()
 
     def _run(self, program, *arguments):
         command = [_programs() / program, "-D", self._folder / "data", *arguments]
