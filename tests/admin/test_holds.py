@@ -99,6 +99,12 @@ def test_a_restore_holds_the_images_for_its_own_home(pinned, named, succeeds, tm
     assert not is_present(named.first)
 
 
+def test_a_release_says_how_many_images_it_let_go(idle, holds, command):
+    holds.tend()
+    assert command(idle.home, "image", "release") == (0, "", "let go of 1 image\n")
+    assert command(idle.home, "image", "release") == (0, "", "let go of 0 images\n")
+
+
 def test_an_update_lets_go_of_the_old_image_only_with_its_last_route_in_its_last_home(
     pinned, named, succeeds, tmp_path
 ):

@@ -1,10 +1,13 @@
 """The evidence for a job that no person read, and what a host that signs anything still cannot get past."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from appliance.cli.evidence import _show_bundle
 from appliance.core.canonical import canonical
 from appliance.evidence import log, outbox
 from appliance.evidence.export import export
@@ -57,6 +60,13 @@ def test_a_granted_job_verifies_offline_and_is_said_to_be_unread(night, handed):
     assert read(handed / "job/bundle.json")["grant"] == said
     assert read(handed / "job/grant/revoked.json")["code"] == "GRANT_REVOKED"
     assert verify(handed, "grant").grant.terms.purpose == "A night's work."
+
+
+def test_a_grant_with_no_purpose_is_said_to_have_none(handed, capsys):
+    proven = verify(handed, "job")
+    grant = replace(proven.grant, terms=proven.grant.terms.model_copy(update={"purpose": ""}))
+    _show_bundle(replace(proven, grant=grant))
+    assert re.search(r"purpose +none is given\n", capsys.readouterr().out)
 
 
 def test_a_gateway_gives_the_same_bundle_and_a_log_that_verifies(night, handed, tmp_path):
