@@ -19,7 +19,7 @@ from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
-from benchmarks.timing import appears, compare, judge, p95, seconds, side_by_side
+from benchmarks.timing import appears, compare, judge, p95, ratio_interval, seconds, side_by_side
 from tests.climb.lab import Lab
 from tests.support.home import Appliance, eventually, released_under, write_files
 
@@ -158,6 +158,10 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
         median, cost = statistics.median(taken), 1000 * statistics.median(cpu[name]) / jobs
         rates = f"{jobs / median:.1f} jobs/s | {jobs / p95(taken):.1f} jobs/s"
         print(f"| {name} | {rates} | {theirs / median:.2f} | {cost:.0f} ms |")
+    if rounds > 1:
+        _, our_rounds, alone_rounds, _ = times.values()
+        low, high = ratio_interval(alone_rounds, our_rounds)
+        print(f"\nRound by round, a 95% interval for the ratio below is {low:.3f} to {high:.3f}.")
     return judge(
         f"{alone / ours:.3f} of the rate of the sandbox alone, against at least 0.9", alone / ours >= 0.9
     )

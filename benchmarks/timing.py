@@ -8,6 +8,8 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
+from appliance.climb.distributions import t_beyond
+
 # One for the whole process, because closing it takes milliseconds.
 _events = INotify()
 
@@ -45,6 +47,13 @@ def side_by_side(
 
 def p95(times: Sequence[float]) -> float:
     return sorted(times)[math.ceil(0.95 * len(times)) - 1]
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the ratio of times that were taken in pairs: Student's, on their logarithms."""
+    logs = [math.log(one / other) for one, other in zip(above, below, strict=True)]
+    margin = t_beyond(0.025, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    return math.exp(statistics.mean(logs) - margin), math.exp(statistics.mean(logs) + margin)
 
 
 def compare(title: str, times: dict[str, list[float]], base: str, most: dict[str, float]) -> bool:
