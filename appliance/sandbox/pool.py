@@ -48,9 +48,11 @@ class Pool:
         self._live: set[str] = set()
         self._leased: set[Sandbox] = set()
         self._backlog = threading.Semaphore(MAX_PARKED)
-        # A thread for each core: the more containers the engine works on at once, the more each one costs.
+        # Jobs wait for makers, so there are enough to keep the cores busy. Removals at once only cost more.
         cores = len(os.sched_getaffinity(0))
-        self._makers, self._removers = ThreadPoolExecutor(cores, "make"), ThreadPoolExecutor(cores, "remove")
+        self._makers = ThreadPoolExecutor(2 * cores, "make")
+        self._removers = ThreadPoolExecutor(MAX_PARKED, "remove")
+        self._removal_turns = threading.Semaphore(max(cores // 2, 1))
         self._unfinished: set[Future[None]] = set()
 
     @cached_property
@@ -172,11 +174,16 @@ class Pool:
         # Past a backlog the caller does the work, which slows admissions to the pace of clean-up.
         if self._backlog.acquire(blocking=False):
             with suppress(RuntimeError):  # the pool is closing
-                self._later(self._removers, partial(self._destroy, sandbox)).add_done_callback(
-                    lambda _: self._backlog.release()
-                )
+                self._later(self._removers, partial(self._destroy_in_turn, sandbox))
                 return
         self._destroy(sandbox)
+
+    def _destroy_in_turn(self, sandbox: Sandbox) -> None:
+        try:
+            with self._removal_turns:
+                self._destroy(sandbox)
+        finally:
+            self._backlog.release()
 
     def _destroy(self, sandbox: Sandbox) -> None:
         try:
@@ -224,6 +231,8 @@ class Pool:
 
     def close(self) -> None:
         self.size = 0
+        # All at once now, so that an engine that hangs is not waited for once for each sandbox.
+        self._removal_turns.release(MAX_PARKED)
         self.tend(())
         self._makers.shutdown()
         self._removers.shutdown()

@@ -1,6 +1,7 @@
 """A parked sandbox is empty until the spend, is used once, and leaves nothing."""
 
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -140,6 +141,30 @@ def test_an_idle_pool_has_nothing_left_to_park_or_destroy(bench):
         pass
     bench.parts.pool.wait_until_idle()
     assert [(each["Id"] == used, each["State"]) for each in bench.containers()] == [(False, "running")]
+
+
+def test_removals_take_turns_until_the_pool_closes_and_then_wait_for_none(
+    docker, python, monkeypatch, tmp_path
+):
+    together, removed, destroy = threading.Barrier(3, timeout=60), [], Sandbox.destroy
+
+    def destroy_together(sandbox):
+        try:
+            together.wait()
+            removed.append(sandbox.id)
+        finally:
+            destroy(sandbox)
+
+    monkeypatch.setattr(Sandbox, "destroy", destroy_together)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    with closing(Pool(docker, tmp_path, "worker", 3)) as pool:
+        pool.warm(Spec(python))
+        pool.wait_until_idle()
+        pool.tend(())
+        eventually(lambda: together.n_waiting, "the first removal")
+        time.sleep(0.2)
+        assert (together.n_waiting, removed) == (1, [])
+    assert [docker.inspect(f"appliance-{name}") for name in removed] == [None] * 3
 
 
 @pytest.fixture
