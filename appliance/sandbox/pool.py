@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -95,7 +95,8 @@ class Pool:
         """The first sandbox, parked or about to be, that is still right. Those before it are discarded."""
         with self._lock:
             self._lock.wait_for(lambda: shelf.parked or not shelf.coming, _COMING_SECONDS)
-        while True:
+            most = len(shelf.parked)
+        for _ in range(most):
             with self._lock:
                 if not shelf.parked:
                     return None
@@ -103,6 +104,7 @@ class Pool:
             if not (faults := self._vet(sandbox)):
                 return sandbox
             log.warning("the parked sandbox %s is discarded: %s", sandbox.id, faults)
+        return None
 
     def _vet(self, sandbox: Sandbox) -> str:
         """What is wrong with a sandbox. It is discarded unless the answer is that nothing is."""
@@ -180,7 +182,7 @@ class Pool:
 
     def _destroy_in_turn(self, sandbox: Sandbox) -> None:
         try:
-            with self._removal_turns:
+            with nullcontext() if sandbox.may_still_run else self._removal_turns:
                 self._destroy(sandbox)
         finally:
             self._backlog.release()
@@ -229,10 +231,13 @@ class Pool:
             if folder.is_dir() and folder.name not in self._live:
                 remove(folder)
 
+    def hurry(self) -> None:
+        """Let removals take no more turns, so that an engine that hangs is not waited for once for each."""
+        self._removal_turns.release(MAX_PARKED)
+
     def close(self) -> None:
         self.size = 0
-        # All at once now, so that an engine that hangs is not waited for once for each sandbox.
-        self._removal_turns.release(MAX_PARKED)
+        self.hurry()
         self.tend(())
         self._makers.shutdown()
         self._removers.shutdown()

@@ -110,6 +110,8 @@ class Sandbox:
         self._channel: Channel | None = None
         self._is_filtered = False
         self._released = False
+        # Whether its job was lost sight of, and so may go on until the container is removed.
+        self.may_still_run = False
         # The job's id and the time of its release, until `docker ps` shows it.
         self._unnamed: tuple[str, float] | None = None
 
@@ -219,9 +221,9 @@ class Sandbox:
         outputs = results.outputs()
         code, detail = self._judge(work, results, fault, cancelled=cancelled)
         if fault:
-            # The job may still be running: hang up now, and have `destroy` kill it without waiting.
+            # Hang up now, and have `destroy` kill it without waiting.
             channel.close()
-            self._channel = None
+            self._channel, self.may_still_run = None, True
         detail += _left_out(results.skipped, "not regular or not named in UTF-8")
         detail += _left_out(results.clashes, "of /work that /output also names")
         if (ended := results.exit) is None:

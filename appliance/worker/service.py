@@ -123,6 +123,7 @@ class Worker:
     def _stop(self) -> None:
         self._dispatcher.stop()
         self._dispatcher.tell(self._boundary.stopping.set)
+        self._dispatcher.tell(self._pool.hurry)
 
     def _repeat(self, work: Callable[[], None], seconds: float) -> None:
         while not self._done.is_set():

@@ -168,6 +168,53 @@ def test_removals_take_turns_until_the_pool_closes_and_then_wait_for_none(
 
 
 @pytest.fixture
+def blocked(docker, python, monkeypatch, tmp_path):
+    """A pool with a backlog of two, whose first removal has the one turn until `go` is set.
+
+    Also, by sandbox, the thread that began to remove it.
+    """
+    go, threads, destroy = threading.Event(), {}, Sandbox.destroy
+
+    def destroy_late(sandbox):
+        threads[sandbox] = threading.current_thread()
+        if len(threads) == 1:
+            go.wait()
+        destroy(sandbox)
+
+    monkeypatch.setattr(Sandbox, "destroy", destroy_late)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+    monkeypatch.setattr("appliance.sandbox.pool.MAX_PARKED", 2)
+    with closing(Pool(docker, tmp_path, "worker", 0)) as pool:
+        use(pool, python)
+        eventually(lambda: threads, "the first removal")
+        yield pool, go, threads
+        go.set()
+
+
+def use(pool, manifest):
+    with pool.lease(Spec(manifest)) as sandbox:
+        return sandbox
+
+
+def test_a_sandbox_whose_job_may_still_run_waits_for_no_turn(blocked, docker, python):
+    with blocked[0].lease(Spec(python)) as sandbox:
+        sandbox.may_still_run = True
+    eventually(lambda: docker.inspect(f"appliance-{sandbox.id}") is None, "its removal")
+
+
+def test_a_slot_removes_its_own_sandbox_only_while_the_backlog_is_full(blocked, python):
+    pool, go, threads = blocked
+    queued, own = use(pool, python), use(pool, python)
+    assert (queued in threads, threads[own]) == (False, threading.current_thread())
+
+    go.set()
+    pool.wait_until_idle()
+    later = use(pool, python)
+    pool.wait_until_idle()
+    assert threads[later] != threading.current_thread()
+
+
+@pytest.fixture
 def held_up(docker, python, monkeypatch, tmp_path):
     """A pool of one, whose first sandbox is on its way until `go` is set. Also the ids of all it makes."""
     go, begun, made, park = threading.Event(), threading.Event(), [], Sandbox.park
@@ -220,6 +267,7 @@ def test_a_lease_gives_up_on_faulty_sandboxes_though_more_are_always_on_their_wa
         seen.append(sandbox)
         assert len(seen) < 10
         pool.tend([python])
+        pool.wait_until_idle()
         return ["no seccomp filter"]
 
     monkeypatch.setattr(Sandbox, "faults", faults)
@@ -236,8 +284,9 @@ def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_remov
     (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
     try:
         results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
-        results.take = lambda *_: 1 / 0
+        results.take = lambda *_: (time.sleep(1), 1 / 0)
         assert sandbox.release(work, results).code == "EXECUTION_INDETERMINATE"
+        assert sandbox.may_still_run
         eventually(lambda: not docker.inspect(f"appliance-{sandbox.id}")["State"]["Running"], "its end")
     finally:
         sandbox.destroy()
