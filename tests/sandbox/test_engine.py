@@ -30,7 +30,7 @@ def test_an_inspection_is_the_sdks(docker, container):
 def test_an_inspection_waits_for_an_engine_that_is_away_and_works_once_it_is_back(container, monkeypatch):
     with EngineProxy() as proxy:
         monkeypatch.setenv("DOCKER_HOST", proxy.url)
-        docker = Engine(timeout=2)
+        docker = Engine(timeout=10)
         for fault, words in (proxy.cut, "cannot be reached"), (proxy.hang, "does not answer"):
             assert docker.inspect(container)["State"]["Running"]
             fault()

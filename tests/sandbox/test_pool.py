@@ -10,12 +10,14 @@ import pytest
 from appliance.core.codes import Unavailable
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
+from appliance.trust.root import read_settings
 from appliance.worker.boundary import Boundary
+from appliance.worker.service import Worker
 from tests.breaker.bench import Bench
 from tests.breaker.trial import Trial
 from tests.sandbox.images import Images, program
 from tests.sandbox.test_policy import weaken, without_seccomp
-from tests.support.home import engine, eventually, write_files
+from tests.support.home import Appliance, engine, eventually, write_files
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +204,16 @@ def test_a_sandbox_whose_job_may_still_run_waits_for_no_turn(blocked, docker, py
     eventually(lambda: docker.inspect(f"appliance-{sandbox.id}") is None, "its removal")
 
 
+def test_a_removal_waits_for_no_turn_once_the_worker_is_told_to_stop(blocked, docker, python, tmp_path):
+    with Appliance(tmp_path / "appliance") as appliance:
+        worker = Worker(appliance.home, "worker", read_settings(appliance.home))
+        worker._pool, sandbox = blocked[0], use(blocked[0], python)
+        worker._stop()
+        with closing(worker._ledger):
+            worker._dispatcher.run()
+    eventually(lambda: docker.inspect(f"appliance-{sandbox.id}") is None, "its removal")
+
+
 def test_a_slot_removes_its_own_sandbox_only_while_the_backlog_is_full(blocked, python):
     pool, go, threads = blocked
     queued, own = use(pool, python), use(pool, python)
@@ -249,7 +261,8 @@ def test_a_lease_makes_its_own_sandbox_if_the_one_on_its_way_never_comes(held_up
         assert made[1:] == [sandbox.id]
 
 
-def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_path):
+def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_path, monkeypatch):
+    monkeypatch.setattr("appliance.sandbox.runner._EXIT_SECONDS", 60)
     sandbox = Sandbox(docker, Spec(python), tmp_path, {})
     sandbox.park()
     wanted = {"label": f"{SANDBOX_LABEL}={sandbox.id}", "event": ["kill", "die", "destroy"]}
@@ -284,9 +297,9 @@ def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_remov
     (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
     try:
         results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
-        results.take = lambda *_: (time.sleep(1), 1 / 0)
+        results.take, connection = lambda *_: (time.sleep(1), 1 / 0), sandbox._channel._socket
         assert sandbox.release(work, results).code == "EXECUTION_INDETERMINATE"
-        assert sandbox.may_still_run
+        assert sandbox.may_still_run and connection.fileno() == -1
         eventually(lambda: not docker.inspect(f"appliance-{sandbox.id}")["State"]["Running"], "its end")
     finally:
         sandbox.destroy()

@@ -19,7 +19,8 @@ def _programs():
 class Postgres:
     def __enter__(self):
         # Not under the tests' own folder, which only root may enter: the server refuses to run as root.
-        # In TMPDIR, a real disk. A container's root may be fuse-overlayfs, which can list what is not there.
+        # In TMPDIR, which `nobody` must be able to enter. A container's own root may be fuse-overlayfs, which
+        # can list what is not there.
         self._scratch = tempfile.TemporaryDirectory(prefix="appliance-postgres-")
         self._folder = Path(self._scratch.name)
         shutil.chown(self._folder, "nobody")
