@@ -71,6 +71,9 @@ def list_grants(as_json: JsonOption = False, home: HomeOption = None, url: UrlOp
 
 def _summary(found: GrantState, jobs: list[JobState]) -> list[tuple[str, str]]:
     verdicts = [job.verdict for job in jobs if job.verdict]
+    run_time = format_duration(math.ceil(sum(verdict.wall_seconds or 0 for verdict in verdicts)))
+    if untimed := sum(verdict.wall_seconds is None for verdict in verdicts):
+        run_time += f", not counting {untimed} with no recorded time"
     endings = Counter(job.verdict.code.value if job.verdict else job.phase for job in jobs)
     return [
         ("Grant", f"{found.id}, {found.phase}: {found.detail}"),
@@ -81,7 +84,7 @@ def _summary(found: GrantState, jobs: list[JobState]) -> list[tuple[str, str]]:
         ("Ends", found.ends_at),
         ("Jobs", f"{found.used} of {found.jobs} used, {found.left} left; no person read them"),
         ("Endings", format_counts(endings)),
-        ("Run time", format_duration(math.ceil(sum(verdict.wall_seconds or 0 for verdict in verdicts)))),
+        ("Run time", run_time),
     ]
 
 
@@ -89,7 +92,8 @@ def _job_line(job: JobState) -> str:
     start = printable(f"{job.admission.time[:19]}Z" if job.admission else "") + f"  {job.id:<16}"
     if not job.verdict:
         return f"{start}  {'':>8}  {job.phase}"
-    return f"{start}  {job.verdict.wall_seconds or 0:7.1f}s  {outcome(job.verdict)}"
+    taken = "" if job.verdict.wall_seconds is None else f"{job.verdict.wall_seconds:.1f}s"
+    return f"{start}  {taken:>8}  {outcome(job.verdict)}"
 
 
 @grant.command()

@@ -20,8 +20,11 @@ from appliance.home.log import check_log, unsigned_backwards
 _CHECKED_REFUSALS = 25
 _PHASES = {
     "paused": "the appliance is paused, so every receipt is refused; `appliance resume` ends that",
-    "draining": "the appliance is draining, so receipts wait unspent; `appliance resume` ends that",
+    # A heartbeat does not tell the two apart.
+    "draining": "the appliance is draining or a worker is stopping, so receipts wait unspent; "
+    "`appliance resume` ends a drain, and a worker stops once its running jobs have ended",
 }
+_NO_WORKER = "no worker is alive, so receipts wait unspent; run `docker compose up -d` or `appliance serve`"
 
 
 def _worker_problems(worker: WorkerStatus, now: datetime) -> list[str]:
@@ -77,7 +80,7 @@ def read_status(
         problems.append("outbox/metrics.json cannot be read, so the totals are missing")
     alive = [worker for worker in workers if worker.is_alive(now)]
     if not alive:
-        problems.insert(0, "no worker is alive, so receipts wait unspent; start one with `appliance serve`")
+        problems.insert(0, _NO_WORKER)
     problems += [problem for worker in workers for problem in _worker_problems(worker, now)]
     grants: list[GrantState] = []
     with _noting(problems):

@@ -17,7 +17,8 @@ from appliance.core.canonical import digest_bytes
 from appliance.core.model import format_time
 from appliance.core.published import WorkerStatus
 from appliance.core.verdict import Output
-from tests.client.desk import converse
+from tests.client.desk import converse, flat
+from tests.gateway.support import open_grant
 from tests.support.home import write_files
 
 
@@ -190,7 +191,7 @@ def test_status_recent_verdicts_and_an_answer_read_only_the_end_of_the_log(desk)
         ({"phase": "paused"}, ["the appliance is paused"]),
         (
             {"phase": "draining", "problems": {"disk": "full"}},
-            ["the appliance is draining", "worker one: disk: full"],
+            ["the appliance is draining or a worker is stopping", "worker one: disk: full"],
         ),
     ],
 )
@@ -237,3 +238,10 @@ def test_polling_starts_quickly_and_backs_off(monkeypatch):
     monkeypatch.setattr(time, "sleep", pauses.append)
     list(poll(60))
     assert (pauses[0], max(pauses), sum(pauses)) == (0.002, 0.2, pytest.approx(60))
+
+
+def test_a_granted_job_with_no_recorded_time_is_not_shown_as_taking_none(desk):
+    open_grant(desk.home, "night", ["lost"], audience=desk.client.identity().audience)
+    shown = flat(desk.run("grant", "show", "night").stdout.decode())
+    assert "Run time 0s, not counting 1 with no recorded time" in shown
+    assert "Z lost EXECUTION_" in shown
