@@ -180,7 +180,7 @@ def test_make_up_tells_a_newcomer_how_to_start_and_an_upgrader_what_is_left(stac
 
     stack.admin("drain")
     assert "update every client" in said() and "token add" not in said()
-    eventually(lambda: "`appliance resume` ends that" in said(), timeout=120)
+    eventually(lambda: "`appliance resume` ends a drain" in said(), timeout=120)
     stack.admin("resume")
     for name in remote.tokens:
         stack.admin("token", "revoke", name)
