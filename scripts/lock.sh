@@ -17,6 +17,6 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], s
 # The tests' lock decides every version, so what ships is what was tested.
 lock tools pyproject.toml --all-extras --group={bench,example,fuzz,lint,optimisers,test} "$@"
 tested=(pyproject.toml --constraints requirements/tools.txt)
-lock worker "${tested[@]}" --extra postgres --excludes <(printf "httpx\npathspec\n")
+lock worker "${tested[@]}" --extra postgres --excludes <(printf "bcrypt\nhttpx\nwcmatch\n")
 lock gateway "${tested[@]}" --extra gateway
 lock client "${tested[@]}" --extra mcp
