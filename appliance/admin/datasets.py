@@ -45,7 +45,13 @@ def _changing(home: Home) -> Iterator[None]:
 
 
 def add_dataset(
-    home: Home, name: str, source: Path, *, sealed: bool, progress: Progress | None = None
+    home: Home,
+    name: str,
+    source: Path,
+    *,
+    sealed: bool,
+    public: bool = False,
+    progress: Progress | None = None,
 ) -> str:
     """Returns its digest. A name keeps its content until it is removed, since plans and routes rest on it."""
     require_name(name)
@@ -59,6 +65,7 @@ def add_dataset(
         with _changing(home):
             existing = list_datasets(home)
             stored = _identify(home, digest_files(files), sealed, existing)
+            stored = stored.model_copy(update={"private": not public})
             if name not in existing:
                 _store(home, draft, stored)
             elif existing[name].content != stored.content:
@@ -66,7 +73,7 @@ def add_dataset(
                     f"there is already a different data set {name}; give this one a new name"
                 )
     republish(home)
-    return stored.public.digest
+    return stored.published.digest
 
 
 def _identify(home: Home, content: str, sealed: bool, existing: dict[str, StoredDataset]) -> StoredDataset:

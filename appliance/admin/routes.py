@@ -55,7 +55,7 @@ def _pin_dataset(home: Home, name: str | None) -> DatasetPin | None:
         raise ApplianceError(f"there is no data set {name}; store it with `appliance dataset add {name} DIR`")
     if stored.sealed:
         raise ApplianceError(f"the data set {name} is sealed: only the closing of a climb may read it")
-    return DatasetPin(name=name, digest=stored.public.digest)
+    return stored.pin(name)
 
 
 def _pin(home: Home, name: str, options: RouteOptions) -> Route:

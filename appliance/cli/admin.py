@@ -106,11 +106,12 @@ def add_data(
     name: str,
     folder: Annotated[Path, typer.Argument(metavar="DIR", exists=True, file_okay=False)],
     sealed: Annotated[bool, typer.Option("--sealed", help="Keep it for the closing of one climb.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Publish results without holding them.")] = False,
     home: HomeOption = None,
 ) -> None:
     """Store a folder privately and print its digest. For a climb it holds inputs/ and labels/."""
     with copying("storing") as progress:
-        digest = add_dataset(admin_home(home), name, folder, sealed=sealed, progress=progress)
+        digest = add_dataset(admin_home(home), name, folder, sealed=sealed, public=public, progress=progress)
     print(digest)
 
 
@@ -118,7 +119,7 @@ def add_data(
 def list_data(home: HomeOption = None) -> None:
     """List the data sets."""
     for name, stored in list_datasets(admin_home(home)).items():
-        print(name, stored.public.digest, "sealed" if stored.sealed else "open")
+        print(name, stored.published.digest, "sealed" if stored.sealed else "open")
 
 
 @dataset.command("remove")

@@ -72,7 +72,7 @@ def _follow(client: Client, job_id: str, timeout: float | None) -> Verdict:
 
 
 def _fetch(client: Client, job_id: str, verdict: Verdict, target: Path, *, asked: bool) -> None:
-    if not is_fetched(verdict, target):
+    if not is_fetched(client.state(job_id), target):
         if not (asked or is_free(target)):
             note(f"./{job_id} is already there; `appliance fetch {job_id} --out DIR` gets the outputs.")
             return

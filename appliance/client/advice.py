@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from appliance.client.base import Client
+from appliance.client.selection import some_of
 from appliance.client.views import JobState
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Code
 from appliance.core.verdict import Verdict
 from appliance.core.walls import explain_wall
 
@@ -22,15 +23,32 @@ def standing(state: JobState, problems: Sequence[str] = ()) -> str:
     return "; ".join(clauses)
 
 
+def held_standing(state: JobState) -> str:
+    """What has become of a held run's results."""
+    said = []
+    if state.results:
+        said.append(f"a person has released {some_of(file.path for file in state.results)}")
+    if state.rejection:
+        what = "the rest" if state.results else "them"
+        said.append(f"a person has declined to release {what}: {state.rejection.detail}")
+    if state.waits_for:
+        said.append(f"they wait for a person to run `appliance release {state.id}`")
+    elif not said:
+        said.append(f"none is released; unless they were pruned, `appliance release {state.id}` can do that")
+    return f"The results of {state.id} come from private data and are held; {'; '.join(said)}"
+
+
 def next_step(client: Client, job_id: str, verdict: Verdict) -> str | None:
     """The wall that a failed run met, or that a refused job is still pending. None if neither holds."""
     if verdict.ok:
         return None
     # This only adds to a verdict that the caller already has, so it must not fail in its place.
     with suppress(ApplianceError):
-        if admission := client.state(job_id).admission:
+        if admission := (state := client.state(job_id)).admission:
+            if verdict.held and verdict.code is Code.EXECUTION_OUTPUT_LIMIT:
+                return None  # Which limit it passed is held.
             manifest = client.identity().routes.get(admission.route)
-            tail = stderr_tail(client, job_id, verdict)
+            tail = stderr_tail(client, state)
             return explain_wall(verdict.code, verdict.detail, tail, manifest) if manifest else None
         # A job that its grant refuses is listed as pending only a moment after the refusal is published.
         if verdict.code.startswith("GRANT_") or any(request.id == job_id for request in client.pending()):
@@ -38,7 +56,7 @@ def next_step(client: Client, job_id: str, verdict: Verdict) -> str | None:
     return None
 
 
-def stderr_tail(client: Client, job_id: str, verdict: Verdict) -> str:
-    size = next((output.size for output in verdict.outputs or () if output.path == "stderr"), 0)
-    chunks = client.read_stream(job_id, "stderr", max(0, size - _TAIL_BYTES)) if size else ()
+def stderr_tail(client: Client, state: JobState) -> str:
+    size = next((output.size for output in state.results if output.path == "stderr"), 0)
+    chunks = client.read_stream(state.id, "stderr", max(0, size - _TAIL_BYTES)) if size else ()
     return b"".join(chunks).decode(errors="replace")

@@ -91,7 +91,7 @@ class Client(ABC):
 
     @abstractmethod
     def pending(self, limit: int | None = None) -> list[Pending]:
-        """The jobs, plans and grants that wait for a signature, oldest first."""
+        """The jobs, plans and grants that wait for a signature, oldest first, and then the held jobs."""
 
     @abstractmethod
     def job(self, job_id: str) -> Job:
@@ -117,7 +117,7 @@ class Client(ABC):
 
     @abstractmethod
     def reject(self, job_id: str, reason: str) -> None:
-        """Ask the worker to record an operator's "no" for a queued job."""
+        """Ask the worker to record an operator's "no" for a queued job, or for held results."""
 
     def cancel(self, job_id: str, timeout: float = 30) -> Verdict:
         """Stop a job or revoke a grant, and return the worker's record of that. Raises if there is none."""
@@ -298,6 +298,18 @@ class Client(ABC):
                 watch(state)
         reason = _REASONS.get(state.waits_for, "")
         raise TimedOut(f"{job_id} is still {state.phase} after {timeout:g} seconds{reason}")
+
+    def wait_for_release(self, job_id: str, timeout: float | None = None) -> JobState:
+        """The job's state once it has a verdict and, if its results are held, a person has decided on them.
+
+        `results` then lists what `fetch` would get, and `rejection` is the person's "no".
+        """
+        for seconds in poll(timeout):
+            state = self.state(job_id, hold=seconds)
+            if state.verdict and not state.waits_for:
+                return state
+        waiting = "has results that wait for a person" if state.verdict else f"is still {state.phase}"
+        raise TimedOut(f"{job_id} {waiting} after {timeout:g} seconds")
 
     def follow(self, job_id: str, stream: Stream = "stdout") -> Iterator[bytes]:
         """A job's stream from its start, as it grows, until the job has a verdict."""

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from appliance.client.advice import held_standing
 from appliance.client.base import Client
 from appliance.client.transfer import Receiver, safe_parts
-from appliance.client.views import NotFound
+from appliance.client.views import JobState, NotFound
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Code
 from appliance.core.job import MAX_INPUT_BYTES, digest_files
-from appliance.core.verdict import Verdict
 from appliance.home.files import digest_file
 from appliance.home.tree import Progress
 
@@ -22,7 +22,9 @@ def fetch(client: Client, job_id: str, target: Path, progress: Progress | None) 
         )
     if state.verdict.code is Code.CLIMB_OPENED:
         return _fetch_winner(client, job_id, target, progress)
-    if not (outputs := state.verdict.outputs):
+    if not (outputs := state.results):
+        if state.verdict.held:
+            raise ApplianceError(held_standing(state))
         raise ApplianceError(f"{job_id} has no outputs: {state.verdict.code}: {state.verdict.detail}")
     paths = [output.path for output in outputs]
     total = sum(output.size for output in outputs)
@@ -35,9 +37,9 @@ def fetch(client: Client, job_id: str, target: Path, progress: Progress | None) 
     return paths
 
 
-def is_fetched(verdict: Verdict, target: Path) -> bool:
+def is_fetched(state: JobState, target: Path) -> bool:
     """Whether `target` already holds each of a run's outputs, with the digest on record."""
-    places = {target.joinpath(*safe_parts(output.path)): output.digest for output in verdict.outputs or ()}
+    places = {target.joinpath(*safe_parts(output.path)): output.digest for output in state.results}
     return bool(places) and all(
         path.is_file() and digest_file(path) == digest for path, digest in places.items()
     )
@@ -54,10 +56,10 @@ def require_room(client: Client, job_id: str, out: Path) -> None:
     if is_free(out):
         return
     try:
-        verdict = client.state(job_id).verdict if job_id else None
+        state = client.state(job_id) if job_id else None
     except NotFound:
-        verdict = None
-    if not (verdict and is_fetched(verdict, out)):
+        state = None
+    if not (state and is_fetched(state, out)):
         raise ApplianceError(f"{out} is already there; name a new or empty folder")
 
 

@@ -15,6 +15,7 @@ from appliance.client.backlog import Backlog
 from appliance.client.base import Client
 from appliance.client.cancellation import await_cancellation
 from appliance.client.grant_states import LiveGrants, read_grant_state, read_grant_states, read_granted_jobs
+from appliance.client.held import pending_releases
 from appliance.client.outbox import read_climb, read_published
 from appliance.client.staging import Staging, check_holder_size, require_free
 from appliance.client.status import read_status
@@ -164,7 +165,9 @@ class HomeClient(Client):
 
     def pending(self, limit: int | None = None) -> list[Pending]:
         self._identity()
-        return list(itertools.islice(queue.pending(self.home), limit))
+        return list(
+            itertools.islice(itertools.chain(queue.pending(self.home), pending_releases(self.home)), limit)
+        )
 
     def _admitted_job(self, job_id: str) -> Job | None:
         folder = self.home.job(job_id)
@@ -256,7 +259,8 @@ class HomeClient(Client):
     def reject(self, job_id: str, reason: str) -> None:
         if len(reason) > MAX_REASON_CHARACTERS:
             raise ApplianceError(f"a reason may be at most {MAX_REASON_CHARACTERS} characters long")
-        if (state := self.state(job_id)).phase in ("running", "finished"):
+        state = self.state(job_id)
+        if state.phase in ("running", "finished") and not (state.verdict and state.verdict.held):
             raise Refusal(
                 Code.JOB_ALREADY_RUN,
                 f"{job_id} is {state.phase}, so it is too late to reject it. `appliance cancel` stops a run",

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
+from appliance.client.held import with_decisions
 from appliance.client.outbox import read_heartbeats, read_published
 from appliance.client.views import JobState, Pending, WaitsFor
 from appliance.core.codes import Code, Refusal
@@ -125,7 +126,8 @@ def admitted_state(home: Home, job_id: str, *, outputs: bool = True) -> JobState
     verdict = read_published(home, folder.verdict, Verdict, outputs=outputs)
     admission = read_published(home, folder.admission, Admission)
     if verdict and verdict.admission_index is not None:
-        return JobState(id=job_id, phase="finished", admission=admission, verdict=verdict)
+        state = JobState(id=job_id, phase="finished", admission=admission, verdict=verdict)
+        return with_decisions(home, state) if verdict.held else state
     return JobState(id=job_id, phase="running", admission=admission) if admission else None
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 from appliance.client.backlog import Count
 from appliance.client.grant_states import LiveGrants
+from appliance.client.held import undecided
 from appliance.client.outbox import read_heartbeats
 from appliance.client.views import GrantState, Status
 from appliance.core.codes import ApplianceError
@@ -91,6 +92,7 @@ def read_status(
     with _noting(problems):
         grants = live_grants.read(identity, now)
         problems += _stranded_grants(grants)
+    held = undecided(home)
     return Status(
         time=format_time(now),
         audience=identity.audience,
@@ -104,6 +106,8 @@ def read_status(
         oldest_pending_seconds=waiting.oldest_seconds,
         waiting_granted_jobs=waiting.granted,
         queue_counted_at=format_time(datetime.fromtimestamp(waiting.time, UTC)) if waiting.is_kept else None,
+        held=len(held),
+        oldest_held_seconds=max(0.0, now.timestamp() - held[0][0]) if held else None,
         log_size=metrics.log_size,
         executions=metrics.executions,
         refusals=metrics.refusals,

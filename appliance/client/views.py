@@ -9,7 +9,7 @@ from appliance.core.codes import ApplianceError
 from appliance.core.job import Kind
 from appliance.core.model import Model, Name, Nonce, Time, added_later
 from appliance.core.published import WorkerStatus
-from appliance.core.verdict import Admission, Verdict
+from appliance.core.verdict import Admission, Output, Verdict
 
 Phase = Literal["queued", "refused", "running", "finished"]
 WaitsFor = Literal["person", "slot"]
@@ -45,10 +45,13 @@ AnyVerdict = Annotated[
 
 
 class Pending(Model):
-    """A request that waits for a signature. Its words are the agent's own, and nothing here is hashed."""
+    """A request that waits for a signature. Its words are the agent's own, and nothing here is hashed.
+
+    The kind `release` stands for a finished job whose results are held.
+    """
 
     id: Name
-    kind: Kind
+    kind: Literal[Kind, "release"]
     route: str
     submitter: str
     text: str  # the first 200 characters of the text, or of a grant's purpose
@@ -66,7 +69,19 @@ class JobState(Model):
     # The final verdict when finished, and the latest refusal when refused.
     verdict: AnyVerdict | None = None
     # While queued: "slot" once a receipt, a grant or an open climb is seen to speak for it.
+    # Once finished: "person" until a job's held results are released or rejected.
     waits_for: WaitsFor | None = None
+    # Of held results: the verdict on each release, oldest first, and an operator's latest "no".
+    releases: list[Verdict] = added_later([])
+    rejection: Verdict | None = added_later()
+
+    @property
+    def results(self) -> list[Output]:
+        """The files that can be fetched: a run's outputs or, if those are held, the released ones."""
+        if not (self.verdict and self.verdict.held):
+            return (self.verdict and self.verdict.outputs) or []
+        files = (file for each in self.releases if each.released for file in each.released.files)
+        return sorted({file.path: file for file in files}.values(), key=lambda file: file.path)
 
 
 class GrantState(Model):
@@ -121,6 +136,9 @@ class Status(Model):
     waiting_granted_jobs: int = added_later(0)
     # When the queue was counted, if a gateway did that before `time`, as it does with a long one.
     queue_counted_at: Time | None = added_later()
+    # Finished jobs whose results wait to be released or rejected. `pending` does not count them.
+    held: int = added_later(0)
+    oldest_held_seconds: float | None = added_later()
 
 
 class PublishedFile(Model):

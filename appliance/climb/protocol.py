@@ -91,6 +91,11 @@ class Protocol(Terms):
         return self.sealed.runs or (1 if self.schema_version == 1 else RUNS)
 
     @property
+    def is_private(self) -> bool:
+        """Whether what its candidates print is held. The sealed set does not count."""
+        return self.dataset is not None and self.dataset.private
+
+    @property
     def is_timed(self) -> bool:
         return self.sealed is not None and WALL_SECONDS in self.sealed.confirm_gauges
 
@@ -121,6 +126,13 @@ class Protocol(Terms):
             )
         if not (self.dataset or self.exact):
             raise ValueError("dataset: missing")
+        return self
+
+    @model_validator(mode="after")
+    def _publishes_nothing_private(self) -> Self:
+        for field, shown in ("feedback", "the scorer's messages"), ("exact", "the accepted answers"):
+            if self.is_private and getattr(self, field):
+                raise ValueError(f"{field}: would publish {shown}, and the open data set is private")
         return self
 
     @model_validator(mode="after")
@@ -184,7 +196,7 @@ def find_dataset(field: str, name: str, datasets: Mapping[str, Dataset], *, seal
         raise ValueError(f"{field}: {name} is sealed, so attempts cannot be scored on it")
     if sealed and not datasets[name].sealed:
         raise ValueError(f"{field}: {name} was not added with --sealed, so it may have been seen already")
-    return DatasetPin(name=name, digest=datasets[name].digest)
+    return DatasetPin(name=name, digest=datasets[name].digest, private=datasets[name].private and not sealed)
 
 
 def check_fit(
@@ -201,8 +213,12 @@ def check_fit(
     if protocol.sealed:
         pins.append(("sealed.dataset", protocol.sealed.dataset, True))
     for field, pin, sealed in pins:
-        if find_dataset(field, pin.name, datasets, sealed=sealed) != pin:
+        stored = find_dataset(field, pin.name, datasets, sealed=sealed)
+        if stored.digest != pin.digest:
             raise ValueError(f"{field}: {pin.name} is not the data set that the plan was made for")
+        if stored.private != pin.private:
+            now_is = "private" if stored.private else "public"
+            raise ValueError(f"{field}: {pin.name} is {now_is}, and was not when the plan was made")
         lacking = [f"{part}/" for part in datasets[pin.name].lacks]
         if len(lacking) > (1 if protocol.exact else 0):
             raise ValueError(f"{field}: {pin.name} has no files in {' or '.join(lacking)}, as a climb's must")

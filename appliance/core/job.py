@@ -18,8 +18,9 @@ MAX_PATH_BYTES = 2048
 MAX_INPUT_BYTES = 16 << 30
 
 Kind = Literal["job", "climb", "candidate", "close", "grant"]
-# A `run` is one run of a comparison. Only the worker makes those, so no request has that kind.
-JobKind = Literal[Kind, "run"]
+# Only the worker makes the last two, so no request has those kinds. A `run` is one run of a comparison, and
+# a `release` stands for a receipt of that kind. Its `route` names the job whose results it publishes.
+JobKind = Literal[Kind, "run", "release"]
 
 
 def check_path(path: str) -> str:

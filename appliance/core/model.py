@@ -43,6 +43,11 @@ def format_time(moment: datetime, timespec: str = "microseconds") -> str:
     return moment.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
+def to_the_minute(moment: datetime) -> str:
+    """A job chooses how long it runs, so a finer time could spell out what it has seen."""
+    return format_time(moment.replace(second=0, microsecond=0))
+
+
 def _valid_time(text: str) -> str:
     parse_time(text)
     return text

@@ -23,6 +23,7 @@ class Dataset(Model):
     sealed: bool
     # Which of a climb's `inputs` and `labels` it has no files in.
     lacks: list[str] = added_later([])
+    private: bool = added_later(False)
 
 
 class Identity(Model):
@@ -90,6 +91,7 @@ class Metrics(Model):
     refusals: dict[str, int] = Field(default_factory=dict)
     grants_opened: int = 0
     granted_jobs: int = 0
+    releases: int = added_later(0)
     acceptances: int = 0
     attempts: dict[str, int] = Field(default_factory=dict)
     findings: dict[str, int] = Field(default_factory=dict)

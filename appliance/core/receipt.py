@@ -11,12 +11,13 @@ from pydantic import model_validator
 
 from appliance.core.canonical import canonical, split_json
 from appliance.core.codes import Code, Refusal
-from appliance.core.model import Digest, Integer, Model, Name, Nonce, SchemaVersion, Time
+from appliance.core.held import ReleaseTerms
+from appliance.core.model import Digest, Integer, Model, Name, Nonce, SchemaVersion, Time, added_later
 from appliance.core.route import MAX_SIGNERS, Manifest
 
 NAMESPACE = "appliance-receipt"
 MAX_RECEIPT_BYTES = 256 << 10
-ROLES = {"job": {"job"}, "climb": {"candidate", "scorer"}, "grant": {"job"}}
+ROLES = {"job": {"job"}, "climb": {"candidate", "scorer"}, "grant": {"job"}, "release": set()}
 
 _BEGIN = "-----BEGIN SSH SIGNATURE-----"
 _END = "-----END SSH SIGNATURE-----"
@@ -25,7 +26,7 @@ _BLANK = " \t\r\n\ufeff"
 
 class Receipt(Model):
     schema_version: SchemaVersion
-    kind: Literal["job", "climb", "grant"]
+    kind: Literal["job", "climb", "grant", "release"]
     audience: Name
     job_id: Name
     job_digest: Digest
@@ -34,11 +35,14 @@ class Receipt(Model):
     issued_at: Time
     expires_at: Time
     nonce: Nonce
+    release: ReleaseTerms | None = added_later()
 
     @model_validator(mode="after")
     def _roles_fit_the_kind(self) -> Self:
         if self.routes.keys() != ROLES[self.kind]:
             raise ValueError(f"routes: a {self.kind} receipt has exactly {sorted(ROLES[self.kind])}")
+        if (self.kind == "release") != (self.release is not None):
+            raise ValueError("release: a receipt of that kind has this field, and no other does")
         return self
 
 

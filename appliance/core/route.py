@@ -45,6 +45,8 @@ class Pin(Model):
 class DatasetPin(Model):
     name: Name
     digest: Digest
+    # Whether the results of a run that can read it are held.
+    private: bool = added_later(False)
 
 
 class Manifest(Model):
@@ -64,6 +66,11 @@ class Manifest(Model):
     limits: Limits
     signers: Annotated[int, Field(ge=1, le=MAX_SIGNERS)]
     policy_version: Integer
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the results of its jobs are held."""
+        return self.dataset is not None and self.dataset.private
 
     @property
     def has_work_folder(self) -> bool:

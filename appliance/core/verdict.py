@@ -1,7 +1,10 @@
 """The log's records about jobs: an admission for each spend, and a verdict for each outcome."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from appliance.core.canonical import digest_value
 from appliance.core.codes import SUCCESSES, Code
 from appliance.core.job import JobKind
 from appliance.core.model import Digest, Model, Name, Nonce, SchemaVersion, Time, added_later
@@ -32,6 +35,24 @@ class Output(Model):
     path: str
     digest: Digest
     size: int
+
+
+class HeldFile(Output):
+    """One of a run's held results. Until it is released, nobody but a reader knows any of its fields."""
+
+    salt: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+    @property
+    def commitment(self) -> str:
+        """A digest that binds the file's path and bytes, and from which neither can be guessed."""
+        return digest_value({"schema_version": 1, **self.model_dump()})
+
+
+class Released(Model):
+    """The files that one release has published in the folder of the job `job_id`."""
+
+    job_id: Name
+    files: list[HeldFile]
 
 
 class Commitment(Model):
@@ -71,6 +92,8 @@ class Admission(Record):
     grant: UnderGrant | None = added_later()
     # In base64. It is over the `HolderStatement` that this record's own fields make.
     holder_signature: str | None = added_later()
+    # Whether the run can read private data, so that whatever it prints or writes is held.
+    held: bool = added_later(False)
 
 
 class Verdict(Record):
@@ -92,6 +115,11 @@ class Verdict(Record):
     start_seconds: float | None = None
     outputs: list[Output] | None = None
     grant: UnderGrant | None = added_later()
+    # A held run has no exit code, seconds or outputs here. `commitments` is the digest of its `Commitments`.
+    held: bool = added_later(False)
+    commitments: Digest | None = added_later()
+    # In the verdict on a release.
+    released: Released | None = added_later()
 
     @property
     def ok(self) -> bool:

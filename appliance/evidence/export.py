@@ -119,6 +119,8 @@ def export(client: Client, job_id: str, target: Path, progress: Progress | None 
         raise ApplianceError(f"{job_id} has not run, so there is no evidence of a run.{refused}")
     if admission.job_kind == "candidate" or admission.job_kind == "close" or admission.job_kind == "run":
         raise ApplianceError(f"{job_id} is part of the climb {admission.climb_id}; export that")
+    if admission.job_kind == "release":
+        raise ApplianceError(f"{job_id} is a release of the results of {admission.route}; export that")
     if last is None:
         raise ApplianceError(f"{job_id} is still running; `appliance wait {job_id}` waits for it")
     if admission.job_kind == "climb":

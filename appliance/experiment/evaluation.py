@@ -41,6 +41,6 @@ def read_evaluation(client: Client, verdict: Verdict) -> Evaluation:
     if not isinstance(attempt, AttemptVerdict):
         raise ApplianceError(f"the record of {verdict.repeat_of}, which {verdict.job_id} repeats, is missing")
     failure = _failure(attempt)
-    stderr = stderr_tail(client, str(attempt.job_id), attempt) if failure else ""
+    stderr = stderr_tail(client, client.state(str(attempt.job_id))) if failure else ""
     words = {"message": attempt.message, "failure": failure, "stderr": stderr}
     return Evaluation.model_validate(dict(verdict) | words)

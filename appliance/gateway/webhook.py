@@ -16,7 +16,7 @@ from appliance.client.home import HomeClient
 from appliance.client.queue import has_holder_file, heading, read_pending
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Code
-from appliance.core.job import Kind
+from appliance.core.job import JobKind
 from appliance.core.model import Model, format_time, is_name
 from appliance.core.verdict import Verdict
 from appliance.gateway.pace import Pace
@@ -37,7 +37,7 @@ class Event(Model):
     time: str
     text: str
     job_id: str
-    kind: Kind | None = None
+    kind: JobKind | None = None
     route: str | None = None
     climb_id: str | None = None
     grant_id: str | None = None

@@ -23,6 +23,11 @@ class JobFolder:
         self.verdict = path / "verdict.json"  # final; written last, and never replaced
         self.refusal = path / "refusal.json"  # the latest refusal that spent nothing
         self.pruned = path / "pruned"
+        # Of a run whose results are held. Its stdout, stderr and output/ get only what is released.
+        self.encrypted = path / "held.age"
+        self.commitments = path / "commitments.json"
+        self.releases = path / "releases"  # LOG_INDEX.json: the verdict on each
+        self.rejection = path / "rejection.json"  # the latest "no" to its results
 
 
 @lru_cache(maxsize=64)
@@ -51,6 +56,7 @@ class Home:
         self.settings = self.config / "appliance.toml"
         self.allowed_signers = self.config / "allowed_signers"
         self.revoked_keys = self.config / "revoked_keys"
+        self.readers = self.config / "readers"
         self.routes = self.config / "routes"
         self.pause_marker = self.config / "paused"
         self.drain_marker = self.config / "draining"
@@ -68,6 +74,7 @@ class Home:
         self.jobs = self.outbox / "jobs"
         self.climbs = self.outbox / "climbs"  # ID/LOG_INDEX.json: every record about the climb
         self.grants = self.outbox / "grants"
+        self.undecided = self.outbox / "held"  # ID: empty, until its results are released or rejected
         self.refusals = self.outbox / "refusals"  # ID.json: the latest refusal that the log did not take
         self.last_approved = self.outbox / "last-approved"  # ROUTE: a job id
         self.log = self.outbox / "log"
@@ -88,6 +95,7 @@ class Home:
         self.reserves = (self.state / "reserve", self.outbox / "reserve")
         self.work = self.state / "work"  # WORKER/: job copies and sandbox folders
         self.scoring = self.state / "scoring"  # ID/: a scorer's messages and per-item values
+        self.results = self.state / "results"  # ID/: all that is held of a run
 
     def route(self, name: str) -> Path:
         return self.routes / f"{require_name(name)}.toml"
@@ -98,7 +106,14 @@ class Home:
     def unlogged_refusal(self, job_id: str) -> Path:
         return self.refusals / f"{require_name(job_id)}.json"
 
-    def held_settlement(self, job_id: str) -> Path:
+    def held_results(self, job_id: str) -> Path:
+        return self.results / require_name(job_id)
+
+    def results_of(self, job_id: str, *, held: bool) -> Path:
+        """Where a run's `stdout`, `stderr` and `output/` are written."""
+        return self.held_results(job_id) if held else self.job(job_id).path
+
+    def kept_settlement(self, job_id: str) -> Path:
         """A known result that waits for a damaged ledger to be put back."""
         return self.state / "held" / f"{require_name(job_id)}.json"
 

@@ -154,7 +154,7 @@ class JobTools:
         if not (verdict := self._wait(job_id := result["id"], seconds)):
             return result | self._waiting(job_id)
         if target and verdict.outputs:
-            if not is_fetched(verdict, target):
+            if not is_fetched(self._client.state(job_id), target):
                 self._client.fetch(job_id, target)
             result["folder"] = str(target)
         return result | self._shown(job_id, verdict)

@@ -131,7 +131,7 @@ def test_a_known_result_outlasts_a_ledger_that_is_away_when_it_is_to_be_recorded
     job = rig.begin(HELD)
     rig.home.ledger.rename(aside := rig.folder / "ledger")
     rig.let_go()
-    eventually(rig.home.held_settlement(job).exists, "the result to be kept")
+    eventually(rig.home.kept_settlement(job).exists, "the result to be kept")
     aside.rename(rig.home.ledger)
 
     assert (rig.wait(job).code, rig.wait(job).exit_code) == (Code.EXECUTION_COMPLETED, 0)

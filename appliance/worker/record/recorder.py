@@ -96,7 +96,7 @@ class Recorder:
 
     def try_settle(self, spend: Spend, settlement: Settlement, input: Path) -> Verdict:
         """Give a spend its verdict. If the ledger is damaged, keep the result for recovery, and refuse."""
-        admission, held = spend.admission, self._home.held_settlement(spend.admission.job_id)
+        admission, held = spend.admission, self._home.kept_settlement(spend.admission.job_id)
 
         def settle_once(transaction: Transaction) -> Verdict:
             current = transaction.spend_of(admission.job_id)

@@ -45,7 +45,7 @@ def settle_orphans(
         if not _rescue_input(home, spend, folder / "input"):
             cause += ", and no whole copy of the input is left"
         try:
-            settlement = Settlement.read(home.held_settlement(admission.job_id).read_bytes())
+            settlement = Settlement.read(home.kept_settlement(admission.job_id).read_bytes())
         except FileNotFoundError:
             settlement = recorder.lost(spend, cause, interrupted=True)
         verdict = recorder.try_settle(spend, settlement, folder / "input")

@@ -10,12 +10,12 @@ from appliance.climb.records import AttemptVerdict, ClosingVerdict, Rematch
 from appliance.climb.rematch import needs_rematch, rule
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
+from appliance.core.model import to_the_minute
 from appliance.core.verdict import Admission, Commitment, Verdict
 from appliance.home.clock import now
 from appliance.ledger.transaction import Transaction
 from appliance.worker.permits.climb import schedule, store
 from appliance.worker.permits.climb.monitored import MONITORED
-from appliance.worker.permits.climb.runs import to_the_minute
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import REFUSALS_LOGGED, NotYet, Settlement, Ticket
 from appliance.worker.record.recorder import verdict_on

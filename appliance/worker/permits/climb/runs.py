@@ -11,7 +11,7 @@ from appliance.climb.exact import verify_answer
 from appliance.climb.records import Confirmation, Pair, Rematch, RematchPair
 from appliance.climb.scores import Scores
 from appliance.core.codes import Code, Refusal
-from appliance.core.model import format_time
+from appliance.core.model import to_the_minute
 from appliance.core.route import DatasetPin
 from appliance.home.files import sync, write_atomic
 from appliance.home.layout import Home
@@ -20,11 +20,6 @@ from appliance.worker.permits.climb import data, schedule, store
 from appliance.worker.permits.climb.opened import OpenedClimb, answers, cancelled_id, copy_published
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
 from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
-
-
-def to_the_minute(moment: datetime) -> str:
-    """A method chooses how long it runs, so a finer time could spell out what it has seen."""
-    return format_time(moment.replace(second=0, microsecond=0))
 
 
 def next_runs(home: Home, transaction: Transaction) -> list[Ticket]:
