@@ -94,7 +94,7 @@ def add_rows(lab: Lab, seed: int, *, sealed: bool) -> str:
         "inputs/rows.json": json.dumps({"train": draw_rows(0), "test": rows}),
         "labels/labels.json": json.dumps(labels),
     }
-    add_dataset(lab.home, f"rows-{seed}", lab.folder(files), sealed=sealed)
+    add_dataset(lab.home, f"rows-{seed}", lab.folder(files), sealed=sealed, public=True)
     return f"rows-{seed}"
 
 

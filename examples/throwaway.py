@@ -31,12 +31,15 @@ class Example:
     work: Path
     report: Path
 
-    def add_dataset(self, name: str, files: Mapping[str, object], *, sealed: bool = False) -> None:
-        """Store a data set of JSON files, given by their paths."""
+    def add_dataset(
+        self, name: str, files: Mapping[str, object], *, sealed: bool = False, public: bool = True
+    ) -> None:
+        """Store a data set of JSON files, given by their paths. Most examples' data is no secret."""
         for path, content in files.items():
             (self.work / name / path).parent.mkdir(parents=True, exist_ok=True)
             (self.work / name / path).write_text(json.dumps(content))
-        appliance("dataset", "add", name, self.work / name, *(["--sealed"] if sealed else []))
+        options = ["--sealed"] * sealed + ["--public"] * public
+        appliance("dataset", "add", name, self.work / name, *options)
 
     def open(self, climb: str, plan: Path) -> None:
         appliance("climb", "plan", plan, "--id", climb)

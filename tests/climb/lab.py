@@ -68,14 +68,14 @@ class Lab:
     def digest(self, code):
         return digest_files(snapshot(self.folder(code)))
 
-    def add_dataset(self, sealed=False):
+    def add_dataset(self, sealed=False, public=True):
         start = next(self._numbers)
         items = list(range(start, start + 20))
         files = {
             "inputs/items.json": json.dumps({"items": items, "marker": SEALED_ITEM * sealed}),
             "labels/labels.json": json.dumps({"labels": [x % 2 for x in items], "marker": LABEL}),
         }
-        add_dataset(self.home, f"set-{start}", self.folder(files), sealed=sealed)
+        add_dataset(self.home, f"set-{start}", self.folder(files), sealed=sealed, public=public)
         return f"set-{start}"
 
     def sealed(self, **fields):

@@ -25,7 +25,7 @@ def test_the_starter_climbs_as_it_stands(shared, tmp_path, remote):
             return shared.cli(*words, env=environment, cwd=tmp_path).stdout.strip()
 
         agent("climb", "init", "first")
-        shared.cli("dataset", "add", "example", tmp_path / "first/dataset")
+        shared.cli("dataset", "add", "example", tmp_path / "first/dataset", "--public")
         climb = agent("climb", "plan", "first/plan.toml")
         queued = agent("climb", "try", climb, "first/candidate")
         assert f"{climb} (pending)" in agent("climb", "show", climb)

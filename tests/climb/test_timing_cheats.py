@@ -56,7 +56,7 @@ def add_numbers(lab, name, items, sealed=False):
         "inputs/items.json": json.dumps({"items": items, "sealed": sealed}),
         "labels/labels.json": json.dumps({"labels": items}),
     }
-    add_dataset(lab.home, name, lab.folder(files), sealed=sealed)
+    add_dataset(lab.home, name, lab.folder(files), sealed=sealed, public=True)
     return name
 
 
