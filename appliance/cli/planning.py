@@ -25,7 +25,7 @@ from appliance.climb.description import warnings
 from appliance.climb.protocol import MAX_RUNS, RUNS
 from appliance.core.text import printable
 from appliance.experiment.packing import shared_set_warnings, submit_plan
-from appliance.experiment.planfile import locate
+from appliance.experiment.planfile import PlanFile, locate
 from appliance.experiment.starter import Kind, write_starter
 
 climb = typer.Typer(
@@ -111,6 +111,10 @@ def rehearse(
         print(line, flush=True)
     for warning in rehearsal.warnings():
         note(f"warning: {printable(warning)}")
+    # Only a warning, because `climb plan` accepts this plan on a set that the admin has stored as public.
+    written = PlanFile.load(locate(path))
+    if not written.public and (conflict := written.conflict_with_private_data()):
+        note(f"warning: `climb start` would refuse this plan: {conflict}")
     raise typer.Exit(1 if rehearsal.errors else 0)
 
 

@@ -25,11 +25,11 @@ class _OnHome:
 
         add_route(self.home, name, RouteOptions(self.image, self.argv))
 
-    def add_dataset(self, name: str, folder: Path, *, sealed: bool) -> None:
+    def add_dataset(self, name: str, folder: Path, *, sealed: bool, public: bool) -> None:
         from appliance.admin.datasets import add_dataset
 
         with copying(f"Reading {folder}") as progress:
-            add_dataset(self.home, name, folder, sealed=sealed, progress=progress)
+            add_dataset(self.home, name, folder, sealed=sealed, public=public, progress=progress)
 
 
 def _compose_command() -> list[str]:
@@ -76,10 +76,10 @@ class _InCompose:
     def add_route(self, name: str) -> None:
         self._run("admin", "route", "add", name, f"--image={self.image}", "--", *self.argv)
 
-    def add_dataset(self, name: str, folder: Path, *, sealed: bool) -> None:
+    def add_dataset(self, name: str, folder: Path, *, sealed: bool, public: bool) -> None:
         if ":" in (source := str(folder.resolve())):
             raise ApplianceError(f"Compose cannot mount {source}, whose path has a colon; move it")
-        options = ["--sealed"] if sealed else []
+        options = ["--sealed"] * sealed + ["--public"] * public
         self._run("-v", f"{source}:/import:ro", "admin", "dataset", "add", *options, name, "/import")
 
 

@@ -78,6 +78,17 @@ def warnings(protocol: Protocol) -> list[str]:
             f"OPEN CANDIDATES: any agent may spend the {protocol.attempts} attempts on code that is not yet "
             "written, and that you will not be shown."
         )
+    if protocol.is_private and protocol.open_candidates:
+        found.append(
+            "UNREAD CODE ON PRIVATE DATA: holding stops mistakes and bulk copying, but a candidate that "
+            "means to can still signal what it reads, slowly: through its gauges, how it ends, its timing or "
+            "a job that runs beside it."
+        )
+    elif protocol.dataset and not protocol.is_private:
+        found.append(
+            f"PUBLIC DATA: a candidate can print the inputs of {protocol.dataset.name}, and what it prints "
+            "is published. Do not sign if they are secret."
+        )
     if protocol.sealed and protocol.sealed.reuse:
         found.append("SEALED SET REUSED: the plan declares a further look at it, and each look proves less.")
     if not (protocol.sealed or protocol.exact):
@@ -103,6 +114,13 @@ def _closing_terms(protocol: Protocol) -> Iterator[tuple[str, str]]:
     yield "May close", f"once it has {sealed.min_attempts} or more attempts"
 
 
+def privacy(protocol: Protocol) -> str:
+    """Whether the open set is private, and what follows."""
+    if protocol.is_private:
+        return "private: what candidates print is held until a person releases it; gauges are published"
+    return "public: what candidates print is published"
+
+
 def terms(protocol: Protocol) -> list[tuple[str, str]]:
     """Every field of the plan as a label and one line of text that is safe to show."""
     plan, dataset = protocol.plan, protocol.dataset
@@ -115,6 +133,7 @@ def terms(protocol: Protocol) -> list[tuple[str, str]]:
         ("Most runs", f"{candidate_runs} of candidates and {scorer_runs} of the scorer"),
         ("Routes", f"candidate {protocol.candidate_route}, scorer {protocol.scorer_route}"),
         ("Data set", f"{dataset.name} {dataset.digest}" if dataset else "none"),
+        *([("Privacy", privacy(protocol))] if dataset else []),
         ("Seed", str(protocol.seed)),
         *(("Gauge", f"{name}: {describe_gauge(gauge)}") for name, gauge in plan.gauges.items()),
         *(("Guard", f"{name}: {describe_guard(guard)}") for name, guard in plan.guards.items()),

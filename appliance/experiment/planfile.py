@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from appliance.climb.plan import Plan
 from appliance.climb.protocol import MAX_LISTED, MAX_PLAN_BYTES, RUNS, Protocol, SealedTerms, Terms
 from appliance.core.codes import ApplianceError
-from appliance.core.model import Name, format_time, parse_time
+from appliance.core.model import Digest, Name, format_time, parse_time
 from appliance.core.route import DatasetPin, Word
 
 NAME = "plan.toml"
@@ -20,6 +20,7 @@ NAME = "plan.toml"
 _SPAN = re.compile(r"([0-9]{1,6}) ?([smhd])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _Place = Annotated[Word, Field(min_length=1)]
+_Pinner = Callable[[str, str, bool], DatasetPin]
 
 
 def _as_text(value: Any) -> Any:
@@ -43,9 +44,14 @@ class SealedTable(SealedTerms):
 
 
 class PlanFile(Plan, Terms):
-    """`baseline` and each of `candidates` is a method digest or a folder."""
+    """`baseline` and each of `candidates` is a method digest or a folder.
+
+    `public` is None if the plan does not say. `made_up` is the data that a starter's `public` is meant for.
+    """
 
     dataset: Name | None = None
+    public: bool | None = None
+    made_up: Digest | None = None
     deadline: Annotated[str, BeforeValidator(_as_text), AfterValidator(_valid_deadline)]
     scorer: _Place = "scorer"
     candidates: Annotated[list[_Place], Field(max_length=MAX_LISTED, default_factory=list)]
@@ -81,16 +87,42 @@ class PlanFile(Plan, Terms):
             return format_time(now + timedelta(**{_UNITS[span[2]]: int(span[1])}), "seconds")
         return format_time(parse_time(self.deadline), "auto")
 
-    def to_protocol(
-        self, now: datetime, pin: Callable[[str, str, bool], DatasetPin], method: Callable[[str, str], str]
-    ) -> Protocol:
+    def conflict_with_private_data(self) -> str | None:
+        """Why this plan could not run on a private open set, and what to do about it."""
+        if not self.dataset:
+            return None
+        publish = f"`appliance dataset update {self.dataset} --public`"
+        if self.public:
+            return (
+                f"public: the data set {self.dataset} is stored as private. Remove `public = true`; or, if "
+                f"the data is no secret, have the admin run {publish}"
+            )
+        if field := "feedback" if self.feedback else "exact" if self.exact else None:
+            return (
+                f"{field}: it publishes results, so it is refused while the data set {self.dataset} is "
+                f"private. Remove it; or, if the data is no secret, say `public = true` and, if the set is "
+                f"already stored, have the admin run {publish}"
+            )
+        return None
+
+    def _pin_open_set(self, pin: _Pinner) -> DatasetPin | None:
+        if not self.dataset:
+            return None
+        found = pin("dataset", self.dataset, False)
+        if self.public is False:  # `check_fit` then refuses a set that is stored as public.
+            found = found.model_copy(update={"private": True})
+        if found.private and (conflict := self.conflict_with_private_data()):
+            raise ValueError(conflict)
+        return found
+
+    def to_protocol(self, now: datetime, pin: _Pinner, method: Callable[[str, str], str]) -> Protocol:
         """The plan to sign, which is of version 2 whatever the file says. Raises ValueError naming the field.
 
         `pin(field, name, is_sealed)` finds a data set, and `method(field, place)` gives a method's digest.
         """
         fields = self.model_dump(include=set(Terms.model_fields)) | {
             "schema_version": 2,
-            "dataset": self.dataset and pin("dataset", self.dataset, False),
+            "dataset": self._pin_open_set(pin),
             "plan": self.plan,
             "deadline": self.deadline_from(now),
             "candidates": [method(f"candidates.{n}", place) for n, place in enumerate(self.candidates)],

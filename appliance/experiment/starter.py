@@ -9,13 +9,20 @@ from pathlib import Path
 from random import Random
 from typing import Literal
 
+from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import ApplianceError
+from appliance.home.tree import BadTree, snapshot
 
 Kind = Literal["classify", "regress", "speed", "exact"]
 
 _SOURCES = Path(__file__).with_name("starters")
 _SHARED = re.compile(r"^from appliance\.experiment\.starters\.(\w+) import .*\n", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
+_PUBLIC = """\
+# This data is made up, so what candidates print is published. For real data, remove the next two lines.
+public = true
+made_up = "{digest}\""""
+_MAX_MADE_UP_BYTES = 1 << 20
 
 
 def _csv(header: str, rows: Iterable[Sequence[object]]) -> str:
@@ -84,19 +91,33 @@ def _program(kind: Kind, role: str) -> str:
 
 def _files(kind: Kind | None, seed: int) -> dict[str, str]:
     files = {f"{role}/main.py": _program(kind or "classify", role) for role in ("scorer", "candidate")}
-    if kind is None:
-        plain = _SOURCES / "plain"
-        found = [plain / "plan.toml", *plain.glob("dataset/*/*.csv")]
-        return files | {path.relative_to(plain).as_posix(): path.read_text("utf-8") for path in found}
+    source = _SOURCES / (kind or "plain")
+    for path in source.glob("dataset/*/*.csv"):
+        files[path.relative_to(source).as_posix()] = path.read_text("utf-8")
     # Each has a generator of its own, so that neither the public name nor the open set gives the sealed away.
     name = f"{kind}-{Random(f'name {seed}').randbytes(4).hex()}"
-    plan = string.Template((_SOURCES / kind / "plan.toml").read_text("utf-8"))
-    files["plan.toml"] = plan.substitute(name=name)
-    if draw := _DATA.get(kind):
+    if kind in _DATA:
         files["baseline/main.py"] = files["candidate/main.py"]
         for folder in ("dataset", "sealed"):
-            files |= {f"{folder}/{path}": text for path, text in draw(Random(f"{folder} {seed}")).items()}
-    return files
+            drawn = _DATA[kind](Random(f"{folder} {seed}"))
+            files |= {f"{folder}/{path}": text for path, text in drawn.items()}
+    open_set = {
+        path.removeprefix("dataset/"): digest_bytes(text.encode())
+        for path, text in files.items()
+        if path.startswith("dataset/")
+    }
+    public = _PUBLIC.format(digest=digest_value(open_set))
+    plan = string.Template((source / "plan.toml").read_text("utf-8"))
+    return files | {"plan.toml": plan.substitute(name=name, public=public)}
+
+
+def is_made_up(folder: Path, digest: str) -> bool:
+    """Whether the folder still holds just the data for which a starter's plan gives `made_up = digest`."""
+    try:
+        files = snapshot(folder, max_bytes=_MAX_MADE_UP_BYTES)
+    except BadTree:
+        return False
+    return digest_value({file.path: file.digest for file in files}) == digest
 
 
 def write_starter(target: Path, kind: Kind | None = None, seed: int | None = None) -> None:

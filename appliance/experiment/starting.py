@@ -6,7 +6,7 @@ import shlex
 import tempfile
 import typing
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from appliance.core.published import Dataset, Identity
 from appliance.experiment.overview import fetch_protocol, read_overview
 from appliance.experiment.packing import pack, shared_set_warnings, submit_plan
 from appliance.experiment.planfile import PlanFile, find_folder
+from appliance.experiment.starter import is_made_up
 from appliance.home.tree import snapshot
 
 # The starters' route. Any other is the admin's to choose an image and a command for.
@@ -37,7 +38,7 @@ Check = Callable[[Job, Protocol | None], None]
 class Admin(typing.Protocol):
     def add_route(self, name: str) -> None: ...
 
-    def add_dataset(self, name: str, folder: Path, *, sealed: bool) -> None:
+    def add_dataset(self, name: str, folder: Path, *, sealed: bool, public: bool) -> None:
         """Changes nothing if the name has these files already, and raises if it has others."""
 
 
@@ -49,6 +50,7 @@ class _Data:
     name: str
     folder: Path | None
     sealed: bool
+    public: bool
 
     def as_if_stored(self) -> Dataset:
         lacks = [
@@ -56,7 +58,9 @@ class _Data:
             for part in DATA_FOLDERS.values()
             if not (self.folder and any(path.is_file() for path in (self.folder / part).rglob("*")))
         ]
-        return Dataset(digest=digest_value(self.name), sealed=self.sealed, lacks=lacks)
+        return Dataset(
+            digest=digest_value(self.name), sealed=self.sealed, private=not self.public, lacks=lacks
+        )
 
 
 def _is_inside(path: Path, folder: Path) -> bool:
@@ -117,7 +121,7 @@ class Start:
         self._done: list[str] = []
         self._data: list[_Data] = []
         try:
-            written = PlanFile.load(path)
+            self._written = written = PlanFile.load(path)
             self._packed = {
                 field: find_folder(path, field, place, path.parent)
                 for field, place in written.folders.items()
@@ -127,6 +131,7 @@ class Start:
                 "sealed.dataset", written.sealed.dataset if written.sealed else None, sealed, sealed=True
             )
             self._keep_secrets(key)
+            self._check_privacy(client.identity())
         except ValueError as error:
             raise ApplianceError(f"{path}: {error}") from None
         self._routes = {written.candidate_route, written.scorer_route}
@@ -142,7 +147,8 @@ class Start:
             raise ValueError(f"{field}: there is no folder {folder} to store as {name}; see --{word}")
         if folder.is_dir() and not given and not _is_inside(folder, self._path.parent):
             raise ValueError(f"{field}: {folder} leads out of the plan's folder; to store it, give --{word}")
-        self._data.append(_Data(field, name, folder if folder.is_dir() else None, sealed))
+        public = bool(self._written.public) and not sealed
+        self._data.append(_Data(field, name, folder if folder.is_dir() else None, sealed, public))
 
     def _keep_secrets(self, key: Path) -> None:
         """Someone else may have written the plan, and what it names is copied before any review."""
@@ -153,6 +159,26 @@ class Start:
         for field, folder in self._packed.items():
             if any(_is_inside(folder, data) for data in stored.values()):
                 raise ValueError(f"{field}: {folder} is in a data set, and any agent can read a plan's files")
+
+    def _check_privacy(self, identity: Identity) -> None:
+        """Raises ValueError unless the open set is, or would be stored, just as private as the plan says."""
+        if not (data := next((each for each in self._data if not each.sealed), None)):
+            return
+        stored, made_up = identity.datasets.get(data.name), self._written.made_up
+        if stored and not (stored.private or data.public):
+            raise ValueError(
+                f"public: the data set {data.name} is stored as public, and the plan does not say so. Say "
+                f"`public = true`; or, to hold what candidates print, run "
+                f"`appliance dataset update {data.name} --private`"
+            )
+        if stored.private if stored else not data.public:
+            if conflict := self._written.conflict_with_private_data():
+                raise ValueError(conflict)
+        elif not stored and made_up and data.folder and not is_made_up(data.folder, made_up):
+            raise ValueError(
+                f"public: {data.folder} is not the made-up data that `climb init` wrote. To keep it private, "
+                "remove the lines `public` and `made_up`. If it is no secret, remove only `made_up`"
+            )
 
     def run(
         self, admin: Admin, sign: Callable[[str, Check], None], climb_id: str | None, submitter: str
@@ -184,6 +210,7 @@ class Start:
         now = datetime.now(UTC)
         with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
             try:
+                self._check_privacy(identity)
                 protocol = pack(self._path, identity, now, Path(folder), within=self._path.parent)
                 return _Pack(protocol, snapshot(Path(folder)), now)
             except ValueError as error:
@@ -195,7 +222,7 @@ class Start:
         new = [data for data in self._data if data.name not in identity.datasets]
         for data in self._data:
             if data not in new:
-                self._store(admin, data)
+                self._store(admin, replace(data, public=not identity.datasets[data.name].private))
                 checked = (
                     f"from {data.folder}" if data.folder else "and there is no folder to compare it with"
                 )
@@ -209,7 +236,8 @@ class Start:
             self._pack(identity.model_copy(update={"datasets": datasets}))
         for data in new:
             self._store(admin, data)
-            self._did(f"stored {data.folder} as the {'sealed' if data.sealed else 'open'} set {data.name}")
+            sort = "sealed" if data.sealed else "public open" if data.public else "private open"
+            self._did(f"stored {data.folder} as the {sort} set {data.name}")
 
     def _advise_rehearsal(self) -> None:
         """A fault in the sealed set shows only at the closing. Checking runs code, so it is not done here."""
@@ -220,7 +248,7 @@ class Start:
     def _store(self, admin: Admin, data: _Data) -> None:
         try:
             if data.folder:
-                admin.add_dataset(data.name, data.folder, sealed=data.sealed)
+                admin.add_dataset(data.name, data.folder, sealed=data.sealed, public=data.public)
         except ApplianceError as error:
             raise ApplianceError(
                 f"{self._path}: {data.field}: {data.folder} was not stored: {error}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from appliance.climb.description import privacy
 from appliance.climb.records import AttemptVerdict, Confirmation, Finding
 from appliance.core.text import printable
 from appliance.experiment import findings
@@ -168,6 +169,8 @@ def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
         ("Attempts", f"{len(overview.attempts)} of {plan.attempts}, until {plan.deadline}"),
         ("Winner" if overview.closing else "Leader", standing(overview)),
     ]
+    if plan.is_private:
+        facts.append(("Open set", privacy(plan)))
     if overview.stored_answer:
         facts.append(("Its answer", f"appliance fetch {overview.climb_id}"))
     yield from table(facts)

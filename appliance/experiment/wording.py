@@ -59,7 +59,11 @@ def why(attempt: AttemptVerdict) -> str | None:
 
 def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
     """The reason and, if the candidate crashed, the command that tells more."""
-    return f"{reason}; see `appliance logs {attempt.job_id}`" if attempt.code in _CRASHES else reason
+    if attempt.code not in _CRASHES:
+        return reason
+    if attempt.held:
+        return f"{reason}; a person can read why with `appliance release {attempt.job_id} --file stderr`"
+    return f"{reason}; see `appliance logs {attempt.job_id}`"
 
 
 def _means(runs: list[dict[str, float]]) -> dict[str, float]:

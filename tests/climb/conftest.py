@@ -1,5 +1,6 @@
 import pytest
 
+from appliance.experiment.starter import write_starter
 from tests.climb.lab import Lab
 
 
@@ -13,3 +14,10 @@ def lab(shared):
 def own_lab(appliance):
     """For a test that changes the config or stops the worker."""
     return Lab(appliance)
+
+
+@pytest.fixture
+def starter(tmp_path):
+    """Its name, which becomes the climb's id, is the test's own."""
+    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "classify")
+    return folder

@@ -30,6 +30,7 @@ IDENTITY = Identity(
         for name in ("example", "other", "example-sealed")
     }
     | {
+        "secret": Dataset(digest=digest_value(3), sealed=False, private=True),
         "flat": Dataset(digest=digest_value(1), sealed=False, lacks=["inputs", "labels"]),
         "unlabelled": Dataset(digest=digest_value(2), sealed=True, lacks=["labels"]),
     },
@@ -97,7 +98,44 @@ def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
 )
 def test_a_plan_that_proves_little_is_warned_of(packed, edit, warned):
     headings = [warning.partition(":")[0] for warning in warnings(packed(edit)[0])]
-    assert [heading for heading in headings if heading != "OPEN CANDIDATES"] == warned
+    assert [heading for heading in headings if heading not in ("OPEN CANDIDATES", "PUBLIC DATA")] == warned
+
+
+def on_set(name, said):
+    return lambda text: text.replace('dataset = "example"', f'dataset = "{name}"').replace(
+        "public = true", said
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "is_private", "warned"),
+    [
+        ("example", "public = true", False, "PUBLIC DATA"),
+        ("example", "feedback = true", False, "PUBLIC DATA"),
+        ("secret", "", True, "UNREAD CODE ON PRIVATE DATA"),
+        ("secret", "public = false", True, "UNREAD CODE ON PRIVATE DATA"),
+    ],
+)
+def test_a_plan_follows_the_stored_set_and_its_review_says_which(packed, name, said, is_private, warned):
+    protocol, _ = packed(on_set(name, said))
+    assert protocol.dataset.private == is_private and not {"public", "made_up"} & protocol.model_dump().keys()
+    assert warnings(protocol)[1].partition(":")[0] == warned
+    assert dict(terms(protocol))["Privacy"].startswith("private" if is_private else "public")
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "field"),
+    [
+        ("secret", "public = true", "public"),
+        ("secret", "feedback = true", "feedback"),
+        ("secret", "exact = true", "exact"),
+        ("example", "public = false", "dataset"),
+        ("secret", 'public = "false"', "public"),
+    ],
+)
+def test_a_plan_that_disagrees_with_the_stored_sets_privacy_is_refused(packed, name, said, field):
+    with pytest.raises(ValueError, match=f"^{field}: "):
+        packed(on_set(name, said))
 
 
 def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(packed, tmp_path):
@@ -160,8 +198,8 @@ def test_a_plan_in_utf_16_is_refused_by_cause(packed):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("attempts = 20", "attempts = 20 20", "line 10"),
-        ("attempts = 20", "attempts = 20\nattempts = 21", "line 11"),
+        ("attempts = 20", "attempts = 20 20", "line 14"),
+        ("attempts = 20", "attempts = 20\nattempts = 21", "line 15"),
         ("attempts = 20", "attempts = true", "^attempts: "),
         ("attempts = 20", "attempts = 0", "^attempts: "),
         ("attempts = 20", "atempts = 20", "attempts: missing; atempts: unknown key"),

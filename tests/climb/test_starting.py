@@ -17,30 +17,9 @@ from appliance.evaluators import Evaluator
 from appliance.experiment.overview import read_overview
 from appliance.experiment.planfile import PlanFile
 from appliance.experiment.starter import write_starter
-from tests.climb.starters import improve
+from tests.climb.starters import edit, holdings, improve, start
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, eventually, make_key, write_files
-
-
-def start(appliance, folder, *words, key=None, **options):
-    return appliance.cli("climb", "start", folder, "--key", key or appliance.key, "--yes", *words, **options)
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
-
-
-def holdings(appliance):
-    return appliance.client.identity(), {row.id for row in appliance.client.climbs()}
-
-
-@pytest.fixture
-def starter(tmp_path):
-    """Its name, which becomes the climb's id, is the test's own."""
-    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "classify")
-    return folder
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from appliance.experiment.starter import write_starter
 from scripts.host import ROOT
+from tests.climb.starters import make_private
 from tests.packaging.remote import Remote
 from tests.packaging.stacks import new_stack, running
 
@@ -21,6 +22,7 @@ def test_one_command_opens_a_starter_and_another_reads_its_failed_scorer(stack, 
     for name, value in stack.settings.items():
         monkeypatch.setenv(name, value)
     write_starter(folder := tmp_path / "my first", "classify")
+    make_private(folder)
     labels = folder / "dataset/labels/test.csv"
     sound = labels.read_text()
     labels.write_text(sound + "0,low\n")
