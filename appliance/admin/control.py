@@ -2,29 +2,34 @@
 
 import os
 from functools import partial
+from pathlib import Path
 
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Cancellation
 from appliance.home import guarded
-from appliance.home.config import with_room, write_config
-from appliance.home.files import remove, sync, write_atomic
+from appliance.home.config import editing, remove_config, with_room, write_config
+from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 
 
+def _mark(home: Home, marker: Path) -> None:
+    with editing(home):
+        if not os.path.lexists(marker):
+            write_config(home, marker, b"")
+
+
 def pause(home: Home) -> None:
-    if not os.path.lexists(home.pause_marker):
-        write_config(home, home.pause_marker, b"")
+    _mark(home, home.pause_marker)
 
 
 def drain(home: Home) -> None:
-    if not os.path.lexists(home.drain_marker):
-        write_config(home, home.drain_marker, b"")
+    _mark(home, home.drain_marker)
 
 
 def resume(home: Home) -> None:
-    remove(home.pause_marker)
-    remove(home.drain_marker)
-    sync(home.config)
+    with editing(home):
+        remove_config(home, home.pause_marker)
+        remove_config(home, home.drain_marker)
 
 
 def cancel(home: Home, job_id: str) -> str:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 import tomli_w
 
-from appliance.admin.access import republish
+from appliance.admin.access import list_datasets, republish
 from appliance.core.codes import ApplianceError
 from appliance.core.published import Identity
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin, Route
 from appliance.home.clock import now
-from appliance.home.datasets import stored_datasets
-from appliance.home.files import write_atomic
+from appliance.home.config import editing, write_config
 from appliance.home.layout import Home
 from appliance.home.permits import open_permits
 from appliance.sandbox.engine import Engine
@@ -51,7 +50,7 @@ def _read_route(home: Home, name: str) -> Route:
 def _pin_dataset(home: Home, name: str | None) -> DatasetPin | None:
     if not name:
         return None
-    if not (stored := stored_datasets(home).get(name)):
+    if not (stored := list_datasets(home).get(name)):
         raise ApplianceError(f"there is no data set {name}; store it with `appliance dataset add {name} DIR`")
     if stored.sealed:
         raise ApplianceError(f"the data set {name} is sealed: only the closing of a climb may read it")
@@ -91,11 +90,24 @@ def _chosen(options: RouteOptions) -> list[str]:
     return sorted(names)
 
 
-def _save(home: Home, route: Route) -> Route:
+def save_route(home: Home, route: Route) -> None:
     text = _HEADER + tomli_w.dumps(route.model_dump(exclude_none=True))
-    write_atomic(home.route(route.name), text.encode())
+    write_config(home, home.route(route.name), text.encode())
+
+
+def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:
+    """Save a route unless its file or its data set has changed since `new` was made from them.
+
+    Pinning and asking take too long to be done under the lock.
+    """
+    with editing(home):
+        if (_read_route(home, new.name) if home.route(new.name).exists() else None) != old:
+            return False
+        if new.dataset and _pin_dataset(home, new.dataset.name) != new.dataset:
+            return False
+        save_route(home, new)
     republish(home)
-    return route
+    return True
 
 
 def _hold(home: Home, replaced: set[str]) -> None:
@@ -105,13 +117,11 @@ def _hold(home: Home, replaced: set[str]) -> None:
 
 
 def add_route(home: Home, name: str, options: RouteOptions) -> Route:
-    if home.route(name).exists():
-        raise ApplianceError(
-            f"there is already a route {name}; change it with `appliance route update {name}`"
-        )
-    route = _save(home, _pin(home, name, options))
-    _hold(home, set())
-    return route
+    while not home.route(name).exists():
+        if _save_if_current(home, None, route := _pin(home, name, options)):
+            _hold(home, set())
+            return route
+    raise ApplianceError(f"there is already a route {name}; change it with `appliance route update {name}`")
 
 
 def _merge(old: Route, options: RouteOptions) -> RouteOptions:
@@ -141,16 +151,12 @@ def _merge(old: Route, options: RouteOptions) -> RouteOptions:
     )
 
 
-def _relying_on(home: Home, route: Route) -> list[Receipt]:
-    """The receipts of the open climbs and grants that name the route as it is."""
+def open_receipts(home: Home) -> list[Receipt]:
+    """The receipts of the open climbs and grants."""
     if not home.identity.exists():
         return []
     audience = Identity.read(home.identity.read_bytes()).audience
-    return [
-        receipt
-        for receipt in open_permits(home, audience, now())
-        if receipt.audience == audience and route.manifest in receipt.routes.values()
-    ]
+    return [receipt for receipt in open_permits(home, audience, now()) if receipt.audience == audience]
 
 
 def update_route(
@@ -159,15 +165,23 @@ def update_route(
     """The route before and after. What the admin once chose stays; what came from the image is read again.
 
     If open climbs or grants would be stranded, `confirm` first gets their receipts, and may raise to leave
-    the route as it is. When only the allowance is given, nothing else is read or changed.
+    the route as it is. When only the allowance is given, nothing else is read or changed. If another admin
+    changes the route meanwhile, this update is made again on top of theirs.
     """
-    old = _read_route(home, name)
     allowed = options.allow_grants
     if allowed is not None and options == RouteOptions(None, None, allow_grants=allowed):
-        return old, _save(home, old.model_copy(update={"allow_grants": allowed}))
-    new = _pin(home, name, _merge(old, options))
-    if new.manifest != old.manifest and (stranded := _relying_on(home, old)):
-        confirm(stranded)
-    _save(home, new)
-    _hold(home, {old.image})
-    return old, new
+        with editing(home):
+            old = _read_route(home, name)
+            save_route(home, new := old.model_copy(update={"allow_grants": allowed}))
+        republish(home)
+        return old, new
+    while True:
+        old = _read_route(home, name)
+        new = _pin(home, name, _merge(old, options))
+        if new.manifest != old.manifest and (
+            stranded := [each for each in open_receipts(home) if old.manifest in each.routes.values()]
+        ):
+            confirm(stranded)
+        if _save_if_current(home, old, new):
+            _hold(home, {old.image})
+            return old, new

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from appliance.admin.access import hand_over, require_root, take_over
 from appliance.core.codes import ApplianceError
-from appliance.home.config import keep_reserve
+from appliance.home.config import editing, keep_reserve, write_config
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 from appliance.home.tree import open_folder
@@ -78,13 +78,24 @@ def make_folders(home: Home, owner: tuple[int, int]) -> None:
 def init(home: Home, owner: tuple[int, int]) -> bool:
     """Make a home, and say so. One that has ever had an identity only regains a queue, inbox or reserve."""
     require_root()
-    if home.identity.exists() or home.checkpoint.exists() or home.ledger.exists():
-        for folder in (home.queue, home.inbox):
-            if home.state.is_dir() and not folder.exists():
-                _make_part(folder, (home.state.stat().st_uid, home.state.stat().st_gid))
-        keep_reserve(home)
-        return False
-    claim_root(home)
+    if not _has_identity(home):
+        claim_root(home)
+        with editing(home):
+            if not _has_identity(home):
+                _make_home(home, owner)
+                return True
+    for folder in (home.queue, home.inbox):
+        if home.state.is_dir() and not folder.exists():
+            _make_part(folder, (home.state.stat().st_uid, home.state.stat().st_gid))
+    keep_reserve(home)
+    return False
+
+
+def _has_identity(home: Home) -> bool:
+    return home.identity.exists() or home.checkpoint.exists() or home.ledger.exists()
+
+
+def _make_home(home: Home, owner: tuple[int, int]) -> None:
     # All is root's until the end. An earlier worker may have left anything here, or still be at work.
     for part in filter(Path.exists, (home.state, home.outbox)):
         with open_folder(part) as descriptor:
@@ -92,7 +103,7 @@ def init(home: Home, owner: tuple[int, int]) -> bool:
     make_folders(home, (0, owner[1]))
     for path, content in (home.settings, _SETTINGS), (home.allowed_signers, b""), (home.revoked_keys, b""):
         if not path.exists():
-            write_atomic(path, content)
+            write_config(home, path, content)
     if not home.key.exists():
         write_atomic(home.key, keys.generate(), mode=0o600)
     ledger = Ledger(home, read_settings(home).database_url)
@@ -106,4 +117,3 @@ def init(home: Home, owner: tuple[int, int]) -> bool:
     keep_reserve(home)
     make_parts(home, owner)
     hand_over(home, home.state, home.outbox)
-    return True

@@ -1,9 +1,8 @@
 """Adding and revoking operators' keys."""
 
-from pathlib import Path
-
+from appliance.admin.revocations import merge_revoked
 from appliance.core.codes import ApplianceError
-from appliance.home.config import editing, write_config
+from appliance.home.config import append_config, editing, write_config
 from appliance.home.layout import Home
 from appliance.trust.root import read_file, read_revoked, read_settings
 from appliance.trust.signers import KRL_MAGIC, SignerLine, parse_allowed_signers, parse_public_keys
@@ -36,16 +35,6 @@ def check_signers(keys: Keys) -> None:
             raise ApplianceError(str(error)) from None
 
 
-def _append(home: Home, path: Path, lines: list[str]) -> None:
-    if not lines:
-        return
-    with editing(home):
-        existing = path.read_bytes()
-        if existing and not existing.endswith(b"\n"):
-            existing += b"\n"
-        write_config(home, path, existing + "".join(line + "\n" for line in lines).encode())
-
-
 def list_signers(home: Home) -> tuple[SignerLine, ...]:
     return read_file(home.allowed_signers, parse_allowed_signers).lines
 
@@ -60,29 +49,31 @@ def revoked_blobs(home: Home) -> set[bytes]:
 def add_signers(home: Home, keys: Keys, *, authority: bool = False) -> list[str]:
     """Returns the fingerprints of the keys that were not yet listed."""
     check_signers(keys)
-    if revoked := revoked_blobs(home) & {key.blob for key, _ in keys}:
-        raise ApplianceError(
-            f"{fingerprint(min(revoked))} is revoked; make a new key, or take it out of {home.revoked_keys}"
-        )
-    principal = read_settings(home).principal
-    listed = {
-        line.key.blob
-        for line in list_signers(home)
-        if principal in line.principals.strip('"').split(",")
-        and ("cert-authority" in line.options) == authority
-    }
-    prefix = principal + (" cert-authority" if authority else "")
-    new = {fingerprint(key.blob): f"{prefix} {line}" for key, line in keys if key.blob not in listed}
-    _append(home, home.allowed_signers, list(new.values()))
+    with editing(home):
+        if revoked := revoked_blobs(home) & {key.blob for key, _ in keys}:
+            raise ApplianceError(
+                f"{fingerprint(min(revoked))} is revoked; make a new key, or take it out of "
+                f"{home.revoked_keys}"
+            )
+        principal = read_settings(home).principal
+        listed = {
+            line.key.blob
+            for line in list_signers(home)
+            if principal in line.principals.strip('"').split(",")
+            and ("cert-authority" in line.options) == authority
+        }
+        prefix = principal + (" cert-authority" if authority else "")
+        new = {fingerprint(key.blob): f"{prefix} {line}" for key, line in keys if key.blob not in listed}
+        append_config(home, home.allowed_signers, list(new.values()))
     return list(new)
 
 
 def revoke(home: Home, keys: Keys) -> list[str]:
     """The keys stay in `allowed_signers`, where an audit of earlier runs needs them."""
-    if home.revoked_keys.read_bytes().startswith(KRL_MAGIC):
-        raise ApplianceError(
-            f"revoked_keys is a KRL; add to it with `ssh-keygen -k -u -f {home.revoked_keys} KEY`"
-        )
-    known = revoked_blobs(home)
-    _append(home, home.revoked_keys, [line for key, line in keys if key.blob not in known])
+    with editing(home):
+        read_revoked(home)  # It names a fault in the file.
+        listed = home.revoked_keys.read_bytes()
+        merged = merge_revoked(listed, "\n".join(line for _, line in keys).encode())
+        if merged != listed:
+            write_config(home, home.revoked_keys, merged)
     return [fingerprint(key.blob) for key, _ in keys]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from appliance.home.files import remove
+from appliance.home.files import remove, write_atomic
 from appliance.home.layout import Home
 from appliance.home.tree import BadTree, blaming, open_folder, open_under
 
@@ -96,6 +96,16 @@ def touch(home: Home, path: Path) -> None:
             os.close(os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=parent))
         with open_file(home, path) as file:
             give_to_worker(home, file.fileno())
+        os.fsync(parent)
+
+
+def write(home: Home, path: Path, data: bytes) -> None:
+    """Put a file of the worker's in place, whole or not at all."""
+    with private_folder(home, path.parent) as private, folder(home, path.parent) as parent:
+        write_atomic(draft := private / path.name, data)
+        with draft.open("rb") as file:
+            give_to_worker(home, file.fileno())
+        os.rename(draft, path.name, dst_dir_fd=parent)
         os.fsync(parent)
 
 
