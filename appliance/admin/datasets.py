@@ -14,8 +14,9 @@ from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import digest_files
 from appliance.core.model import is_name, require_name
 from appliance.core.receipt import MAX_RECEIPT_BYTES, parse_receipt
+from appliance.core.route import DatasetPin
 from appliance.home import guarded
-from appliance.home.config import with_room
+from appliance.home.config import editing, with_room
 from appliance.home.datasets import MAX_BYTES, MAX_FILES, StoredDataset
 from appliance.home.files import sync_file_system
 from appliance.home.layout import Home
@@ -29,13 +30,37 @@ def removed_folder(home: Home) -> Path:
     return home.state / "removed-datasets"
 
 
-def _removed_record(home: Home, content: str) -> Path:
+def removed_record(home: Home, content: str) -> Path:
     return removed_folder(home) / f"{content.removeprefix('sha256:')}.json"
+
+
+def sort_of(stored: StoredDataset) -> str:
+    """Nothing but a closing reads a sealed set, so it is neither private nor public."""
+    return "sealed" if stored.sealed else "private" if stored.private else "public"
+
+
+def find_dataset(home: Home, name: str) -> StoredDataset:
+    if not (stored := list_datasets(home).get(require_name(name))):
+        raise _unknown(name)
+    return stored
+
+
+def public_twins(home: Home, name: str) -> list[str]:
+    """The names under which the files of the private set `name` are stored as public."""
+    content = find_dataset(home, name).content
+    return [other for other, one in list_datasets(home).items() if one.content == content and not one.private]
+
+
+def _unknown(name: str) -> ApplianceError:
+    return ApplianceError(f"there is no data set {name}; `appliance dataset list` shows them")
 
 
 @contextmanager
 def _changing(home: Home) -> Iterator[None]:
-    """One change at a time, or the same files could be stored both sealed and open."""
+    """One addition or removal at a time, or the same files could be stored both sealed and open.
+
+    Those can be slow, so this is not the lock on `config/`.
+    """
     with guarded.folder(home, home.datasets) as datasets:
         fcntl.flock(datasets, fcntl.LOCK_EX)
         try:
@@ -72,6 +97,11 @@ def add_dataset(
                 raise ApplianceError(
                     f"there is already a different data set {name}; give this one a new name"
                 )
+            elif sort_of(existing[name]) != sort_of(stored):
+                raise ApplianceError(
+                    f"{name} is already stored, as {sort_of(existing[name])}; to change that, run "
+                    f"`appliance dataset update {name} --{sort_of(stored)}`"
+                )
     republish(home)
     return stored.published.digest
 
@@ -82,7 +112,7 @@ def _identify(home: Home, content: str, sealed: bool, existing: dict[str, Stored
         f"are stored as {name}, which is": one for name, one in existing.items() if one.content == content
     }
     with suppress(FileNotFoundError):
-        known["were removed, and can only come back"] = read_dataset(home, _removed_record(home, content))
+        known["were removed, and can only come back"] = read_dataset(home, removed_record(home, content))
     for where, stored in known.items():
         if stored.sealed != sealed:
             state = "sealed" if stored.sealed else "open"
@@ -107,12 +137,14 @@ def remove_dataset(home: Home, name: str) -> None:
     folder = home.datasets / require_name(name)
     with alone(home), _changing(home):
         if not os.path.lexists(folder):
-            raise ApplianceError(f"there is no data set {name}; `appliance dataset list` shows them")
-        if users := [*_routes_using(home, name), *_plans_using(home, name), *_admitted_using(home, name)]:
-            shown = users if len(users) <= 20 else [*users[:20], f"and {len(users) - 20} more"]
-            raise ApplianceError("\n".join([f"{name} was not removed, since it is used by:", *shown]))
-        if stored := list_datasets(home).get(name):
-            with_room(home, partial(_retire, home, folder, stored))
+            raise _unknown(name)
+        users = [*_plans_using(home, name), *_admitted_using(home, name)]
+        with editing(home):
+            if users := [*_routes_using(home, name), *users]:
+                shown = users if len(users) <= 20 else [*users[:20], f"and {len(users) - 20} more"]
+                raise ApplianceError("\n".join([f"{name} was not removed, since it is used by:", *shown]))
+            if stored := list_datasets(home).get(name):
+                with_room(home, partial(_retire, home, folder, stored))
         guarded.discard(home, folder)
     with_room(home, partial(republish, home))
 
@@ -121,7 +153,7 @@ def _retire(home: Home, folder: Path, stored: StoredDataset) -> None:
     """One rename both takes the set away and remembers it."""
     guarded.make_folder(home, removed_folder(home))
     with guarded.folder(home, folder) as source, guarded.folder(home, removed_folder(home)) as target:
-        record = _removed_record(home, stored.content).name
+        record = removed_record(home, stored.content).name
         os.rename("dataset.json", record, src_dir_fd=source, dst_dir_fd=target)
         os.fsync(target)
 
@@ -132,10 +164,11 @@ def _routes_using(home: Home, name: str) -> Iterator[str]:
             yield f"the route {route}; remove it, or give it another set"
 
 
-def _named_by_plan(home: Home, files: Path) -> set[str]:
+def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:
+    """The data sets that a plan names."""
     protocol = Protocol.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
     pins = (protocol.dataset, protocol.sealed.dataset if protocol.sealed else None)
-    return {pin.name for pin in pins if pin}
+    return {pin.name: pin for pin in pins if pin}
 
 
 def _plans_using(home: Home, name: str) -> Iterator[str]:
@@ -146,25 +179,37 @@ def _plans_using(home: Home, name: str) -> Iterator[str]:
             continue
         with suppress(Refusal, BadTree, FileNotFoundError, ValueError):
             is_plan = read_request(home.queue, plan).kind == "climb"
-            if is_plan and name in _named_by_plan(home, home.queue / plan / "input"):
+            if is_plan and name in plan_pins(home, home.queue / plan / "input"):
                 yield f"the queued plan {plan}; cancel it"
 
 
-def _admitted_using(home: Home, name: str) -> Iterator[str]:
-    """Open climbs and runs in progress. One whose records cannot be read may use any set."""
+def in_progress(home: Home) -> Iterator[tuple[str, bool, set[str] | None]]:
+    """Each open climb and each run in progress: its id, whether it is a climb, and the sets that it uses.
+
+    They are None if its records cannot be read, so that it may use any.
+    """
     climbs = set(guarded.names(home, home.climbs))
     for job_id in filter(is_name, guarded.names(home, home.jobs)):
         folder = home.job(job_id)
         is_open_climb = job_id in climbs and not home.climb_attestation(job_id).exists()
-        if not (is_open_climb or (folder.admission.exists() and not folder.verdict.exists())):
-            continue
-        try:
-            receipt = parse_receipt(guarded.read(home, folder.receipt, MAX_RECEIPT_BYTES)).receipt
-            used = {manifest.dataset.name for manifest in receipt.routes.values() if manifest.dataset}
-            if receipt.kind == "climb":
-                used |= _named_by_plan(home, home.job(receipt.job_id).input)
-        except (Refusal, BadTree, FileNotFoundError, ValueError):
+        if is_open_climb or (folder.admission.exists() and not folder.verdict.exists()):
+            yield job_id, is_open_climb, _used_by(home, job_id)
+
+
+def _used_by(home: Home, job_id: str) -> set[str] | None:
+    try:
+        receipt = parse_receipt(guarded.read(home, home.job(job_id).receipt, MAX_RECEIPT_BYTES)).receipt
+        used = {manifest.dataset.name for manifest in receipt.routes.values() if manifest.dataset}
+        if receipt.kind == "climb":
+            used.update(plan_pins(home, home.job(receipt.job_id).input))
+    except (Refusal, BadTree, FileNotFoundError, ValueError):
+        return None
+    return used
+
+
+def _admitted_using(home: Home, name: str) -> Iterator[str]:
+    for job_id, is_climb, used in in_progress(home):
+        if used is None:
             yield f"perhaps {job_id}, whose records cannot be read; wait for it, or cancel it"
-            continue
-        if name in used:
-            yield f"the open climb {job_id}; close it" if is_open_climb else f"the run {job_id}; wait for it"
+        elif name in used:
+            yield f"the open climb {job_id}; close it" if is_climb else f"the run {job_id}; wait for it"

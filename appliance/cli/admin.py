@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +10,10 @@ import typer
 
 from appliance.admin import control, health, signers
 from appliance.admin.access import list_datasets, require_admin
-from appliance.admin.datasets import add_dataset, remove_dataset
+from appliance.admin.datasets import add_dataset, find_dataset, public_twins, remove_dataset, sort_of
 from appliance.cli.common import HomeOption, note, open_home
 from appliance.cli.progress import Ticker, copying
+from appliance.core.codes import ApplianceError
 from appliance.core.model import parse_time
 from appliance.core.text import printable
 from appliance.home.clock import now
@@ -20,11 +22,17 @@ from appliance.trust.sshsig import fingerprint
 
 app = typer.Typer()
 signer = typer.Typer(help="Add, list and revoke operators' keys.", no_args_is_help=True)
-dataset = typer.Typer(help="Store, list and remove data sets.", no_args_is_help=True)
+dataset = typer.Typer(help="Store, list, update and remove data sets.", no_args_is_help=True)
 app.add_typer(signer, name="signer")
 app.add_typer(dataset, name="dataset")
 
 KeyArgument = Annotated[Path, typer.Argument(metavar="KEY.pub", help="A public key, or - for stdin.")]
+
+_MEANINGS = {
+    "private": "results made from it are held until an operator releases them",
+    "public": "results made from it are published",
+    "sealed": "only the closing of a climb may read it",
+}
 
 
 def admin_home(home: Path | None) -> Home:
@@ -109,17 +117,75 @@ def add_data(
     public: Annotated[bool, typer.Option("--public", help="Publish results without holding them.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Store a folder privately and print its digest. For a climb it holds inputs/ and labels/."""
+    """Store a folder and print its digest. For a climb it holds inputs/ and labels/."""
+    opened = admin_home(home)
     with copying("storing") as progress:
-        digest = add_dataset(admin_home(home), name, folder, sealed=sealed, public=public, progress=progress)
+        digest = add_dataset(opened, name, folder, sealed=sealed, public=public, progress=progress)
     print(digest)
+    _note_sort(opened, name)
+
+
+def _note_sort(home: Home, name: str) -> None:
+    sort = sort_of(find_dataset(home, name))
+    note(f"{name} is {sort}: {_MEANINGS[sort]}")
+    for twin in public_twins(home, name) if sort == "private" else ():
+        note(
+            f"{twin} has the same files and is still public; run `appliance dataset update {twin} --private`"
+        )
 
 
 @dataset.command("list")
 def list_data(home: HomeOption = None) -> None:
-    """List the data sets."""
+    """List the data sets, each as private, public or sealed."""
     for name, stored in list_datasets(admin_home(home)).items():
-        print(name, stored.published.digest, "sealed" if stored.sealed else "open")
+        print(name, stored.published.digest, sort_of(stored))
+
+
+@dataset.command("update")
+def update_data(
+    name: str,
+    public: Annotated[bool, typer.Option("--public", help="Publish results without holding them.")] = False,
+    private: Annotated[bool, typer.Option("--private", help="Hold results until they are released.")] = False,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="No climb has used this sealed set, though a restore assumed so.")
+    ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Make it public even if that strands climbs or grants.")
+    ] = False,
+    home: HomeOption = None,
+) -> None:
+    """Make a data set public or private, with each route that mounts it."""
+    if public + private + unused != 1:
+        raise typer.BadParameter("give one of --public, --private and --unused")
+    if unused:
+        from appliance.admin.looks import count_as_unused
+
+        count_as_unused(admin_home(home), name)
+        note(f"{name} counts as unused")
+    else:
+        _set_privacy(admin_home(home), name, private=private, yes=yes)
+
+
+def _set_privacy(home: Home, name: str, *, private: bool, yes: bool) -> None:
+    from appliance.admin.privacy import publishing, set_privacy, stranded_by
+    from appliance.cli.routes import confirm_stranding, note_stranded
+
+    changed = set_privacy(home, name, private=private, confirm=partial(confirm_stranding, name, yes=yes))
+    _note_sort(home, name)
+    if changed.routes:
+        note(f"pinned {', '.join(changed.routes)} again; the receipts signed for them are void")
+    if changed.was_private != private:
+        note(f"a plan that names {name} and has not opened must be made and signed again")
+    if private:
+        note("results that are already published stay so; `appliance prune ID` deletes a job's")
+        if stranded := stranded_by(home, name, private=True):
+            note_stranded(name, stranded)
+        for job_id in publishing(home, name):
+            note(f"{job_id} is running and still publishes its results; `appliance cancel {job_id}` stops it")
+    else:
+        note("results that are already held stay so")
+    if changed.faults:
+        raise ApplianceError("\n".join(["mend these routes, and run this again:", *changed.faults]))
 
 
 @dataset.command("remove")

@@ -102,22 +102,27 @@ def _variables(pairs: list[str] | None) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
-def _confirm_stranding(name: str, stranded: list["Receipt"], *, yes: bool) -> None:
-    note(f"changing {name} strands what was signed for it as it is:")
+def note_stranded(name: str, stranded: list["Receipt"]) -> None:
+    note(f"changing {name} strands what was signed for it as it was:")
     for receipt in stranded:
         if receipt.kind == "climb":
             fate = "it takes no more attempts, and closing it confirms nothing"
         else:
             fate = "it runs no more jobs, and a new one needs a signature"
         note(f"  {receipt.kind} {receipt.job_id}: {fate}")
+
+
+def confirm_stranding(name: str, stranded: list["Receipt"], *, yes: bool) -> None:
+    """`name` is a route's or a data set's."""
+    note_stranded(name, stranded)
     if yes:
         return
     if not sys.stdin.isatty():
         raise ApplianceError(
-            f"{name} is unchanged, since there is no terminal to ask on; give --yes to go on, or add a "
-            "route with another name"
+            f"{name} is unchanged, since there is no terminal to ask on; give --yes to go on, or add "
+            "one with another name"
         )
-    if not typer.confirm("Update the route?", err=True):
+    if not typer.confirm(f"Update {name}?", err=True):
         raise ApplianceError(f"{name} is unchanged")
 
 
@@ -186,9 +191,13 @@ def _pin(
         pinned = routes.add_route(opened, require_name(name), options)
         note(f"pinned {name} to {pinned.image} and {printable(pinned.interpreter.path)}")
     else:
-        confirm = partial(_confirm_stranding, name, yes=yes)
+        confirm = partial(confirm_stranding, name, yes=yes)
         before, pinned = routes.update_route(opened, require_name(name), options, confirm)
         _note_update(before, pinned)
+    if pinned.is_private:
+        note(
+            f"{name} mounts private data, so its results are held until an operator runs `appliance release`"
+        )
     _warn_of_memory(opened, pinned.manifest)
     print(pinned.manifest.to_digest())
 
@@ -229,6 +238,8 @@ def _summary(manifest: Manifest, *, allows_grants: bool) -> str:
         facts.append(f"{manifest.signers} signers")
     if manifest.dataset:
         facts.append(f"data {manifest.dataset.name}")
+    if manifest.is_private:
+        facts.append("results held")
     if allows_grants:
         facts.append("allows grants")
     line = f"{manifest.name}  {manifest.image[:19]}  {', '.join(facts)}  {shlex.join(manifest.argv)}"

@@ -29,7 +29,7 @@ def test_removed_files_come_back_only_as_they_were_even_after_a_restore(idle, su
 
 def test_a_route_and_then_its_run_keep_a_set(appliance, succeeds, fails, tmp_path):
     home = appliance.home
-    succeeds(home, "dataset", "add", "table", write_files(tmp_path / "files", {"a": "1"}))
+    succeeds(home, "dataset", "add", "table", write_files(tmp_path / "files", {"a": "1"}), "--public")
     appliance.add_route("reader", dataset="table")
     appliance.approve(appliance.submit(HELD, route="reader", id="reading"))
     eventually(lambda: (out := home.job("reading").stdout).exists() and out.read_text())

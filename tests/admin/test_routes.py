@@ -97,7 +97,7 @@ def test_a_routes_data_set_is_at_data_and_a_changed_byte_in_it_refuses(
     home, argv = bench.home, ["--image", shell, "--", "sh", "-c", "read line </data/a/b; echo $line"]
     succeeds(home, "dataset", "add", "sealed", write_files(tmp_path / "sealed", {"x": ""}), "--sealed")
     assert "is sealed" in fails(home, "route", "add", "data", "--dataset", "sealed", *argv)
-    succeeds(home, "dataset", "add", "open", write_files(tmp_path / "open", {"a/b": "stored\n"}))
+    succeeds(home, "dataset", "add", "open", write_files(tmp_path / "open", {"a/b": "stored\n"}), "--public")
     succeeds(home, "route", "add", "data", "--dataset", "open", *argv)
     shutil.rmtree(tmp_path / "open")
     first, second = (bench.fields(bench.submit(route="data")) for _ in range(2))

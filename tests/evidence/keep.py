@@ -42,10 +42,10 @@ def run_job(appliance):
 
 def open_climb(appliance, climb_id, *, sealed=False, **terms):
     """The baseline gets 5 of 20 items right. The plan is of version 1 unless `terms` say otherwise."""
-    for name, options in (f"{climb_id}-open", []), (f"{climb_id}-sealed", ["--sealed"]):
+    for name, option in (f"{climb_id}-open", "--public"), (f"{climb_id}-sealed", "--sealed"):
         items = write_files(appliance.folder / name, {"inputs/items": name, "labels/items": name})
-        if sealed or not options:
-            appliance.cli("dataset", "add", name, items, *options)
+        if sealed or option == "--public":
+            appliance.cli("dataset", "add", name, items, option)
     stored = appliance.client.identity().datasets
     pins = {name.removeprefix(climb_id): {"name": name, "digest": stored[name].digest} for name in stored}
     folder = appliance.folder / climb_id

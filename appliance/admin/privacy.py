@@ -1,0 +1,87 @@
+"""Making a data set private or public."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from appliance.admin.access import republish
+from appliance.admin.datasets import find_dataset, in_progress, plan_pins
+from appliance.admin.routes import open_receipts, save_route
+from appliance.core.codes import ApplianceError, Refusal
+from appliance.core.receipt import Receipt
+from appliance.core.route import DatasetPin, Route
+from appliance.core.verdict import Admission
+from appliance.home import guarded
+from appliance.home.config import editing, with_room
+from appliance.home.layout import Home
+from appliance.trust.root import read_route, route_files
+
+
+@dataclass
+class Changed:
+    was_private: bool
+    # Those that were pinned again, which voids their receipts.
+    routes: list[str] = field(default_factory=list)
+    # Why a route could not be pinned again.
+    faults: list[str] = field(default_factory=list)
+
+
+def _is_stale(pin: DatasetPin | None, name: str, private: bool) -> bool:
+    return pin is not None and pin.name == name and pin.private != private
+
+
+def with_privacy(route: Route, private: bool) -> Route:
+    """The same route, but for what it says of its data set's privacy."""
+    pin = route.dataset and route.dataset.model_copy(update={"private": private})
+    return route.model_copy(update={"dataset": pin})
+
+
+def stranded_by(home: Home, name: str, *, private: bool) -> list[Receipt]:
+    """The open climbs and grants that can run nothing while the set has this privacy."""
+
+    def is_stranded(receipt: Receipt) -> bool:
+        pins = [manifest.dataset for manifest in receipt.routes.values()]
+        # A plan that was signed for a private set goes on, and holds its results, when the set is public.
+        if private and receipt.kind == "climb":
+            pins += plan_pins(home, home.job(receipt.job_id).input).values()
+        return any(_is_stale(pin, name, private) for pin in pins)
+
+    return list(filter(is_stranded, open_receipts(home)))
+
+
+def publishing(home: Home, name: str) -> Iterator[str]:
+    """The runs in progress that can read a set, and were admitted with their results not held."""
+    for job_id, is_climb, names in in_progress(home):
+        can_read = not is_climb and (names is None or name in names)
+        if can_read and not Admission.read(guarded.read(home, home.job(job_id).admission)).held:
+            yield job_id
+
+
+def set_privacy(
+    home: Home, name: str, *, private: bool, confirm: Callable[[list[Receipt]], None] = lambda _: None
+) -> Changed:
+    """Change the stored set, and then each route that mounts it. After a crash, call it again.
+
+    In between, the boundary refuses a route that says public of a private set, and holds the results of one
+    that says private. Only making a set public asks `confirm`, which gets what would be stranded.
+    """
+    if not private and (stranded := stranded_by(home, name, private=False)):
+        confirm(stranded)
+    with editing(home):
+        if (stored := find_dataset(home, name)).sealed:
+            raise ApplianceError(f"{name} is sealed, so nothing that is made from it is published anyway")
+        changed = Changed(stored.private)
+        record = stored.model_copy(update={"private": private}).to_bytes()
+        with_room(home, partial(guarded.write, home, home.datasets / name / "dataset.json", record))
+        for path in route_files(home):
+            try:
+                route = read_route(path)
+            except Refusal as refusal:
+                changed.faults.append(refusal.detail)
+                continue
+            if _is_stale(route.dataset, name, private):
+                save_route(home, with_privacy(route, private))
+                changed.routes.append(route.name)
+    if not changed.faults:
+        with_room(home, partial(republish, home))
+    return changed
