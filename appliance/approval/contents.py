@@ -1,4 +1,4 @@
-"""The part of a review that shows a job's text and files, and the count of what it leaves out."""
+"""The part of a review that shows text and files, and the count of what it leaves out."""
 
 import difflib
 import sys
@@ -9,7 +9,7 @@ from typing import get_args
 
 from appliance.approval.base import Base
 from appliance.approval.kinds import Kind
-from appliance.approval.screen import Screen, count, quote
+from appliance.approval.screen import Screen, count, quote, some
 from appliance.core.job import File, Job
 from appliance.core.units import format_size
 
@@ -37,8 +37,23 @@ class Omissions:
     binary: list[str] = field(default_factory=list)
     unopened: int = 0
     unlisted: int = 0
+    candidates: int = 0
     spelled: int = 0
     foreign: dict[str, None] = field(default_factory=dict)
+
+    def warnings(self) -> Iterator[str]:
+        left_out = [
+            (self.cut, f"the end of {some(self.cut)}"),
+            (self.data, f"all but the head of {some(self.data)}"),
+            (self.binary, f"{count(len(self.binary), 'binary file')}, {some(self.binary)}"),
+            (self.unopened, f"the contents of {count(self.unopened, 'more file')}"),
+            (self.unlisted, count(self.unlisted, "file name")),
+            (self.candidates, count(self.candidates, "listed candidate")),
+        ]
+        if parts := [words for any_left_out, words in left_out if any_left_out]:
+            yield f"NOT SHOWN: {'; '.join(parts)}. --full shows all text, and --show PATH any one file."
+        if self.spelled:
+            yield f"{count(self.spelled, 'line')} marked !: control or invisible characters."
 
 
 def _numbered(chunks: Iterable[str]) -> Iterator[_Line]:
@@ -186,12 +201,12 @@ class Contents:
             else:
                 self.omitted.unopened += 1
 
-    def listing(self) -> Iterator[str]:
+    def listing(self, title: str) -> Iterator[str]:
         """A row for each file, those that differ from the base first."""
         rows = sorted(((self.change(file), file) for file in self.ordered), key=lambda row: row[0] == "same")
         limit = None if self.full else MAX_LISTED
         if rows or self.removed:
-            yield from self.screen.heading("Files under /input")
+            yield from self.screen.heading(title)
         for change, file in rows[:limit]:
             facts = f"{format_size(self.size(file)):>10} {'exec' if file.executable else '    '}"
             yield from self.screen.fact(f"  {change:<7}", f"{file.digest[7:19]} {facts} {quote(file.path)}")

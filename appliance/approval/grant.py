@@ -69,15 +69,22 @@ class Grant:
         yield "Jobs", f"up to {terms.jobs}, each for at most {format_duration(wall)}"
         yield "Run time", f"at most {format_duration(terms.jobs * wall)} in all"
         yield "Ends", f"{terms.ends_at}, {format_duration(left.total_seconds())} after the receipt's issue"
+        fate = "the agent gets all that it prints or writes"
+        if manifest.is_private:
+            fate = "all that it prints or writes is held until a person releases it"
         yield (
             "Reads",
-            f"{data}the image, the route's environment and its own inputs. It has no network, but the agent "
-            "gets all that it prints or writes",
+            f"{data}the image, the route's environment and its own inputs. It has no network, and {fate}",
         )
 
-    def warning(self, job: Job) -> str:
-        return (
+    def warnings(self, receipt: Receipt) -> Iterator[str]:
+        if receipt.routes["job"].is_private:
+            yield (
+                "PRIVATE DATA: holding stops mistakes and bulk copying. Unread code that means to signal can "
+                "still do so, slowly, through its verdicts' codes, its timing, or a job that runs beside it."
+            )
+        yield (
             f"UNREAD CODE WILL RUN: whoever has the holder's key may run {count(self.terms.jobs, 'job')} of "
-            f"any code on this route, and no person will read it. `appliance cancel {quote(job.id)}` revokes "
-            "the grant."
+            "any code on this route, and no person will read it. "
+            f"`appliance cancel {quote(receipt.job_id)}` revokes the grant."
         )

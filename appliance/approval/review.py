@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from appliance.approval.base import Base
 from appliance.approval.contents import MAX_LISTED, Contents
 from appliance.approval.kinds import declares_coding, file_declares_coding, is_loadable, kind_of
-from appliance.approval.screen import Screen, count, quote, spell
-from appliance.approval.signatures import Trust, fingerprints
+from appliance.approval.screen import Screen, count, quote, some, submitter
+from appliance.approval.signatures import Trust
 from appliance.approval.snapshot import Snapshot
 from appliance.climb.protocol import PLAN_FILE
 from appliance.core.codes import ApplianceError
@@ -21,17 +21,6 @@ from appliance.core.route import Manifest, differences
 from appliance.core.units import format_duration, format_size
 
 _Fact = tuple[str, str]
-# The submitter and file names are the summary's only free text, and spelled out one could fill a screen.
-_LONGEST_NAME = 70
-
-
-def _some(names: list[str]) -> str:
-    """The first few names, each cut to a length that cannot flood the summary, and a count of the rest."""
-    shown = [
-        name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
-        for name in map(spell, names[:5])
-    ]
-    return ", ".join(shown) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
@@ -45,7 +34,8 @@ def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
         if pin:
             yield label, f"{quote(pin.path)} {pin.digest}"
     if manifest.dataset:
-        yield "Data set", f"{manifest.dataset.name} {manifest.dataset.digest}"
+        sort = "private, so results are held" if manifest.is_private else "public, so results are not held"
+        yield "Data set", f"{manifest.dataset.name} {manifest.dataset.digest}, {sort}"
     yield (
         "Runtime",
         f"{manifest.runtime}, {quote(manifest.platform)}, sandbox policy {manifest.policy_version}",
@@ -85,7 +75,6 @@ class Review:
         self.kinds = {file.path: kind_of(file, folder, named) for file in job.files}
         compared = base if isinstance(base, Base) else None
         self.contents = Contents(job, folder, self.kinds, compared, self.screen, full=full, show=show)
-        self._unlisted_candidates = 0
 
     def rows(self, signed: SignedReceipt) -> Iterator[str]:
         plan, grant = self.snapshot.plan, self.snapshot.grant
@@ -93,26 +82,21 @@ class Review:
         if not (plan or grant):
             yield from self.contents.text()
         yield from self.contents.files(PLAN_FILE if plan and PLAN_FILE not in self.contents.show else None)
-        yield from self.contents.listing()
+        yield from self.contents.listing("Files under /input")
         if plan:
-            yield from self._part("Plan", self._terms(plan.terms()))
+            yield from self.screen.part("Plan", self._terms(plan.terms()))
         if grant:
-            yield from self._part("Grant", [("Purpose", grant.terms.purpose or "none is given")])
+            yield from self.screen.part("Grant", [("Purpose", grant.terms.purpose or "none is given")])
         for role, manifest in signed.receipt.routes.items():
             title = f"Route {manifest.name}" + ("" if role == "job" else f", for the {role}")
-            yield from self._part(title, _manifest_facts(manifest))
+            yield from self.screen.part(title, _manifest_facts(manifest))
         yield from self.summary(signed)
 
     def summary(self, signed: SignedReceipt) -> Iterator[str]:
         """The last part. Its counts are of the rows that `rows` gave."""
-        yield from self._part("You are asked to sign", self._facts(signed))
+        yield from self.screen.part("You are asked to sign", self._facts(signed))
         for warning in self._warnings(signed.receipt):
             yield from self.screen.fact("WARNING", warning)
-
-    def _part(self, title: str, facts: Iterable[_Fact]) -> Iterator[str]:
-        yield from self.screen.heading(title)
-        for label, text in facts:
-            yield from self.screen.fact(label, text)
 
     def _terms(self, terms: Iterable[_Fact]) -> Iterator[_Fact]:
         seen: Counter[str] = Counter()
@@ -121,7 +105,7 @@ class Review:
             if label != "Candidate" or self.contents.full or seen[label] <= MAX_LISTED:
                 yield f"{label:<10}", text
             else:
-                self._unlisted_candidates += 1
+                self.contents.omitted.candidates += 1
 
     def _facts(self, signed: SignedReceipt) -> Iterator[_Fact]:
         job, receipt = self.snapshot.job, signed.receipt
@@ -129,9 +113,7 @@ class Review:
         size = format_size(sum(map(self.contents.size, job.files)))
         lifetime = parse_time(receipt.expires_at) - parse_time(receipt.issued_at)
         yield receipt.kind.title(), f"{receipt.job_id}, on the route {routes}"
-        name = spell(quote(job.submitter))
-        cut = len(name) > _LONGEST_NAME and not self.contents.full
-        yield "From", f"{name[:_LONGEST_NAME]} (the rest is NOT SHOWN)" if cut else name
+        yield "From", submitter(job.submitter, full=self.contents.full)
         yield "Digest", receipt.job_digest
         if self.snapshot.grant:
             yield from self.snapshot.grant.facts(receipt)
@@ -145,14 +127,7 @@ class Review:
         yield "Expires", expiry if receipt.kind == "job" else f"{expiry}, unless it has opened by then"
         if self.snapshot.signers_needed > 1:
             yield "Signers", f"{self.snapshot.signers_needed} different keys are needed"
-        verified = {
-            signer.fingerprint for blob in signed.signatures if (signer := self.trust.signer(signed, blob))
-        }
-        for fingerprint in fingerprints(signed):
-            yield (
-                "Signed",
-                f"{fingerprint} ({'verified' if fingerprint in verified else 'NOT verified here'})",
-            )
+        yield from self.trust.facts(signed)
 
     def _base(self) -> str:
         if isinstance(base := self.base, str):
@@ -172,41 +147,26 @@ class Review:
         snapshot = self.snapshot
         yield from self.notes
         if missing := snapshot.entry_files(missing_scripts):
-            yield f"MISSING: the route's argv names {_some([*map(quote, missing)])}, which the job lacks."
+            yield f"MISSING: the route's argv names {some([*map(quote, missing)])}, which the job lacks."
         if isinstance(self.base, Base) and (changed := differences(self.base.receipt.routes, receipt.routes)):
-            yield f"The route has changed since the base, in: {_some([*map(quote, changed)])}"
-        yield from self._left_out()
+            yield f"The route has changed since the base, in: {some([*map(quote, changed)])}"
+        yield from self.contents.omitted.warnings()
         yield from self._disguises()
         if snapshot.plan:
             yield from snapshot.plan.warnings()
         if snapshot.grant:
-            yield snapshot.grant.warning(snapshot.job)
-
-    def _left_out(self) -> Iterator[str]:
-        omitted = self.contents.omitted
-        left_out = [
-            (omitted.cut, f"the end of {_some(omitted.cut)}"),
-            (omitted.data, f"all but the head of {_some(omitted.data)}"),
-            (omitted.binary, f"{count(len(omitted.binary), 'binary file')}, {_some(omitted.binary)}"),
-            (omitted.unopened, f"the contents of {count(omitted.unopened, 'more file')}"),
-            (omitted.unlisted, count(omitted.unlisted, "file name")),
-            (self._unlisted_candidates, count(self._unlisted_candidates, "listed candidate")),
-        ]
-        if parts := [words for any_left_out, words in left_out if any_left_out]:
-            yield f"NOT SHOWN: {'; '.join(parts)}. --full shows all text, and --show PATH any one file."
+            yield from snapshot.grant.warnings(receipt)
 
     def _disguises(self) -> Iterator[str]:
         """The ways in which the job may do other than it reads."""
         job, folder, omitted = self.snapshot.job, self.snapshot.folder, self.contents.omitted
-        if omitted.spelled:
-            yield f"{count(omitted.spelled, 'line')} marked !: control or invisible characters."
         odd_names = [f"the name {quote(path)}" for path in self.kinds if not path.isascii()]
         if places := [*omitted.foreign, *odd_names]:
-            yield f"Letters beyond ASCII, which can imitate others, are in {_some(places)}"
+            yield f"Letters beyond ASCII, which can imitate others, are in {some(places)}"
         # These look at every file, since one that is unchanged or left out acts on those that are shown.
         if loadable := [quote(path) for path, kind in self.kinds.items() if is_loadable(folder / path, kind)]:
-            yield f"CAN RUN UNSEEN, or stand in for source that was shown: {_some(loadable)}."
+            yield f"CAN RUN UNSEEN, or stand in for source that was shown: {some(loadable)}."
         encoded = ["the text"] if declares_coding(job.text.encode()) else []
         encoded += [quote(path) for path in self.kinds if file_declares_coding(folder / path)]
         if encoded:
-            yield f"ANOTHER ENCODING is declared in {_some(encoded)}: a comment there may be code."
+            yield f"ANOTHER ENCODING is declared in {some(encoded)}: a comment there may be code."

@@ -7,7 +7,7 @@ never by the terminal, so each row of it starts behind that margin.
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from appliance.core.text import printable
 
@@ -15,6 +15,8 @@ MIN_WIDTH = 40
 _LABEL = 9
 # Real scripts stack up to three marks on a letter. A taller pile paints over the rows above and below.
 _MAX_MARKS = 3
+# The submitter and file names are the summary's only free text, and spelled out one could fill a screen.
+LONGEST_NAME = 70
 
 
 def spell(text: str) -> str:
@@ -38,6 +40,19 @@ def quote(word: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some(names: list[str]) -> str:
+    """The first few names, each cut to a length that cannot flood the summary, and a count of the rest."""
+    shown = [
+        name if len(name) <= LONGEST_NAME else f"...{name[-LONGEST_NAME:]}" for name in map(spell, names[:5])
+    ]
+    return ", ".join(shown) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def submitter(name: str, *, full: bool) -> str:
+    name = spell(quote(name))
+    return name if full or len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]} (the rest is NOT SHOWN)"
 
 
 def wrap(text: str, room: int, *, at_spaces: bool = False) -> Iterator[str]:
@@ -73,6 +88,11 @@ class Screen:
         first, *rest = wrap(spell(text), self.width - margin, at_spaces=True)
         rows = [f"{label:<{margin}}{first}", *(" " * margin + piece for piece in rest)]
         return [row.rstrip() for row in rows]
+
+    def part(self, title: str, facts: Iterable[tuple[str, str]]) -> Iterator[str]:
+        yield from self.heading(title)
+        for label, text in facts:
+            yield from self.fact(label, text)
 
     @staticmethod
     def is_suspect(line: str) -> bool:

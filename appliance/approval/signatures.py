@@ -3,6 +3,7 @@
 import base64
 import re
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -79,6 +80,12 @@ class Trust:
             if self.own and (signer := self._verify(alone, _key_inside(signature))):
                 return signer if signer.fingerprint == self.own else None
         return None
+
+    def facts(self, signed: SignedReceipt) -> Iterator[tuple[str, str]]:
+        """For a review: who has signed already."""
+        verified = {signer.fingerprint for blob in signed.signatures if (signer := self.signer(signed, blob))}
+        for key in fingerprints(signed):
+            yield "Signed", f"{key} ({'verified' if key in verified else 'NOT verified here'})"
 
     def _verify(self, signed: SignedReceipt, allowed: AllowedSigners) -> Signer | None:
         at = parse_time(signed.receipt.issued_at)

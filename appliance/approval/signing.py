@@ -1,8 +1,6 @@
 """From a snapshot to a signature: check the request, print the review, ask and sign."""
 
-import os
-import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,6 +12,7 @@ from appliance.approval.delivery import expiry_warnings
 from appliance.approval.review import Review
 from appliance.approval.signatures import Trust, add_signature, fingerprints
 from appliance.approval.snapshot import Snapshot
+from appliance.approval.terminal import Declined, print_rows, prompt
 from appliance.client import ApplianceError, Client
 from appliance.client.home import HomeClient
 from appliance.core.codes import Code, Refusal
@@ -21,30 +20,6 @@ from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
 
 DEFAULT_PRINCIPAL = "operator"
-# Chosen by a row's first characters, which are always the review's own.
-_COLOURS = {"+": "32", "-": "31", "==": "1", "WARNING": "1;33", "CUT": "1;33"}
-
-
-class Declined(ApplianceError):
-    """The operator did not sign. With `stop`, they want to see no further request either."""
-
-    def __init__(self, message: str, *, stop: bool = False) -> None:
-        super().__init__(message)
-        self.stop = stop
-
-
-def _print(rows: Iterable[str]) -> None:
-    coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    for row in rows:
-        colour = next((colour for start, colour in _COLOURS.items() if row.startswith(start)), None)
-        print(f"\x1b[{colour}m{row}\x1b[0m" if coloured and colour else row, file=sys.stderr)
-
-
-def _ask(question: str) -> str:
-    print(question, end=" ", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.readline()):
-        raise Declined("nothing was signed", stop=True)
-    return line.strip()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,18 +46,23 @@ class Signing:
 
     def sign(self, snapshot: Snapshot, key: Path, *, ask: bool, last: bool) -> SignedReceipt:
         """Show the review, ask, and sign. With `last`, refuse if more signatures would be needed."""
-        receipt, job_id = self._receipt_for(snapshot), snapshot.job.id
-        if last and len(fingerprints(receipt)) + 1 < snapshot.signers_needed:
-            raise Refusal(
-                Code.NOT_ENOUGH_SIGNERS,
-                f"{job_id} needs {snapshot.signers_needed} signers, so nothing was signed. Run this again "
-                f"with --out {job_id}.receipt, and pass that file to the next operator, who runs\n"
-                f"appliance approve --receipt {job_id}.receipt --key KEY",
-            )
+        receipt = self._receipt_for(snapshot)
+        if last:
+            self.require_enough(snapshot.job.id, snapshot.signers_needed, "approve")
         review = self._show(snapshot, receipt, full=self.full)
         if ask:
             receipt = self._confirm(snapshot, receipt, review)
         return add_signature(receipt, key)
+
+    def require_enough(self, job_id: str, needed: int, command: str) -> None:
+        """Refuse if one more signature would not complete the receipt."""
+        if (len(fingerprints(self.first)) if self.first else 0) + 1 < needed:
+            raise Refusal(
+                Code.NOT_ENOUGH_SIGNERS,
+                f"{job_id} needs {needed} signers, so nothing was signed. Run this again "
+                f"with --out {job_id}.receipt, and pass that file to the next operator, who runs\n"
+                f"appliance {command} --receipt {job_id}.receipt --key KEY",
+            )
 
     def _receipt_for(self, snapshot: Snapshot) -> SignedReceipt:
         """The first operator's receipt if it fits the snapshot, or else a fresh draft."""
@@ -107,10 +87,10 @@ class Signing:
                 "FINGERPRINT, as the agent gave it to you, and not as the gateway shows it",
             )
         cosigners = fingerprints(self.first) if self.first else []
-        snapshot.grant.check_holder(self.holder, {*self._trust.known_keys(), *cosigners})
+        snapshot.grant.check_holder(self.holder, {*self.trust.known_keys(), *cosigners})
 
     @cached_property
-    def _trust(self) -> Trust:
+    def trust(self) -> Trust:
         trust = Trust(self.principal or DEFAULT_PRINCIPAL)
         if self.signers:
             trust.add_signers(self.signers)
@@ -125,34 +105,36 @@ class Signing:
         return trust
 
     def _show(self, snapshot: Snapshot, receipt: SignedReceipt, *, full: bool) -> Review:
-        base = find_base(self.client, snapshot, self._trust)
+        base = find_base(self.client, snapshot, self.trust)
         notes = list(expiry_warnings(self.client, snapshot.identity, receipt.receipt))
         if snapshot.grant and self.holder is None:
             notes.append(
                 "The holder was NOT CHECKED. If the agent asked through a gateway, that could have put its "
                 "own key in the request: give --holder FINGERPRINT, as you have it from the agent."
             )
-        review = Review(snapshot, base, self._trust, self.width, full=full, show=self.paths, notes=notes)
-        _print(review.rows(receipt))
+        review = Review(snapshot, base, self.trust, self.width, full=full, show=self.paths, notes=notes)
+        print_rows(review.rows(receipt))
         return review
 
     def _confirm(self, snapshot: Snapshot, receipt: SignedReceipt, review: Review) -> SignedReceipt:
         """Ask. Returns the receipt whose summary was on screen at the "yes"."""
         job_id = snapshot.job.id
         while True:
-            match _ask(f"\nSign {job_id}? [y]es, [N]o, [f]ull review, [r]eject, [q]uit:").lower():
+            match prompt(f"\nSign {job_id}? [y]es, [N]o, [f]ull review, [r]eject, [q]uit:").lower():
                 case "y" | "yes":
                     issued, ends = map(parse_time, (receipt.receipt.issued_at, receipt.receipt.expires_at))
                     stale = datetime.now(UTC) > issued + max((ends - issued) / 2, timedelta(seconds=2))
                     renewed = self._receipt_for(snapshot)
                     if self.first or not stale:
                         return receipt
-                    _print(["Half of the receipt's time went on reading, so here it is with a new expiry."])
-                    _print(review.summary(receipt := renewed))
+                    print_rows(
+                        ["Half of the receipt's time went on reading, so here it is with a new expiry."]
+                    )
+                    print_rows(review.summary(receipt := renewed))
                 case "f" | "full":
                     review = self._show(snapshot, receipt, full=True)
                 case "r" | "reject":
-                    self.client.reject(job_id, _ask("Reason:"))
+                    self.client.reject(job_id, prompt("Reason:"))
                     raise Declined(f"{job_id} was rejected")
                 case "" | "n" | "no":
                     raise Declined(f"{job_id} was not signed, and stays pending")

@@ -1,27 +1,21 @@
 """One private copy of a job, and the receipt for exactly that copy."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from appliance.approval import drafts
 from appliance.approval.grant import Grant
 from appliance.approval.plan import PackedPlan
 from appliance.client.base import Client
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import Job
-from appliance.core.model import format_time, parse_time
 from appliance.core.published import Identity
-from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt, SignedReceipt
+from appliance.core.receipt import SignedReceipt
 from appliance.core.route import Manifest, differences
-from appliance.core.units import format_duration
 from appliance.home.tree import Progress
-
-# Seconds that a receipt lasts by default. One that must pass between people needs longer.
-LIFETIME = 600
-SHARED_LIFETIME = 3600
 
 
 @dataclass(frozen=True)
@@ -76,59 +70,24 @@ class Snapshot:
 
     def draft(self, now: datetime, lifetime: int | None = None, wall: int | None = None) -> SignedReceipt:
         """A fresh receipt with no signature yet."""
-        longest = self.identity.max_receipt_lifetime_seconds
-        if lifetime is None:
-            lifetime = min(LIFETIME if self.signers_needed == 1 else SHARED_LIFETIME, longest)
-        if lifetime > longest:
-            raise Refusal(
-                Code.RECEIPT_LIFETIME_TOO_LONG, f"a receipt may last at most {format_duration(longest)} here"
-            )
         limit = max(manifest.limits.wall_seconds for manifest in self.routes.values())
         if wall is not None and not 1 <= wall <= limit:
             raise Refusal(Code.MAX_WALL_SECONDS_OUT_OF_RANGE, f"the route allows 1 to {limit} seconds")
-        try:
-            receipt = Receipt.parse(
-                {
-                    "schema_version": 1,
-                    "kind": self.job.kind,
-                    "audience": self.identity.audience,
-                    "job_id": self.job.id,
-                    "job_digest": self.job.to_digest(),
-                    "routes": self.routes,
-                    "max_wall_seconds": wall or limit,
-                    "issued_at": format_time(now, "seconds"),
-                    "expires_at": format_time(now + timedelta(seconds=lifetime), "seconds"),
-                    "nonce": os.urandom(16).hex(),
-                }
-            )
-            message = receipt.to_bytes()
-        except (ValueError, OverflowError) as error:
-            raise ApplianceError(
-                f"no receipt can be made from what the appliance publishes: {error}"
-            ) from None
-        if len(message) > MAX_RECEIPT_BYTES:
-            raise Refusal(Code.RECEIPT_TOO_LARGE, f"the manifests take more than {MAX_RECEIPT_BYTES} bytes")
-        return SignedReceipt(receipt, message, ())
+        return drafts.draft(
+            self.identity,
+            now,
+            drafts.lifetime(self.identity, lifetime, self.signers_needed),
+            kind=self.job.kind,
+            job_id=self.job.id,
+            job_digest=self.job.to_digest(),
+            routes=self.routes,
+            max_wall_seconds=wall or limit,
+        )
 
     def check(self, signed: SignedReceipt, now: datetime) -> None:
         """Refuse another operator's receipt unless it is for exactly this snapshot, and still good."""
-        receipt, job = signed.receipt, self.job
-        if receipt.audience != self.identity.audience:
-            raise Refusal(
-                Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
-                f"the receipt is for {receipt.audience}, and this is {self.identity.audience}",
-            )
-        if parse_time(receipt.expires_at) <= now:
-            raise Refusal(
-                Code.RECEIPT_EXPIRED,
-                f"the receipt expired at {receipt.expires_at}; start again with a longer --expires",
-            )
-        if (receipt.kind, receipt.job_id, receipt.job_digest) != (job.kind, job.id, job.to_digest()):
-            raise Refusal(
-                Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
-                f"the receipt is for the {receipt.kind} {receipt.job_id} with digest {receipt.job_digest}, "
-                f"but the {job.kind} {job.id} now has {job.to_digest()}",
-            )
+        receipt = signed.receipt
+        drafts.check_first(receipt, self.identity, now, self.job.kind, self.job)
         if changed := differences(receipt.routes, self.routes):
             raise Refusal(
                 Code.ROUTE_MANIFEST_MISMATCH, f"the receipt differs from the route in: {', '.join(changed)}"

@@ -4,7 +4,7 @@ import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +12,11 @@ from typing import Annotated
 import typer
 
 from appliance.approval.delivery import GRACE_SECONDS, deliver
-from appliance.approval.screen import Screen, quote, spell, wrap
+from appliance.approval.screen import Screen, quote, some, spell, wrap
 from appliance.approval.signatures import fingerprints, read_receipt
-from appliance.approval.signing import Declined, Signing
+from appliance.approval.signing import Signing
 from appliance.approval.snapshot import Snapshot
+from appliance.approval.terminal import Declined
 from appliance.cli.common import (
     HomeOption,
     JsonOption,
@@ -31,9 +32,10 @@ from appliance.cli.common import (
     print_json,
 )
 from appliance.cli.progress import Ticker, copying
-from appliance.client import ApplianceError, Client, Code
+from appliance.client import ApplianceError, Client, Code, NotFound, Refusal
 from appliance.client.base import poll
 from appliance.client.queue import signed_jobs
+from appliance.core.held import release_id
 from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
 from appliance.core.text import printable
@@ -41,6 +43,17 @@ from appliance.core.units import format_duration
 
 app = typer.Typer()
 
+KeyOption = Annotated[
+    Path,
+    typer.Option(
+        envvar="APPLIANCE_KEY",
+        help="Your private key, its certificate, or the .pub of a key in ssh-agent.",
+        exists=True,
+        dir_okay=False,
+    ),
+]
+YesOption = Annotated[bool, typer.Option("--yes", help="Print the review and sign without asking.")]
+OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the receipt; drop nothing.")]
 ExpiresOption = Annotated[
     int | None,
     typer.Option(
@@ -70,12 +83,12 @@ TimeoutOption = Annotated[
     float, typer.Option(parser=parse_seconds, metavar="SECONDS", help="How long to wait for the answer.")
 ]
 
-_ANSWER_SECONDS = 30
+ANSWER_SECONDS = 30
 
 
 @app.command()
 def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
-    """List the jobs, plans and grants that wait for a signature, oldest first."""
+    """List the jobs, plans and grants that wait for a signature, oldest first, and then the held results."""
     with open_client(home, url) as client:
         requests = client.pending()
         status = client.status() if requests and not as_json else None
@@ -87,8 +100,11 @@ def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption
             print_json(request.to_bytes())
             continue
         age = format_duration(request.age_seconds).split()[0]
-        facts = f"{request.id:<16}  {request.kind:<5}  {request.route:<10}  {age:>3}"
-        words = f"{facts}  {quote(request.submitter)}  {quote(request.text)}"
+        facts = f"{request.id:<16}  {request.kind:<7}  {request.route:<10}  {age:>3}"
+        about = (
+            f"held for `appliance release {request.id}`" if request.kind == "release" else quote(request.text)
+        )
+        words = f"{facts}  {quote(request.submitter)}  {about}"
         first, *rest = wrap(spell(words), columns(sys.stdout) - 3)
         print(f"{first}..." if rest else first)
         remarks = [request.problem, "a receipt for it waits to be checked" if request.id in signed else None]
@@ -124,8 +140,8 @@ def signing_for(
     )
 
 
-def _deliver(client: Client, signed: SignedReceipt, timeout: float) -> None:
-    """Drop a receipt and print `ID admitted` or `ID waiting`. Raises the worker's refusal."""
+def deliver_receipt(client: Client, signed: SignedReceipt, timeout: float) -> None:
+    """Drop a receipt and print `ID admitted`, `ID released` or `ID waiting`. Raises the worker's refusal."""
     job_id, expiry = signed.receipt.job_id, signed.receipt.expires_at
     with Ticker() as ticker:
         waits_for = deliver(client, signed, timeout, lambda: ticker.show(lambda: "Waiting for the worker"))
@@ -134,11 +150,40 @@ def _deliver(client: Client, signed: SignedReceipt, timeout: float) -> None:
     if waits_for:
         note(f"The receipt is in the inbox. It expires unspent unless its turn comes by {expiry}.")
         note(f"See `appliance wait {job_id}`.")
-    print(job_id, "waiting" if waits_for else "admitted", flush=True)
+    elif signed.receipt.release:
+        with Ticker() as ticker:
+            verdict = client.wait(
+                release_id(signed.receipt.nonce), watch=lambda _: ticker.show(lambda: "Publishing")
+            )
+        if not verdict.ok:
+            raise Refusal(verdict.code, verdict.detail)
+    print(
+        job_id, "waiting" if waits_for else "released" if signed.receipt.release else "admitted", flush=True
+    )
+
+
+def write_receipt(signed: SignedReceipt, out: Path, signers_needed: int, options: str = "") -> None:
+    """Write a receipt to a file, and say who does what next. `options` are for the next signer."""
+    out.write_bytes(signed.to_bytes())
+    file = printable(shlex.quote(str(out)))
+    if (missing := signers_needed - len(fingerprints(signed))) > 0:
+        command, further = (
+            "release" if signed.receipt.release else "approve",
+            " --out FILE" if missing > 1 else "",
+        )
+        note(f"Signatures still needed: {missing}. Pass {file} to the next operator, who runs:")
+        note(f"  appliance {command} --receipt {file} --key KEY{options}{further}")
+    else:
+        note(f"Wrote the receipt and dropped nothing. `appliance drop {file}` presents it.")
 
 
 @contextmanager
 def _snapshot(client: Client, job_id: str) -> Iterator[Snapshot]:
+    with suppress(NotFound):
+        if (verdict := client.state(job_id).verdict) and verdict.held:
+            raise Refusal(
+                Code.JOB_ALREADY_RUN, f"{job_id} has run; `appliance release` signs for its held results"
+            )
     with tempfile.TemporaryDirectory(prefix="appliance-review-") as private:
         with copying(f"Copying {job_id}") as progress:
             snapshot = Snapshot.take(client, job_id, Path(private, "input"), datetime.now(UTC), progress)
@@ -148,18 +193,15 @@ def _snapshot(client: Client, job_id: str) -> Iterator[Snapshot]:
 def _approve(signing: Signing, job_id: str, key: Path, yes: bool, out: Path | None, timeout: float) -> None:
     with _snapshot(signing.client, job_id) as snapshot:
         signed = signing.sign(snapshot, key, ask=not yes, last=out is None)
-    if not out:
-        _deliver(signing.client, signed, timeout)
-        return
-    out.write_bytes(signed.to_bytes())
-    file = printable(shlex.quote(str(out)))
-    if (missing := snapshot.signers_needed - len(fingerprints(signed))) > 0:
-        holder = f" --holder {snapshot.grant.holder}" if snapshot.grant else ""
-        further = " --out FILE" if missing > 1 else ""
-        note(f"Signatures still needed: {missing}. Pass {file} to the next operator, who runs:")
-        note(f"  appliance approve --receipt {file} --key KEY{holder}{further}")
+    if out:
+        write_receipt(
+            signed,
+            out,
+            snapshot.signers_needed,
+            f" --holder {snapshot.grant.holder}" if snapshot.grant else "",
+        )
     else:
-        note(f"Wrote the receipt and dropped nothing. `appliance drop {file}` presents it.")
+        deliver_receipt(signing.client, signed, timeout)
 
 
 def approve_checked(
@@ -169,13 +211,16 @@ def approve_checked(
     with _snapshot(signing.client, job_id) as snapshot:
         check(snapshot)
         signed = signing.sign(snapshot, key, ask=not yes, last=True)
-    _deliver(signing.client, signed, _ANSWER_SECONDS)
+    deliver_receipt(signing.client, signed, ANSWER_SECONDS)
 
 
 def _approve_each(signing: Signing, named: list[str], key: Path, yes: bool, timeout: float) -> bool:
     """Go through the named requests, or all that are pending. Returns whether that went as asked."""
-    ids, succeeded = named or [request.id for request in signing.client.pending()], True
-    if not ids:
+    waiting = [] if named else signing.client.pending()
+    ids, succeeded = named or [request.id for request in waiting if request.kind != "release"], True
+    if held := [request.id for request in waiting if request.kind == "release"]:
+        note(f"Held results wait for `appliance release ID`: {some(held)}")
+    elif not ids:
         note("Nothing is pending.")
     for number, job_id in enumerate(ids, 1):
         note(f"\nRequest {number} of {len(ids)}: {printable(job_id)}")
@@ -193,13 +238,18 @@ def _approve_each(signing: Signing, named: list[str], key: Path, yes: bool, time
     return succeeded
 
 
-def _first_receipt(path: Path | None, expires: int | None, wall: int | None) -> SignedReceipt | None:
+def first_receipt(path: Path | None, expires: int | None, wall: int | None) -> SignedReceipt | None:
     """The receipt that `--receipt` names, once the options that shape a receipt are checked."""
     if expires == 0:
         raise typer.BadParameter("--expires must be at least 1s")
     if path and (expires is not None or wall is not None):
         raise typer.BadParameter("--expires and --wall cannot change a receipt that is already signed")
     return read_receipt(path) if path else None
+
+
+def check_out(out: Path | None, *keys: Path) -> None:
+    if out and out.exists() and any(map(out.samefile, keys)):
+        raise typer.BadParameter("--out names your key")
 
 
 def require_terminal(yes: bool) -> None:
@@ -211,34 +261,26 @@ def require_terminal(yes: bool) -> None:
 
 @app.command()
 def approve(
-    key: Annotated[
-        Path,
-        typer.Option(
-            envvar="APPLIANCE_KEY",
-            help="Your private key, its certificate, or the .pub of a key in ssh-agent.",
-            exists=True,
-            dir_okay=False,
-        ),
-    ],
+    key: KeyOption,
     job_ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="Default: each pending one.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Print the review and sign without asking.")] = False,
+    yes: YesOption = False,
     holder: HolderOption = None,
     expires: ExpiresOption = None,
     wall: WallOption = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the receipt; drop nothing.")] = None,
+    out: OutOption = None,
     receipt: ReceiptOption = None,
     signers: SignersOption = None,
     principal: PrincipalOption = None,
     full: FullOption = False,
     show: ShowOption = None,
-    timeout: TimeoutOption = _ANSWER_SECONDS,
+    timeout: TimeoutOption = ANSWER_SECONDS,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
     """Show, hash and sign one snapshot of each job, drop its receipt, and report whether it was admitted."""
-    first, ids = _first_receipt(receipt, expires, wall), list(dict.fromkeys(job_ids or []))
+    first, ids = first_receipt(receipt, expires, wall), list(dict.fromkeys(job_ids or []))
     if first and not ids:
         ids = [first.receipt.job_id]
     if not ids and (yes or holder is not None):
@@ -246,8 +288,7 @@ def approve(
     if len(ids) != 1 and (out or show or receipt):
         raise typer.BadParameter("--out, --show and --receipt need the id of one job")
     require_terminal(yes)
-    if out and out.exists() and out.samefile(key):
-        raise typer.BadParameter("--out names your key")
+    check_out(out, key)
     with open_client(home, url) as client:
         signing = signing_for(client, key, signers, principal, holder, first, expires, wall, full, show)
         if len(ids) == 1:
@@ -274,7 +315,7 @@ def draft(
 
     Sign them with: ssh-keygen -Y sign -n appliance-receipt -f KEY <draft.json | cat draft.json - >ID.receipt
     """
-    if first := _first_receipt(receipt, expires, wall):
+    if first := first_receipt(receipt, expires, wall):
         job_id = job_id or first.receipt.job_id
     if not job_id:
         raise typer.BadParameter("give the id of a job, or --receipt")
@@ -290,13 +331,13 @@ def draft(
 @app.command()
 def drop(
     receipt: Annotated[Path, typer.Argument(metavar="FILE")],
-    timeout: TimeoutOption = _ANSWER_SECONDS,
+    timeout: TimeoutOption = ANSWER_SECONDS,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
     """Put a signed receipt in the inbox, and report whether it was admitted."""
     with open_client(home, url) as client:
-        _deliver(client, read_receipt(receipt), timeout)
+        deliver_receipt(client, read_receipt(receipt), timeout)
 
 
 @app.command()
@@ -306,17 +347,20 @@ def reject(
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Turn a job down. A rejection is unsigned, so it blocks no later receipt."""
+    """Turn down a job, or its held results. A rejection is unsigned, so it blocks no later receipt."""
     with open_client(home, url) as client:
-        waits_for_slot = client.state(job_id).waits_for == "slot"
+        before = client.state(job_id)
         client.reject(job_id, reason)
-        if waits_for_slot:
+        if before.waits_for == "slot":
             note(
                 f"warning: {job_id} waits for a slot. If a good signature covers it, it will run despite "
                 "this rejection; `appliance cancel` stops it"
             )
         for _ in poll(GRACE_SECONDS):
-            if (verdict := client.state(job_id).verdict) and verdict.code is Code.JOB_REJECTED:
+            state = client.state(job_id)
+            if state.rejection != before.rejection or (
+                state.verdict and state.verdict.code is Code.JOB_REJECTED
+            ):
                 print(f"{job_id} rejected")
                 return
         for problem in client.status().problems:

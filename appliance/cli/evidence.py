@@ -110,6 +110,16 @@ def _show_bundle(proven: Proven) -> None:
         rows.append(("not shown", "another use of the slot, or a revocation left out: verify the whole log"))
     exited = "" if verdict.exit_code is None else f", exit code {verdict.exit_code}"
     rows.append(("outcome", f"{verdict.code}{exited}"))
+    if verdict.held:
+        rows.append(("held", f"its results come from private data, and are bound by {verdict.commitments}"))
+    for release in proven.releases:
+        keys = " and ".join(signer.fingerprint for signer in release.signers)
+        rows.append(("release", f"of {release.job_id}, at {release.time}, by {keys}"))
+        rows += [("released", f"{file.path}, {file.digest}") for file in release.files[:_MAX_ANSWER_ROWS]]
+        if more := release.files[_MAX_ANSWER_ROWS:]:
+            rows.append(("released", f"and {len(more)} more files"))
+    if verdict.held or proven.releases:
+        rows.append(("not shown", "a release that was left out or made later: verify the whole log"))
     if proven.climb:
         rows += _climb_rows(proven.climb)
     rows.append(("log", f"entry {verdict.log_index} among {checkpoint.size} in {checkpoint.origin}"))
@@ -122,6 +132,8 @@ def _show_outbox(summary: Summary, kept: list[str], signatures: bool) -> None:
         rows.append(("running", f"{summary.unsettled} admitted, with no verdict yet"))
     if summary.grants:
         rows.append(("grants", f"{summary.grants}, with {summary.granted_jobs} jobs that no person read"))
+    if summary.held:
+        rows.append(("held", f"{summary.held} runs on private data, with {summary.releases} releases"))
     if summary.climbs:
         replayed = f"the decisions of {summary.replayed_climbs} recomputed"
         rows.append(("climbs", f"{summary.climbs}, with {replayed}"))

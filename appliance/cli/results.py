@@ -3,6 +3,7 @@
 import codecs
 import re
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -45,10 +46,17 @@ def wait(
     job_id: JobId,
     as_json: JsonOption = False,
     timeout: TimeoutOption = None,
+    verdict_only: Annotated[
+        bool, typer.Option("--verdict-only", help="Do not wait for held results to be released.")
+    ] = False,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Print the run's verdict, else the job's latest refusal. Exit 0 only for a success."""
+    """Print the run's verdict, else the job's latest refusal. Exit 0 only for a success.
+
+    If the results are held, it then waits until a person has released or rejected them.
+    """
+    started = time.monotonic()
     with open_client(home, url) as client:
         verdict = await_verdict(client, job_id, timeout)
         if as_json:
@@ -56,8 +64,17 @@ def wait(
         else:
             print(outcome(verdict))
         sys.stdout.flush()
+        is_withheld = False
+        if verdict.held:
+            note(printable(advice.held_standing(state := client.state(job_id))))
+            if state.waits_for and not verdict_only:
+                left = timeout and max(0.0, round(timeout - (time.monotonic() - started), 1))
+                note(printable(advice.held_standing(state := client.wait_for_release(job_id, left))))
+            if state.results:
+                note(f"`appliance fetch {job_id}` gets what is released.")
+            is_withheld = not (state.results or verdict_only or verdict.kind == "attempt")
         note_advice(client, job_id, verdict)
-    raise typer.Exit(0 if verdict.ok else 1)
+    raise typer.Exit(0 if verdict.ok and not is_withheld else 1)
 
 
 class StreamWriter:
@@ -106,10 +123,14 @@ def logs(
         show_stream(client.follow(job_id, stream) if follow else client.read_stream(job_id, stream))
         state = client.state(job_id)
         if not state.verdict:
+            if state.admission and state.admission.held:
+                note(f"{job_id} is running on private data, so what it prints is held.")
             return
         if state.phase == "refused":
             raise ApplianceError(f"{job_id} has not run: {outcome(state.verdict)}")
-        sizes = {output.path: output.size for output in state.verdict.outputs or ()}
+        sizes = {output.path: output.size for output in state.results}
+        if state.verdict.held and stream not in sizes:
+            raise ApplianceError(f"the {stream} of {job_id} is not released. {advice.held_standing(state)}")
         if sizes.get(stream) and not any(client.read_stream(job_id, stream, sizes[stream] - 1)):
             raise ApplianceError(f"the {stream} of {job_id} is gone; it may have been pruned")
         if sizes.get("stderr") and not stderr:
@@ -127,7 +148,7 @@ def fetch(
 ) -> None:
     """Copy a run's stdout, stderr and output/, or a climb's winner, and print the folder.
 
-    Each file is checked against the digest on record.
+    Each file is checked against the digest on record. Of held results, it gets those that are released.
     """
     target = out or Path(job_id)
     with open_client(home, url) as client, copying("Fetching") as progress:
@@ -179,6 +200,7 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
     pending = f"{status.pending}" + (f", the oldest for {format_duration(oldest)}" if oldest else "")
     if status.queue_counted_at:
         pending += f" (the queue is long, and was counted at {status.queue_counted_at[11:19]}Z)"
+    longest = format_duration(status.oldest_held_seconds or 0)
     return [
         ("Audience", status.audience),
         ("Routes", ", ".join(routes) or "none"),
@@ -190,6 +212,11 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
         ("Running", ", ".join(status.running) or "nothing"),
         ("Receipts", f"{status.waiting_receipts} waiting" if status.workers_alive else "not known"),
         ("Pending", pending),
+        *(
+            [("Held", f"{status.held} waiting for a release, the oldest for {longest}")]
+            if status.held
+            else []
+        ),
         *([("Granted", f"{granted} waiting for a slot")] if granted else []),
         *(
             ("Grant", f"{grant.id} on {grant.route}, for {grant.submitter or grant.holder}: {grant.detail}")

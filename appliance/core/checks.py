@@ -63,9 +63,10 @@ def check_manifest(signed: Manifest, routes: dict[str, Manifest], advice: str = 
 
 
 def check_wall_seconds(receipt: Receipt) -> None:
-    most = max(manifest.limits.wall_seconds for manifest in receipt.routes.values())
-    if not 1 <= receipt.max_wall_seconds <= most:
+    """A release runs nothing, so it has no route, and 0 seconds."""
+    most = max((manifest.limits.wall_seconds for manifest in receipt.routes.values()), default=0)
+    if not (least := min(1, most)) <= receipt.max_wall_seconds <= most:
         raise Refusal(
             Code.MAX_WALL_SECONDS_OUT_OF_RANGE,
-            f"max_wall_seconds: is {receipt.max_wall_seconds} and must be from 1 to the route's {most}",
+            f"max_wall_seconds: is {receipt.max_wall_seconds} and must be from {least} to the route's {most}",
         )

@@ -5,6 +5,7 @@ the digests in the records to every other file. No signed or hashed file is pars
 """
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -25,8 +26,10 @@ from appliance.evidence.layout import (
     attempt_folder,
     proof_name,
     refusal_name,
+    release_folder,
     run_folder,
 )
+from appliance.evidence.releases import ProvenRelease, check_held, check_release, check_released_files
 from appliance.evidence.repeats import Repeats
 from appliance.evidence.replay import Replay, start_replay
 from appliance.evidence.settled import (
@@ -65,6 +68,7 @@ class Proven:
     # The grant that the job ran under, or that the bundle is of.
     grant: Grant | None
     climb: ProvenClimb | None
+    releases: list[ProvenRelease]
 
 
 def _check_part_of(opening: Admission, settled: Settled, job_kind: str) -> None:
@@ -84,6 +88,12 @@ class _Bundle:
         self.files, self.key, self.operators = files, key, operators
         self.checkpoint = key.open_checkpoint(CHECKPOINT, files.read(CHECKPOINT, notes.MAX_NOTE_BYTES))
         self.repeats = Repeats()
+        self.proven_releases: list[ProvenRelease] = []
+        # By the folder of each run, the folders of its releases.
+        self.release_folders: dict[str, set[str]] = defaultdict(set)
+        for name in files.sizes:
+            if found := re.match(r"(attempts/[0-9]+/|)releases/[0-9]+/", name):
+                self.release_folders[found[1]].add(found[0])
 
     def record(self, name: str, kind: type[_R]) -> tuple[_R, bytes]:
         """A record that is proven to be in the log, and its file."""
@@ -127,13 +137,36 @@ class _Bundle:
         check_attestation(self.files, settled, signed.receipt, self.key.public)
         job = read_job(self.files, admission)
         check_content(self.files, settled, job)
+        self.releases(
+            settled, signed, is_private=index.kind == "job" and signed.receipt.routes["job"].is_private
+        )
         if index.kind == "grant":
             grant = Grant.of(admission, signed, job)
         climb = self.climb(admission, job, signed) if index.kind == "climb" else None
         verdict = climb.closing if climb else settled.verdict
         self.refusals(index, verdict)
         self.files.finish()
-        return Proven(admission, verdict, signers, self.checkpoint, len(self.files.sizes), grant, climb)
+        count = len(self.files.sizes)
+        return Proven(admission, verdict, signers, self.checkpoint, count, grant, climb, self.proven_releases)
+
+    def releases(self, run: Settled, run_signed: SignedReceipt, *, is_private: bool) -> None:
+        """Whether a run's results were held as they had to be, and each release of them in the bundle."""
+        check_held(run, is_private=is_private)
+        verdicts = []
+        for number in range(len(self.release_folders[run.folder])):
+            release = self.settled(folder := release_folder(run.folder, number), Verdict)
+            agree(folder + "admission.json", release.admission, "its place", job_kind="release")
+            signed = read_receipt(self.files, release.admission, folder)
+            check_in_time(signed, release.admission, folder)
+            signers = self.operators.check(signed, release.admission, self.key.principal)
+            check_attestation(self.files, release, signed.receipt, self.key.public)
+            check_release(release, signed.receipt, run, run_signed.receipt)
+            verdicts.append(release.verdict)
+            if released := release.verdict.released:
+                self.proven_releases.append(
+                    ProvenRelease(released.job_id, release.admission.time, signers, released.files)
+                )
+        check_released_files(self.files, run, verdicts)
 
     def grant_over(self, admission: Admission) -> Grant:
         """The grant in `grant/`, once it is shown to have let this job run."""
@@ -179,6 +212,7 @@ class _Bundle:
             assert isinstance(settled.verdict, AttemptVerdict)
             candidate = read_job(self.files, settled.admission, settled.folder)
             check_content(self.files, settled, candidate)
+            self.releases(settled, signed, is_private=replay.is_private)
             replay.attempt(settled.folder, settled.admission, settled.verdict, candidate)
             self.repeats.add(settled.verdict)
             if candidate.id == closing.winner_id:

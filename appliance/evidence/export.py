@@ -1,6 +1,5 @@
 """Gather the evidence for one run, grant or climb into a folder."""
 
-import itertools
 from base64 import b64encode
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from appliance.client.transfer import Receiver
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
-from appliance.core.verdict import Admission, Record, Verdict
+from appliance.core.verdict import Admission, Output, Record, Verdict
 from appliance.evidence import layout
 from appliance.evidence.files import MAX_BUNDLE_BYTES, BadEvidence, Files, blaming
 from appliance.evidence.grants import revoked_grant
 from appliance.evidence.log import covering_checkpoint
+from appliance.evidence.releases import COMMITMENTS
 from appliance.evidence.settled import MAX_DOCUMENT_BYTES, Settled, check_attestation, read_job, read_receipt
 from appliance.evidence.trusted import ApplianceKey
 from appliance.home.log import read_record
@@ -69,10 +69,28 @@ class _Export:
         job = read_job(files, admission, folder)
         self.write(folder + "job.json", files.read(folder + "job.json", MAX_DOCUMENT_BYTES))
         content = [("input/" + file.path, file.digest, file.executable) for file in job.files]
-        content += [(output.path, output.digest, False) for output in verdict.outputs or []]
+        outputs = self.releases(job_id, folder) if verdict.held else verdict.outputs or []
+        content += [(output.path, output.digest, False) for output in outputs]
         streams = self.client.read_many(job_id, [path for path, _, _ in content])
         for (path, digest, executable), chunks in zip(content, streams, strict=True):
             self.receiver.save(folder + path, chunks, digest, executable)
+
+    def releases(self, job_id: str, folder: str) -> list[Output]:
+        """Write the records of each release that the checkpoint covers. Returns the files that they add."""
+        state = self.client.state(job_id)
+        covered = [each for each in state.releases if (each.log_index or 0) < self.checkpoint.size]
+        for number, verdict in enumerate(covered):
+            place = layout.release_folder(folder, number)
+            files = Files.published(self.client, str(verdict.job_id), place)
+            for name in ("admission.json", "verdict.json"):
+                self.record(place + name, files.read(place + name, MAX_DOCUMENT_BYTES))
+            for name in ("receipt", "attestation.json"):
+                self.write(place + name, files.read(place + name, MAX_DOCUMENT_BYTES))
+        if covered and state.verdict and state.verdict.commitments:
+            self.receiver.save(
+                folder + COMMITMENTS, self.client.read(job_id, COMMITMENTS), state.verdict.commitments
+            )
+        return state.model_copy(update={"releases": covered}).results
 
     def grant(self, opening: Admission) -> None:
         """Write a grant's admission and terms, and its revocation if the checkpoint covers one."""
@@ -80,9 +98,10 @@ class _Export:
         files = Files.published(self.client, opening.job_id, folder)
         self.record(folder + "admission.json", files.read(folder + "admission.json", MAX_DOCUMENT_BYTES))
         self.write(folder + "job.json", read_job(files, opening, folder).to_bytes())
-        for entry in itertools.islice(self.client.entries(start), self.checkpoint.size - start):
-            if b'"GRANT_REVOKED"' in entry and revoked_grant(read_record(entry)) == opening.job_id:
-                self.record(layout.REVOCATION, entry + b"\n")
+        for entry in self.client.entries(start):
+            if b'"GRANT_REVOKED"' in entry and revoked_grant(record := read_record(entry)) == opening.job_id:
+                if (record.log_index or 0) < self.checkpoint.size:
+                    self.record(layout.REVOCATION, entry + b"\n")
                 return
 
     def climb(self, entries: list[bytes]) -> list[int]:
@@ -135,7 +154,7 @@ def export(client: Client, job_id: str, target: Path, progress: Progress | None 
     if opening is None:
         raise BadEvidence(f"{job_id} ran under a grant whose own admission.json is missing")
     with Receiver(target, MAX_BUNDLE_BYTES, progress) as receiver:
-        bundle = _Export(client, receiver, opening, last)
+        bundle = _Export(client, receiver, opening, state.releases[-1] if state.releases else last)
         bundle.settled(job_id, "")
         if admission.grant:
             bundle.grant(opening)

@@ -23,6 +23,11 @@ def run_folder(number: int) -> str:
     return f"runs/{number}/"
 
 
+def release_folder(run: str, number: int) -> str:
+    """`run` is the folder of the job or attempt whose results were released."""
+    return f"{run}releases/{number}/"
+
+
 def refusal_name(log_index: int) -> str:
     return f"refused/{log_index}.json"
 

@@ -13,6 +13,7 @@ from appliance.client.home import HomeClient
 from appliance.client.views import NotFound
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import ApplianceError, Code
+from appliance.core.held import OUTCOME_FILE
 from appliance.core.job import Job
 from appliance.core.model import is_name
 from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt
@@ -20,6 +21,7 @@ from appliance.core.verdict import Admission, Record, Restoration, Verdict
 from appliance.evidence.files import MAX_FAULTS_SHOWN, BadEvidence, Files, agree, blaming
 from appliance.evidence.grants import Grant, revoked_grant
 from appliance.evidence.log import Log, Watch, entry_name
+from appliance.evidence.releases import COMMITMENTS, check_held, check_release, check_released_files
 from appliance.evidence.repeats import Repeats
 from appliance.evidence.replay import PLAN_PATH, Replay, start_replay
 from appliance.evidence.settled import (
@@ -37,6 +39,8 @@ from appliance.ledger.notes import Checkpoint
 
 # A worker may be between two of its writes, or `prune` between two of its deletions.
 PATIENCE_SECONDS = 1
+# In the folder of a held run, what a release adds. The names are those of files, or of folders.
+_OF_RELEASES = {"stdout", "stderr", "output", OUTCOME_FILE, COMMITMENTS, "releases"}
 
 
 @dataclass
@@ -47,6 +51,8 @@ class Summary:
     unsettled: int = 0
     grants: int = 0
     granted_jobs: int = 0
+    held: int = 0
+    releases: int = 0
     climbs: int = 0
     # Those whose plan has not been pruned.
     replayed_climbs: int = 0
@@ -84,6 +90,9 @@ class _Walk:
         self.revocations: dict[str, Verdict] = {}
         # The index of each entry that has a copy in grants/, by the copy's path from there.
         self.grant_copies: dict[str, int] = {}
+        # By its id: each run whose results are held, with its receipt, and the verdicts on its releases.
+        self.held: dict[str, tuple[Settled, Receipt]] = {}
+        self.releases: dict[str, list[Verdict]] = defaultdict(list)
 
     def run(self, check: Callable[[], None], patient: bool = True) -> None:
         if len(self.faults) > MAX_FAULTS_SHOWN:
@@ -175,13 +184,19 @@ class _Walk:
             self.climb_entries[admission.climb_id].append(index)
         if verdict.code is Code.GRANT_OPENED:
             self.expect_copy(_grant_folder(admission.job_id).opened, index)
+        if verdict.released:
+            self.releases[admission.route].append(verdict)
+        self.summary.held += verdict.held
+        self.summary.releases += verdict.released is not None
         self.settled.add(admission.job_id)
         self.summary.settled += 1
         self.run(partial(self.check_settled, admission, verdict, entry + b"\n"))
 
     def check_copies(self, files: Files, job_id: str) -> None:
         """Each record in a job's folder must be an entry of the log, about that job."""
-        for name in sorted(files.sizes.keys() & {"admission.json", "verdict.json", "refusal.json"}):
+        for name in sorted(
+            files.sizes.keys() & {"admission.json", "verdict.json", "refusal.json", "rejection.json"}
+        ):
             data = files.read(name, MAX_DOCUMENT_BYTES)
             with blaming(name):
                 record = (Admission if name == "admission.json" else Verdict).read(data)
@@ -229,6 +244,7 @@ class _Walk:
             pruned = "pruned" in files.sizes
             job = read_job(files, admission)
             check_content(files, settled, job, pruned=pruned)
+            self.check_holding(files, settled, receipt)
             files.unread -= {"pruned", *(name for name in ("stdout", "stderr") if files.sizes.get(name) == 0)}
             files.finish()
         if isinstance(verdict, ClosingVerdict):
@@ -239,6 +255,45 @@ class _Walk:
         with _within(admission.job_id):
             self.replay(files, settled, job, receipt)
         self.summary.pruned += pruned
+
+    def check_holding(self, files: Files, settled: Settled, receipt: Receipt) -> None:
+        """What the releases of a held run add to its folder is left for `check_released`."""
+        admission = settled.admission
+        if admission.job_kind == "job":
+            check_held(settled, is_private=receipt.routes["job"].is_private)
+        elif admission.job_kind == "candidate":
+            replay = self.replays.get(admission.climb_id)  # There is none if the plan was pruned.
+            check_held(settled, is_private=replay.is_private if replay else admission.held)
+        elif admission.job_kind == "release":
+            if admission.route not in self.held:
+                raise BadEvidence(f"admission.json: no sound run {admission.route} was held before it")
+            check_release(settled, receipt, *self.held[admission.route])
+        if settled.verdict.held:
+            self.held[admission.job_id] = settled, receipt
+            # Only a reader can check the encrypted copy, and `release` does.
+            files.unread -= {"held.age", *_of_releases(files)}
+
+    def check_released(self, job_id: str) -> None:
+        """A held run's folder shows what the log says was released, and nothing else."""
+        with _within(job_id):
+            files = Files.published(self.client, job_id)
+            files.unread, releases = _of_releases(files), list(self.releases[job_id])
+            logged = {f"releases/{each.log_index:012d}.json" for each in releases}
+            for name in sorted(logged | {name for name in files.sizes if name.startswith("releases/")}):
+                data = files.read(name, MAX_DOCUMENT_BYTES)
+                with blaming(name):
+                    copy = Verdict.read(data)
+                    in_place = name == f"releases/{copy.log_index or 0:012d}.json" and data[-1:] == b"\n"
+                    if not (in_place and self.log.holds(copy.log_index or 0, data[:-1])):
+                        raise ValueError("is not that entry of the log")
+                    if not (copy.released and copy.released.job_id == job_id):
+                        raise ValueError("is not a release of this run")
+                if name not in logged:
+                    releases.append(copy)  # It is newer than the checkpoint.
+            check_released_files(files, self.held[job_id][0], releases, pruned="pruned" in files.sizes)
+            if any(each.job_kind == "release" and each.route == job_id for each in self.open.values()):
+                files.unread.clear()  # A release's files come before its verdict.
+            files.finish()
 
     def replay(self, files: Files, settled: Settled, job: Job, receipt: Receipt) -> None:
         """Take a record into its climb's replay. A fault stops that: all that follows would fail too."""
@@ -297,6 +352,10 @@ class _Walk:
                     raise ValueError("is not the entry of the log that belongs here")
 
 
+def _of_releases(files: Files) -> set[str]:
+    return {name for name in files.sizes if name.partition("/")[0] in _OF_RELEASES}
+
+
 def _grant_folder(grant_id: str) -> GrantFolder:
     return GrantFolder(Path(grant_id))
 
@@ -342,6 +401,8 @@ def verify_outbox(
         walk.named.update(path.name for path in home.jobs.iterdir() if is_name(path.name))
     for job_id in sorted(walk.named - walk.settled):
         walk.run(partial(walk.check_unsettled, job_id))
+    for job_id in walk.held:
+        walk.run(partial(walk.check_released, job_id))
     for climb_id, indices in walk.climb_entries.items():
         walk.run(partial(walk.check_climb, climb_id, indices))
     if home:

@@ -26,6 +26,7 @@ class Replay:
 
     def __init__(self, protocol: Protocol, plan_job: Job, scorer: Manifest) -> None:
         self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
+        self.is_private = protocol.is_private
         self._runs = Runs(protocol)
         self._tried: set[str] = set()
         self._winner_id: str | None = None

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Refusal
+from appliance.core.held import release_id
 from appliance.core.job import MAX_INPUT_BYTES, Job
 from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt, SignedReceipt, parse_receipt
 from appliance.core.verdict import Admission, Verdict
@@ -46,27 +47,28 @@ class Settled:
 def read_receipt(files: Files, admission: Admission, folder: str = "") -> SignedReceipt:
     """The receipt that an admission names, if it approves that very job. Its signatures are not checked.
 
-    `folder` holds the admission. The receipt is always at the top.
+    `folder` holds the admission. The receipt is at the top, unless it is a release's.
     """
-    data = files.read("receipt", MAX_RECEIPT_BYTES)
+    name = folder + "receipt" if admission.job_kind == "release" else "receipt"
+    data = files.read(name, MAX_RECEIPT_BYTES)
     if digest_bytes(data) != admission.receipt_digest:
-        raise BadEvidence(f"receipt: was changed: it is not the receipt that {folder}admission.json names")
+        raise BadEvidence(f"{name}: was changed: it is not the receipt that {folder}admission.json names")
     try:
         signed = parse_receipt(data)
     except Refusal as refusal:
-        raise BadEvidence(f"receipt: {refusal.detail}") from None
+        raise BadEvidence(f"{name}: {refusal.detail}") from None
     receipt = signed.receipt
-    agree(
-        folder + "admission.json",
-        admission,
-        "the receipt",
-        job_kind=receipt.kind,
-        job_id=receipt.job_id,
-        job_digest=receipt.job_digest,
-        nonce=receipt.nonce,
-        audience=receipt.audience,
-        route=receipt.routes["candidate" if receipt.kind == "climb" else "job"].name,
-    )
+    wanted: dict[str, object] = {
+        "job_kind": receipt.kind,
+        "nonce": receipt.nonce,
+        "audience": receipt.audience,
+    }
+    if receipt.kind == "release":
+        wanted |= {"job_id": release_id(receipt.nonce), "route": receipt.job_id}
+    else:
+        route = receipt.routes["candidate" if receipt.kind == "climb" else "job"].name
+        wanted |= {"job_id": receipt.job_id, "job_digest": receipt.job_digest, "route": route}
+    agree(folder + "admission.json", admission, "the receipt", **wanted)
     return signed
 
 

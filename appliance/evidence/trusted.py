@@ -77,7 +77,7 @@ class Operators:
 
     def check(self, signed: SignedReceipt, admission: Admission, principal: str) -> list[Signer]:
         """The signers of a receipt, verified by `ssh-keygen` as of the time of an admission."""
-        needed = max(manifest.signers for manifest in signed.receipt.routes.values())
+        needed = max((manifest.signers for manifest in signed.receipt.routes.values()), default=1)
         try:
             signers = verify_signers(
                 signed,

@@ -35,6 +35,7 @@ def statement(
     """What is attested. The first subject is `verdict.json`, which is there even when no output is."""
     subjects = [("verdict.json", digest_bytes(verdict_file))]
     subjects += [(output.path, output.digest) for output in verdict.outputs or []]
+    subjects += [(file.path, file.digest) for file in (verdict.released.files if verdict.released else [])]
     grant = {"grant": admission.grant.model_dump()} if admission.grant else {}
     return {
         "_type": STATEMENT_TYPE,

@@ -11,7 +11,7 @@ from functools import lru_cache
 from appliance.core.codes import Code, Refusal
 from appliance.core.receipt import NAMESPACE, SignedReceipt, armour
 from appliance.core.verdict import Signer
-from appliance.trust.signers import AllowedSigners, clean_revoked
+from appliance.trust.signers import KRL_MAGIC, AllowedSigners, clean_revoked, parse_public_keys
 from appliance.trust.sshsig import SshSignature, check_hygiene, fingerprint, parse_signature
 
 VERIFIER = "/usr/bin/ssh-keygen"
@@ -50,6 +50,15 @@ def check_krl(data: bytes) -> None:
     """Raise ValueError for a KRL that `ssh-keygen` cannot read, and so would hold against every key."""
     if _run(["-Q"], {"-f": data}).returncode != 0:
         raise ValueError("ssh-keygen cannot read this revocation list; make it again with `ssh-keygen -k`")
+
+
+@lru_cache(maxsize=256)
+def is_revoked(public_key: str, revoked: bytes) -> bool:
+    """Whether `revoked_keys` names a key that is given as `TYPE BASE64`."""
+    if revoked.startswith(KRL_MAGIC):
+        return _run(["-Q"], {"-f": revoked, "--": public_key.encode() + b"\n"}).returncode != 0
+    ((key, _),) = parse_public_keys(public_key.encode())
+    return any(listed.blob == key.blob for listed, _ in parse_public_keys(revoked))
 
 
 def verify(

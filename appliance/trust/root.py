@@ -13,6 +13,7 @@ from appliance.core.route import Manifest, Route
 from appliance.core.settings import Settings
 from appliance.home.layout import Home
 from appliance.trust.keygen import check_krl
+from appliance.trust.readers import parse_readers
 from appliance.trust.signers import KRL_MAGIC, AllowedSigners, clean_revoked, parse_allowed_signers
 
 MAX_FILE_BYTES = 4 << 20
@@ -27,6 +28,8 @@ class TrustRoot:
     revoked: bytes
     routes: dict[str, Manifest]
     grant_routes: frozenset[str]
+    # Those of `config/readers`.
+    readers: tuple[str, ...]
 
 
 def _check(path: str | Path, status: os.stat_result, *, ancestor: bool = False) -> Iterator[Refusal]:
@@ -114,6 +117,10 @@ def read_revoked(home: Home) -> bytes:
     return read_file(home.revoked_keys, _revoked)
 
 
+def read_readers(home: Home) -> tuple[str, ...]:
+    return read_file(home.readers, parse_readers) if os.path.lexists(home.readers) else ()
+
+
 def route_files(home: Home) -> list[Path]:
     return sorted(home.routes.glob("[!.]*.toml"))
 
@@ -156,4 +163,4 @@ def read_trust_root(home: Home) -> TrustRoot:
     routes = [_read_route(path) for path in route_files(home)]
     manifests = {route.name: manifest for route, manifest in routes}
     grant_routes = frozenset(route.name for route, _ in routes if route.allow_grants)
-    return TrustRoot(settings, allowed, revoked, manifests, grant_routes)
+    return TrustRoot(settings, allowed, revoked, manifests, grant_routes, read_readers(home))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from appliance.trust.sshsig import PublicKey, check_strength, parse_key
 
@@ -36,7 +36,7 @@ class AllowedSigners:
     clean: bytes
 
 
-def _lines(data: bytes) -> Iterator[tuple[int, str]]:
+def numbered_lines(data: bytes) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(data.decode("utf-8-sig").splitlines(), 1):
         # A BOM lands in the middle when a saved key is appended to the file.
         line = line.replace("\ufeff", "").strip()
@@ -45,7 +45,7 @@ def _lines(data: bytes) -> Iterator[tuple[int, str]]:
 
 
 @contextmanager
-def _on_line(number: int) -> Iterator[None]:
+def on_line(number: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -63,20 +63,20 @@ def _key(match: re.Match[str]) -> PublicKey:
     return key
 
 
-def _check_times(options: str) -> None:
-    for text in re.findall(r'(?i)valid-\w+="([^"]*)"', options):
-        digits = text.upper().removesuffix("Z")
-        try:
-            datetime.strptime(digits, _TIME_FORMATS[len(digits)])
-        except (KeyError, ValueError):
-            raise ValueError(f"{text[:80]!r} is not a time; write YYYYMMDD[HHMM[SS]]Z") from None
+def option_time(text: str) -> datetime:
+    """The time of a `valid-after` or `valid-before`. With no zone it is UTC, as it is for the verifier."""
+    digits = text.upper().removesuffix("Z")
+    try:
+        return datetime.strptime(digits, _TIME_FORMATS[len(digits)]).replace(tzinfo=UTC)
+    except (KeyError, ValueError):
+        raise ValueError(f"{text[:80]!r} is not a time; write YYYYMMDD[HHMM[SS]]Z") from None
 
 
 def parse_allowed_signers(data: bytes) -> AllowedSigners:
     """Raises ValueError naming the first line at fault."""
     lines, clean = [], ""
-    for number, line in _lines(data):
-        with _on_line(number):
+    for number, line in numbered_lines(data):
+        with on_line(number):
             match = re.fullmatch(_SIGNER, line)
             if not match and re.fullmatch(_KEY, line):
                 raise ValueError("a bare public key; put the principal, such as `operator`, before it")
@@ -84,7 +84,8 @@ def parse_allowed_signers(data: bytes) -> AllowedSigners:
                 raise ValueError("should read PRINCIPAL [OPTIONS] KEY-TYPE KEY, as in ssh-keygen(1)")
             key, options = _key(match), match["options"] or ""
             check_strength(key)
-            _check_times(options)
+            for text in re.findall(r'(?i)valid-\w+="([^"]*)"', options):
+                option_time(text)
         lines.append(SignerLine(number, match["principals"], options, key, match["comment"] or ""))
         clean += " ".join(filter(None, match.group("principals", "options", "type", "key"))) + "\n"
     return AllowedSigners(tuple(lines), clean.encode())
@@ -93,8 +94,8 @@ def parse_allowed_signers(data: bytes) -> AllowedSigners:
 def parse_public_keys(data: bytes) -> list[tuple[PublicKey, str]]:
     """Each key in a `.pub` file or a list of them, with its line. Raises ValueError naming a bad line."""
     keys = []
-    for number, line in _lines(data):
-        with _on_line(number):
+    for number, line in numbered_lines(data):
+        with on_line(number):
             if "PRIVATE KEY" in line:
                 raise ValueError("this is a private key; give the .pub file beside it")
             if line.startswith("---- BEGIN SSH2 PUBLIC KEY"):

@@ -9,7 +9,7 @@ from appliance.core.codes import ApplianceError
 from appliance.core.receipt import NAMESPACE, unarmour
 
 
-def _has_terminal() -> bool:
+def has_terminal() -> bool:
     try:
         os.close(os.open("/dev/tty", os.O_RDWR))
     except OSError:
@@ -37,7 +37,7 @@ def sign(message: bytes, key: Path, namespace: str = NAMESPACE) -> bytes:
     # Through stdin: given a file, ssh-keygen can succeed and leave an older signature in place.
     command = ["ssh-keygen", "-q", "-Y", "sign", "-n", namespace, "-f", str(key.absolute())]
     environment = dict(os.environ)
-    if _has_terminal():
+    if has_terminal():
         # Or else, with DISPLAY set and a pipe for stdin, it asks through a program that may not be there.
         environment.setdefault("SSH_ASKPASS_REQUIRE", "never")
     try:

@@ -30,9 +30,10 @@ from appliance.sandbox.channel import Broken
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import Outcome, Sandbox, Spec, Work
 from appliance.trust.keygen import require_signers, verify_signers
+from appliance.trust.readers import require_reader
 from appliance.trust.root import TrustRoot, read_trust_root
-from appliance.worker.condition import Clock
-from appliance.worker.permits import climb_rules, rules_for
+from appliance.worker.condition import Clock, storage_fault
+from appliance.worker.permits import climb_rules, release, rules_for
 from appliance.worker.permits.slots import Copy, NotYet, Permit, Presentation, Settlement, Site, Slot, Ticket
 from appliance.worker.permits.spent import check_never_run, check_not_cancelled, check_unspent, is_cancelled
 from appliance.worker.record.recorder import Recorder, add_verdict
@@ -118,10 +119,16 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
     with _step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
         remove(folder)
         folder.mkdir(parents=True)
-        copy = _copy_ticket(site, ticket, folder) if ticket else _copy_bound_job(site, permit, folder)
+        if ticket:
+            copy = _copy_ticket(site, ticket, folder)
+        elif receipt.kind == "release":
+            copy = release.job_on_record(site, receipt, folder)
+        else:
+            copy = _copy_bound_job(site, permit, folder)
     with _step(7):  # Recompute the manifest.
         _check_routes(site, permit)
         slot = rules.slot_for(site, permit, presentation, copy)
+        _confirm(slot, permit.root)
         # The first sandbox is started and inspected before the spend, which shows that its image is there.
         shown = slot.first_sandbox.manifest.image if slot.first_sandbox else None
         for manifest in receipt.routes.values():
@@ -183,6 +190,13 @@ def _check_routes(site: Site, permit: Permit) -> None:
     for manifest in permit.receipt.routes.values():
         site.routes.check(manifest)
     checks.check_wall_seconds(permit.receipt)
+
+
+def _confirm(slot: Slot, root: TrustRoot) -> None:
+    """What a slot asks of the trust root, each time that is read."""
+    slot.confirm(root)
+    if slot.is_held:
+        require_reader(root, now())
 
 
 @dataclass(frozen=True)
@@ -269,6 +283,7 @@ class Boundary:
                 receipt_digest=digest_bytes(stored),
                 signers=permit.signers,
                 worker=self._worker,
+                held=slot.is_held,
             ).model_copy(update=particulars)
             return transaction.spend(name, admission, presentation.claim, stored, copy.data)
 
@@ -279,7 +294,7 @@ class Boundary:
             permit = _verify_signatures(permit.signed, root)
             _check_enough_signers(permit)
             _check_manifests(permit)
-        slot.confirm(root)
+        _confirm(slot, root)
         return permit
 
     def _run(
@@ -290,7 +305,7 @@ class Boundary:
         must_stop, job_id = partial(self._must_stop, spent), spent.admission.job_id
         work = Work(job_id, input, text, seconds, results, must_stop, spent.slot.outwait, **folders)
         try:
-            release = self._patiently(spent, 9, partial(self._check_sandbox, spent, spec, work))
+            launch = self._patiently(spent, 9, partial(self._check_sandbox, spent, spec, work))
         except Refusal as refusal:
             cancelled = refusal.code is Code.JOB_CANCELLED
             code = Code.EXECUTION_CANCELLED if cancelled else Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
@@ -300,7 +315,7 @@ class Boundary:
                 Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, f"nothing ran, and the nonce is spent: {error}"
             )
         # Step 10: run once. Whatever happens from here on, it is not tried again.
-        return release()
+        return launch()
 
     def _check_sandbox(self, spent: _Spent, spec: Spec, work: Work) -> Callable[[], Outcome]:
         """Step 9: compare the manifest with the container about to be released. Returns step 10."""
@@ -372,7 +387,7 @@ class Boundary:
         if not spent.presentation.ticket:
             checks.check_current(permit.receipt, now(), permit.root.settings)
         _check_routes(self._site, permit)
-        spent.slot.confirm(permit.root)
+        _confirm(spent.slot, permit.root)
 
     def _refuse(self, presentation: Presentation, permit: Permit | None, refusal: Refusal) -> Verdict:
         # A jump since the receipt was taken up must not be what refuses it.
@@ -463,7 +478,7 @@ def _step(number: int) -> Iterator[None]:
     except Unavailable as error:
         raise Unavailable(error.part, str(error), number) from error
     except OSError as error:
-        raise Unavailable("disk", f"the worker's storage failed: {error}", number) from error
+        raise Unavailable("disk", str(storage_fault(error)), number) from error
     except Exception as error:
         log.exception("a fault in step %d", number)
         raise _Unforeseen(

@@ -24,6 +24,13 @@ _BLOCKING = {"engine", "database", "disk", "clock"}
 log = logging.getLogger(__name__)
 
 
+def storage_fault(error: OSError, what: str = "the worker's storage failed") -> Unavailable:
+    """This is published, so a path is cut short inside `state/`, where a job may have chosen the name."""
+    above, state, below = str(error.filename or "").partition("/state/")
+    place = f": {above}{state}{below.partition('/')[0]}" if os.path.isabs(above) else ""
+    return Unavailable("disk", f"{what}: {error.strerror or type(error).__name__}{place}")
+
+
 def _clock_offset() -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
@@ -64,7 +71,7 @@ class Condition:
         except Refusal as refusal:
             problem = "ledger" if refusal.code is Code.LEDGER_DAMAGED else "trust_root", str(refusal)
         except OSError as error:
-            problem = "disk", f"the worker's storage failed: {error}"
+            problem = "disk", str(storage_fault(error))
         except Exception as error:
             log.exception("a fault in the worker's %s", probe)
             problem = "worker", f"a fault ({type(error).__name__}) in its {probe}; see the worker's log"

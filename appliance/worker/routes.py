@@ -50,6 +50,7 @@ class Routes:
             )
         if signed.dataset:
             self.datasets.check(signed.dataset, sealed=False)
+            self.datasets.check_privacy(signed.dataset)
 
     def watch_engine(self) -> Callable[[], bool]:
         """Returns a test of whether the engine has stopped or restarted since now."""

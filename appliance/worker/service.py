@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _SWEEP_SECONDS = 10
 _HOLD_SECONDS = 30
+_LONGEST_REST_SECONDS = 60
 _PING_TIMEOUT_SECONDS = 5
 _MAX_SIGNED_JOBS = 1000
 # The share of a core that upkeep may use where its work grows with the log or the queue.
@@ -77,7 +78,8 @@ class Worker:
         self._manifests: dict[str, Manifest] = {}
         self._expected: set[str] = set()
         self._images: set[str] | None = None
-        self._sweep_at = 0.0
+        self._sweep_at = self._copies_at = 0.0
+        self._readers: list[str] = []
         self._patrol_share = _FIRST_PATROL_SHARE
         self._done = threading.Event()
 
@@ -100,6 +102,7 @@ class Worker:
             (self._keep_records, 2),
             (self._keep_climbs, 0),
             (self._clear_queue, 2),
+            (self._keep_copies, 1),
             (self._patrol, 0),
             (self._flush, 10),
             (self._greet_peers, 1),
@@ -246,6 +249,17 @@ class Worker:
             for job_id in list(self._queue.entries):
                 clear_if_finished(self._home, job_id)
         self._done.wait(max((time.thread_time() - started) / _CLEARING_SHARE - 2, 0))
+
+    def _keep_copies(self) -> None:
+        """Go through the encrypted copies: at once when the readers change, and otherwise now and then."""
+        copies, started = self._recorder.copies, time.thread_time()
+        with self._condition.probing("copies"):
+            if not self._home.results.is_dir():
+                return
+            if (readers := copies.readers()) != self._readers or time.monotonic() >= self._copies_at:
+                copies.tend(readers, lambda: not (self._done.is_set() or self._dispatcher.is_timing()))
+                rest = min((time.thread_time() - started) / _PATROL_SHARE, _LONGEST_REST_SECONDS)
+                self._readers, self._copies_at = readers, time.monotonic() + rest
 
     def _patrol(self) -> None:
         """Go through the outbox's records for damage: briskly once, and from then on in the background."""

@@ -16,7 +16,7 @@ from inotify_simple import INotify, flags  # type: ignore[import-untyped]
 from appliance.core.codes import Refusal, Unavailable
 from appliance.core.settings import Settings
 from appliance.home.layout import Home
-from appliance.worker.condition import Condition
+from appliance.worker.condition import Condition, storage_fault
 from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.intake.queue import Lane, Queue
@@ -306,7 +306,7 @@ class Dispatcher:
             self._condition.report(error)
             return _RETRY_SECONDS
         except OSError as error:
-            self._condition.report(Unavailable("disk", f"the worker's storage failed: {error}"))
+            self._condition.report(storage_fault(error))
             return _RETRY_SECONDS
         except Refusal:
             return _RETRY_SECONDS  # The ledger is damaged, which upkeep reports.

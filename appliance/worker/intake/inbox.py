@@ -112,18 +112,20 @@ class Inbox:
                     return self.postpone(name, _RECHECK_SECONDS)
             return self._rest.append(name)
         self._growing.pop(name, None)
-        if signed.receipt.job_id not in queued:
+        job_id = signed.receipt.job_id
+        if job_id in queued:
+            self._named[name] = job_id
+        elif not (signed.receipt.release and self._home.held_results(job_id).exists()):
             return self._rest.append(name)
-        self._named[name] = signed.receipt.job_id
         # Copies of one signature, and then receipts for one job, queue behind their own kind.
-        keys = hash(signed.signatures), hash(signed.receipt.job_id)
+        keys = hash(signed.signatures), hash(job_id)
         self._alike.update(keys)
         return heapq.heappush(
             self._likely, ((self._alike[keys[0]], self._alike[keys[1]]), next(self._order), name)
         )
 
     def next_likely(self) -> str | None:
-        """A file that looks like an answer to a queued job."""
+        """A file that looks like an answer to a queued job, or to held results."""
         if not self._likely:
             self._alike.clear()
             return None

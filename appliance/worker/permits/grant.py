@@ -15,6 +15,7 @@ from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.ledger.transaction import Transaction
 from appliance.trust.keygen import verify
+from appliance.trust.readers import require_reader
 from appliance.trust.root import TrustRoot
 from appliance.trust.signers import parse_allowed_signers
 from appliance.trust.sshsig import PublicKey, check_hygiene, fingerprint, parse_signature
@@ -48,6 +49,8 @@ def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy)
         return _job_slot(site, permit, presentation, presentation.ticket, copy)
     receipt, terms = permit.receipt, GrantTerms.of(copy.job)
     _check_terms(receipt, terms, permit.root, now())
+    if receipt.routes["job"].is_private:
+        require_reader(permit.root, now())
     opened = Settlement(code=Code.GRANT_OPENED, detail=f"open for {terms.jobs} jobs, until {terms.ends_at}")
     return Slot(
         take=lambda transaction, moment: ("", {}),

@@ -11,8 +11,12 @@ def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy)
         detail = f"it has {len(job.files)} files, and the route has memory for {most}; pack them into one"
         raise Refusal(Code.JOB_MALFORMED, detail)
 
+    is_held = spec.manifest.is_private
+
     def perform(run: Run) -> Settlement:
-        outcome = run(spec, copy.input, job.text.encode(), site.home.job(job.id).path)
+        outcome = run(spec, copy.input, job.text.encode(), site.home.results_of(job.id, held=is_held))
         return Settlement.of(outcome, presentation.arrived)
 
-    return Slot(take=lambda transaction, moment: ("", {}), perform=perform, first_sandbox=spec)
+    return Slot(
+        take=lambda transaction, moment: ("", {}), perform=perform, first_sandbox=spec, is_held=is_held
+    )

@@ -14,7 +14,7 @@ from appliance.core.codes import Code, Unavailable
 from appliance.core.job import Job
 from appliance.core.model import Model
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Output, Signer
+from appliance.core.verdict import Output, Released, Signer
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -122,7 +122,7 @@ class Copy:
 
 
 class Settlement(Model):
-    """What came of a spend. The fields after `outputs` are a climb's."""
+    """What came of a spend. The fields after `released` are a climb's."""
 
     code: Code
     detail: str
@@ -132,6 +132,9 @@ class Settlement(Model):
     # Whether the appliance itself cut the work short, as by a restart, in a way that no job can bring about.
     interrupted: bool = False
     outputs: list[Output] | None = None
+    held: bool = False
+    commitments: str | None = None
+    released: Released | None = None
     gauges: dict[str, float] | None = None
     was_rounded: bool = False
     message: str | None = None
@@ -171,5 +174,7 @@ class Slot:
     later_sandboxes: tuple[Spec, ...] = ()
     # For a slot whose results must wait for the disk, since losing them would cost more than the slot.
     outwait: Outwait | None = None
+    # Whether it can read private data. That is recorded with the spend, and its results are then held.
+    is_held: bool = False
     # Refuse if the trust root, read again, no longer allows it.
     confirm: Callable[[TrustRoot], None] = lambda root: None

@@ -9,11 +9,11 @@ from typing import Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from appliance.core.codes import Code
-from appliance.core.model import is_name
+from appliance.core.model import is_name, parse_time
 from appliance.core.receipt import parse_receipt
 from appliance.core.verdict import Admission, Record, Verdict
-from appliance.home.files import read_whole, write_atomic
-from appliance.home.layout import Home
+from appliance.home.files import read_whole, remove, write_atomic
+from appliance.home.layout import Home, JobFolder
 from appliance.home.records import read_record
 from appliance.ledger.attestation import attest
 from appliance.ledger.transaction import Row, Spend, Transaction
@@ -57,6 +57,10 @@ def project(home: Home, key: Ed25519PrivateKey, entry: Entry) -> None:
         folder = home.job(record.job_id)
         if record.code is Code.GRANT_REVOKED:
             put(home, home.grant(record.job_id).revoked, line)
+        elif record.code is Code.JOB_REJECTED and _follows_held_verdict(folder, spend, entry.row.position):
+            if _index_in(folder.rejection) <= entry.row.position:
+                put(home, folder.rejection, line)
+            remove(home.undecided / record.job_id)
         elif (entry.row.claim or "").startswith(CLIMB_CLAIM) and not spend:
             put(home, folder.verdict, line)  # A climb's ticket is answered once.
         elif _index_in(folder.refusal) <= entry.row.position:
@@ -89,7 +93,26 @@ def _project_verdict(home: Home, key: Ed25519PrivateKey, verdict: Verdict, spend
         put(home, home.climb_attestation(admission.route), envelope)
     elif admission.job_kind == "grant":
         put(home, home.grant(admission.job_id).opened, line)
+    elif verdict.released:
+        put(home, home.job(admission.route).releases / f"{verdict.log_index:012d}.json", line)
+        remove(home.undecided / admission.route)
+    elif verdict.held and admission.job_kind == "job":
+        _mark_undecided(home, admission.job_id, verdict)
     put(home, folder.verdict, line)
+
+
+def _mark_undecided(home: Home, job_id: str, verdict: Verdict) -> None:
+    """The marker's time is the verdict's, so that a list of them opens no file."""
+    folder, ended = home.job(job_id), parse_time(verdict.time).timestamp()
+    if any(path.exists() for path in (folder.releases, folder.rejection, folder.pruned)):
+        remove(home.undecided / job_id)
+    else:
+        put(home, home.undecided / job_id, b"")
+        os.utime(home.undecided / job_id, (ended, ended))
+
+
+def _follows_held_verdict(folder: JobFolder, spend: Spend | None, position: int) -> bool:
+    return spend is not None and spend.admission.held and 0 <= _index_in(folder.verdict) < position
 
 
 def _add_to_climb(home: Home, climb_id: str | None, record: Record, line: bytes) -> None:

@@ -1,7 +1,6 @@
 """Giving each spend its one verdict: in the ledger first, then in the outbox."""
 
 import errno
-import hashlib
 import logging
 import shutil
 import time
@@ -12,23 +11,28 @@ from typing import TypeVar
 
 from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.job import Job
-from appliance.core.model import format_time
-from appliance.core.verdict import Admission, Output, Verdict
+from appliance.core.model import format_time, to_the_minute
+from appliance.core.receipt import parse_receipt
+from appliance.core.verdict import Admission, Verdict
 from appliance.home.clock import now
 from appliance.home.files import remove, sync_files, write_atomic
 from appliance.home.layout import Home, JobFolder
-from appliance.home.tree import snapshot
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Spend, Transaction
+from appliance.worker.condition import storage_fault
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import Settlement
+from appliance.worker.record.encryption import EncryptedCopies
+from appliance.worker.record.holding import hold, outputs_in
 from appliance.worker.record.publisher import Publisher
+from appliance.worker.record.releasing import publish_release
 from appliance.worker.record.reserve import using_reserve
 
 T = TypeVar("T")
 
 _FROM_ADMISSION = ("audience", "receipt_name", "job_id", "job_digest", "nonce", "signers", "grant")
-_OPENED = {"climb": Code.CLIMB_OPENED, "grant": Code.GRANT_OPENED}
+# These run nothing, so their spend decides their verdict.
+_DECIDED = {"climb": Code.CLIMB_OPENED, "grant": Code.GRANT_OPENED, "release": Code.RESULTS_RELEASED}
 _RETRY_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
@@ -36,7 +40,7 @@ log = logging.getLogger(__name__)
 
 def verdict_on(admission: Admission, settlement: Settlement) -> Verdict:
     return Verdict(
-        time=format_time(now()),
+        time=to_the_minute(now()) if settlement.held else format_time(now()),
         step=settlement.code.step,
         admission_index=admission.log_index,
         **{name: getattr(admission, name) for name in _FROM_ADMISSION},
@@ -56,7 +60,7 @@ class Recorder:
     ) -> None:
         """`report` is told of each fault that is being waited out."""
         self.ledger, self.publisher, self.report = ledger, Publisher(home, ledger), report
-        self._home = home
+        self.copies, self._home = EncryptedCopies(home), home
 
     def write(self, change: Callable[[Transaction], T]) -> T:
         """Change the ledger in one transaction, and publish the change."""
@@ -75,10 +79,11 @@ class Recorder:
     def lost(self, spend: Spend, cause: str, *, interrupted: bool) -> Settlement:
         """What is known of a spend whose work was cut short, with whatever it had published."""
         admission = spend.admission
-        if admission.job_kind in _OPENED:
-            return Settlement(code=_OPENED[admission.job_kind], detail="open")
+        if admission.job_kind in _DECIDED:
+            return Settlement(code=_DECIDED[admission.job_kind], detail="open")
         detail = f"the outcome is unknown: {cause}; it will not be run again"
-        outputs = None if admission.job_kind == "close" else _outputs_in(self._home.job(admission.job_id))
+        has_published = admission.job_kind != "close" and not admission.held
+        outputs = outputs_in(self._home.job(admission.job_id).path) if has_published else None
         return Settlement(
             code=Code.EXECUTION_INDETERMINATE, detail=detail, outputs=outputs, interrupted=interrupted
         )
@@ -87,16 +92,18 @@ class Recorder:
         """`try_settle`, waiting out a full disk or an absent database."""
         while True:
             try:
+                settlement = self._hold_or_release(spend, settlement)
                 return self.try_settle(spend, settlement, input)
             except Unavailable as error:
                 self.report(error)
             except OSError as error:
-                self.report(Unavailable("disk", f"a verdict cannot be stored yet: {error}"))
+                self.report(storage_fault(error, "a verdict cannot be stored yet"))
             time.sleep(_RETRY_SECONDS)
 
     def try_settle(self, spend: Spend, settlement: Settlement, input: Path) -> Verdict:
         """Give a spend its verdict. If the ledger is damaged, keep the result for recovery, and refuse."""
-        admission, held = spend.admission, self._home.kept_settlement(spend.admission.job_id)
+        admission, kept = spend.admission, self._home.kept_settlement(spend.admission.job_id)
+        settlement = self._hold_or_release(spend, settlement)
 
         def settle_once(transaction: Transaction) -> Verdict:
             current = transaction.spend_of(admission.job_id)
@@ -110,11 +117,22 @@ class Recorder:
             try:
                 verdict = self.write(settle_once)
             except Refusal:
-                held.parent.mkdir(exist_ok=True)
-                write_atomic(held, settlement.model_dump_json().encode())
+                kept.parent.mkdir(exist_ok=True)
+                write_atomic(kept, settlement.model_dump_json().encode())
                 raise
-        remove(held)
+        remove(kept)
         return verdict
+
+    def _hold_or_release(self, spend: Spend, settlement: Settlement) -> Settlement:
+        """Every settlement passes here on its way to the ledger. One that has passed before is unchanged."""
+        with using_reserve(self._home):
+            if spend.admission.held and not settlement.held:
+                settlement = hold(self._home, spend.admission, settlement)
+                if settlement.commitments:
+                    self.copies.write(spend.admission.job_id, settlement.commitments)
+            elif settlement.code is Code.RESULTS_RELEASED and not settlement.released:
+                settlement = publish_release(self._home, self.ledger, parse_receipt(spend.receipt).receipt)
+        return settlement
 
     def _keep_files(self, spend: Spend, settlement: Settlement, input: Path) -> None:
         """Inputs and outputs are on disk before a verdict speaks of them."""
@@ -148,17 +166,3 @@ def _keep_input(source: Path, folder: JobFolder, *, expendable: bool) -> None:
         write_atomic(folder.pruned, b"")
     else:
         draft.rename(folder.input)
-
-
-def _outputs_in(folder: JobFolder) -> list[Output]:
-    names = [stream.name for stream in (folder.stdout, folder.stderr) if stream.exists()]
-    if folder.output.exists():
-        names += [f"output/{found.path}" for found in snapshot(folder.output, max_bytes=1 << 44)]
-    return [_output_so_far(folder.path, name) for name in names]
-
-
-def _output_so_far(folder: Path, name: str) -> Output:
-    """The size is that of the bytes hashed, though the file may still be growing."""
-    with (folder / name).open("rb") as file:
-        digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-        return Output(path=name, digest=digest, size=file.tell())

@@ -51,11 +51,11 @@ def settle_orphans(
         verdict = recorder.try_settle(spend, settlement, folder / "input")
         if not is_peer(admission.worker):
             remove(folder)  # A peer could load its copy half deleted. That is left to `clear_dead_worker`.
-        elif verdict.log_index is not None or _is_held(recorder, admission.job_id, settlement):
+        elif verdict.log_index is not None or _awaits_its_turn(recorder, admission.job_id, settlement):
             _detach_outputs(home.job(admission.job_id).path, settlement)
 
 
-def _is_held(recorder: Recorder, job_id: str, settlement: Settlement) -> bool:
+def _awaits_its_turn(recorder: Recorder, job_id: str, settlement: Settlement) -> bool:
     """Whether this is the result that an attempt's verdict will give, once its turn comes."""
     with recorder.ledger.reading() as transaction:
         spend = transaction.spend_of(job_id)
@@ -99,7 +99,7 @@ def _rescue_input(home: Home, spend: Spend, copy: Path) -> bool:
 def clear_leftovers(home: Home, worker: str) -> None:
     """Delete the files of a worker that is not running. Its spends must have their verdicts first."""
     remove(home.work / worker / "cases")
-    for draft in (*home.outbox.glob(".*.tmp"), *home.state.glob(".*.tmp")):
+    for draft in (*home.outbox.glob(".*.tmp"), *home.state.glob(".*.tmp"), *home.results.glob("*/.*.tmp")):
         remove(draft)
     for draft in home.queue.glob(".spent-*"):
         with suppress(OSError):

@@ -97,7 +97,8 @@ class Refusals:
 
     def reject(self, rejection: Rejection, name: str, claim: str) -> Verdict:
         verdict = _verdict(Refusal(Code.JOB_REJECTED, rejection.reason), name, rejection.job_id)
-        if is_marked(self._home.queue / rejection.job_id):
+        home, job_id = self._home, rejection.job_id
+        if is_marked(home.queue / job_id) or is_marked(home.held_results(job_id)):
             verdict = self._recorder.write(lambda transaction: _add_notice(transaction, verdict, claim))
         return self._published(verdict)
 

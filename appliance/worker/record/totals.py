@@ -38,6 +38,8 @@ def counted(metrics: Metrics, record: Record) -> Metrics:
         changes["refusals"] = _more(metrics.refusals, verdict.code.value)
     if verdict.code is Code.GRANT_OPENED:
         changes["grants_opened"] = metrics.grants_opened + 1
+    if verdict.released:
+        changes["releases"] = metrics.releases + 1
     if verdict.grant:
         changes["granted_jobs"] = metrics.granted_jobs + 1
     if isinstance(verdict, AttemptVerdict) and verdict.attempt is not None:

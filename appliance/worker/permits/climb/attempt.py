@@ -13,6 +13,7 @@ from appliance.home.queue import snapshot_job
 from appliance.home.room import while_there_is_room
 from appliance.home.tree import snapshot
 from appliance.ledger.transaction import Transaction
+from appliance.trust.root import TrustRoot
 from appliance.worker.permits.climb import data, store
 from appliance.worker.permits.climb.closing import is_due
 from appliance.worker.permits.climb.opened import OpenedClimb, answers, check_open
@@ -34,6 +35,11 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
     job, dataset, digests = copy.job, climb.protocol.dataset, _commit(climb, copy.job)
     climb.copy_from_plan("scorer", copy)
     data.check_open_set(climb.site, climb.protocol)
+    is_held = climb.protocol.is_private
+
+    def confirm(root: TrustRoot) -> None:
+        if dataset:
+            climb.site.routes.datasets.check_privacy(dataset)
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
         state, _ = store.get(transaction, climb.state.id)
@@ -44,8 +50,8 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
         return str(state.started), {"climb_id": state.id, "attempt": state.started, "digests": digests}
 
     def perform(run: Run) -> Settlement:
-        published = climb.site.home.job(job.id)
-        scored = climb.score(run, copy, copy.input, dataset, "open", results=published.path)
+        results = climb.site.home.results_of(job.id, held=is_held)
+        scored = climb.score(run, copy, copy.input, dataset, "open", results=results)
         scores, outputs = scored.scores, scored.candidate.outputs
         # The best can only rise, so this publishes the answer of every attempt that will be accepted.
         if (
@@ -53,7 +59,7 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
             and scores
             and decide(climb.protocol.plan, scores.gauges, climb.state.best).accepted
         ):
-            snapshot(answers(copy, "open"), published.output, progress=while_there_is_room(published.path))
+            snapshot(answers(copy, "open"), results / "output", progress=while_there_is_room(results))
         else:
             outputs = [output for output in outputs if output.path in ("stdout", "stderr")]
         changes: dict[str, Any] = {"code": scored.code, "detail": scored.detail, "outputs": outputs}
@@ -63,7 +69,8 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
             changes |= {"gauges": scores.gauges, "was_rounded": scores.was_rounded, "message": scores.message}
         return Settlement.of(scored.candidate, arrived).model_copy(update=changes)
 
-    return Slot(take=take, perform=perform, first_sandbox=climb.specs(dataset)["candidate"])
+    first = climb.specs(dataset)["candidate"]
+    return Slot(take=take, perform=perform, first_sandbox=first, is_held=is_held, confirm=confirm)
 
 
 def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:

@@ -11,7 +11,7 @@ from appliance.climb.numbers import PUBLISHED_DIGITS
 from appliance.climb.protocol import Protocol, files_under, stdin_for
 from appliance.climb.scoring import MAX_SCORER_BYTES, Role, ScoredRun, run_and_score
 from appliance.core.checks import check_bound
-from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin
@@ -19,6 +19,7 @@ from appliance.home.layout import Home
 from appliance.home.room import require_room, while_there_is_room
 from appliance.home.tree import OUR_FAULTS, BadTree, read_regular, snapshot
 from appliance.sandbox.runner import Outcome, Spec
+from appliance.worker.condition import storage_fault
 from appliance.worker.permits.climb import data, store
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, Permit, Run, Site
@@ -111,7 +112,7 @@ class OpenedClimb:
             except OSError as error:
                 if error.errno not in OUR_FAULTS or cancelled_id(self.site.home, self.state):
                     raise
-                self.site.report(Unavailable("disk", f"a run of {self.state.id} waits to be stored: {error}"))
+                self.site.report(storage_fault(error, f"a run of {self.state.id} waits to be stored"))
             time.sleep(_RETRY_SECONDS)
 
     def score(

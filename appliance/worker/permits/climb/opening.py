@@ -17,6 +17,7 @@ from appliance.home.clock import now
 from appliance.home.datasets import published_datasets
 from appliance.home.tree import read_regular
 from appliance.ledger.transaction import Transaction
+from appliance.trust.readers import require_reader
 from appliance.worker.permits.climb import data, store
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
@@ -26,6 +27,8 @@ def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
     receipt, protocol = permit.receipt, _read_plan(copy)
     _check_fit(site, permit, protocol)
     data.check_open_set(site, protocol)
+    if protocol.is_private:
+        require_reader(permit.root, now())
     sealed = protocol.sealed
     sealed_content = data.check_sealed_set(site, sealed) if sealed else ""
 

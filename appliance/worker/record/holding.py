@@ -1,0 +1,75 @@
+"""What a run on private data leaves in `state/`, and the little that its verdict may say."""
+
+import hashlib
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.core.canonical import canonical
+from appliance.core.codes import Code
+from appliance.core.held import OUTCOME_FILE, Inventory, padded
+from appliance.core.verdict import Admission, HeldFile, Output
+from appliance.home.files import remove, sync, sync_files, write_atomic
+from appliance.home.held import inventory_path
+from appliance.home.layout import Home
+from appliance.home.tree import snapshot
+from appliance.worker.permits.slots import Settlement
+
+_LEAST_COMMITMENTS = 16
+
+
+def hold(home: Home, admission: Admission, settlement: Settlement) -> Settlement:
+    """Commit to a run's results. Of what the run chose, only its code and a climb's gauges are returned."""
+    folder = home.held_results(admission.job_id)
+    if not (settlement.outputs or folder.exists()):
+        return settlement  # No sandbox was loaded, so its words are the worker's own.
+    folder.mkdir(parents=True, exist_ok=True)
+    outputs = [*(settlement.outputs or outputs_in(folder)), _keep_outcome(folder, settlement)]
+    files = [HeldFile(**dict(output), salt=secrets.token_hex(32)) for output in outputs]
+    missing = padded(len(files), _LEAST_COMMITMENTS) - len(files)
+    inventory = Inventory(
+        schema_version=1, files=files, decoys=[f"sha256:{secrets.token_hex(32)}" for _ in range(missing)]
+    )
+    commitments = inventory.commitments().to_digest()
+    with suppress(FileNotFoundError):  # A release then finds them lost.
+        sync_files(folder, [file.path for file in files])
+    write_atomic(inventory_path(folder, commitments), inventory.model_dump_json().encode())
+    sync(home.results)
+    detail = "it could read private data, so what it printed and wrote is held"
+    if settlement.code is Code.SCORER_FAILED:
+        detail += f"; the admin can read the scorer's messages with `appliance scorer-log {admission.job_id}`"
+    return Settlement(
+        code=settlement.code,
+        detail=detail,
+        held=True,
+        commitments=commitments,
+        interrupted=settlement.interrupted,
+        gauges=settlement.gauges,
+        was_rounded=settlement.was_rounded,
+    )
+
+
+def _keep_outcome(folder: Path, settlement: Settlement) -> Output:
+    """The first to be written stays, since another worker's verdict may already commit to it."""
+    outcome = settlement.model_dump(mode="json", include={"code", "detail", "exit_code", "wall_seconds"})
+    write_atomic(draft := folder / f".{secrets.token_hex(8)}.tmp", canonical(outcome) + b"\n")
+    with suppress(FileExistsError):
+        os.link(draft, folder / OUTCOME_FILE)
+    remove(draft)
+    return _output_so_far(folder, OUTCOME_FILE)
+
+
+def outputs_in(folder: Path) -> list[Output]:
+    """The streams and files that a run which was cut short has left in its folder."""
+    names = [name for name in ("stdout", "stderr") if (folder / name).exists()]
+    if (folder / "output").exists():
+        names += [f"output/{found.path}" for found in snapshot(folder / "output", max_bytes=1 << 44)]
+    return [_output_so_far(folder, name) for name in names]
+
+
+def _output_so_far(folder: Path, name: str) -> Output:
+    """The size is that of the bytes hashed, though the file may still be growing."""
+    with (folder / name).open("rb") as file:
+        digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        return Output(path=name, digest=digest, size=file.tell())
