@@ -66,4 +66,4 @@ def scorer_log(
             _print_stream(opened, stream, everything)
         if found and not any(stream.size for stream in found):
             print("  Nothing was printed. If it failed, it may have met its route's limit on time or memory.")
-    note("A scorer's messages can hold labels: read them before you pass them to an agent.")
+    note("These messages can hold labels or private data: read them before you pass them to an agent.")

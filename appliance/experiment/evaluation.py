@@ -1,10 +1,13 @@
 """An attempt's record as a search needs it: a score to climb on, or else why there is none."""
 
-from appliance.client import Client
+from contextlib import suppress
+
+from appliance.client import Client, NotFound
 from appliance.client.advice import stderr_tail
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.verdict import Verdict
+from appliance.experiment.wording import with_logs
 
 
 class Evaluation(AttemptVerdict):
@@ -12,7 +15,7 @@ class Evaluation(AttemptVerdict):
 
     # Why a search must not climb on `score`, which may still be a number. None for a sound attempt.
     failure: str | None
-    # After a failure, the end of the candidate's stderr.
+    # After a failure, the end of the candidate's stderr. Empty if that is held, or is another agent's.
     stderr: str
 
     def feedback(self) -> dict[str, str]:
@@ -40,7 +43,11 @@ def read_evaluation(client: Client, verdict: Verdict) -> Evaluation:
     attempt = client.state(verdict.repeat_of).verdict if verdict.repeat_of else verdict
     if not isinstance(attempt, AttemptVerdict):
         raise ApplianceError(f"the record of {verdict.repeat_of}, which {verdict.job_id} repeats, is missing")
-    failure = _failure(attempt)
-    stderr = stderr_tail(client, client.state(str(attempt.job_id))) if failure else ""
+    failure, stderr = _failure(attempt), ""
+    if failure:
+        with suppress(NotFound):
+            stderr = stderr_tail(client, client.state(str(attempt.job_id)))
+    if attempt.held and not stderr:
+        failure = with_logs(attempt, failure)
     words = {"message": attempt.message, "failure": failure, "stderr": stderr}
     return Evaluation.model_validate(dict(verdict) | words)

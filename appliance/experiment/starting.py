@@ -187,7 +187,8 @@ class Start:
         ids = _ids(self._path.parent) if climb_id is None else iter([require_name(climb_id)])
         try:
             self._provide(admin)
-            packed = self._pack(self._client.identity())
+            packed = self._pack(identity := self._client.identity())
+            self._warn_of_public_copies(packed.protocol, identity)
             climb_id = self._queue(ids, packed, submitter)
             if not self._client.state(climb_id).admission:
                 self._advise_rehearsal()
@@ -238,6 +239,17 @@ class Start:
             self._store(admin, data)
             sort = "sealed" if data.sealed else "public open" if data.public else "private open"
             self._did(f"stored {data.folder} as the {sort} set {data.name}")
+
+    def _warn_of_public_copies(self, protocol: Protocol, identity: Identity) -> None:
+        """A new name for the same files, as after a first start with `public = true`, hides nothing."""
+        if not (protocol.dataset and protocol.is_private):
+            return
+        for name, stored in identity.datasets.items():
+            if stored.digest == protocol.dataset.digest and not stored.private:
+                self._say(
+                    f"warning: {name} has the same files as {protocol.dataset.name} and is still public; "
+                    f"run `appliance dataset update {name} --private`"
+                )
 
     def _advise_rehearsal(self) -> None:
         """A fault in the sealed set shows only at the closing. Checking runs code, so it is not done here."""

@@ -62,7 +62,9 @@ def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
     if attempt.code not in _CRASHES:
         return reason
     if attempt.held:
-        return f"{reason}; a person can read why with `appliance release {attempt.job_id} --file stderr`"
+        return (
+            f"{reason}; a person can read its stderr with `appliance release {attempt.job_id} --file stderr`"
+        )
     return f"{reason}; see `appliance logs {attempt.job_id}`"
 
 

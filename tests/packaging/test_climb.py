@@ -29,7 +29,7 @@ def test_one_command_opens_a_starter_and_another_reads_its_failed_scorer(stack, 
     start = ("operator", "climb", "start", folder, "--key", remote.key, "--yes", "--compose", ROOT)
     assert remote.must(*start) == "my-first\n"
     assert sorted(line.split()[-1] for line in stack.admin("dataset", "list").splitlines()) == [
-        "open",
+        "private",
         "sealed",
     ]
 
