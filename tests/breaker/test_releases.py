@@ -1,0 +1,279 @@
+"""A good release, spoiled in one way, publishes nothing. Without the protection that stops it, it does."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import pyrage
+import pytest
+
+from appliance.approval.held import HeldResults
+from appliance.core import checks
+from appliance.core.codes import Refusal
+from appliance.core.held import Commitments, Inventory
+from appliance.core.verdict import Verdict
+from appliance.home.files import write_atomic
+from appliance.trust.signing import sign
+from appliance.worker import boundary
+from appliance.worker.permits import release
+from appliance.worker.record import releasing
+from tests.breaker.bench import Bench
+from tests.breaker.grants import Grant
+from tests.breaker.test_ablation import _SIGNATURE, replacing, verifying_with, without
+from tests.breaker.trial import OTHER_DIGEST, public
+from tests.support.home import signature, stamp
+from tests.support.private import (
+    ANALYSIS,
+    MARKER,
+    add_private_route,
+    held_files,
+    published_results,
+    release_fields,
+)
+
+TABLE, ROWS = "output/table.csv", "output/rows.csv"
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    with Bench(tmp_path_factory.mktemp("releases"), pool_size=0) as made:
+        made.second = made.add_signer("second")
+        add_private_route(made)
+        add_private_route(made, "twice", signers=2)
+        made.remember_config()
+        yield made
+
+
+class Held:
+    """A held job, and the fields of a good receipt for its table."""
+
+    def __init__(self, bench, route="private", code=ANALYSIS):
+        self.bench, self.id = bench, bench.submit(code, route=route)
+        assert bench.present(bench.sign(bench.fields(self.id), bench.key, bench.second)).held
+        self.fields = release_fields(bench.home, self.id, TABLE)
+
+    def signed(self, *keys, **changes):
+        return self.bench.sign(self.fields | changes, *keys)
+
+    def terms(self, *paths):
+        return release_fields(self.bench.home, self.id, *paths)["release"]
+
+    def published(self):
+        return list(published_results(self.bench.home, self.id))
+
+
+@pytest.fixture
+def held(bench):
+    yield Held(bench)
+    bench.reset()
+
+
+def other_files_after_signing(held):
+    armour = signature(held.fields, held.bench.key)
+    return held.signed(release=held.terms(ROWS)).partition(b"\n")[0] + armour
+
+
+def files_of_another_job(held):
+    theirs = Held(held.bench).terms(TABLE)["commitments"]
+    return held.signed(release=held.fields["release"] | {"commitments": theirs})
+
+
+def verdict_of_another_job(held):
+    theirs = Held(held.bench).terms(TABLE)
+    return held.signed(release=theirs | {"commitments": held.fields["release"]["commitments"]})
+
+
+def signed_by_a_holder(held):
+    return held.signed(Grant(held.bench).open().holder)
+
+
+def signed_by_a_revoked_key(held):
+    write_atomic(held.bench.home.revoked_keys, public(held.bench.key).encode())
+    return held.signed()
+
+
+def route_now_asks_for_two(held):
+    route = held.bench.home.route("private")
+    route.write_text(route.read_text().replace("signers = 1", "signers = 2"))
+    return held.signed()
+
+
+def route_then_asked_for_two(held):
+    vars(held).update(vars(Held(held.bench, "twice")))
+    held.bench.home.route("twice").unlink()
+    return held.signed()
+
+
+def taking_the_published_verdict(patch):
+    """As if a receipt named only the job."""
+    patch.setattr(
+        releasing,
+        "_signed_verdict",
+        lambda ledger, receipt: Verdict.read(ledger._home.job(receipt.job_id).verdict.read_bytes()),
+    )
+
+
+@dataclass
+class Case:
+    receipt: object
+    code: str
+    ablation: object
+
+
+UNBOUND = "RELEASE_NOT_BOUND_TO_THESE_RESULTS"
+_SIGNERS = without((release, "require_signers"))
+CASES = {
+    "other files, after signing": Case(other_files_after_signing, "SIGNATURE_INVALID", _SIGNATURE),
+    "files of another job": Case(
+        files_of_another_job, UNBOUND, replacing(Inventory, "chosen", lambda inventory, _: inventory.files)
+    ),
+    "verdict of another job": Case(verdict_of_another_job, UNBOUND, taking_the_published_verdict),
+    "digest of another job": Case(
+        lambda held: held.signed(job_digest=OTHER_DIGEST), UNBOUND, taking_the_published_verdict
+    ),
+    "digest of another verdict": Case(
+        lambda held: held.signed(release=held.fields["release"] | {"verdict_digest": OTHER_DIGEST}),
+        UNBOUND,
+        taking_the_published_verdict,
+    ),
+    "signed by a holder": Case(signed_by_a_holder, "SIGNATURE_INVALID", _SIGNATURE),
+    "signed by a revoked key": Case(
+        signed_by_a_revoked_key, "SIGNATURE_INVALID", verifying_with(revoked=b"")
+    ),
+    "the route now asks for two": Case(route_now_asks_for_two, "NOT_ENOUGH_SIGNERS", _SIGNERS),
+    "the route then asked for two": Case(route_then_asked_for_two, "NOT_ENOUGH_SIGNERS", _SIGNERS),
+    "expired": Case(
+        lambda held: held.signed(issued_at=stamp(-60), expires_at=stamp(-1)),
+        "RECEIPT_EXPIRED",
+        without((checks, "check_current")),
+    ),
+    "for another appliance": Case(
+        lambda held: held.signed(audience="another"),
+        "RECEIPT_FOR_ANOTHER_APPLIANCE",
+        without((checks, "check_audience")),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_spoiled_release_publishes_nothing_unless_its_protection_is_gone(bench, held, monkeypatch, name):
+    case = CASES[name]
+    data = case.receipt(held)
+
+    verdict = bench.present(data)
+
+    assert (verdict.code, held.published(), bench.is_spent(held.fields["nonce"])) == (case.code, [], False)
+    assert not bench.home.job(held.id).commitments.exists()
+    for file in held_files(bench.home, held.id).values():
+        assert not any(
+            secret.encode() in data + verdict.to_bytes() for secret in (file.path, file.digest, file.salt)
+        )
+    case.ablation(monkeypatch)
+    assert bench.present(data).code == "RESULTS_RELEASED"
+    assert held.published()
+
+
+def test_a_receipt_of_one_kind_cannot_stand_for_another(bench, held):
+    job = bench.fields(bench.submit(route="private"))
+    for fields, code in (
+        (held.fields | {"kind": "job"}, "RECEIPT_MALFORMED"),
+        (job | {"release": held.fields["release"]}, "RECEIPT_MALFORMED"),
+        (job | {"kind": "release"}, "RECEIPT_MALFORMED"),
+        (held.fields | {"job_id": job["job_id"], "job_digest": job["job_digest"]}, "NO_HELD_RESULTS"),
+        (held.fields | {"max_wall_seconds": 60}, "MAX_WALL_SECONDS_OUT_OF_RANGE"),
+    ):
+        assert bench.present(bench.sign(fields)).code == code
+    assert held.published() == []
+
+
+def test_a_replay_publishes_again_only_once_both_the_checks_and_the_tables_keys_are_gone(
+    bench, held, monkeypatch
+):
+    data, table = held.signed(), bench.home.job(held.id).path / TABLE
+    assert bench.present(data).code == "RESULTS_RELEASED"
+    table.unlink()
+    assert (bench.present(data).code, held.published()) == ("NONCE_ALREADY_SPENT", [])
+
+    without((boundary, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
+    assert (bench.present(data).step, held.published()) == (8, [])
+
+    with bench.parts.ledger.writing() as transaction:
+        transaction.connection.run("DELETE FROM spends WHERE nonce = ?", held.fields["nonce"])
+    assert (bench.present(data).code, held.published()) == ("RESULTS_RELEASED", [TABLE])
+
+
+class Swapping:
+    """A gateway that answers with other bytes for some of a job's files."""
+
+    def __init__(self, client, swapped):
+        self._client, self._swapped = client, swapped
+
+    def __getattr__(self, name):
+        return getattr(self._client, name)
+
+    def read(self, job_id, path):
+        return iter([self._swapped[path]]) if path in self._swapped else self._client.read(job_id, path)
+
+    def read_bytes(self, job_id, path, limit=None):
+        return b"".join(self.read(job_id, path))
+
+
+def take(bench, job_id, swapped):
+    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
+    return HeldResults.take(
+        Swapping(bench.client, swapped), job_id, bench.folder / os.urandom(8).hex(), [identity]
+    )
+
+
+def reencrypted(bench, job_id, change):
+    """Anyone can encrypt to the readers. This gateway even knows the plain text."""
+    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
+    plain = pyrage.decrypt(bench.home.job(job_id).encrypted.read_bytes(), [identity])
+    return pyrage.encrypt(change(plain), [pyrage.ssh.Recipient.from_str(public(bench.key).strip())])
+
+
+def test_a_swapped_copy_is_not_shown_unless_the_check_against_the_verdict_is_gone(bench, held, monkeypatch):
+    harmless = Held(
+        bench, code="open('table.csv', 'w').write('nothing'); open('rows.csv', 'w').write('nothing')"
+    )
+    theirs = {
+        name: bench.client.read_bytes(harmless.id, name) for name in ("held.age", "verdict.json", "job.json")
+    }
+    for swapped in (
+        {"held.age": theirs["held.age"]},
+        theirs,
+        {
+            "held.age": reencrypted(
+                bench, held.id, lambda plain: plain.replace(MARKER.encode(), b"x" * len(MARKER))
+            )
+        },
+        {"held.age": reencrypted(bench, held.id, lambda plain: plain.replace(b"rows.csv", b"sums.csv"))},
+        {"held.age": reencrypted(bench, held.id, lambda plain: b"junk")},
+    ):
+        with pytest.raises(Refusal) as raised:
+            take(bench, held.id, swapped)
+        assert raised.value.code == UNBOUND
+
+    monkeypatch.setattr(Commitments, "to_digest", lambda _: bench.wait(held.id).commitments)
+    shown = take(bench, held.id, {"held.age": theirs["held.age"]})
+    assert (shown.folder / ROWS).read_text() == "nothing"
+
+
+def test_a_copy_that_is_swapped_with_its_verdict_gets_a_signature_that_publishes_nothing(
+    bench, held, monkeypatch
+):
+    harmless = Held(bench, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
+    forged = bench.wait(held.id).model_copy(update={"commitments": bench.wait(harmless.id).commitments})
+    swapped = {
+        "held.age": bench.client.read_bytes(harmless.id, "held.age"),
+        "verdict.json": forged.to_bytes(),
+    }
+    shown = take(bench, held.id, swapped)
+    draft = shown.draft(shown.choose([ROWS]), datetime.now(UTC), 600)
+    data = type(draft)(draft.receipt, draft.message, (sign(draft.message, bench.key),)).to_bytes()
+
+    assert (bench.present(data).code, held.published()) == (UNBOUND, [])
+    taking_the_published_verdict(monkeypatch)
+    assert (bench.present(data).code, held.published()) == (UNBOUND, [])
+    monkeypatch.setattr(Inventory, "chosen", lambda inventory, _: inventory.files)
+    assert bench.present(data).code == "RESULTS_RELEASED" and ROWS in held.published()

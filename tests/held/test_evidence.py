@@ -1,0 +1,101 @@
+"""Evidence shows who released what, and verifies without the files that stayed held."""
+
+import shutil
+
+import pytest
+
+from appliance.evidence.bundle import verify_bundle
+from appliance.evidence.export import export
+from appliance.evidence.files import BadEvidence, Files
+from appliance.evidence.trusted import ApplianceKey, Operators
+from tests.climb.lab import Lab, solver
+from tests.support.gateway import Gateway
+from tests.support.home import write_files
+from tests.support.private import await_held, release_fields, run_held, traces
+from tests.survival.rig import contents, verify
+
+
+@pytest.fixture(scope="module")
+def job_id(private):
+    job_id = run_held(private, submitter="agent")
+    second = private.add_signer("second")
+    private.present(private.sign(release_fields(private.home, job_id, "output/table.csv")))
+    private.present(private.sign(release_fields(private.home, job_id, "stdout"), second))
+    return job_id
+
+
+@pytest.fixture(scope="module")
+def bundle(private, job_id):
+    with Gateway(private.home) as gateway:
+        export(gateway.client("agent"), job_id, private.folder / "bundle")
+    return private.folder / "bundle"
+
+
+def check(private, folder):
+    key, operators = (
+        ApplianceKey(private.client.identity()),
+        Operators.from_files(private.home.allowed_signers),
+    )
+    return verify_bundle(Files.in_folder(folder), key, operators)
+
+
+def test_a_bundle_names_each_release_s_signer_and_files(private, bundle):
+    first, second = check(private, bundle).releases
+    assert [[file.path for file in each.files] for each in (first, second)] == [
+        ["output/table.csv"],
+        ["stdout"],
+    ]
+    assert first.signers != second.signers
+    shown = private.cli(
+        "verify", bundle, "--appliance", private.home.identity, "--signers", private.home.allowed_signers
+    )
+    assert second.signers[0].fingerprint in shown.stdout and "output/table.csv" in shown.stdout
+    everything = b"".join(contents(bundle).values())
+    assert [trace for trace in (*traces(private.home), b"output/rows.csv") if trace in everything] == []
+
+
+def test_a_job_with_no_release_has_a_bundle_too(private, tmp_path):
+    export(private.client, run_held(private), tmp_path / "bundle")
+    proven = check(private, tmp_path / "bundle")
+    assert (proven.verdict.held, proven.releases) == (True, [])
+
+
+def test_any_file_of_a_bundle_that_is_changed_removed_or_added_is_found(private, bundle, tmp_path):
+    shutil.copytree(bundle, copy := tmp_path / "copy")
+    for path, data in contents(copy).items():
+        (copy / path).write_bytes(data[:-2] + bytes([data[-2] ^ 1]) + data[-1:])
+        with pytest.raises(BadEvidence):
+            check(private, copy)
+        (copy / path).unlink()
+        with pytest.raises(BadEvidence):
+            check(private, copy)
+        (copy / path).write_bytes(data)
+    check(private, copy)
+    write_files(copy, {"output/rows.csv": "a row"})
+    with pytest.raises(BadEvidence, match=r"output/rows\.csv"):
+        check(private, copy)
+
+
+@pytest.mark.parametrize("name", ["output/rows.csv", "stderr", "output/table.csv", "commitments.json"])
+def test_the_whole_log_finds_a_file_that_no_release_accounts_for(private, job_id, name):
+    path = private.home.job(job_id).path / name
+    before = path.read_bytes() if path.exists() else None
+    path.write_text("other")
+    try:
+        with pytest.raises(BadEvidence, match=name):
+            verify(private.home.root)
+    finally:
+        path.unlink() if before is None else path.write_bytes(before)
+    assert verify(private.home.root).releases >= 2
+
+
+def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_path):
+    lab = Lab(private)
+    climb = lab.open(dataset=lab.add_dataset(public=False))
+    attempt = await_held(private, lab.send(climb, solver(20, before="print('hello')"))).job_id
+    lab.close(climb)
+    private.cli("release", attempt, "--file", "stdout", "--key", private.key, "--yes")
+    export(private.client, climb, tmp_path / "bundle")
+    assert [each.job_id for each in check(private, tmp_path / "bundle").releases] == [attempt]
+    assert (tmp_path / "bundle/attempts/0/stdout").read_text() == "hello\n"
+    verify(private.home.root)
