@@ -8,6 +8,7 @@ ALL = (
     "policy",
     "grant",
     "resources",
+    "held",
     "ledger",
     "gateway",
     "growth",

@@ -15,6 +15,7 @@ PARTS = {
     "grants": ["worker.permits.grant"],
     "climbs": ["worker.permits.climb"],
     "the review and signing": ["cli.approve"],
+    "the review of held results": ["cli.release"],
 }
 
 

@@ -1,9 +1,12 @@
 """What must hold once the soak is over. Each finding is a list of ids, and must be empty."""
 
+import pyrage
+
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from benchmarks.soak.work import Work
+from tests.support.private import leaks, published_results
 from tests.survival.rig import Rig
 
 # The second is for a sandbox that died, or a worker that was stopped, between the spend and the release.
@@ -14,13 +17,22 @@ def spent_verdicts(rig: Rig) -> dict[str, Verdict]:
     return {r.job_id: r for r in rig.records() if isinstance(r, Verdict) and r.admission_index is not None}
 
 
+def can_decrypt(rig: Rig, job_id: str) -> bool:
+    identity = pyrage.ssh.Identity.from_buffer(rig.key.read_bytes())
+    try:
+        return bool(pyrage.decrypt(rig.home.job(job_id).encrypted.read_bytes(), [identity]))
+    except (FileNotFoundError, pyrage.DecryptError):
+        return False
+
+
 def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
     verdicts, runs = spent_verdicts(rig), rig.runs.counts()
     admitted = {record.job_id for record in rig.records() if isinstance(record, Admission)}
     permits = [*work.grants, *work.climbs]
     used = {permit.id: sum(each in admitted or runs[each] > 0 for each in permit.sent) for permit in permits}
 
-    owed = {*work.expected, *used, *(climb.closing for climb in work.climbs)}
+    releases = [each for signed in work.releases.values() for each in signed]
+    owed = {*work.expected, *releases, *used, *(climb.closing for climb in work.climbs)}
     attempts = {each: Code.EXECUTION_COMPLETED for climb in work.climbs for each in climb.sent}
     expected = work.expected | work.granted | attempts
     known = [each for each in expected if each in verdicts and verdicts[each].code not in CUT_SHORT]
@@ -44,6 +56,15 @@ def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
             f"{each.job_id}: {each.rematch.failure}" for each in rematches if each.rematch.failure
         ],
         "leaks": rig.leaks(),
+        "traces of private data": leaks(rig.home),
+        "held jobs that show other files than were released": [
+            job_id
+            for job_id, signed in work.releases.items()
+            if published_results(rig.home, job_id).keys() != set().union(*signed.values())
+        ],
+        "held results that the operator cannot decrypt": [
+            job_id for job_id, verdict in verdicts.items() if verdict.held and not can_decrypt(rig, job_id)
+        ],
         "wrong verdicts": [
             f"{id}: {verdicts[id].detail}" for id in known if verdicts[id].code != expected[id]
         ],

@@ -29,6 +29,13 @@ SURVIVABLE = [
     "sandboxes_paused",
 ]
 FAULTS = [*SURVIVABLE, "clock_jump", "sigterm", "kill_in_recovery", *["kill", "kill_at_a_step"] * 2]
+_HELD_MOMENTS = [
+    "after worker.record.holding._keep_outcome",
+    "renaming /held.age",
+    "after worker.permits.release.find_files",
+    "renaming /commitments.json",
+    "after worker.record.recorder.publish_release",
+]
 
 
 class Faults:
@@ -112,7 +119,7 @@ class Faults:
 
     def kill_at_a_step(self) -> None:
         """If the work in hand never reaches the step, it is a plain kill."""
-        self.rig.worker.order(kill_at, self.chance.choice(list(moments.ALL.values())))
+        self.rig.worker.order(kill_at, self.chance.choice([*moments.ALL.values(), *_HELD_MOMENTS]))
         self.rig.worker.wait(3)
         self.kill()
 

@@ -89,6 +89,9 @@ class Soak:
         rig.revive()
         with suppress(AssertionError):  # then it shows as a finding
             eventually(lambda: not audit.verification_faults(rig), timeout=300)
+        with suppress(AssertionError):
+            held = [job_id for job_id, verdict in audit.spent_verdicts(rig).items() if verdict.held]
+            eventually(lambda: all(audit.can_decrypt(rig, job_id) for job_id in held))
         rig.finish()
         self.report.findings = audit.findings(rig, self.work)
         self.count()
@@ -102,13 +105,15 @@ class Soak:
         self.report.work.update(
             {
                 "signed jobs": len(work.expected),
+                "held runs": sum(each.held for each in verdicts),
+                "releases": sum(each.released is not None for each in verdicts),
                 "grants": len(work.grants),
                 "jobs sent under them": len(work.granted),
                 "climbs": len(work.climbs),
                 "rematches": len(rematches),
                 "sealed sets spent": sum(each.look is not None for each in closings),
                 "pairs replaced": sum(each.replaced for each in (*rematches, *closings)),
-                "sandboxes released": self.rig.runs.counts().total(),
+                "sandboxes launched": self.rig.runs.counts().total(),
             }
         )
 

@@ -1,15 +1,17 @@
-"""What the soak's agents and operator do: signed jobs, one grant after another, one climb after another."""
+"""What the soak's agents and operator do: signed and held jobs, releases, and grants and climbs in turn."""
 
 import random
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from appliance.core.codes import Code
+from appliance.core.held import release_id
 from appliance.core.verdict import Verdict
 from appliance.home.log import Damaged
 from tests.breaker.grants import Grant
 from tests.climb.lab import Lab, solver
 from tests.support.home import eventually, stamp
+from tests.support.private import ANALYSIS, add_private_route, held_files, release_fields
 from tests.survival.rig import Rig
 
 # Each program, and its verdict if no fault cuts it short.
@@ -22,6 +24,8 @@ PROGRAMS = {
 # Each grant and climb is sent this many more than its budget.
 GRANT_JOBS, ATTEMPTS, SURPLUS = 6, 2, 2
 PAIRS = 5
+# The held files that have nothing private in them.
+HARMLESS = ("outcome.json", "stdout", "output/table.csv")
 _HOURS = 6 * 3600
 
 
@@ -49,6 +53,10 @@ class Work:
         self.granted: dict[str, Code] = {}
         # What has no verdict yet, with its receipt if it has one.
         self.waiting: dict[str, bytes | None] = {}
+        # By held job: the files that were signed for, under the id of each release.
+        self.releases: dict[str, dict[str, set[str]]] = {}
+        add_private_route(rig)
+        self._private_set = self.lab.add_dataset(public=False)
         self._grant: Grant | None = None
         self._lost_runs: dict[str, str | None] = {}
 
@@ -62,9 +70,9 @@ class Work:
                 return Verdict.read(path.read_bytes())
         return None
 
-    def sign_job(self, program: str, expected: Code) -> str:
+    def sign_job(self, program: str, expected: Code, route: str = "python") -> str:
         """A tenth of the receipts are dropped twice."""
-        job_id = self.rig.submit(program)
+        job_id = self.rig.submit(program, route=route)
         self.expected[job_id] = expected
         self._present(job_id, self.rig.fields(job_id))
         if self.chance.random() < 0.1:
@@ -81,13 +89,24 @@ class Work:
             self.rig.drop(receipt)
 
     def feed(self, jobs: int) -> None:
-        """One job in three goes under a grant."""
+        """One job in three goes under a grant, and a third of the rest run on private data."""
         for _ in range(jobs):
             program = self.chance.choice(list(PROGRAMS))
             if self.chance.random() < 1 / 3:
                 self._grant_job(program)
+            elif self.chance.random() < 1 / 3:
+                self.releases[self.sign_job(ANALYSIS, Code.EXECUTION_COMPLETED, "private")] = {}
             else:
                 self.sign_job(program, PROGRAMS[program])
+
+    def _release(self, job_id: str) -> None:
+        """Sign up to two releases, each of some of the harmless files that the job got as far as writing."""
+        harmless = [path for path in HARMLESS if path in held_files(self.rig.home, job_id)]
+        for _ in range(self.chance.choice([0, 1, 1, 2])):
+            paths = self.chance.sample(harmless, self.chance.randint(1, len(harmless)))
+            fields = release_fields(self.rig.home, job_id, *paths)
+            self.releases[job_id][release_id(fields["nonce"])] = set(paths)
+            self._present(release_id(fields["nonce"]), fields)
 
     def _grant_job(self, program: str) -> None:
         if not self._grant or self.grants[-1].is_full():
@@ -108,10 +127,13 @@ class Work:
     def start_climb(self) -> None:
         """Every candidate beats the baseline by far, so only a fault can keep it from being confirmed."""
         sealed = self.lab.sealed(runs=PAIRS)
+        dataset = self.lab.dataset if len(self.climbs) % 2 else self._private_set
 
         def planned() -> str | None:
             with suppress(Damaged):  # Planning reads the log, which the last fault may have damaged.
-                return self.lab.plan(attempts=ATTEMPTS, deadline="6h", rematch=PAIRS, sealed=sealed)
+                return self.lab.plan(
+                    attempts=ATTEMPTS, deadline="6h", rematch=PAIRS, sealed=sealed, dataset=dataset
+                )
             return None
 
         climb = Permit(eventually(planned, "the log to be mended", 300), ATTEMPTS)
@@ -139,6 +161,8 @@ class Work:
         for job_id in list(self.waiting):
             if found := self.verdict(job_id):
                 del self.waiting[job_id]
+                if job_id in self.releases and found.held:
+                    self._release(job_id)
                 if found.code is Code.GRANT_BUDGET_SPENT:
                     # It would wait for a person. It goes in one step: the worker is deleting a file of it.
                     (self.rig.home.queue / job_id).rename(self.rig.folder / f"unwanted-{job_id}")

@@ -10,12 +10,13 @@ from appliance.climb.protocol import Protocol
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
 from appliance.core.grant import GrantTerms, HolderStatement
+from appliance.core.held import Commitments
 from appliance.core.job import Job, Request, digest_files
 from appliance.core.published import Identity
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
 from appliance.core.settings import Settings
-from appliance.core.verdict import Admission, Cancellation, Rejection, Verdict
+from appliance.core.verdict import Admission, Cancellation, HeldFile, Rejection, Verdict
 
 CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs" / "formats.md").read_text()
@@ -23,6 +24,8 @@ SECTIONS = {section.partition("\n")[0]: section for section in PAGE.split("\n## 
 MODELS = {
     "Plan": Protocol,
     "Plan of version 1": Protocol,
+    "Commitments": Commitments,
+    "Release": Receipt,
     "Grant terms": GrantTerms,
     "Holder statement": HolderStatement,
 } | {
@@ -48,6 +51,10 @@ def test_the_examples_are_bound_to_each_other():
     assert receipt.job_digest == job_digest
     assert receipt.routes["job"].to_digest() == example("Manifest")[1]
     assert digest_files(Job.read(job_text).files) == example("Method")[1]
+    held_text, commitment = example("Commitment")
+    assert HeldFile.read(held_text).commitment == commitment
+    assert Commitments.read(example("Commitments")[0]).commitments == [commitment]
+    assert Receipt.read(example("Release")[0]).release.commitments == [commitment]
 
 
 def test_the_table_has_every_code_with_its_step():
