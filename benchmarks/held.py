@@ -17,11 +17,12 @@ from tests.support.home import COMMAND, Appliance
 from tests.support.private import add_private_route
 
 MOST_MEGABYTES = 200
+# Each is a job's code, after `import os`.
 RESULTS = {
     "one line": "print('42')",
-    "2,990 files of 1 kB": "import os\nfor n in range(2990): open(f'{n}.txt', 'w').write(os.urandom(500).hex())",
-    "1 GiB of binary": "import os\nopen('a.bin', 'wb').writelines(bytes(512) + os.urandom(512) for _ in range(1 << 20))",
-    "1 GiB of text": "import os\nopen('a.csv', 'w').writelines(os.urandom(511).hex() + ',\\n' for _ in range(1 << 20))",
+    "2,990 files of 1 kB": "for n in range(2990): open(f'{n}.txt', 'w').write(os.urandom(500).hex())",
+    "1 GiB of binary": "open('a.bin', 'wb').writelines(bytes(512) + os.urandom(512) for _ in range(1 << 20))",
+    "1 GiB of text": "open('a.csv', 'w').writelines(os.urandom(511).hex() + ',\\n' for _ in range(1 << 20))",
 }
 LIMITS = {"memory_bytes": 3 << 30, "output_bytes": 3 << 29, "wall_seconds": 600}
 # The kernel counts a child's peak from its parent's size at the fork, so the command gets a small parent.
@@ -33,7 +34,7 @@ _MEASURED = (
 
 
 def to_verdict(appliance: Appliance, code: str, route: str) -> tuple[str, float]:
-    job_id = appliance.submit(code, route=route)
+    job_id = appliance.submit(f"import os\n{code}", route=route)
     receipt, verdict = appliance.sign(appliance.fields(job_id)), appliance.home.job(job_id).verdict
     os.sync()
     taken = seconds(lambda: (appliance.drop(receipt), appears(verdict)))
