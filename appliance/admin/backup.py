@@ -15,27 +15,25 @@ from typing import Annotated
 from pydantic import Field
 
 from appliance.admin.access import alone, list_datasets, open_ledger
+from appliance.admin.backup_runs import copy_runs
 from appliance.admin.datasets import removed_folder
+from appliance.admin.meter import Meter
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.job import MAX_INPUT_BYTES, File, Job, Request, check_path, digest_files
+from appliance.core.job import MAX_INPUT_BYTES, Request, digest_files
 from appliance.core.model import Digest, Model, SchemaVersion, Time, added_later, format_time, is_name
 from appliance.core.published import Metrics
 from appliance.core.verdict import Verdict
 from appliance.home import guarded
 from appliance.home.clock import now
-from appliance.home.config import LOCK, RESERVE
-from appliance.home.datasets import MAX_BYTES, MAX_FILES
+from appliance.home.config import LOCK, RESERVE, editing
 from appliance.home.files import digest_file, remove, sync_file_system, write_atomic
-from appliance.home.layout import Home, JobFolder
+from appliance.home.layout import Home
 from appliance.home.queue import REQUEST_FILE, snapshot_job
-from appliance.home.room import require_room
-from appliance.home.tree import BadTree, Progress, snapshot
+from appliance.home.tree import BadTree, Progress
 from appliance.ledger.copy import copy_ledger
 from appliance.ledger.database import Database
 from appliance.ledger.store import Ledger
-from appliance.ledger.transaction import Spend
 from appliance.trust.root import check_ownership, read_settings
-from appliance.worker.permits.slots import Settlement
 from appliance.worker.record.publisher import Publisher
 
 MANIFEST, PRIVATE = "backup.json", "private"
@@ -70,46 +68,6 @@ class Backup(Model):
     items: dict[str, Item]
     # Queued jobs for which the backup had no room.
     left_out: list[str] | None = added_later()
-
-
-class Meter:
-    """Adds up the bytes of many files for one `Progress`."""
-
-    def __init__(self, progress: Progress | None) -> None:
-        self._progress, self._done = progress, 0
-
-    def add(self, size: int) -> None:
-        self._done += size
-        if self._progress:
-            self._progress(self._done, 0)
-
-    def copy(self, home: Home, source: Path, target: Path, limit: int | None = None) -> None:
-        """Copy a file of the home, as long as it is now, or its first `limit` bytes."""
-        with guarded.open_file(home, source) as file:
-            found = os.fstat(file.fileno())
-            left = found.st_size if limit is None else min(found.st_size, limit)
-            require_room(target.parent, left)
-            with target.open("wb") as copy:
-                os.fchmod(copy.fileno(), found.st_mode & 0o755)
-                while chunk := file.read(min(left, 1 << 20)):
-                    left -= len(chunk)
-                    self.add(copy.write(chunk))
-
-    def copy_tree(self, home: Home, source: Path, target: Path) -> list[File]:
-        """Copy a folder of the home, and list its files."""
-        counted = 0
-
-        def count(done: int, total: int) -> None:
-            nonlocal counted
-            if not done:
-                require_room(target.parent, total)
-            self.add(done - counted)
-            counted = done
-
-        with guarded.folder(home, source.parent) as parent:
-            return snapshot(
-                source.name, target, parent=parent, progress=count, max_files=MAX_FILES, max_bytes=MAX_BYTES
-            )
 
 
 def take_stock(folder: Path, meter: Meter) -> dict[str, Item]:
@@ -155,7 +113,7 @@ def back_up(home: Home, folder: Path, progress: Progress | None = None) -> Backu
 
 
 def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
-    for folder in (copy.state, copy.datasets, copy.scoring, copy.queue, copy.jobs, copy.log):
+    for folder in (copy.state, copy.datasets, copy.scoring, copy.results, copy.queue, copy.jobs, copy.log):
         folder.mkdir(parents=True)
     # Before the snapshot: a job that leaves the queue meanwhile is then in one or the other.
     left_out = _copy_queue(home, copy, meter)
@@ -167,8 +125,9 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
             database.create()
         copy_ledger(live.database, database, lambda *_: meter.add(0))
     meter.copy(home, home.key, copy.key)
-    shutil.copytree(home.config, copy.config, ignore=shutil.ignore_patterns(LOCK, RESERVE))
-    groups = {str(path.relative_to(home.root)): path.stat().st_gid for path in home.config.rglob("[!.]*")}
+    with editing(home):
+        shutil.copytree(home.config, copy.config, ignore=shutil.ignore_patterns(LOCK, RESERVE))
+        groups = {str(path.relative_to(home.root)): path.stat().st_gid for path in home.config.rglob("[!.]*")}
     _copy_markers(home, copy)
     damaged = list(_copy_datasets(home, copy, meter))
 
@@ -177,7 +136,7 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
         publisher.publish()
         publisher.publish_identity()
         publisher.flush()
-        damaged += _copy_runs(home, copy, ledger, meter)
+        damaged += copy_runs(home, copy, ledger, meter)
         with ledger.reading() as transaction:
             audience, size = transaction.audience, transaction.size
     for path in (copy.publish_lock, copy.identity_lock, *copy.reserves):
@@ -271,71 +230,3 @@ def _copy_datasets(home: Home, copy: Home, meter: Meter) -> Iterator[str]:
             files = meter.copy_tree(home, home.datasets / name / "files", target / "files")
         if digest_files(files) != stored.content:
             yield f"the data set {name}"
-
-
-def _copy_runs(home: Home, copy: Home, ledger: Ledger, meter: Meter) -> Iterator[str]:
-    """Copy the files that the snapshot's records speak of. Yields each id whose files are not as recorded."""
-    for job_id in sorted(os.listdir(copy.jobs)):
-        with ledger.reading() as transaction:
-            if not (spend := transaction.spend_of(job_id)):
-                continue
-        remove(copy.queue / job_id)
-        intact = [spend.open or _copy_scoring(home, copy, job_id, meter)]
-        if home.job(job_id).pruned.exists():
-            copy.job(job_id).pruned.touch()
-        else:
-            intact += [
-                copy_part(home, spend, copy.job(job_id), meter) for copy_part in (_copy_input, _copy_outputs)
-            ]
-        if not all(intact):
-            yield job_id
-
-
-def _copy_scoring(home: Home, copy: Home, job_id: str, meter: Meter) -> bool:
-    try:
-        if os.path.lexists(home.scoring / job_id):
-            meter.copy_tree(home, home.scoring / job_id, copy.scoring / job_id)
-    except BadTree:
-        return False
-    return True
-
-
-def _copy_input(home: Home, spend: Spend, target: JobFolder, meter: Meter) -> bool:
-    """The input of a job that was running at the snapshot may be on its way from `state/` to the outbox."""
-    admission, files = spend.admission, Job.read(spend.job).files
-    sources = [home.job(admission.job_id).input]
-    if spend.open:
-        sources.insert(0, home.job_copy(admission.worker, spend.claim) / "input")
-    for source in sources:
-        remove(target.input)
-        with suppress(BadTree, FileNotFoundError):
-            if meter.copy_tree(home, source, target.input) == files:
-                return True
-    return not files
-
-
-def _inside(path: str) -> str:
-    """An output's path, as the worker recorded it. Raises ValueError if it leads out of the job's folder."""
-    if path in ("stdout", "stderr"):
-        return path
-    return "output/" + check_path(path.removeprefix("output/"))
-
-
-def _copy_outputs(home: Home, spend: Spend, target: JobFolder, meter: Meter) -> bool:
-    """All that a result lists, or of a run that has none yet, what it has printed."""
-    source = home.job(spend.admission.job_id)
-    if spend.open and not spend.result:
-        for stream in (source.stdout, source.stderr):
-            with suppress(FileNotFoundError, BadTree):
-                meter.copy(home, stream, target.path / stream.name)
-        return True
-    result = Settlement.read(spend.result) if spend.result else Verdict.read(target.verdict.read_bytes())
-    intact = True
-    for output in result.outputs or ():
-        try:
-            (path := target.path / _inside(output.path)).parent.mkdir(parents=True, exist_ok=True)
-            meter.copy(home, source.path / output.path, path, output.size + 1)
-            intact &= digest_file(path) == output.digest
-        except (FileNotFoundError, BadTree, ValueError):
-            intact = False
-    return intact

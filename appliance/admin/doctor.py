@@ -26,6 +26,7 @@ from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust import root
 from appliance.trust.keygen import VERIFIER
+from appliance.trust.readers import usable_readers
 from appliance.trust.signers import parse_allowed_signers
 from appliance.worker.condition import check_disk
 from appliance.worker.holds import Holds
@@ -154,6 +155,25 @@ def _trust_root(home: Home) -> Findings:
             yield Finding("warn", f"the appliance is {marker.name}; `appliance resume` ends that")
 
 
+def _readers(home: Home) -> Findings:
+    try:
+        trusted = root.read_trust_root(home)
+    except Refusal:
+        return  # reported with the trust root
+    count, fix = len(usable_readers(trusted, now())), "see `appliance reader list` and `appliance reader add`"
+    for name, manifest in trusted.routes.items():
+        if manifest.is_private and not count:
+            yield Finding(
+                "FAIL", f"the route {name} holds results that nobody could read, so runs nothing; {fix}"
+            )
+        elif manifest.is_private and count < manifest.signers:
+            yield Finding(
+                "warn",
+                f"a release on the route {name} needs {manifest.signers} signers, and only {count} can read "
+                f"its results; {fix}",
+            )
+
+
 def _ledger(home: Home) -> Findings:
     with open_ledger(home, database_url(home)) as ledger, ledger.reading() as transaction:
         size = transaction.size
@@ -225,6 +245,7 @@ def examine(home: Home | None, *readers: Callable[[Home], object]) -> Findings:
     for check in (
         _trust_root(home),
         *(_readable(home, read) for read in readers),
+        _readers(home),
         _ledger(home),
         _published_log(home),
         _workers(home),

@@ -1,9 +1,10 @@
 """Freeing old files. It reads only the outbox and writes only empty markers, so it works on a full disk."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -18,10 +19,13 @@ from appliance.home import guarded
 from appliance.home.clock import now
 from appliance.home.config import with_room
 from appliance.home.datasets import MAX_BYTES, MAX_FILES
-from appliance.home.layout import Home
+from appliance.home.held import LOCK
+from appliance.home.layout import Home, JobFolder
 from appliance.home.queue import HOLDER_FILE, read_request
 from appliance.home.tree import BadTree, survey
 
+# Where in a job's input `--from` puts an earlier job's results, under that job's id.
+FROM_FOLDER = "from"
 # However little is kept, a job that is still being submitted is left alone.
 _DRAFT_SECONDS = 86400
 
@@ -31,6 +35,8 @@ class Pruned:
     runs: int = 0
     size: int = 0
     queued: int = 0
+    # Old enough, but kept because their held results still wait for a person.
+    undecided: list[str] = field(default_factory=list)
     # What could not be looked at or deleted, each with its cause.
     faults: list[str] = field(default_factory=list)
 
@@ -42,10 +48,13 @@ def prune(home: Home, seconds: int, *, dry_run: bool = False, on_each: Callable[
     with alone(home):
         for job_id in filter(is_name, guarded.names(home, home.jobs)):
             try:
-                paths = list(filter(os.path.lexists, _old_files(home, job_id, before, closing_of)))
-                size = sum(_size(home, path) for path in paths)
+                paths = _old_files(home, job_id, before, closing_of)
+                if home.held_results(job_id) in paths and _is_undecided(home, job_id):
+                    pruned.undecided.append(job_id)
+                    continue
+                size = sum(size_of(home, path) for path in paths)
                 if paths and not dry_run:
-                    _free(home, job_id, paths)
+                    free(home, home, job_id, paths, mark=paths != [home.scoring / job_id])
             except (BadTree, OSError) as error:
                 pruned.faults.append(f"{job_id}: {error}")
                 continue
@@ -58,13 +67,29 @@ def prune(home: Home, seconds: int, *, dry_run: bool = False, on_each: Callable[
         for name in _stale_entries(home, before):
             try:
                 if not dry_run:
-                    _discard(home, name)
+                    discard_entry(home, name)
             except OSError as error:  # An agent may be filling it as fast as it is emptied.
                 pruned.faults.append(f"queue/{name}: {error.strerror}")
                 continue
             pruned.queued += 1
             on_each(f"queue/{name}")
     return pruned
+
+
+def records_of(folder: JobFolder) -> list[Path]:
+    """What a job's folder keeps for good: copies of the ledger, and what `verify` needs beside them."""
+    return [
+        *(folder.admission, folder.job, folder.receipt, folder.attestation, folder.verdict, folder.refusal),
+        *(folder.pruned, folder.commitments, folder.releases, folder.rejection),
+    ]
+
+
+def files_of(home: Home, job_id: str) -> list[Path]:
+    """All else that is kept under a job's id."""
+    folder = home.job(job_id)
+    published = {folder.path / name for name in guarded.names(home, folder.path)} - {*records_of(folder)}
+    elsewhere = home.scoring / job_id, home.undecided / job_id, home.held_results(job_id)
+    return [*filter(os.path.lexists, elsewhere), *sorted(published)]
 
 
 def _old_files(
@@ -77,16 +102,31 @@ def _old_files(
         verdict = Verdict.read(guarded.read(home, folder.verdict))
     except (FileNotFoundError, ValueError):
         return []  # never admitted, still running, or about to be published again
-    keep = admission.job_kind in ("climb", "close", "grant")
+    keep = admission.job_kind in ("climb", "close", "grant", "release")
     if admission.climb_id:
         if not (closing := closing_of(admission.climb_id)):
             return []
         verdict, keep = closing, keep or closing.winner_id == job_id
-    if parse_time(verdict.time).timestamp() > before:
+    if any(parse_time(each.time).timestamp() > before for each in (verdict, *_decisions(home, folder))):
         return []
-    if keep:
-        return [home.scoring / job_id]
-    return [home.scoring / job_id, folder.input, folder.stdout, folder.stderr, folder.output]
+    return [path for path in files_of(home, job_id) if not keep or path == home.scoring / job_id]
+
+
+def _is_undecided(home: Home, job_id: str) -> bool:
+    """Whether held results wait for a person, as an attempt's never do. Age alone must not lose those."""
+    folder = home.job(job_id)
+    is_plain = Admission.read(guarded.read(home, folder.admission)).job_kind == "job"
+    return is_plain and not any(_decisions(home, folder))
+
+
+def _decisions(home: Home, folder: JobFolder) -> Iterator[Verdict]:
+    """Held results are as old as the last release or rejection, which the agent may not have seen yet."""
+    for path in (
+        folder.rejection,
+        *(folder.releases / name for name in guarded.names(home, folder.releases)),
+    ):
+        with suppress(FileNotFoundError, ValueError):
+            yield Verdict.read(guarded.read(home, path))
 
 
 def _closing(home: Home, climb_id: str) -> ClosingVerdict | None:
@@ -99,7 +139,7 @@ def _closing(home: Home, climb_id: str) -> ClosingVerdict | None:
     return None
 
 
-def _size(home: Home, path: Path) -> int:
+def size_of(home: Home, path: Path) -> int:
     """A folder that holds what no run could have left counts as empty."""
     if not stat.S_ISDIR((found := guarded.status(home, path)).st_mode):
         return found.st_size
@@ -108,12 +148,23 @@ def _size(home: Home, path: Path) -> int:
     return 0
 
 
-def _free(home: Home, job_id: str, paths: list[Path]) -> None:
-    """The marker is on disk first, so that `verify` never takes a pruned file for a lost one."""
-    if paths != [home.scoring / job_id]:
-        with_room(home, partial(guarded.touch, home, home.job(job_id).pruned))
-    for path in paths:
-        guarded.discard(home, path)
+def free(home: Home, place: Home, job_id: str, paths: list[Path], *, mark: bool) -> None:
+    """Delete files of a job of `place`, which is the home or one that it replaced.
+
+    The marker is on disk first, so that `verify` never takes a pruned file for a lost one, and the worker
+    makes no new copy of held results. Their lock waits for one that it is making.
+    """
+    if mark:
+        with_room(home, partial(guarded.touch, home, place.job(job_id).pruned))
+    with ExitStack() as stack:
+        if (results := place.held_results(job_id)) in paths:
+            with_room(home, partial(guarded.touch, home, results / LOCK))
+            fcntl.flock(stack.enter_context(guarded.open_file(home, results / LOCK)), fcntl.LOCK_EX)
+            # The worker may have published more meanwhile. The lock goes with the results, so they go last.
+            last = [results, place.undecided / job_id]
+            paths = [path for path in files_of(place, job_id) if path not in last] + last
+        for path in paths:
+            guarded.discard(home, path)
 
 
 def _stale_entries(home: Home, before: float) -> Iterator[str]:
@@ -157,7 +208,7 @@ def _is_in_hand(home: Home, job_id: str, wanted: set[str]) -> bool:
     return False
 
 
-def _discard(home: Home, name: str) -> None:
+def discard_entry(home: Home, name: str) -> None:
     """Out of sight first, so that nobody reads half of it."""
     hidden = home.queue / f".spent-{os.urandom(8).hex()}"
     with suppress(FileNotFoundError):

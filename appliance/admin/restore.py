@@ -1,36 +1,43 @@
-"""Making a home from a backup, under a new audience, and destroying nothing that was there."""
+"""Making a home from a backup, under a new audience.
 
-import hashlib
+It destroys nothing that was there, and allows nothing that has been, or may have been, taken away since.
+"""
+
 import os
 import re
-import shutil
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.admin import signers
-from appliance.admin.access import REPLACED, SERVE_LOCK, UPKEEP_LOCK, alone, hand_over, require_root, unserved
-from appliance.admin.backup import MANIFEST, PRIVATE, Backup, Item, Meter, take_stock
-from appliance.admin.settling import settle_all, unused_sealed_sets
+from appliance.admin import replaced
+from appliance.admin.access import alone, hand_over, require_root, unserved
+from appliance.admin.backup import PRIVATE, Backup
+from appliance.admin.datasets import removed_folder, removed_record
+from appliance.admin.gap import Gap, pruned_since, read_gap
+from appliance.admin.looks import Looks, add_looks, read_looks
+from appliance.admin.meter import Meter
+from appliance.admin.narrowing import TOKENS, Withheld, known_sets, narrow_config, narrow_sets
+from appliance.admin.replaced import Replaced
+from appliance.admin.settling import settle_all
 from appliance.admin.setup import claim_root, make_folders, make_parts
+from appliance.admin.unpacking import Source
 from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.model import format_time
-from appliance.core.verdict import Admission, Restoration, Verdict
-from appliance.home import guarded
+from appliance.core.verdict import Restoration
 from appliance.home.clock import now
-from appliance.home.config import LOCK, RESERVE, keep_reserve
+from appliance.home.config import editing, keep_reserve, write_config
+from appliance.home.datasets import StoredDataset, stored_datasets
 from appliance.home.files import digest_file, sync, sync_file_system, write_atomic
 from appliance.home.layout import Home
-from appliance.home.queue import REQUEST_FILE
-from appliance.home.tree import BadTree, Progress, open_folder, open_under
+from appliance.home.tree import Progress
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
-from appliance.trust.root import MAX_FILE_BYTES, read_routes, read_settings
+from appliance.trust.root import read_routes, read_settings
 from appliance.worker.holds import Holds
 from appliance.worker.permits.spent import is_cancelled
 from appliance.worker.record.recorder import Recorder
 
-_CALLED_OFF = re.compile(rb'"code":"JOB_(REJECTED|CANCELLED)"')
+_SET_RECORD = re.compile(rf"{PRIVATE}/datasets/([^/]+)/dataset\.json")
 
 
 @dataclass
@@ -38,43 +45,22 @@ class Restored:
     """What was done, and what the admin must now look into."""
 
     backup: Backup
+    gap: Gap
+    withheld: Withheld = field(default_factory=Withheld)
     audience: str = ""
     kept: list[Path] = field(default_factory=list)
-    # Admitted after the backup, by the replaced home's own log.
-    lost: list[str] = field(default_factory=list)
     indeterminate: list[str] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)
-    unused_sealed: list[str] = field(default_factory=list)
-    still_revoked: list[str] = field(default_factory=list)
+    still_pruned: list[str] = field(default_factory=list)
+    # Sealed sets that the replaced ledger used in the gap, and those that only count as used.
+    used_sealed: list[str] = field(default_factory=list)
+    assumed_sealed: list[str] = field(default_factory=list)
     changed_config: list[str] = field(default_factory=list)
     left_postgres: bool = False
     # By route. None if the engine could not be asked.
     missing_images: dict[str, str] | None = None
     # Queued, though the replaced log went on to reject or cancel them.
     waiting_again: list[str] = field(default_factory=list)
-
-
-def read_backup(folder: Path, meter: Meter) -> Backup:
-    """Refuses unless every file is as it was when the backup was made."""
-    try:
-        backup = Backup.read((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise ApplianceError(
-            f"{folder} is not a backup, or was never finished: it has no {MANIFEST}"
-        ) from None
-    except ValueError:
-        raise ApplianceError(f"{folder / MANIFEST} is damaged, or from a later version") from None
-    found = take_stock(folder, meter)
-    for path, item in backup.items.items():
-        # Some ways of carrying a folder drop its empty folders.
-        if not _is_inside(path) or (item.digest and (path not in found or found[path].digest != item.digest)):
-            raise ApplianceError(f"the backup's {path!r} is missing or changed, so nothing was restored")
-    return backup
-
-
-def _is_inside(path: str) -> bool:
-    part, *names = path.split("/")
-    return part in ("config", "queue", "outbox", PRIVATE) and ".." not in names
 
 
 def restore(
@@ -84,136 +70,109 @@ def restore(
     require_root()
     if folder.resolve().is_relative_to(home.root.resolve()):
         raise ApplianceError(f"{folder} is inside the home; move it out first")
-    meter = Meter(progress)
-    restored = Restored(backup := read_backup(folder, meter))
-    owner = owner or (backup.worker_uid, backup.worker_gid)
+    source = Source(folder, Meter(progress))
+    owner = owner or (source.backup.worker_uid, source.backup.worker_gid)
     claim_root(home)
     home.state.mkdir(0o700, exist_ok=True)
-    with unserved(home), alone(home):
+    with unserved(home), alone(home), editing(home, restoring=True):
         # The parts are root's until the end, so that once they are empty, plain paths in them are safe.
         make_parts(home, (0, owner[1]))
-        old = _set_aside(home, restored)
-        restored.lost, called_off = _read_gap(home, old, Home(folder), backup.log_size)
+        old = replaced.set_aside(home)
+        restored = Restored(source.backup, read_gap(home, old, source))
+        restored.kept = list(filter(Path.exists, old.folders))
         make_folders(home, (0, owner[1]))
         draft = Home(home.root)
         draft.ledger = home.state / "ledger.restoring.db"
-        _unpack(folder, draft, owner, restored, meter)
-        queued = (name for name in sorted(os.listdir(home.queue)) if name in called_off)
-        restored.waiting_again = [name for name in queued if not is_cancelled(home, "job", name)]
-        _keep_revocations(home, old, restored)
+        _unpack(source, draft, owner, restored)
+        config = _narrow(source, home, old, restored)
+        # The gateway may be serving, and no token can be revoked until this is done.
+        tokens = {TOKENS: config.pop(TOKENS)} if TOKENS in config else {}
+        source.install_config(home, config)
         _leave_postgres(home, restored)
         with closing(Ledger(draft)) as ledger:
+            _count_looks(home, old, ledger, restored)
             _record(draft, ledger, restored)
         keep_reserve(home)
         make_parts(home, owner)
         hand_over(home, home.state, home.outbox)
         for part in (home.config, home.queue, home.outbox, home.state):
             sync_file_system(part)
+        source.install_config(home, tokens)
+        replaced.finish(home)
         draft.ledger.rename(home.ledger)
         sync(home.state)
+        restored.changed_config = _changed_config(home, old)
     with suppress(Unavailable):
         restored.missing_images = _missing_images(home)
     return restored
 
 
-def _set_aside(home: Home, restored: Restored) -> Home:
-    """Returns the replaced home, whose parts may each be on a volume of its own. The queue and inbox stay."""
-    name = f"{REPLACED}{now():%Y%m%dT%H%M%S}-{os.urandom(2).hex()}"
-    old = Home(home.outbox / name)
-    # The trust root may hold nothing that the worker cannot check.
-    old.config = config = home.state / name / "config"
-    # Whoever holds a lock must go on holding the same file.
-    staying = (home.state / SERVE_LOCK, home.state / UPKEEP_LOCK, home.config / LOCK, home.config / RESERVE)
-    for part, target in (
-        (home.state, config.with_name("state")),
-        (home.outbox, old.outbox),
-        (home.config, config),
-    ):
-        for path in sorted(part.glob("*"), key=lambda path: path != home.ledger):
-            if not path.name.startswith(REPLACED) and path not in staying:
-                target.mkdir(parents=True, exist_ok=True)
-                # Only `config/`, which is root's, may have to be copied to another volume.
-                move = shutil.move if part == home.config else os.rename
-                move(path, target / path.name)
-    restored.kept = [path for path in (home.state / name, old.root) if path.exists()]
-    return old
+def _unpack(source: Source, home: Home, owner: tuple[int, int], restored: Restored) -> None:
+    """Left out are what has been pruned, and a queued job that is there already or has since run."""
+    pruned, gone = pruned_since(replaced.replaced_homes(home), source)
+    gone |= {f"queue/{name}" for name in (*restored.gap.admitted, *os.listdir(home.queue))}
+
+    def is_left_out(path: str) -> bool:
+        # A set's record is written once it is known whether the set may be public.
+        return path in gone or "/".join(path.split("/")[:2]) in gone or bool(_SET_RECORD.fullmatch(path))
+
+    source.unpack(home, owner, is_left_out)
+    restored.still_pruned = sorted(pruned)
+    for job_id in pruned:
+        home.job(job_id).pruned.touch()
+    queued = (name for name in sorted(os.listdir(home.queue)) if name in restored.gap.called_off)
+    restored.waiting_again = [name for name in queued if not is_cancelled(home, "job", name)]
 
 
-def _read_gap(home: Home, old: Home, backup: Home, size: int) -> tuple[list[str], set[str | None]]:
-    """The ids admitted after the backup, and those called off, as far as the replaced log can be read."""
-    admitted, called_off = [], set()
-    with suppress(FileNotFoundError, BadTree), guarded.open_file(home, old.entries) as log:
-        while (line := log.readline(guarded.MAX_RECORD_BYTES)).endswith(b"\n"):
-            with suppress(ValueError, ApplianceError):
-                if b'"kind":"admission"' in line:
-                    record = Admission.read(line)
-                    if (record.log_index or 0) >= size and not backup.job(record.job_id).admission.exists():
-                        admitted.append(record.job_id)
-                elif _CALLED_OFF.search(line) and ((verdict := Verdict.read(line)).log_index or 0) >= size:
-                    called_off.add(verdict.job_id)
-    return admitted, called_off
+def _narrow(source: Source, home: Home, old: Replaced, restored: Restored) -> dict[str, bytes]:
+    """Write the data sets' records, and return the files for `config/`."""
+    trusted, homes = old if restored.gap.follows else None, replaced.replaced_homes(home)
+    records = filter(None, map(_SET_RECORD.fullmatch, source.backup.items))
+    sets = {record[1]: StoredDataset.read(source.read(record[0])) for record in records}
+    narrow_sets(sets, trusted, restored.withheld)
+    for name, stored in sets.items():
+        write_atomic(home.datasets / name / "dataset.json", stored.to_bytes())
+    # A set that was added in the gap counts as removed, so that its files can only come back as they were.
+    added = {content: stored for each in homes for content, stored in known_sets(each).items()}
+    for content in added.keys() - known_sets(home).keys():
+        removed_folder(home).mkdir(exist_ok=True)
+        write_atomic(removed_record(home, content), added[content].to_bytes())
+    config = {path.removeprefix("config/"): source.read(path) for path in source.files("config/")}
+    narrow_config(config, sets, trusted, homes, restored.withheld)
+    return config
 
 
-def _unpack(folder: Path, home: Home, owner: tuple[int, int], restored: Restored, meter: Meter) -> None:
-    """Modes come from the manifest. A queued job that is there already, or has since run, is left out."""
-    skipped = {*restored.lost, *os.listdir(home.queue)}
-    # Agents can write the queue, so its entries are made where they cannot reach.
-    with open_folder(folder) as source, guarded.private_folder(home, home.queue) as queue:
-        parts = {"config": home.config, "queue": queue, "outbox": home.outbox, PRIVATE: home.state}
-        for path, item in restored.backup.items.items():
-            part, *names = path.split("/")
-            if not names or (part == "queue" and names[0] in skipped):
-                continue
-            target = home.ledger if path == f"{PRIVATE}/ledger.db" else parts[part].joinpath(*names)
-            if item.digest:
-                _unpack_file(source, path, item, target, meter)
-            else:
-                target.mkdir(exist_ok=True)
-            target.chmod(0o775 if part == "queue" and not item.digest else item.mode)
-            if part == "config":
-                os.chown(target, 0, restored.backup.config_groups.get(path, 0))
-            elif part == "queue":
-                os.chown(target, *owner)
-        for entry in queue.iterdir():
-            if request := restored.backup.items.get(f"queue/{entry.name}/{REQUEST_FILE}"):
-                os.utime(entry, ns=(request.modified_ns, request.modified_ns))  # Its place in lists.
-            with suppress(OSError):  # an agent has taken the id meanwhile
-                entry.rename(home.queue / entry.name)
-
-
-def _unpack_file(backup: int, path: str, item: Item, target: Path, meter: Meter) -> None:
-    """It is hashed again, since the backup's folder need not be root's."""
-    hasher = hashlib.sha256()
-    with open(open_under(backup, path)[0], "rb") as source, target.open("wb") as copy:
-        while chunk := source.read(1 << 20):
-            hasher.update(chunk)
-            meter.add(copy.write(chunk))
-    if f"sha256:{hasher.hexdigest()}" != item.digest:
-        target.unlink()
-        raise ApplianceError(f"the backup's {path!r} changed while it was being restored; restore again")
-    os.utime(target, ns=(item.modified_ns, item.modified_ns))
-
-
-def _keep_revocations(home: Home, old: Home, restored: Restored) -> None:
-    """A revocation made in the gap is carried over if it can be read. Any other difference is only named."""
-    # From every replaced config, since an earlier restore may have been cut short.
-    for replaced in home.state.glob(f"{REPLACED}*"):
-        with suppress(OSError, ApplianceError):
-            listed = guarded.read(home, replaced / "config" / home.revoked_keys.name, MAX_FILE_BYTES)
-            known, keys = signers.revoked_blobs(home), signers.read_keys(listed, "")
-            restored.still_revoked += signers.revoke(home, [key for key in keys if key[0].blob not in known])
+def _changed_config(home: Home, old: Replaced) -> list[str]:
+    changed = []
     for path in sorted(old.config.rglob("[!.]*")):
         ours = home.config / (name := path.relative_to(old.config))
         if path.is_file() and not (ours.is_file() and digest_file(ours) == digest_file(path)):
-            restored.changed_config.append(name.as_posix())
+            changed.append(name.as_posix())
+    return changed
 
 
 def _leave_postgres(home: Home, restored: Restored) -> None:
     """The database that the backup came from is left as it is, whatever it now holds."""
     if read_settings(home).database_url:
-        text = home.settings.read_text("utf-8-sig")
-        write_atomic(home.settings, re.sub(r"(?m)^[ \t]*[\"']?database_url\b", r"# \g<0>", text).encode())
+        text = re.sub(r"(?m)^[ \t]*[\"']?database_url\b", r"# \g<0>", home.settings.read_text("utf-8-sig"))
+        write_config(home, home.settings, text.encode())
         restored.left_postgres = True
+
+
+def _count_looks(home: Home, old: Replaced, ledger: Ledger, restored: Restored) -> None:
+    """A sealed set stays unused only if the replaced ledger is whole, knew the set, and has no look at it."""
+    gap = restored.gap
+    vouched_for = known_sets(old) if gap.has_ledger else {}
+    sealed = {content for content, stored in known_sets(home).items() if stored.sealed}
+    with ledger.writing() as transaction:
+        before = read_looks(transaction)
+        add_looks(transaction, Looks(gap.looks.recorded, gap.looks.assumed | (sealed - vouched_for.keys())))
+        after = read_looks(transaction)
+    for name, stored in stored_datasets(home).items():
+        if after.recorded[stored.content] > before.recorded[stored.content]:
+            restored.used_sealed.append(name)
+        elif stored.content in after.assumed and not after.recorded[stored.content]:
+            restored.assumed_sealed.append(name)
 
 
 def _record(home: Home, ledger: Ledger, restored: Restored) -> None:
@@ -221,7 +180,6 @@ def _record(home: Home, ledger: Ledger, restored: Restored) -> None:
     recorder, backup = Recorder(home, ledger), restored.backup
     restored.indeterminate, restored.ended = settle_all(home, recorder)
     with ledger.writing() as transaction:
-        restored.unused_sealed = unused_sealed_sets(home, transaction)
         transaction.change_audience()
         restored.audience = transaction.audience
         restoration = Restoration(
@@ -244,10 +202,13 @@ def _describe_gap(restored: Restored) -> str:
     said = [
         f"the backup held {restored.backup.log_size} entries, and whatever followed them is not in this log"
     ]
-    if restored.lost:
-        said.append(f"the replaced log went on to admit {some(restored.lost)}")
-    if restored.unused_sealed:
-        said.append(f"a use of these sealed sets in the gap would not show: {some(restored.unused_sealed)}")
+    for clause, names in (
+        ("the replaced log went on to admit", restored.gap.admitted),
+        ("these sealed sets were used in the gap:", restored.used_sealed),
+        ("these sealed sets count as used, since a use in the gap would not show:", restored.assumed_sealed),
+    ):
+        if names:
+            said.append(f"{clause} {some(names)}")
     return "; ".join(said)
 
 

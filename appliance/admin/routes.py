@@ -90,9 +90,12 @@ def _chosen(options: RouteOptions) -> list[str]:
     return sorted(names)
 
 
+def route_file(route: Route) -> bytes:
+    return (_HEADER + tomli_w.dumps(route.model_dump(exclude_none=True))).encode()
+
+
 def save_route(home: Home, route: Route) -> None:
-    text = _HEADER + tomli_w.dumps(route.model_dump(exclude_none=True))
-    write_config(home, home.route(route.name), text.encode())
+    write_config(home, home.route(route.name), route_file(route))
 
 
 def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:

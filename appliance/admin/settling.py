@@ -1,9 +1,7 @@
 """Ending what a restored ledger had open, before it takes a new audience."""
 
 from appliance.climb.records import ENDED_BY_RESTORE
-from appliance.home.datasets import stored_datasets
 from appliance.home.layout import Home
-from appliance.ledger.transaction import Transaction
 from appliance.worker.boundary import close_unrun
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.climb import store
@@ -33,10 +31,3 @@ def settle_all(home: Home, recorder: Recorder) -> tuple[list[str], list[str]]:
                 )
             ended.append(climb.id)
     return indeterminate, ended
-
-
-def unused_sealed_sets(home: Home, transaction: Transaction) -> list[str]:
-    stored = stored_datasets(home)
-    return [
-        name for name, one in stored.items() if one.sealed and not store.looks_at(transaction, one.content)
-    ]

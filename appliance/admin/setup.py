@@ -71,7 +71,15 @@ def make_folders(home: Home, owner: tuple[int, int]) -> None:
     home.routes.mkdir(parents=True, exist_ok=True)
     check_ownership(home.config)
     make_parts(home, owner)
-    for folder in (home.datasets, home.cancelled, home.work, home.scoring, home.jobs, home.workers):
+    for folder in (
+        home.datasets,
+        home.cancelled,
+        home.work,
+        home.scoring,
+        home.results,
+        home.jobs,
+        home.workers,
+    ):
         folder.mkdir(exist_ok=True)
 
 

@@ -1,5 +1,6 @@
 """The admin's commands for the home itself: keys, data sets, and holding work back."""
 
+import os
 import sys
 import time
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.admin import control, health, signers
+from appliance.admin import control, health, readers, signers
 from appliance.admin.access import list_datasets, require_admin
 from appliance.admin.datasets import add_dataset, find_dataset, public_twins, remove_dataset, sort_of
 from appliance.cli.common import HomeOption, note, open_home
@@ -18,15 +19,24 @@ from appliance.core.model import parse_time
 from appliance.core.text import printable
 from appliance.home.clock import now
 from appliance.home.layout import Home
+from appliance.trust.root import read_trust_root
 from appliance.trust.sshsig import fingerprint
 
 app = typer.Typer()
 signer = typer.Typer(help="Add, list and revoke operators' keys.", no_args_is_help=True)
 dataset = typer.Typer(help="Store, list, update and remove data sets.", no_args_is_help=True)
 app.add_typer(signer, name="signer")
+reader = typer.Typer(help="Add, list and remove those who may read held results.", no_args_is_help=True)
+app.add_typer(reader, name="reader")
 app.add_typer(dataset, name="dataset")
 
 KeyArgument = Annotated[Path, typer.Argument(metavar="KEY.pub", help="A public key, or - for stdin.")]
+RecipientArgument = Annotated[
+    str,
+    typer.Argument(
+        help="An age recipient (age1...) or an SSH public key; or a file of them, or - for stdin."
+    ),
+]
 
 _MEANINGS = {
     "private": "results made from it are held until an operator releases them",
@@ -107,6 +117,42 @@ def list_signers(home: HomeOption = None) -> None:
 def revoke(key: KeyArgument, home: HomeOption = None) -> None:
     """Refuse a key from now on, in receipts already signed and climbs already open too."""
     note(f"revoked {', '.join(signers.revoke(admin_home(home), _keys(key)))}")
+
+
+def _recipients(given: str) -> tuple[str, ...]:
+    if given == "-":
+        return readers.read_recipients(sys.stdin.buffer.read(), "stdin")
+    if os.path.exists(given):
+        return readers.read_recipients(Path(given).read_bytes(), given)
+    return readers.read_recipients(os.fsencode(given), "the recipient, which names no file")
+
+
+@reader.command("add")
+def add_reader(recipient: RecipientArgument, home: HomeOption = None) -> None:
+    """Let a key read all held results, earlier ones too. It cannot release them."""
+    added = readers.add_readers(admin_home(home), _recipients(recipient))
+    note(f"{', '.join(added)} may now read held results" if added else "the reader was already listed")
+
+
+@reader.command("list")
+def list_readers(home: HomeOption = None) -> None:
+    """List who can read held results, and each signer or listed reader who cannot, with the reason."""
+    for each in readers.list_readers(read_trust_root(admin_home(home))):
+        standing = f"cannot read: {each.obstacle}" if each.obstacle else "reads"
+        print(printable("  ".join(filter(None, (each.name, each.role, each.comment, standing)))))
+
+
+@reader.command("remove")
+def remove_reader(recipient: RecipientArgument, home: HomeOption = None) -> None:
+    """Take a reader off the list, by its key or by the name that `reader list` shows."""
+    opened = admin_home(home)
+    names = (
+        [recipient] if recipient.startswith("SHA256:") else list(map(readers.name_of, _recipients(recipient)))
+    )
+    readers.remove_readers(opened, names)
+    note(f"removed {', '.join(names)}; it can still open the encrypted copies that it has fetched")
+    for name in readers.signers_among(opened, names):
+        note(f"{name} is also a signer, and reads as one until `appliance signer revoke`")
 
 
 @dataset.command("add")

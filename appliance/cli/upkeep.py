@@ -1,14 +1,17 @@
 """`backup`, `restore` and `prune`."""
 
 import os
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from appliance.admin import prune as pruning
 from appliance.admin import restore as restoring
 from appliance.admin.backup import back_up
+from appliance.admin.erasing import erase
+from appliance.admin.narrowing import FORMER
 from appliance.admin.setup import parse_owner
 from appliance.cli.admin import admin_home
 from appliance.cli.common import HomeOption, note, open_home, parse_duration
@@ -16,6 +19,9 @@ from appliance.cli.progress import copying
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.core.units import format_size
+from appliance.home.layout import Home
+from appliance.trust.signers import SignerLine
+from appliance.trust.sshsig import fingerprint
 
 app = typer.Typer()
 
@@ -62,48 +68,135 @@ def restore(
         done = restoring.restore(opened, folder, parse_owner(worker) if worker else None, progress)
     print(f"restored {done.backup.log_size} log entries, as of {done.backup.time}")
     print(f"the audience is now {done.audience}, so every earlier receipt is void")
-    missing = [f"{image} (route {route})" for route, image in (done.missing_images or {}).items()]
-    for heading, names in (
-        ("running at the backup, and now indeterminate", done.indeterminate),
-        ("climbs ended", done.ended),
-        ("admitted after the backup and now off the record, so a new receipt would repeat them", done.lost),
-        ("queued, though rejected or cancelled after the backup", done.waiting_again),
-        ("sealed sets that count as unused, though a climb may have used them since", done.unused_sealed),
-        ("keys revoked since the backup, which stay revoked", done.still_revoked),
-        ("files that the replaced config/ had otherwise", done.changed_config),
-        ("images that this engine lacks; `docker load` them, or `route update`", missing),
-        ("what the home held is kept in", list(map(str, done.kept))),
-    ):
-        if names:
-            print("\n  ".join([f"{heading}:", *map(printable, names)]))
+    if not done.gap.follows:
+        print("the home could not show what happened since the backup, so the worst is assumed")
+        print("jobs that were pruned since may be back; `appliance prune ID` deletes them again")
+    for heading, lines in (*_consequences(done), *_withheld(done)):
+        if lines:
+            print("\n  ".join([f"{heading}:", *map(printable, lines)]))
     if done.missing_images is None:
         print("the engine could not be asked for the routes' images; run `appliance doctor` once it is up")
     if done.left_postgres:
         print("the ledger is now in SQLite; `appliance migrate` moves it to an empty PostgreSQL database")
     for marker in filter(os.path.lexists, (opened.pause_marker, opened.drain_marker)):
         print(f"the appliance is {marker.name}, as it was at the backup; `appliance resume` ends that")
-    print("before serving, check that each key and token revoked since the backup is revoked here too")
+
+
+def _consequences(done: restoring.Restored) -> list[tuple[str, list[str]]]:
+    missing = [f"{image} (route {route})" for route, image in (done.missing_images or {}).items()]
+    return [
+        ("running at the backup, and now indeterminate", done.indeterminate),
+        ("climbs ended", done.ended),
+        (
+            "admitted after the backup and now off the record, so a new receipt would repeat them",
+            done.gap.admitted,
+        ),
+        ("queued, though rejected or cancelled after the backup", done.waiting_again),
+        ("pruned since the backup, and not brought back", done.still_pruned),
+        ("sealed sets used since the backup, which stay used", done.used_sealed),
+        ("keys revoked since the backup, which stay revoked", done.withheld.revoked),
+        ("files that the replaced config/ had otherwise", done.changed_config),
+        ("images that this engine lacks; `docker load` them, or `route update`", missing),
+        ("what the home held is kept in", list(map(str, done.kept))),
+    ]
+
+
+def _withheld(done: restoring.Restored) -> list[tuple[str, list[str]]]:
+    """Each thing that the backup allowed and the home does not, with the command that allows it again."""
+    withheld = done.withheld
+    return [
+        (
+            f"keys that may no longer sign or read, kept for audits in config/{FORMER}; for each that you "
+            "still trust",
+            list(map(_adding, withheld.signers)),
+        ),
+        (
+            "readers that were taken out; for each that you still trust",
+            [f"appliance reader add {shlex.quote(reader)}" for reader in withheld.readers],
+        ),
+        (
+            "tokens that no longer work; for each holder who should have a new one",
+            list(map(_issuing, withheld.tokens)),
+        ),
+        (
+            "routes that no longer allow grants; for each that should",
+            [f"appliance route update {name} --allow-grants" for name in withheld.grant_routes],
+        ),
+        (
+            "data sets that are now private; for each that should be public",
+            [f"appliance dataset update {name} --public" for name in withheld.public_sets],
+        ),
+        (
+            "sealed sets that count as used; for each that no climb has used",
+            [f"appliance dataset update {name} --unused" for name in done.assumed_sealed],
+        ),
+    ]
+
+
+def _adding(signer: SignerLine) -> str:
+    option = " --authority" if "cert-authority" in signer.options else ""
+    words = filter(None, (fingerprint(signer.key.blob), signer.options, signer.comment))
+    return f"appliance signer add{option} KEY.pub  # {' '.join(words)}"
+
+
+def _issuing(token: dict[str, Any]) -> str:
+    """The command for a token like this one, which must not be able to do more."""
+    words = ["appliance", "token", "add", token.get("name"), "--role", token.get("role")]
+    words += [word for route in token.get("routes") or () for word in ("--route", route)]
+    ending = f"  # it was to end at {token['expires_at']}; add --expires" if "expires_at" in token else ""
+    return shlex.join(map(str, words)) + ending
 
 
 @app.command()
 def prune(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="Finished jobs to delete now. Default: all that is old."),
+    ] = None,
     older_than: Annotated[
-        int,
+        int | None,
         typer.Option(
             parser=parse_duration,
             metavar="AGE",
             help="Such as 12h; 0 for all. Default: 30d.",
             show_default=False,
         ),
-    ] = 30 * 86400,
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and delete nothing.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Delete old runs' files, and requests that nobody approved, printing each id. The log stays whole."""
-    done = pruning.prune(
-        admin_home(home), older_than, dry_run=dry_run, on_each=lambda id: print(printable(id))
+    """Delete some jobs' files, or all old ones and requests that nobody approved. The log stays whole."""
+    if ids and older_than is not None:
+        raise typer.BadParameter("give ids or --older-than, not both")
+    if ids:
+        _prune_jobs(admin_home(home), ids, dry_run)
+    else:
+        _prune_old(admin_home(home), 30 * 86400 if older_than is None else older_than, dry_run)
+
+
+def _prune_jobs(home: Home, ids: list[str], dry_run: bool) -> None:
+    done = erase(home, ids, dry_run=dry_run)
+    for path in done.paths:
+        print(printable(str(path.relative_to(home.root))))
+    note(f"{'would free' if dry_run else 'freed'} {format_size(done.size)}")
+    note(
+        "a job's text and its files' names and digests stay in the ledger and the log. Backups, exports, "
+        "fetched copies and what later jobs made from its files are not touched"
     )
+    if done.faults:
+        raise ApplianceError(
+            "\n".join(["not all could be deleted; see to these and run it again:", *done.faults])
+        )
+
+
+def _prune_old(home: Home, seconds: int, dry_run: bool) -> None:
+    done = pruning.prune(home, seconds, dry_run=dry_run, on_each=lambda id: print(printable(id)))
     verb = "would free" if dry_run else "freed"
     note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} stale queue entries")
+    if done.undecided:
+        note(
+            f"kept the held results of {len(done.undecided)} jobs, which still wait for a person; release or "
+            f"reject them, or prune them by id: {', '.join(done.undecided[:20])}"
+        )
     if done.faults:
         raise ApplianceError("\n".join([f"{len(done.faults)} could not be pruned:", *done.faults[:20]]))

@@ -5,11 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyrage
 import pytest
 
 from appliance.admin import control, migrate, routes, setup, signers
+from appliance.admin.backup import back_up
 from appliance.admin.datasets import add_dataset, remove_dataset
 from appliance.admin.privacy import set_privacy
+from appliance.admin.readers import add_readers
+from appliance.admin.restore import restore
 from appliance.admin.routes import RouteOptions, add_route, update_route
 from appliance.core.codes import ApplianceError
 from appliance.gateway.tokens import add_token
@@ -19,6 +23,7 @@ from appliance.trust.root import read_route, read_settings
 from tests.support.home import IMAGE, PYTHON, Appliance, make_key, write_files
 from tests.survival.rig import contents
 
+READER = str(pyrage.x25519.Identity.generate().to_public())
 MORE_TIME = RouteOptions(None, None, {"wall_seconds": 99})
 
 
@@ -127,6 +132,7 @@ EDITS = {
     "resume": lambda it: control.resume(it.home),
     "signer add": lambda it: it.add_signer("second"),
     "signer revoke": lambda it: signers.revoke(it.home, keys_of(make_key(it.folder / "lost"))),
+    "reader add": lambda it: add_readers(it.home, (READER,)),
     "token add": lambda it: add_token(it.home, "agent", "agent"),
     "route update": lambda it: update_route(it.home, "python", RouteOptions(None, None, allow_grants=True)),
     "dataset update": lambda it: set_privacy(it.home, "kept", private=False),
@@ -160,6 +166,11 @@ def waits_for_the_lock(home, edit, monkeypatch):
 @pytest.mark.parametrize("edit", EDITS)
 def test_each_edit_waits_for_the_lock(stopped, monkeypatch, edit):
     assert waits_for_the_lock(stopped.home, lambda: EDITS[edit](stopped), monkeypatch)
+
+
+def test_a_restore_waits_for_the_lock(stopped, tmp_path, monkeypatch):
+    back_up(stopped.home, tmp_path / "backup")
+    assert waits_for_the_lock(stopped.home, lambda: restore(stopped.home, tmp_path / "backup"), monkeypatch)
 
 
 def test_init_waits_for_the_lock(tmp_path, monkeypatch):

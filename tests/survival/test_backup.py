@@ -6,12 +6,9 @@ import shutil
 import signal
 import stat
 import threading
-from pathlib import Path
 
 import pytest
 
-from appliance.admin import restore as restoring
-from appliance.admin import signers
 from appliance.admin.backup import back_up
 from appliance.admin.restore import restore
 from appliance.client import connect
@@ -40,7 +37,7 @@ def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_t
     rig, backup = pooled, tmp_path / "backup"
     rig.revive()
     early = rig.run().job_id
-    climb = (lab := Lab(rig)).open(sealed=(sealed := lab.sealed()))
+    climb = (lab := Lab(rig)).open(sealed=lab.sealed())
     winner = lab.attempt(climb, solver(12)).job_id
     slow = lab.send(climb, solver(13, before=HELD))
     overtaking = lab.send(climb, solver(14))
@@ -63,8 +60,7 @@ def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_t
     assert after.audience != before.audience and after.public_key == before.public_key
     assert isinstance(restoration, Restoration)
     assert (restoration.previous_audience, restoration.audience) == (before.audience, after.audience)
-    for name in (in_the_gap, sealed["dataset"]):
-        assert name in restoration.detail and f"  {name}\n" in said
+    assert in_the_gap in restoration.detail and f"  {in_the_gap}\n" in said
     assert [rig.wait(job_id).code for job_id in (running, slow)] == [Code.EXECUTION_INDETERMINATE] * 2
     assert rig.stdout(running) == "begun\n"
     closing = rig.client.climb_records(climb)[-1]
@@ -197,13 +193,6 @@ def test_a_restore_over_a_damaged_home_destroys_nothing_and_replaces_no_mount_po
     assert pooled.verify().settled == 2
 
 
-def test_a_key_revoked_in_the_gap_stays_revoked(pooled, saved):
-    signers.revoke(pooled.home, signers.read_keys(Path(f"{pooled.key}.pub").read_bytes(), ""))
-    assert len(restore(pooled.home, saved).still_revoked) == 1
-    pooled.revive()
-    assert pooled.present(pooled.sign(pooled.fields(pooled.submit()))).code is Code.SIGNATURE_INVALID
-
-
 def test_modes_owners_and_times_come_back_even_if_the_backup_lost_them(pooled, tmp_path):
     (script := pooled.folder / "script" / "run").parent.mkdir()
     script.touch(0o755)
@@ -281,21 +270,6 @@ def test_a_restore_lists_the_images_that_the_engine_lacks(pooled, tmp_path):
     pooled.proxy.cut()
     result = pooled.cli("restore", tmp_path / "backup", env={"DOCKER_HOST": pooled.proxy.url})
     assert "the engine could not be asked" in result.stdout
-
-
-@pytest.mark.parametrize("step", ["_unpack", "_record", "hand_over"])
-def test_a_restore_that_is_cut_short_can_run_nothing_and_can_be_done_again(pooled, saved, monkeypatch, step):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    signers.revoke(pooled.home, signers.read_keys(Path(f"{pooled.key}.pub").read_bytes(), ""))
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(restoring, step, interrupt)
-        restore(pooled.home, saved)
-    assert not pooled.home.ledger.exists()
-
-    restore(pooled.home, saved)
-    assert len(pooled.verify().restorations) == 1 and signers.revoked_blobs(pooled.home)
 
 
 def test_a_backup_holds_what_was_withdrawn_and_no_holders_signature_or_reserve(idle, tmp_path):

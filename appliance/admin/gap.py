@@ -1,0 +1,175 @@
+"""What a replaced home can show of the gap between a backup and its restore.
+
+That something was taken away or used up is believed of any replaced home. That something was not is believed
+only of the last, and only if it went on from the backup.
+"""
+
+import re
+import tempfile
+from contextlib import closing, suppress
+from copy import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from appliance.admin.access import open_ledger
+from appliance.admin.backup import PRIVATE
+from appliance.admin.looks import Looks, read_looks
+from appliance.admin.meter import Meter
+from appliance.admin.prune import FROM_FOLDER, files_of, records_of
+from appliance.admin.replaced import Replaced
+from appliance.admin.unpacking import Source
+from appliance.climb.records import ClosingVerdict
+from appliance.core.codes import ApplianceError
+from appliance.core.model import is_name
+from appliance.core.published import Identity
+from appliance.core.settings import Settings
+from appliance.core.verdict import Admission, Verdict
+from appliance.home import guarded
+from appliance.home.layout import Home
+from appliance.ledger import merkle, notes
+from appliance.ledger.database import Database
+from appliance.ledger.transaction import Transaction
+
+# Whatever a damaged file or database raises.
+UNREADABLE = (OSError, ValueError, ApplianceError)
+
+_CALLED_OFF = re.compile(rb'"code":"JOB_(REJECTED|CANCELLED)"')
+
+
+@dataclass
+class Gap:
+    # Whether the replaced home is the appliance that was backed up, as it was at the backup or later.
+    follows: bool = False
+    # Whether its ledger is that too, and is whole, so that `looks` has every look.
+    has_ledger: bool = False
+    looks: Looks = field(default_factory=Looks)
+    admitted: list[str] = field(default_factory=list)
+    called_off: set[str | None] = field(default_factory=set)
+
+
+def read_gap(home: Home, old: Replaced, source: Source) -> Gap:
+    """Call it while `state/` is root's alone."""
+    gap = Gap()
+    key = Identity.read(source.read("outbox/appliance.json")).verifier_key
+    backed_up = notes.open_checkpoint(source.read("outbox/log/checkpoint"), key)
+    with suppress(*UNREADABLE):
+        _read_ledger(home, old, key, backed_up, gap)
+    with suppress(*UNREADABLE):
+        gap.follows = gap.has_ledger or _published_more(old, key, backed_up)
+    with suppress(*UNREADABLE):
+        _read_log(old, source, gap)
+    return gap
+
+
+def _read_ledger(home: Home, old: Replaced, key: str, backed_up: notes.Checkpoint, gap: Gap) -> None:
+    """SQLite changes the files that it opens, so it is given copies."""
+    url, old = None, copy(old)
+    with suppress(*UNREADABLE):
+        url = Settings.parse_toml(guarded.read(old, old.settings)).database_url
+    with tempfile.TemporaryDirectory(dir=home.state, prefix=".tmp-") as scratch:
+        for name in (old.ledger.name, f"{old.ledger.name}-wal"):
+            with suppress(FileNotFoundError):
+                Meter(None).copy(old, old.state / name, Path(scratch, name))
+        old.ledger = Path(scratch, old.ledger.name)
+        with closing(Database(old.ledger, url)) as database, database.transaction(write=False) as connection:
+            gap.looks = read_looks(Transaction(connection, lock_head=False))
+        # Opening it holds it to its own checkpoint. With none, it could have been rolled back unseen.
+        with open_ledger(old, url) as ledger, ledger.reading() as transaction:
+            gap.has_ledger = (
+                ledger.verifier_key == key
+                and ledger.published_checkpoint() is not None
+                and transaction.root_at(backed_up.size) == backed_up.root
+                and (url is not None or transaction.connection.value("PRAGMA integrity_check") == "ok")
+                and _is_whole(transaction)
+            )
+
+
+def _is_whole(transaction: Transaction) -> bool:
+    """Whether its entries make its root, and each look that a closing reports is still counted."""
+    lookers = {climb_id for (climb_id,) in transaction.connection.run("SELECT climb_id FROM looks")}
+    frontier: list[bytes] = []
+    for size, row in enumerate(transaction.entries(0)):
+        frontier, _ = merkle.append(frontier, size, merkle.leaf_hash(row.body))
+        if b'"kind":"closing"' in row.body:
+            closing = ClosingVerdict.read(row.body)
+            if closing.confirmation and closing.confirmation.look and closing.climb_id not in lookers:
+                return False
+    return merkle.root(frontier) == transaction.root_at(transaction.size)
+
+
+def _published_more(old: Replaced, key: str, backed_up: notes.Checkpoint) -> bool:
+    """Whether its outbox has a checkpoint by the same key, of a log that begins with the backup's."""
+    published = notes.open_checkpoint(guarded.read(old, old.checkpoint, notes.MAX_NOTE_BYTES), key)
+    if published.size <= backed_up.size:
+        return published == backed_up
+    frontier: list[bytes] = []
+    with guarded.open_file(old, old.entries) as log:
+        for size in range(backed_up.size):
+            entry = log.readline(guarded.MAX_RECORD_BYTES).removesuffix(b"\n")
+            frontier, _ = merkle.append(frontier, size, merkle.leaf_hash(entry))
+    return merkle.root(frontier) == backed_up.root
+
+
+def _read_log(old: Replaced, source: Source, gap: Gap) -> None:
+    """The ids admitted after the backup, and those called off, as far as the replaced log can be read."""
+    size = source.backup.log_size
+    with guarded.open_file(old, old.entries) as log:
+        while (line := log.readline(guarded.MAX_RECORD_BYTES)).endswith(b"\n"):
+            with suppress(ValueError):
+                if b'"kind":"admission"' in line:
+                    record = Admission.read(line)
+                    if (record.log_index or 0) >= size and not _has_job(source, record.job_id):
+                        gap.admitted.append(record.job_id)
+                elif _CALLED_OFF.search(line) and ((verdict := Verdict.read(line)).log_index or 0) >= size:
+                    gap.called_off.add(verdict.job_id)
+
+
+def _has_job(source: Source, job_id: str) -> bool:
+    return f"outbox/jobs/{job_id}/admission.json" in source.backup.items
+
+
+def pruned_since(homes: list[Replaced], source: Source) -> tuple[set[str], set[str]]:
+    """The backup's jobs that have since lost files to `prune`, and its paths that are to stay gone."""
+    jobs: set[str] = set()
+    gone: set[str] = set()
+    places: dict[str, list[str]] = {}
+    for path in source.backup.items:
+        match path.split("/"):
+            case ["queue", entry, "input", folder, job_id] if folder == FROM_FOLDER:
+                if any(_is_erased(old, job_id) for old in homes):
+                    gone.add(f"queue/{entry}")
+            case ["outbox", "jobs" | "held", job_id, *_] | ["private", "results" | "scoring", job_id, *_]:
+                places.setdefault(job_id, []).append(path)
+    for old in homes:
+        for job_id, paths in places.items():
+            if _is_pruned(old, source, job_id) and (lacking := _lacking(old, job_id, paths)):
+                jobs.add(job_id)
+                gone |= lacking
+    return jobs, gone
+
+
+def _is_erased(old: Replaced, job_id: str) -> bool:
+    with suppress(*UNREADABLE):
+        return is_name(job_id) and old.job(job_id).pruned.exists() and not files_of(old, job_id)
+    return False
+
+
+def _is_pruned(old: Replaced, source: Source, job_id: str) -> bool:
+    """Whether it has the backup's job, and not only one of the same id, marked as pruned."""
+    with suppress(*UNREADABLE):
+        if not old.was_unfinished and old.job(job_id).pruned.exists() and _has_job(source, job_id):
+            admission = source.read(f"outbox/jobs/{job_id}/admission.json")
+            return guarded.read(old, old.job(job_id).admission) == admission
+    return False
+
+
+def _lacking(old: Replaced, job_id: str, paths: list[str]) -> set[str]:
+    """A job that only lost what `--from` gave it keeps the rest."""
+    parts = {"outbox": old.outbox, PRIVATE: old.state}
+    places = {path: parts[path.partition("/")[0]] / path.partition("/")[2] for path in paths}
+    records = records_of(old.job(job_id))
+    return {
+        path
+        for path, place in places.items()
+        if not (place.exists() or any(map(place.is_relative_to, records)))
+    }

@@ -1,0 +1,215 @@
+"""`prune ID`, and held results in a prune, a backup and a restore."""
+
+import fcntl
+import os
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from appliance.admin import control
+from appliance.admin.backup import back_up
+from appliance.admin.datasets import add_dataset
+from appliance.admin.erasing import erase
+from appliance.admin.prune import prune
+from appliance.admin.restore import restore
+from appliance.core.codes import ApplianceError, Code
+from appliance.home.held import publishing_from
+from tests.climb.lab import Lab, solver
+from tests.support.home import eventually, write_files
+from tests.survival.rig import HELD, contents, verify
+
+SECRET = b"4111-1111-1111-1111"
+LEAK = """
+data = open("/input/secret").read()
+print(data)
+open("/output/copy", "w").write(data)
+"""
+ANALYSIS = """
+rows = open("/data/rows").read()
+print(rows, flush=True)
+open("/output/rows", "w").write(rows)
+open("/output/table", "w").write("the mean is 3")
+"""
+
+
+def places_of(marker, folder):
+    return sorted(str(path) for path, data in contents(folder).items() if marker in data)
+
+
+def submit_from(rig, earlier, job_id, code="print('derived')"):
+    rig.submit(code, id=job_id, files={f"from/{earlier}/stdout": SECRET})
+
+
+def release(rig, job_id, path):
+    rig.cli("release", job_id, "--key", rig.key, "--file", path, "--yes")
+
+
+@pytest.fixture
+def private(pooled):
+    add_dataset(pooled.home, "rows", write_files(pooled.folder / "rows", {"rows": SECRET}), sealed=False)
+    pooled.add_route("private", dataset="rows")
+    pooled.revive()
+    return pooled
+
+
+def test_a_job_is_deleted_everywhere_and_no_restore_brings_it_back(pooled, tmp_path):
+    rig, home, backup = pooled, pooled.home, tmp_path / "backup"
+    rig.revive()
+    assert rig.run(LEAK, id="leak", files={"secret": SECRET}).ok
+    rig.cli(
+        "submit",
+        "python",
+        "--id",
+        "later",
+        "--from",
+        "leak",
+        "--input",
+        write_files(tmp_path / "in", {"main.py": "print('derived')"}),
+    )
+    rig.approve("later")
+    assert rig.wait("later").ok and rig.run(id="other").ok
+    submit_from(rig, "leak", "waiting")
+    rig.stop()
+    back_up(home, backup)
+    restore(home, backup)
+    for leftover in (home.work / "dead/cases/a", home.work / "dead/sandboxes/b", home.queue / ".spent-c"):
+        shutil.copytree(home.job("leak").input, leftover / "input")
+    (home.work / "dead/lock").touch()
+    write_files(
+        home.queue / ".tmp-d",
+        {"job.json": '{"schema_version":1,"id":"leak","route":"python"}', "input/secret": SECRET},
+    )
+    before, other = contents(home.root), contents(home.job("other").path)
+
+    listed = rig.cli("prune", "leak", "--dry-run", check=False)
+    assert "outbox/jobs/later/input/from/leak\n" in listed.stdout and contents(home.root) == before
+    done = rig.cli("prune", "leak", check=False)
+
+    assert (done.returncode, done.stdout) == (1, listed.stdout) and "appliance cancel waiting" in done.stderr
+    assert places_of(SECRET, home.root) == ["queue/waiting/input/from/leak/stdout"]
+    control.cancel(home, "waiting")
+    rig.cli("prune", "leak")
+    assert places_of(SECRET, home.root) == [] and contents(home.job("other").path) == other
+    (old,) = home.outbox.glob(".replaced-*")
+    assert rig.verify().pruned == verify(old).pruned == 2
+
+    assert back_up(home, tmp_path / "second").damaged == [] and places_of(SECRET, tmp_path / "second") == []
+    for each in (tmp_path / "second", backup, backup):
+        restore(home, each)
+        assert places_of(SECRET, home.root) == [] and rig.verify().pruned == 2
+        assert rig.stdout("later") == "derived\n" and (home.job("later").input / "main.py").exists()
+
+
+def test_a_job_that_only_a_replaced_home_has_can_be_pruned(pooled, tmp_path):
+    back_up(pooled.home, tmp_path / "backup")
+    pooled.revive()
+    assert pooled.run(LEAK, id="leak", files={"secret": SECRET}).ok
+    pooled.finish()
+    restore(pooled.home, tmp_path / "backup")
+    assert erase(pooled.home, ["leak"]).faults == [] and places_of(SECRET, pooled.home.root) == []
+
+
+def test_what_is_still_needed_is_refused_and_a_closed_climb_can_go(pooled):
+    rig, home = pooled, pooled.home
+    rig.revive()
+    assert rig.run(id="done").ok
+    climb = (lab := Lab(rig)).open()
+    winner, queued = lab.attempt(climb, solver(20)).job_id, rig.submit()
+    submit_from(rig, "done", "running", HELD)
+    rig.approve("running")
+    rig.await_start("running")
+
+    steps = {climb: climb, winner: climb, queued: queued, "running": "running"}
+    for job_id, step in {name: f"appliance cancel {what}" for name, what in steps.items()}.items():
+        with pytest.raises(ApplianceError, match=step):
+            erase(home, ["done", job_id])
+    for words, code in ("unknown", 1), ("../done", 1), ("done --older-than 0", 2):
+        assert rig.cli("prune", *words.split(), check=False).returncode == code
+    assert rig.verify().pruned == 0
+
+    (fault,) = erase(home, ["done"]).faults
+    assert "appliance cancel running" in fault and rig.is_running("running")
+    rig.let_go()
+    assert rig.wait("running").ok and lab.close(climb).winner_id == winner
+    assert erase(home, ["done", climb, winner]).faults == []
+    assert not any(home.job(name).input.exists() for name in (climb, winner))
+    assert rig.verify().pruned == 4 and os.listdir(home.scoring) == []
+
+
+def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(private, monkeypatch):
+    rig, home = private, private.home
+    for name in ("released", "rejected", "waiting"):
+        assert rig.run(ANALYSIS, route="private", id=name).held
+    release(rig, "released", "output/rows")
+    rig.client.reject("rejected", "no")
+    eventually(home.job("rejected").rejection.exists)
+
+    pruned = prune(home, 0, on_each=str)
+
+    assert (pruned.runs, pruned.undecided, os.listdir(home.results)) == (2, ["waiting"], ["waiting"])
+    assert home.job("waiting").encrypted.exists() and rig.verify().pruned == 2
+
+    def flock(file, how, real=fcntl.flock):
+        if os.fstat(file.fileno()).st_ino == lock:
+            arrived.set()
+        real(file, how)
+
+    lock, arrived = (home.held_results("waiting") / "lock").stat().st_ino, threading.Event()
+    with ThreadPoolExecutor(1) as admin:
+        with publishing_from(home.held_results("waiting")):
+            monkeypatch.setattr(fcntl, "flock", flock)
+            (done := admin.submit(erase, home, ["waiting"])).add_done_callback(lambda _: arrived.set())
+            arrived.wait()
+            home.job("waiting").stdout.write_bytes(SECRET)  # as a release would
+        assert done.result().faults == []
+    rig.finish()
+    rig.revive()
+    assert rig.run().ok
+    assert places_of(SECRET, home.root) == ["state/datasets/rows/files/rows"]
+    assert list(home.outbox.rglob("held.age")) == rig.client.pending() == [] and rig.verify().pruned == 3
+
+
+def test_held_results_are_backed_up_outside_its_outbox_and_can_be_released_after_a_restore(private, tmp_path):
+    rig, home, backup = private, private.home, tmp_path / "backup"
+    for name in ("partly", "waiting"):
+        assert rig.run(ANALYSIS, route="private", id=name).held
+    release(rig, "partly", "output/table")
+    rig.approve(rig.submit(ANALYSIS + HELD, route="private", id="running"))
+    printed = home.held_results("running") / "stdout"
+    eventually(lambda: printed.exists() and b"begun\n" in printed.read_bytes())
+
+    assert back_up(home, backup).damaged == []
+
+    assert places_of(SECRET, backup / "outbox") == list(backup.rglob("held.age")) == []
+    assert (verify(backup).releases, verify(backup).unsettled) == (1, 1)
+    for number, path in enumerate(
+        [
+            home.held_results("waiting") / "output/rows",
+            home.job("partly").output / "table",
+            home.job("partly").commitments,
+        ]
+    ):
+        whole = path.read_bytes()
+        path.write_bytes(whole.swapcase().replace(b"1", b"2"))
+        assert back_up(home, tmp_path / f"damaged-{number}").damaged == ["partly" if number else "waiting"]
+        path.write_bytes(whole)
+
+    rig.stop(number=signal.SIGKILL)
+    restore(home, backup)
+    rig.revive()
+    assert rig.wait("running").code is Code.EXECUTION_INDETERMINATE
+    assert sorted(each.id for each in rig.client.pending()) == ["running", "waiting"]
+    assert places_of(SECRET, home.outbox) == []
+    for name in ("partly", "waiting", "running"):
+        eventually(home.job(name).encrypted.exists)
+        release(rig, name, "stdout")
+        assert home.job(name).stdout.read_bytes().startswith(SECRET)
+    assert (home.job("partly").output / "table").read_text() == "the mean is 3" and rig.verify().releases == 4
+
+    rig.stop()
+    erase(home, ["partly", "waiting"])
+    assert restore(home, backup).still_pruned == ["partly", "waiting"]
+    assert os.listdir(home.results) == os.listdir(home.undecided) == ["running"] and rig.verify().pruned == 2
