@@ -22,8 +22,8 @@ from appliance.cli.common import (
 )
 from appliance.cli.planning import NewId, Submitter, climb
 from appliance.cli.progress import Ticker, await_verdict, copying
+from appliance.cli.submit import choose_files
 from appliance.client import Client
-from appliance.client.selection import check_candidate, stray_warnings
 from appliance.climb.monitor import WINDOW
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.canonical import canonical
@@ -112,8 +112,8 @@ def try_candidate(
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
     with open_client(home, url) as client:
         require_climb(client, climb_id)
-        paths = check_candidate(folder)
-        for warning in stray_warnings(folder) + missing_script_warnings(client, climb_id, paths):
+        files = choose_files(client, folder)
+        for warning in missing_script_warnings(client, climb_id, files.paths):
             note(f"warning: {printable(warning)}")
         with copying("Copying the candidate") as progress:
             job_id = client.submit(
@@ -121,7 +121,7 @@ def try_candidate(
                 kind="candidate",
                 id=job_id,
                 text=text,
-                input=folder,
+                input=files,
                 submitter=submitter or login(),
                 progress=progress,
             )

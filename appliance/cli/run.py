@@ -25,6 +25,7 @@ from appliance.cli.submit import (
     RouteArgument,
     TextFileOption,
     TextOption,
+    choose_files,
     grant_choice,
     read_text,
     report,
@@ -32,6 +33,7 @@ from appliance.cli.submit import (
 from appliance.client import Client, TimedOut, Verdict, advice, submission
 from appliance.client.base import poll
 from appliance.client.fetch import is_fetched, is_free, require_room
+from appliance.client.selection import results_in
 from appliance.client.views import Stream
 from appliance.core.text import printable
 
@@ -39,10 +41,6 @@ app = typer.Typer()
 
 # How long a gateway may hold back its answer, and so how far the streams can lag.
 _HOLD_SECONDS = 0.5
-
-
-def _holds_results(folder: Path) -> bool:
-    return (folder / "stdout").is_file() and (folder / "output").is_dir()
 
 
 def _follow(client: Client, job_id: str, timeout: float | None) -> Verdict:
@@ -104,8 +102,8 @@ def run(
 ) -> None:
     """Queue a job, pass on its stdout and stderr, and fetch its outputs. Exit 0 only for a success.
 
-    It leaves out what .gitignore and .applianceignore name, and .git, .venv, node_modules, __pycache__
-    and .env. With the same --id and content it follows the job that is already there.
+    It leaves out what .gitignore and .applianceignore name, strays such as .git, and credentials. With the
+    same --id and content it follows the job that is already there.
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
     with open_client(home, url) as client:
@@ -113,14 +111,13 @@ def run(
         target = out or Path(request.id)
         if out:
             require_room(client, request.id, out)
+        # The results of an earlier try would make this one another job.
+        files = choose_files(client, input, [target] if out or results_in(target) else []) if input else None
         with copying("Copying the input") as progress:
             submitted = submission.submit_job(
                 client,
                 request,
-                input,
-                tidy=True,
-                # The results of an earlier try would make this one another job.
-                without=[target] if out or _holds_results(target) else [],
+                files,
                 from_jobs=from_jobs or (),
                 grant=choice,
                 retry=True,

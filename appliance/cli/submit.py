@@ -1,6 +1,7 @@
 """`submit`, and what `run` shares with it. It is started once for each job, so it imports little."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from appliance.cli.common import (
     open_client,
 )
 from appliance.cli.progress import copying
-from appliance.client import Client, submission
+from appliance.client import Client, Selection, submission
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import MAX_TEXT_BYTES
 from appliance.core.text import printable
@@ -33,7 +34,8 @@ FromOption = Annotated[
     typer.Option(
         "--from",
         metavar="JOB",
-        help="Put that job's stdout, stderr and output/ under /input/from/JOB/. Repeatable.",
+        help="Put that job's stdout, stderr and output/ under /input/from/JOB/; of held results, only "
+        "the released files. Repeatable.",
     ),
 ]
 GrantOption = Annotated[
@@ -65,6 +67,15 @@ def grant_choice(grant: str | None, no_grant: bool) -> str | bool:
     return not no_grant if grant is None else grant
 
 
+def choose_files(client: Client, folder: Path, out: Collection[Path] = ()) -> Selection:
+    """What is to be sent of a folder. Says what is not."""
+    with copying("Looking for credentials") as progress:
+        selection = client.select(folder, out=out, progress=progress)
+    for line in selection.notes():
+        note(printable(line))
+    return selection
+
+
 def report(client: Client, submitted: submission.Submission) -> None:
     for line in submission.notes(submitted):
         note(printable(line))
@@ -91,16 +102,17 @@ def submit(
 ) -> None:
     """Queue a job and print its id. It runs once an operator approves it, or under a grant that you hold.
 
-    The whole input goes, less what .applianceignore names.
+    It leaves out what .gitignore and .applianceignore name, strays such as .git, and credentials.
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
     with open_client(home, url) as client:
         request = submission.new_request(client, "job", route, job_id, text, submitter or login())
+        files = choose_files(client, input) if input else None
         with copying("Copying the input") as progress:
             submitted = submission.submit_job(
                 client,
                 request,
-                input,
+                files,
                 from_jobs=from_jobs or (),
                 grant=choice,
                 retry=retry,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from appliance.client.base import Client
 from appliance.client.grants import GrantRequest
+from appliance.client.selection import Selection, SubmitWarning
 from appliance.client.views import GrantState, IdTaken, JobState, NotFound, Pending, Status, TimedOut
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.verdict import Verdict
@@ -20,7 +21,9 @@ __all__ = [
     "NotFound",
     "Pending",
     "Refusal",
+    "Selection",
     "Status",
+    "SubmitWarning",
     "TimedOut",
     "Verdict",
     "connect",

@@ -3,11 +3,12 @@
 import heapq
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from appliance.client.grants import GrantRequest, request_grant
+from appliance.client.selection import Selection, check_candidate, check_text, select, warn
 from appliance.client.transfer import Receiver
 from appliance.client.views import (
     ClimbOutline,
@@ -25,7 +26,7 @@ from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, Job, Kind, Requ
 from appliance.core.published import Identity
 from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.log import read_record
-from appliance.home.tree import Progress, Skip
+from appliance.home.tree import Progress
 
 _LONGEST_HOLD = 2.0
 _REASONS: dict[str | None, str] = {
@@ -56,6 +57,8 @@ class Client(ABC):
 
     # Whether a read waits, in silence, for a gateway that restarts. Unset it to wait in your own way.
     outlasts_restart = True
+    # What this client proves itself with, and so must never send.
+    _token: str | None = None
 
     # The appliance
 
@@ -70,20 +73,50 @@ class Client(ABC):
     # The queue
 
     @abstractmethod
+    def _transmit(
+        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+    ) -> None:
+        """`enqueue`, once the files are chosen and the text is checked."""
+
     def enqueue(
         self,
         request: Request,
-        input: Path | None = None,
+        input: Path | Selection | None = None,
         progress: Progress | None = None,
         *,
-        skip: Skip | None = None,
         holder_file: bytes | None = None,
     ) -> None:
-        """Queue a request of any kind with the files under `input`, whole or not at all. Raises `IdTaken`.
+        """Queue a request of any kind, whole or not at all. Raises `IdTaken`.
 
-        `skip` is asked about each relative path, a folder's with a trailing slash. `holder_file` becomes
-        the entry's `holder.sig`. `submit` passes each only for a job that needs it.
+        `input` is as for `submit`. `holder_file` becomes the entry's `holder.sig`.
         """
+        check_text(request.text, self._token)
+        files = self._chosen(input, progress)
+        if files and request.kind == "candidate":
+            check_candidate(files)
+        self._transmit(request, files, progress, holder_file)
+
+    def select(
+        self,
+        folder: Path,
+        *,
+        out: Collection[Path] = (),
+        top: Path | None = None,
+        progress: Progress | None = None,
+    ) -> Selection:
+        """What would be sent of a folder, and what left out. Nothing is sent, and no warning is given.
+
+        `out` are folders that results will be written to. No ignore file above `top` is read.
+        """
+        return select(Path(folder), token=self._token, out=out, top=top, progress=progress)
+
+    def _chosen(self, input: Path | Selection | None, progress: Progress | None) -> Selection | None:
+        if input is None or isinstance(input, Selection):
+            return input
+        selection = self.select(input, progress=progress)
+        if notes := selection.notes(str(input)):
+            warn(". ".join(notes))
+        return selection
 
     def submitter_for(self, name: str) -> str:
         """The submitter that a request made in this name will carry. A gateway gives the token's name."""
@@ -216,7 +249,7 @@ class Client(ABC):
         *,
         id: str | None = None,
         text: str = "",
-        input: Path | None = None,
+        input: Path | Selection | None = None,
         submitter: str = "",
         kind: Kind = "job",
         progress: Progress | None = None,
@@ -226,22 +259,26 @@ class Client(ABC):
     ) -> str:
         """Queue a job and return its id. For a `candidate` or a `close`, `route` is the climb's id.
 
-        A plain job leaves out what `.applianceignore` names, and gets the outputs of each of `from_jobs`
-        under `from/JOB/`. It is signed under an open grant that this user holds on the route: `grant` may
-        name one, or be False to ask a person. With `retry`, a taken id is no error if its job has the same
-        route, text and files.
-        """
-        from appliance.client.selection import check_candidate
-        from appliance.client.submission import new_request, submit_job
+        Of the folder `input`, ignored files, strays and credentials are left out. That, and anything else
+        that is amiss, is said in a `SubmitWarning`. To look before sending, pass what `select` returns.
 
-        request = new_request(self, kind, route, id, text, submitter)
+        A plain job gets the outputs of each of `from_jobs` under `from/JOB/`. It is signed under an open
+        grant that this user holds on the route: `grant` may name one, or be False to ask a person. With
+        `retry`, a taken id is no error if its job has the same route, text and files.
+        """
+        from appliance.client import submission
+
+        request = submission.new_request(self, kind, route, id, text, submitter)
         if kind == "job":
-            submit_job(self, request, input, from_jobs=from_jobs, grant=grant, retry=retry, progress=progress)
+            files = self._chosen(input, progress)
+            submitted = submission.submit_job(
+                self, request, files, from_jobs=from_jobs, grant=grant, retry=retry, progress=progress
+            )
+            for sentence in submission.warnings(self, submitted):
+                warn(sentence)
         elif from_jobs or retry or isinstance(grant, str):
             raise ApplianceError(f"from_jobs, grant and retry are for a job, not for a {kind}")
         else:
-            if kind == "candidate" and input:
-                check_candidate(Path(input))
             self.enqueue(request, input, progress)
         return request.id
 

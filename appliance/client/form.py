@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
-from appliance.home.tree import Listed, Progress, Skip, Survey, Tally, survey
+from appliance.client.selection import Selection
+from appliance.home.tree import Listed, Progress
 
 _SEND_BYTES = 1 << 20
 _BINARY = "application/octet-stream"
@@ -17,7 +17,7 @@ _BINARY = "application/octet-stream"
 class _LazyFile:
     """As much of a file as httpx's encoder uses. It is open only from its first chunk to its last."""
 
-    def __init__(self, file: Listed, read: Callable[[Listed], Iterator[bytes]]) -> None:
+    def __init__(self, file: Listed, read: Callable[[], Iterator[bytes]]) -> None:
         self._file, self._read = file, read
         self._chunks: Iterator[bytes] | None = None
 
@@ -29,7 +29,7 @@ class _LazyFile:
         return self._file.size if whence == os.SEEK_END else 0
 
     def read(self, _: int) -> bytes:
-        self._chunks = self._chunks or self._read(self._file)
+        self._chunks = self._chunks or self._read()
         return next(self._chunks, b"")
 
 
@@ -37,20 +37,14 @@ class Form:
     """Can be iterated again, so that a request turned away by a rate limit can be repeated."""
 
     def __init__(
-        self,
-        text: str,
-        folder: Path | None,
-        progress: Progress | None,
-        skip: Skip | None,
-        holder_file: bytes | None,
+        self, text: str, files: Selection | None, progress: Progress | None, holder_file: bytes | None
     ) -> None:
-        self._folder, self._progress = Path(folder or ""), progress
-        self.survey = survey(self._folder, skip=skip) if folder else Survey()
+        self._files, self._progress = files, progress
         parts: list[tuple[str, Any]] = [("text", (None, text.encode()))]
         if holder_file is not None:
             parts.append(("holder", (None, holder_file)))
-        for file in self.survey.files:
-            content = _LazyFile(file, self._read)
+        for file in files.files if files else ():
+            content = _LazyFile(file, self._read_next)
             parts.append(("executable" if file.executable else "file", (quote(file.path), content, _BINARY)))
         encoded = httpx.Request("POST", "/", files=parts)
         assert isinstance(encoded.stream, httpx.SyncByteStream)
@@ -58,11 +52,12 @@ class Form:
         self.headers = dict(encoded.headers)
         self.length = int(encoded.headers["Content-Length"])
 
-    def _read(self, file: Listed) -> Iterator[bytes]:
-        return self._tally.read(file)
+    def _read_next(self) -> Iterator[bytes]:
+        """The encoder takes the files in their order."""
+        return next(self._contents)[1]
 
     def __iter__(self) -> Iterator[bytes]:
-        self._tally = Tally(self._folder, self.survey.size, self._progress)
+        self._contents = self._files.read(self._progress) if self._files else iter(())
         # The encoder gives four pieces for the smallest file, and each would be a write of its own.
         buffer = bytearray()
         for piece in self._stream:

@@ -5,10 +5,9 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from appliance.client import climbs, queue
 from appliance.client.backlog import Backlog
@@ -17,6 +16,7 @@ from appliance.client.cancellation import await_cancellation
 from appliance.client.grant_states import LiveGrants, read_grant_state, read_grant_states, read_granted_jobs
 from appliance.client.held import pending_releases
 from appliance.client.outbox import read_climb, read_published
+from appliance.client.selection import Selection
 from appliance.client.staging import Staging, check_holder_size, require_free
 from appliance.client.status import read_status
 from appliance.client.transfer import safe_parts
@@ -50,7 +50,7 @@ from appliance.home.log import (
     verdicts_backwards,
 )
 from appliance.home.queue import snapshot_job
-from appliance.home.tree import Progress, Skip, Tally, open_folder, open_root, open_under, survey
+from appliance.home.tree import Progress, open_folder, open_under
 from appliance.ledger import proofs
 
 MAX_REASON_CHARACTERS = 1000
@@ -85,15 +85,6 @@ def _read(path: Path, absent: str) -> bytes:
 
 def _verdicts(records: Iterable[Record]) -> Iterator[Verdict]:
     return (record for record in records if isinstance(record, Verdict))
-
-
-def _stage_files(staging: Staging, input: Path, progress: Progress | None, skip: Skip | None) -> None:
-    with open_root(input) as folder:
-        found = survey(folder, skip=skip)
-        tally = Tally(folder, found.size, progress)
-        for file in found.files:
-            with staging.create(file.path, executable=file.executable) as copy:
-                copy.writelines(tally.read(file))
 
 
 class HomeClient(Client):
@@ -135,14 +126,8 @@ class HomeClient(Client):
     def submitter_for(self, name: str) -> str:
         return name
 
-    def enqueue(
-        self,
-        request: Request,
-        input: Path | None = None,
-        progress: Progress | None = None,
-        *,
-        skip: Skip | None = None,
-        holder_file: bytes | None = None,
+    def _transmit(
+        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
     ) -> None:
         check_holder_size(holder_file or b"")
         require_free(self.home, request.id)
@@ -151,17 +136,11 @@ class HomeClient(Client):
         except (PermissionError, FileNotFoundError) as error:
             raise ApplianceError(f"cannot write to {self.home.queue}: {error.strerror}") from None
         with closing(staging):
-            if input:
-                _stage_files(staging, input, progress, skip)
+            for file, chunks in files.read(progress) if files else ():
+                with staging.create(file.path, executable=file.executable) as copy:
+                    copy.writelines(chunks)
             staging.seal(request, holder_file)
             staging.publish(request.id)
-
-    @contextmanager
-    def staging(self, request: Request) -> Iterator[Path]:
-        """Yields where to make the folder of input files. The job is queued if the block succeeds."""
-        with TemporaryDirectory() as scratch:
-            yield (folder := Path(scratch, "input"))
-            self.enqueue(request, folder if folder.exists() else None)
 
     def pending(self, limit: int | None = None) -> list[Pending]:
         self._identity()

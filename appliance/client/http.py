@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +15,7 @@ from appliance.client import frames, wire
 from appliance.client.base import Client, poll
 from appliance.client.cancellation import await_cancellation
 from appliance.client.form import Form
+from appliance.client.selection import Selection
 from appliance.client.views import (
     ClimbOutline,
     GrantState,
@@ -33,7 +33,7 @@ from appliance.core.published import Identity
 from appliance.core.text import printable
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.records import read_record
-from appliance.home.tree import Progress, Skip
+from appliance.home.tree import Progress
 
 _Reply = TypeVar("_Reply", bound=Model)
 
@@ -116,7 +116,7 @@ class HttpClient(Client):
         if not (token.isascii() and token.isprintable()):
             raise ApplianceError("the token holds a character that no token has; copy it again")
         self._url = str(address).rstrip("/")
-        self._reached = False
+        self._token, self._reached = token, False
         self._submitter: str | None = None
         self._http = _open_pool(address, token)
 
@@ -232,21 +232,15 @@ class HttpClient(Client):
         self._submitter = self._submitter or self._call(wire.Bearer, "/bearer").name
         return self._submitter
 
-    def enqueue(
-        self,
-        request: Request,
-        input: Path | None = None,
-        progress: Progress | None = None,
-        *,
-        skip: Skip | None = None,
-        holder_file: bytes | None = None,
+    def _transmit(
+        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
     ) -> None:
         """The gateway sets `submitter` to the token's name."""
-        form = Form(request.text, input, progress, skip, holder_file)
+        form = Form(request.text, files, progress, holder_file)
         target = {"route": request.route, "id": request.id, "kind": request.kind}
         if form.length > _ASK_FIRST_BYTES:
             # httpx reads no answer until it has sent the whole body.
-            self._bytes("/room", **target, bytes=form.length, files=form.survey.entries)
+            self._bytes("/room", **target, bytes=form.length, files=files.entries if files else 0)
         self._call(wire.Queued, "/jobs", form, **target)
 
     def pending(self, limit: int | None = None) -> list[Pending]:

@@ -1,182 +1,292 @@
-"""Which files of a folder go into a job: ignore files, read as git reads them, and the usual strays."""
+"""What is sent: the one rule that chooses a folder's files, for every sender."""
 
 import os
 import re
-from collections.abc import Collection, Iterable
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
-from appliance.core.codes import ApplianceError
-from appliance.home.tree import BadTree, survey
+from appliance.client.credentials import Scanner, Secret, is_well_known
+from appliance.client.ignoring import GIT_RULES, OWN_RULES, Rules, as_base, last_match, refuse_misnamed
+from appliance.core.codes import Code, Refusal
+from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
+from appliance.core.text import printable
+from appliance.home.tree import (
+    BadTree,
+    Listed,
+    Progress,
+    Tally,
+    make_folder,
+    open_root,
+    survey,
+    take_file,
+)
 
-OWN_RULES = ".applianceignore"
-GIT_RULES = ".gitignore"
-# The usual strays, as the last part of a path. `.env.local` and the like hold secrets too.
-_STRAY = re.compile(r"(^|/)(\.git|\.venv|node_modules|__pycache__|\.env(\.[^/]*)?)(/|$)")
-_MAX_RULES_BYTES = 1 << 20
-
-
-class _Rule(NamedTuple):
-    """One line of an ignore file. `base` is the path of that file's folder, and ends in a slash."""
-
-    base: str
-    regex: re.Pattern[str]
-    ignores: bool
-    folders_only: bool
-
-    def names(self, path: str, is_folder: bool) -> bool:
-        if self.folders_only and not is_folder:
-            return False
-        match = self.regex.search(path.removeprefix(self.base))
-        # pathspec also matches whatever is inside a folder that a line names, and marks that with a group.
-        return match is not None and match.lastgroup is None
-
-
-class _Rules(NamedTuple):
-    """The rules that hold in one folder, the outermost first."""
-
-    own: list[_Rule]
-    git: list[_Rule]
+_STRAYS = {
+    *(".git", ".hg", ".svn", ".venv", "venv", ".tox", ".nox", ".direnv", "node_modules", "__pycache__"),
+    *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"),
+    *(".DS_Store", "__MACOSX", "Thumbs.db"),
+}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_RESULTS = {"stdout", "stderr", "output", "outcome.json"}
 
 
-def _read_rules(folder: str, name: str) -> list[_Rule]:
-    if not os.path.isfile(path := folder + name):
-        return []
-    from pathspec import GitIgnoreSpec
-
-    with open(path, "rb") as file:
-        data = file.read(_MAX_RULES_BYTES + 1)
-    if len(data) > _MAX_RULES_BYTES:
-        raise ApplianceError(f"{path} is longer than {_MAX_RULES_BYTES} bytes")
-    if b"\0" in data:
-        raise ApplianceError(f"{path} is not UTF-8 text (it may be UTF-16); save it as UTF-8")
-    rules = []
-    for line in re.split(r"\r\n?|\n", data.decode("utf-8-sig", "surrogateescape")):
-        folders_only = line.rstrip().endswith("/")
-        pattern = line.rstrip().removesuffix("/") if folders_only else line
-        # As for git, a line that is not a pattern names nothing.
-        with suppress(ValueError, re.error):
-            for each in GitIgnoreSpec.from_lines([pattern]).patterns:
-                if each.regex is not None:
-                    rules.append(_Rule(folder, each.regex, bool(each.include), folders_only))
-    return rules
+class SubmitWarning(UserWarning):
+    """What `Client.submit` has to say besides the id, such as which files it left out."""
 
 
-def _is_ignored(rules: list[_Rule], path: str, is_folder: bool) -> bool | None:
-    """What the last rule that names the path says, or None if none does."""
-    return next((rule.ignores for rule in reversed(rules) if rule.names(path, is_folder)), None)
+class Reason(StrEnum):
+    """Why a path is left out, in the words that its sender reads."""
+
+    OWN_RULE = f"named in {OWN_RULES}"
+    GIT_RULE = f"named in {GIT_RULES} or .git/info/exclude"
+    STRAY = "made by a tool"
+    RESULTS = "an earlier job's results"
+    CREDENTIALS = "a usual place for credentials"
+    KEY = "holds a private key"
+    TOKEN = "holds a token of an appliance"
+    LINK = "leads to a file that is left out"
+    OWN_SECRET = "holds your holder's key or the token in use, and is never sent"
+    OUT = "where this job's results go"
 
 
-def _folders_above(folder: Path) -> list[Path]:
-    """From the top of the git repository that holds `folder` down to its parent; else none."""
-    chain = [folder, *folder.parents]
-    top = next((number for number, each in enumerate(chain) if os.path.lexists(each / ".git")), 0)
-    return chain[1 : top + 1][::-1]
+_FOR_SECRET = {Secret.TOKEN: Reason.TOKEN, Secret.KEY: Reason.KEY, Secret.OWN: Reason.OWN_SECRET}
+# No line in an ignore file changes these.
+_FINAL = (Reason.OWN_SECRET, Reason.OUT)
 
 
-def _base(folder: Path) -> str:
-    return folder.as_posix().rstrip("/") + "/"
-
-
+@dataclass(frozen=True)
 class Selection:
-    """A folder's entries, sorted by `.applianceignore`, and with `tidy` also by strays and `.gitignore`.
+    """The files of a folder that are to be sent, sorted by path. `select` makes one.
 
-    Paths are relative to the folder. A folder's ends in a slash, and stands for all that is in it.
-    `without` is always left out. Raises `BadTree` if what remains cannot be a job's input.
+    Paths are relative to `root`. In `left_out` a folder's ends in a slash, and stands for all that is in it.
     """
 
-    def __init__(self, folder: Path, *, tidy: bool, without: Collection[Path] = ()) -> None:
-        root = Path(os.path.realpath(folder))
-        self._tidy, self._base = tidy, _base(root)
-        self._barred = {Path(os.path.realpath(path)).as_posix() for path in without}
-        self._above = _Rules([], [])
-        for above in _folders_above(root):
-            self._above = self._extended(self._above, _base(above))
-        self._rules: dict[str, _Rules] = {}
-        self.left_out: set[str] = set()
-        self.files = [file.path for file in survey(folder, skip=self.skip).files]
+    root: Path
+    files: list[Listed]
+    # For each link among the files, the path of the file that it is sent as.
+    links: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, Reason] = field(default_factory=dict)
+    # The line that left a path out, where git would have read that line otherwise.
+    guessed: dict[str, str] = field(default_factory=dict)
+    # The files with a key or a token that a `!` line sends.
+    exposed: list[str] = field(default_factory=list)
 
-    def _extended(self, rules: _Rules, folder: str) -> _Rules:
-        git = _read_rules(folder, GIT_RULES) if self._tidy else []
-        return _Rules(rules.own + _read_rules(folder, OWN_RULES), rules.git + git)
+    @classmethod
+    def assembled(cls, folder: Path) -> Self:
+        """All of a private folder that was filled from other selections. Never use it on a user's folder."""
+        return cls(folder, survey(folder).files)
 
-    def _rules_in(self, prefix: str) -> _Rules:
-        if prefix not in self._rules:
-            outer = self._rules_in(_parent(prefix)) if prefix else self._above
-            self._rules[prefix] = self._extended(outer, self._base + prefix)
-        return self._rules[prefix]
+    @property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+    @property
+    def entries(self) -> int:
+        """How many files and folders will arrive."""
+        return len(self.files) + len({folder for path in self.paths for folder in _folders_of(path)})
+
+    def read(self, progress: Progress | None = None) -> Iterator[tuple[Listed, Iterator[bytes]]]:
+        """Each file with its content, which is opened when first read. Use each up before the next."""
+        with open_root(self.root) as root:
+            tally = Tally(root, sum(file.size for file in self.files), progress)
+            for file in self.files:
+                target = self.links.get(file.path)
+                yield file, tally.read(replace(file, path=target) if target else file)
+
+    def snapshot(self, target: Path | None = None, progress: Progress | None = None) -> list[File]:
+        """Hash the files, and copy them into the folder `target` if it is given."""
+        if target and not target.is_dir():
+            make_folder(target)
+        return [take_file(file, chunks, target) for file, chunks in self.read(progress)]
+
+    def notes(self, of: str = "") -> list[str]:
+        """What was left out, why, and how to send it, a sentence each. `of` names the folder."""
+        groups: dict[str, list[str]] = {}
+        for path, reason in sorted(self.left_out.items(), key=lambda each: (each[1], each[0])):
+            why = f"taken to be meant by {self.guessed[path]}" if path in self.guessed else reason
+            groups.setdefault(why, []).append(path)
+        said = [f"Left out{of and f' of {of}'} ({why}): {some_of(paths)}" for why, paths in groups.items()]
+        if any(reason not in _FINAL for reason in self.left_out.values()):
+            said.append(f"To send a file after all, put the line `!/PATH` in the folder's {OWN_RULES}")
+        if self.exposed:
+            said.append(f"Sent with a private key or a token inside, by a `!` line: {some_of(self.exposed)}")
+        return said
+
+
+def select(
+    folder: Path,
+    *,
+    token: str | None = None,
+    out: Collection[Path] = (),
+    top: Path | None = None,
+    progress: Progress | None = None,
+) -> Selection:
+    """Apply the rule to a folder. Raises `BadTree` if what remains cannot be a job's input.
+
+    `token` is in use, besides `APPLIANCE_TOKEN`. `out` are folders that results will be written to. No
+    ignore file above `top` is read.
+    """
+    if os.path.isfile(folder):
+        raise BadTree(f"{folder} is a file; give a folder that holds the files to send")
+    with open_root(folder) as root:
+        walk = _Walk(_resolved(folder), top and _resolved(top), out)
+        found = survey(root, skip=walk.skip)
+        scanner, tally = Scanner(token), Tally(root, found.size, progress)
+        files = {file.path: file for file in found.files if walk.keeps(file, scanner.scan(tally.read(file)))}
+    links = {path: target for path, target in walk.links.items() if target in files}
+    left_out = walk.left_out | dict.fromkeys(walk.links.keys() - links.keys(), Reason.LINK)
+    chosen = [*files.values(), *(replace(files[target], path=path) for path, target in links.items())]
+    if found.entries + len(links) > MAX_FILES or sum(file.size for file in chosen) > MAX_INPUT_BYTES:
+        raise BadTree(f"with its links, {folder} has more than {MAX_FILES} files or {MAX_INPUT_BYTES} bytes")
+    chosen.sort(key=lambda file: file.path)
+    return Selection(walk.root, chosen, links, left_out, walk.guessed, walk.exposed)
+
+
+class _Walk:
+    """Judges each entry that a survey meets. It takes links aside, so the survey follows none."""
+
+    def __init__(self, root: Path, top: Path | None, out: Collection[Path]) -> None:
+        self.root, self._base = root, as_base(root)
+        self._out = {_resolved(path).as_posix() for path in out}
+        self._rules = {"": Rules.at(root, top)}
+        # Folders that are left out, and are entered only for what a `!` line names inside them.
+        self._entered: dict[str, Reason] = {}
+        self._wanted: set[str] = set()
+        self.links: dict[str, str] = {}
+        self.left_out: dict[str, Reason] = {}
+        self.guessed: dict[str, str] = {}
+        self.exposed: list[str] = []
 
     def skip(self, path: str) -> bool:
-        """Whether to leave out an entry whose parent is kept."""
-        prefix, is_folder = _parent(path), path.endswith("/")
-        rules, whole = self._rules_in(prefix), self._base + path.removesuffix("/")
-        ignored = _is_ignored(rules.own, whole, is_folder)
-        if ignored is None and self._tidy:
-            is_stray = bool(_STRAY.search(whole.rpartition("/")[2])) or (
-                is_folder and not prefix and _is_results(whole)
-            )
-            ignored = is_stray or _is_ignored(rules.git, whole, is_folder)
-        if ignored or whole in self._barred:
-            self.left_out.add(path)
+        prefix = path[: path.rstrip("/").rfind("/") + 1]
+        rules, whole = self._rules[prefix], self._base + path.removesuffix("/")
+        is_folder = path.endswith("/")
+        is_link = not is_folder and os.path.islink(whole)
+        reason = self._reason(path, prefix, is_folder or (is_link and os.path.isdir(whole)))
+        if is_folder and reason not in _FINAL and (inner := rules.despite(whole) if reason else rules):
+            self._rules[path] = inner.within(f"{whole}/")
+            if reason:
+                self._entered[path] = reason
+            return False
+        if reason:
+            self.left_out[path] = reason
             return True
+        refuse_misnamed(whole)
+        if is_link:
+            self.links[path] = self._target(path)
+        return is_link
+
+    def _reason(self, path: str, prefix: str, is_folder: bool) -> Reason | None:
+        rules, whole = self._rules[prefix], self._base + path.removesuffix("/")
+        if whole in self._out:
+            return Reason.OUT
+        if match := last_match(rules.own, whole, is_folder):
+            reason = Reason.OWN_RULE
+            if match.line.sends:
+                self._wanted.add(path)
+        elif usual := self._entered.get(prefix) or _usual_reason(whole, is_folder, is_top=not prefix):
+            return usual
+        else:
+            match, reason = last_match(rules.git, whole, is_folder), Reason.GIT_RULE
+        if not match or match.line.sends:
+            return None
+        if not match.is_exact:
+            self.guessed[path] = match.line.place
+        return reason
+
+    def _target(self, link: str) -> str:
+        try:
+            check_path(link)
+            target = Path(os.path.realpath(self._base + link, strict=True))
+        except ValueError as error:
+            raise BadTree(f"{link[:200]!r}: {error}") from None
+        except OSError:
+            problem = "leads nowhere"
+        else:
+            is_inside = target.is_relative_to(self.root)
+            if is_inside and target.is_file():
+                return target.relative_to(self.root).as_posix()
+            problem = "does not lead to a regular file" if is_inside else f"leads outside {self.root}"
+        raise BadTree(f"{link!r} is a link that {problem}; replace it with a copy, or name it in {OWN_RULES}")
+
+    def keeps(self, file: Listed, secret: Secret) -> bool:
+        """Whether a file that no name left out is sent, given what it holds."""
+        if not secret:
+            return True
+        if secret is not Secret.OWN and file.path in self._wanted:
+            self.exposed.append(file.path)
+            return True
+        self.left_out[file.path] = _FOR_SECRET[secret]
         return False
 
-    def warnings(self) -> list[str]:
-        if self._tidy or not (strays := _strays(self.files)):
-            return []
-        return [
-            f"the input holds {some_of(strays)}, which any viewer can then read. "
-            f"Name what should stay behind in {OWN_RULES}, or use `run`, which leaves these out"
-        ]
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
-def _is_results(folder: str) -> bool:
-    """Whether a folder is what `run` or `fetch` wrote for an earlier job, and nothing more."""
-    with suppress(OSError):
-        return set(os.listdir(folder)) - {"output"} == {"stdout", "stderr"}
-    return False
+def _folders_of(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
-def _parent(path: str) -> str:
-    return path[: path.rstrip("/").rfind("/") + 1]
-
-
-def _strays(paths: Iterable[str]) -> set[str]:
-    """The outermost files and folders on these paths that have a stray's name."""
-    return {path[: match.end()] for path in paths if (match := _STRAY.search(path))}
-
-
-def find_data_set(folder: Path, paths: Iterable[str]) -> Path | None:
-    """Where, among these files of `folder`, there are labels/ with inputs/ beside them."""
-    for path in paths:
-        for part in Path(path).parents:
-            if part.name == "labels" and (folder / part.parent / "inputs").is_dir():
-                return folder / part.parent
+def _usual_reason(path: str, is_folder: bool, *, is_top: bool) -> Reason | None:
+    name = path.rpartition("/")[2]
+    if name in _STRAYS or name.startswith("._"):
+        return Reason.STRAY
+    if is_folder and any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT_MARKS):
+        return Reason.STRAY
+    if is_well_known(path):
+        return Reason.CREDENTIALS
+    if is_folder and is_top and (names := results_in(Path(path))):
+        # A release may hold neither stream, so a folder with a job's default name counts without them.
+        is_earlier = names >= {"stdout", "stderr"} or re.fullmatch("job-[0-9a-f]{10}", name)
+        return Reason.RESULTS if is_earlier else None
     return None
 
 
-def check_candidate(folder: Path) -> list[str]:
-    """The paths of a candidate's files. Refuses a folder that would publish a data set's labels."""
-    if folder.is_file():
-        raise BadTree(f"{folder} is a file; give a folder that holds the candidate's files")
-    paths = [file.path for file in survey(folder).files]
-    if found := find_data_set(folder, paths):
+def results_in(folder: Path) -> set[str]:
+    """The names in a folder, if it holds nothing but what `run` or `fetch` could have written."""
+    with suppress(OSError):
+        if (names := set(os.listdir(folder))) <= _RESULTS:
+            return names
+    return set()
+
+
+def check_text(text: str, token: str | None) -> None:
+    """Refuse a request's text if it holds a private key or a token, since no part of it can be left out."""
+    if secret := Scanner(token).scan([text.encode()]):
+        how = "" if secret is Secret.OWN else f". To send it, use a file and a `!` line in {OWN_RULES}"
+        raise Refusal(Code.JOB_MALFORMED, f"nothing was sent: the text {_FOR_SECRET[secret]}{how}")
+
+
+def warn(sentence: str) -> None:
+    """Python shows each distinct sentence once, however many submissions give rise to it."""
+    warnings.warn(printable(sentence), SubmitWarning, stacklevel=2)
+
+
+def find_data_set(selection: Selection) -> Path | None:
+    """Where, among the chosen files, there are labels/ with inputs/ beside them."""
+    for path in selection.paths:
+        for part in Path(path).parents:
+            if part.name == "labels" and (selection.root / part.parent / "inputs").is_dir():
+                return selection.root / part.parent
+    return None
+
+
+def check_candidate(selection: Selection) -> None:
+    """Refuse a folder that would publish a data set's labels, or of which nothing is left."""
+    if found := find_data_set(selection):
         raise BadTree(
-            f"{folder} holds a data set ({found} has inputs/ and labels/), and any token can read a "
-            "candidate's files, so nothing was sent; give a folder that holds only the candidate"
+            f"{selection.root} holds a data set ({found} has inputs/ and labels/), and other agents can read "
+            "a candidate's files, so nothing was sent; give a folder that holds only the candidate"
         )
-    return paths
-
-
-def stray_warnings(folder: Path) -> list[str]:
-    """What to tell someone who sends `folder` whole, as a climb's candidate is sent."""
-    if not (strays := _strays(file.path for file in survey(folder).files)):
-        return []
-    return [
-        f"the candidate holds {some_of(strays)}. Any viewer can read every file of it, and each counts "
-        "towards its digest, so a plan that lists the candidate without them refuses it"
-    ]
+    if selection.left_out and not selection.files:
+        raise BadTree("\n".join(["every file of the candidate is left out", *selection.notes()]))
 
 
 def some_of(paths: Iterable[str], most: int = 10) -> str:

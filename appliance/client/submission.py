@@ -1,10 +1,10 @@
-"""Queueing a job: choosing its files, bringing in earlier outputs, signing under a grant, and retrying."""
+"""Queueing a job: bringing in earlier outputs, signing under a grant, and retrying."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from appliance.client import grants
 from appliance.client.base import Client
@@ -13,7 +13,7 @@ from appliance.client.views import IdTaken, NotFound
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import File, Job, Kind, Request
 from appliance.core.model import require_name
-from appliance.home.tree import Progress, Skip, snapshot
+from appliance.home.tree import Progress
 
 FROM_FOLDER = "from"
 
@@ -28,7 +28,6 @@ class Submission(NamedTuple):
     paths: list[str]
     # Those of `paths` that are earlier jobs' outputs.
     brought: list[str]
-    left_out: set[str]
     warnings: list[str]
 
     @property
@@ -53,82 +52,72 @@ def new_request(client: Client, kind: Kind, route: str, id: str | None, text: st
 def submit_job(
     client: Client,
     request: Request,
-    input: Path | None,
+    input: Selection | None,
     *,
-    tidy: bool = False,
-    without: Sequence[Path] = (),
     from_jobs: Sequence[str] = (),
     grant: str | bool = True,
     retry: bool = False,
     progress: Progress | None = None,
 ) -> Submission:
-    """`Client.submit` for a plain job. `tidy` and `without` are those of `Selection`."""
+    """`Client.submit` for a plain job. The caller passes on the notes of `input`."""
     holding, warnings = grants.choose(client, request.route, grant)
-    paths: list[str] = []
-    left_out: set[str] = set()
-    skip: Skip | None = None
-    if input:
-        selection = Selection(input, tidy=tidy, without=[*without, grants.key_path()])
-        paths, left_out = selection.files, selection.left_out
-        skip = selection.skip if left_out else None
-        warnings += selection.warnings()
-    with _gathered(client, input, skip, from_jobs, progress) as (folder, skip, brought):
+    with _gathered(client, input, from_jobs, progress) as (selection, brought):
         warnings += _unsound(client, from_jobs)
-        files = _hashed(folder, skip, progress) if holding else None
-        # Only what is needed is passed, since a caller's own `Client` may know neither keyword.
-        extras: dict[str, Any] = {"skip": skip} if skip else {}
-        if holding and files is not None:
-            extras["holder_file"] = holding.sign(client, request, files)
+        paths = selection.paths if selection else []
+        files = _hashed(selection, progress) if holding else []
+        holder_file = holding.sign(client, request, files) if holding else None
         try:
-            client.enqueue(request, folder, progress, **extras)
+            client.enqueue(request, selection, progress, holder_file=holder_file)
         except IdTaken:
             if not retry:
                 raise
-            _require_same(client, request, _hashed(folder, skip, progress) if files is None else files)
+            _require_same(client, request, files if holding else _hashed(selection, progress))
             unused = []
             if holding and client.state(request.id).waits_for == "person":
                 unused = [
                     f"{request.id} is not put under the grant {holding.grant_id}; for that, give it a new id"
                 ]
-            return Submission(request, None, True, paths + brought, brought, left_out, unused)
+            return Submission(request, None, True, paths, brought, unused)
     grant_id = holding.grant_id if holding else None
-    return Submission(request, grant_id, False, paths + brought, brought, left_out, warnings)
+    return Submission(request, grant_id, False, paths, brought, warnings)
 
 
-def _hashed(folder: Path | None, skip: Skip | None, progress: Progress | None) -> list[File]:
-    return snapshot(folder, skip=skip, progress=progress) if folder else []
+def _hashed(selection: Selection | None, progress: Progress | None) -> list[File]:
+    return selection.snapshot(progress=progress) if selection else []
 
 
 @contextmanager
 def _gathered(
-    client: Client, input: Path | None, skip: Skip | None, from_jobs: Sequence[str], progress: Progress | None
-) -> Iterator[tuple[Path | None, Skip | None, list[str]]]:
-    """One folder with the input and the earlier jobs' outputs, what to skip in it, and the latter's paths."""
+    client: Client, input: Selection | None, from_jobs: Sequence[str], progress: Progress | None
+) -> Iterator[tuple[Selection | None, list[str]]]:
+    """The input together with the earlier jobs' outputs, and the latter's paths."""
     if not from_jobs:
-        yield input, skip, []
+        yield input, []
         return
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="appliance-") as private:
         folder, brought = Path(private, "input"), []
         if input:
-            snapshot(input, folder, skip=skip, progress=progress)
+            input.snapshot(folder, progress)
         for job_id in dict.fromkeys(from_jobs):
             place = f"{FROM_FOLDER}/{require_name(job_id)}"
             if (folder / place).exists() or (folder / FROM_FOLDER).is_file():
                 raise ApplianceError(f"the input is in the way of {place}, where the outputs of {job_id} go")
             brought += [f"{place}/{path}" for path in client.fetch(job_id, folder / place, progress)]
-        yield folder, None, brought
+        yield Selection.assembled(folder), brought
 
 
 def _unsound(client: Client, from_jobs: Sequence[str]) -> list[str]:
-    """A warning for each of the earlier jobs that did not succeed."""
-    verdicts = {job_id: client.state(job_id).verdict for job_id in from_jobs}
-    return [
-        f"{job_id} ended as {verdict.code}, so its outputs may be incomplete"
-        for job_id, verdict in verdicts.items()
-        if verdict and not verdict.ok
-    ]
+    """A warning for each of the earlier jobs that did not succeed, or of which only released files come."""
+    said = []
+    for state in map(client.state, dict.fromkeys(from_jobs)):
+        if state.verdict and not state.verdict.ok:
+            said.append(f"{state.id} ended as {state.verdict.code}, so its outputs may be incomplete")
+        if state.verdict and state.verdict.held:
+            released = some_of(file.path for file in state.results)
+            said.append(f"the results of {state.id} are held, so only the released files come: {released}")
+    return said
 
 
 def _require_same(client: Client, request: Request, files: list[File]) -> None:
@@ -152,10 +141,8 @@ def _require_same(client: Client, request: Request, files: list[File]) -> None:
 
 
 def notes(submission: Submission) -> list[str]:
-    """What became of the files and of the job, a sentence each."""
+    """What became of the job, a sentence each."""
     said = []
-    if submission.left_out:
-        said.append(f"Left out: {some_of(submission.left_out)}")
     if submission.brought:
         said.append(f"Brought in: {some_of(submission.brought, 6)}")
     if submission.is_repeat:

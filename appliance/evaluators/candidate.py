@@ -1,15 +1,17 @@
 """From what a search proposes to a candidate's folder."""
 
 import os
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from appliance.client import Selection
+from appliance.client.selection import check_candidate
 from appliance.client.transfer import safe_parts
 from appliance.core.codes import ApplianceError
-from appliance.home.tree import blaming, snapshot
+from appliance.home.tree import blaming
 
 Files = Mapping[str, str | bytes]
 Candidate = str | bytes | os.PathLike[str] | Files
@@ -45,17 +47,28 @@ def _write(files: Files, folder: Path) -> None:
 
 
 @contextmanager
-def folder_of(candidate: Candidate, template: Path | None, filename: str) -> Iterator[Path]:
-    """A private folder with the template's files, and the candidate's over them."""
+def assemble(
+    candidate: Candidate,
+    template: Path | None,
+    filename: str,
+    choose: Callable[[Path, Path | None], Selection],
+) -> Iterator[Selection]:
+    """A private copy of what is sent of the template, with the candidate's files over it.
+
+    `choose` takes a folder and the `top` of `Client.select`.
+    """
     with TemporaryDirectory(prefix="appliance-candidate-") as scratch:
-        folder = Path(scratch, "input")
-        if template:
-            snapshot(template, folder)
         if isinstance(candidate, os.PathLike) and os.path.isdir(candidate):
-            snapshot(Path(candidate), own := Path(scratch, "own"))
-            shutil.copytree(own, folder, dirs_exist_ok=True)
+            check_candidate(own := choose(Path(candidate), None))
         else:
-            _write(_files_of(candidate, filename), folder)
-        if not folder.is_dir():
-            raise ApplianceError("the candidate has no files")
-        yield folder
+            if not (files := _files_of(candidate, filename)) and not template:
+                raise ApplianceError("the candidate has no files")
+            (written := Path(scratch, "own")).mkdir()
+            _write(files, written)
+            own = choose(written, written)
+        own.snapshot(folder := Path(scratch, "input"))
+        if template:
+            # A file that is left out of the candidate must not be scored as the template's of that name.
+            fixed, taken = choose(template, None), {*own.paths, *own.left_out}
+            replace(fixed, files=[file for file in fixed.files if file.path not in taken]).snapshot(folder)
+        yield Selection.assembled(folder)

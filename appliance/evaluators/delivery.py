@@ -5,9 +5,8 @@ import math
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
-from appliance.client import Client, IdTaken, JobState, Refusal, TimedOut, Verdict
+from appliance.client import Client, IdTaken, JobState, Refusal, Selection, TimedOut, Verdict
 from appliance.client.advice import standing
 from appliance.core.codes import Unavailable
 from appliance.core.text import printable
@@ -32,7 +31,7 @@ class Delivery:
         self._out_since: float | None = None
         self._said: set[str] = set()
 
-    def run(self, folder: Path, note: str, submitter: str, *, is_open: bool) -> Evaluation:
+    def run(self, files: Selection, note: str, submitter: str, *, is_open: bool) -> Evaluation:
         """Unless the climb `is_open`, nothing is queued before its plan is signed."""
         while True:
             try:
@@ -44,7 +43,7 @@ class Delivery:
                         kind="candidate",
                         id=self._id,
                         text=note,
-                        input=folder,
+                        input=files,
                         submitter=submitter,
                     )
                 return read_evaluation(self._client, self._wait(self._id))

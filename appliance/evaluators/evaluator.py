@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from appliance.client import ApplianceError, Client, Refusal, connect
-from appliance.client.selection import check_candidate, stray_warnings
+from appliance.client import ApplianceError, Client, Refusal, Selection, connect
+from appliance.client.selection import check_candidate
 from appliance.client.transfer import safe_parts
 from appliance.core.text import printable
-from appliance.evaluators.candidate import Candidate, Files, folder_of
+from appliance.evaluators.candidate import Candidate, Files, assemble
 from appliance.evaluators.delivery import Delivery, log
 from appliance.experiment.evaluation import Evaluation
 from appliance.experiment.overview import require_climb
@@ -63,10 +63,9 @@ class Evaluator:
         self._submitter = os.environ.get("APPLIANCE_SUBMITTER") or os.environ.get("USER", "")
         self._clients: dict[int, Client] = {}
         self._is_open = False
+        self._said: set[str] = set()
         if self._template:
-            check_candidate(self._template)
-            for warning in stray_warnings(self._template):
-                log.warning("%s", printable(warning))
+            check_candidate(self._choose(self._template, None))
         require_climb(self._client(), climb_id)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,6 +76,15 @@ class Evaluator:
         pid = os.getpid()
         return self._clients.get(pid) or self._clients.setdefault(pid, connect(*self._place))
 
+    def _choose(self, folder: Path, top: Path | None) -> Selection:
+        """Logs what is left out, but each sentence only once in a search."""
+        selection = self._client().select(folder, top=top)
+        for sentence in selection.notes("the template" if folder == self._template else "a candidate"):
+            if sentence not in self._said:
+                self._said.add(sentence)
+                log.warning("%s", printable(sentence))
+        return selection
+
     def __call__(self, candidate: Candidate, note: str = "") -> Evaluation:
         """The record of an attempt on a source text, a `Path` to a file or folder, or a mapping of files.
 
@@ -86,9 +94,9 @@ class Evaluator:
         return self._evaluate(candidate, note, self._timeout)
 
     def _evaluate(self, candidate: Candidate, note: str, timeout: float | None) -> Evaluation:
-        with folder_of(candidate, self._template, self._filename) as folder:
+        with assemble(candidate, self._template, self._filename, self._choose) as files:
             delivery = Delivery(self._client(), self._climb_id, timeout)
-            evaluation = delivery.run(folder, note, self._submitter, is_open=self._is_open)
+            evaluation = delivery.run(files, note, self._submitter, is_open=self._is_open)
         self._is_open = True
         return evaluation
 

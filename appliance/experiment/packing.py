@@ -1,13 +1,14 @@
 """From `plan.toml` to a queued plan. Whatever would make the worker refuse it is refused here first."""
 
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from appliance.client import Client, NotFound
-from appliance.client.selection import find_data_set
+from appliance.client import Client, NotFound, Selection
+from appliance.client.selection import find_data_set, select, warn
 from appliance.climb.protocol import PLAN_FILE, Protocol, check_fit, find_dataset, read_protocol
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import ApplianceError, Code, Refusal
@@ -19,25 +20,34 @@ from appliance.experiment.overview import fetch_protocol
 from appliance.experiment.planfile import PlanFile, find_folder, is_digest
 from appliance.home.tree import BadTree, Progress, snapshot
 
+Choose = Callable[[Path], Selection]
 
-def _take(path: Path, field: str, place: str, route: Manifest | None, target: Path) -> str:
+
+def _take(path: Path, field: str, place: str, route: Manifest | None, target: Path, choose: Choose) -> str:
     """The digest of a folder that the plan names, which is copied to `target`."""
     folder = find_folder(path, field, place)
     target.parent.mkdir(exist_ok=True)
     try:
-        files = snapshot(folder, target)
+        files = (selection := choose(folder)).snapshot(target)
     except BadTree as error:
         raise ValueError(f"{field}: {error}") from None
     if not files:
-        raise ValueError(f"{field}: {folder} holds no file")
-    if find_data_set(folder, (file.path for file in files)):
+        raise ValueError(f"{field}: {folder} holds no file" + "".join(f". {n}" for n in selection.notes()))
+    if find_data_set(selection):
         raise ValueError(f"{field}: {folder} holds a data set, and any agent can read a plan's files")
     if route and (missing := missing_scripts(route, {file.path for file in files})):
         raise ValueError(f"{field}: its route runs /input/{missing[0]}, but {folder} has no such file")
     return digest_files(files)
 
 
-def pack(path: Path, identity: Identity, now: datetime, target: Path, within: Path | None = None) -> Protocol:
+def pack(
+    path: Path,
+    identity: Identity,
+    now: datetime,
+    target: Path,
+    within: Path | None = None,
+    choose: Choose = select,
+) -> Protocol:
     """Fill the folder `target` with the plan's input. Raises ValueError naming the line or the field."""
     written = PlanFile.load(path)
     for field, place in written.folders.items() if within else ():
@@ -49,11 +59,11 @@ def pack(path: Path, identity: Identity, now: datetime, target: Path, within: Pa
     def method(field: str, place: str) -> str:
         copy = target.joinpath(*field.removeprefix("sealed.").split("."))  # baseline/ or candidates/N/
         route = identity.routes.get(written.candidate_route)
-        return place if is_digest(place) else _take(path, field, place, route, copy)
+        return place if is_digest(place) else _take(path, field, place, route, copy, choose)
 
     protocol = written.to_protocol(now, pin, method)
     check_fit(protocol, identity.routes, identity.datasets, now)
-    _take(path, "scorer", written.scorer, identity.routes[protocol.scorer_route], target / "scorer")
+    _take(path, "scorer", written.scorer, identity.routes[protocol.scorer_route], target / "scorer", choose)
     (target / PLAN_FILE).write_bytes(protocol.to_bytes())
     request = Request(schema_version=1, id="plan", route=protocol.candidate_route, text=protocol.hypothesis)
     return read_protocol(Job.of(request, snapshot(target)), protocol.to_bytes())
@@ -120,14 +130,24 @@ def submit_plan(
     submitter: str = "",
     progress: Progress | None = None,
     within: Path | None = None,
+    top: Path | None = None,
+    tell: Callable[[str], object] = warn,
 ) -> tuple[str, Protocol]:
     """Queue the plan in the file `path`. Returns the climb's id, and the plan as it will be signed.
 
-    With `within`, every folder that the plan names must lie inside that one.
+    With `within`, every folder that the plan names must lie inside that one. `top` is as for
+    `Client.select`, and `tell` gets each sentence about what is left out.
     """
+
+    def choose(folder: Path) -> Selection:
+        selection = client.select(folder, top=top)
+        for sentence in selection.notes(os.path.relpath(folder, path.parent)):
+            tell(sentence)
+        return selection
+
     with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
         try:
-            protocol = pack(path, client.identity(), now, Path(folder), within)
+            protocol = pack(path, client.identity(), now, Path(folder), within, choose)
             _check_history(client, protocol)
         except ValueError as error:
             raise ApplianceError(f"{path}: {error}") from None
@@ -136,7 +156,7 @@ def submit_plan(
             kind="climb",
             id=id,
             text=protocol.hypothesis,
-            input=Path(folder),
+            input=Selection.assembled(Path(folder)),
             submitter=submitter,
             progress=progress,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from appliance.client.selection import select
 from appliance.climb.comparison import LEVEL
 from appliance.climb.description import flaws
 from appliance.climb.exact import verify_answer
@@ -41,7 +42,7 @@ from appliance.experiment.reach import (
 )
 from appliance.experiment.summary import quoted, table
 from appliance.experiment.wording import ALL_DIGITS, digits_in, figure
-from appliance.home.tree import read_regular, snapshot
+from appliance.home.tree import read_regular
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import rehearse
 from appliance.sandbox.runner import Outcome
@@ -85,6 +86,13 @@ def _messages(label: str, stream: Path) -> Iterator[str]:
     yield from quoted(label, data[:_SHOWN_BYTES].decode(errors="backslashreplace"))
     if len(data) > _SHOWN_BYTES:
         yield f"  (cut at {_SHOWN_BYTES} bytes)"
+
+
+def _copy_as_sent(folder: Path, target: Path) -> Generator[str, None, str]:
+    """Yields what to show of the files that are left out, and returns the digest of the rest."""
+    selection = select(folder)
+    yield from map(printable, selection.notes(str(folder)))
+    return digest_files(selection.snapshot(target))
 
 
 def _fresh_seed() -> int:
@@ -204,6 +212,9 @@ class Rehearsal:
                 self._sealed = sealed or path.parent / "sealed"
         elif sealed:
             raise ApplianceError(f"{path}: sealed.baseline: it must name a folder for --sealed to be checked")
+        # What would be sent of each folder is what is run.
+        self._copies: dict[Path, Path] = {}
+        self._digests: dict[Path, str] = {}
         self._scored: dict[Path, Scores | None] = {}
         self._best: float | None = None
         self._warnings: list[str] = []
@@ -212,12 +223,19 @@ class Rehearsal:
     def run(self, engine: Engine, route: Manifest, scorer_route: Manifest, runs: int) -> Iterator[str]:
         """Rehearse each candidate, then the baseline until it has had `runs` runs. Yields what to show."""
         routes: dict[Role, Manifest] = {"candidate": route, "scorer": scorer_route}
-        bench = _Bench(engine, routes, self._protocol, self._scorer, self._data)
+        with tempfile.TemporaryDirectory(prefix="appliance-sent-") as name:
+            for folder in dict.fromkeys([self._scorer, *self._candidates, self._baseline]):
+                self._copies[folder] = Path(name, str(len(self._copies)))
+                self._digests[folder] = yield from _copy_as_sent(folder, self._copies[folder])
+            bench = _Bench(engine, routes, self._protocol, self._copies[self._scorer], self._data)
+            yield from self._rehearse(bench, runs)
+
+    def _rehearse(self, bench: _Bench, runs: int) -> Iterator[str]:
         tried: dict[str, Path] = {}
         for candidate in self._candidates:
             yield printable(str(candidate))
             if self._skips_repeats:
-                first = tried.setdefault(digest_files(snapshot(candidate)), candidate)
+                first = tried.setdefault(self._digests[candidate], candidate)
                 if first != candidate:
                     yield printable(f"  the same files as {first}, so there is nothing new to run")
                     continue
@@ -227,14 +245,17 @@ class Rehearsal:
             yield from self._measure(bench, runs)
         if self._sealed:
             yield printable(f"{self._sealed} as the sealed set, with no score shown")
-            fault = sealed_fault(engine, routes, self._protocol, self._scorer, self._baseline, self._sealed)
+            baseline = self._copies[self._baseline]
+            fault = sealed_fault(
+                bench.engine, bench.routes, self._protocol, bench.scorer, baseline, self._sealed
+            )
             if fault:
                 self.errors += 1
             yield printable(f"  failed: {fault}" if fault else "  passed: the baseline runs, and is scored")
 
     def _attempt(self, bench: _Bench, candidate: Path, results: Path) -> Iterator[str]:
         protocol, plan = self._protocol, self._protocol.plan
-        scores = yield from bench.score(candidate, protocol.seed, results)
+        scores = yield from bench.score(self._copies[candidate], protocol.seed, results)
         self._scored[candidate.resolve()] = scores
         if not scores:
             self.errors += 1
@@ -278,7 +299,9 @@ class Rehearsal:
         while len(runs) < count:
             with tempfile.TemporaryDirectory(prefix="appliance-climb-") as name:
                 results = Path(name, "candidate")
-                scores = yield from bench.score(self._baseline, _fresh_seed(), results, quietly=True)
+                scores = yield from bench.score(
+                    self._copies[self._baseline], _fresh_seed(), results, quietly=True
+                )
             if not scores:
                 self.errors += 1
                 self._warnings.append("the baseline failed in a run, and one failed run fails a comparison")

@@ -229,7 +229,8 @@ def _make_folders(path: Path) -> None:
         make_folder(path)
 
 
-def _take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> File:
+def take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> File:
+    """Hash a file, and write it under the folder `target` if that is given."""
     hasher = hashlib.sha256()
     with ExitStack() as stack:
         copy = None
@@ -265,4 +266,4 @@ def snapshot(
         tally = Tally(root, found.size, progress)
         if target:
             make_folder(target)
-        return [_take_file(file, tally.read(file), target) for file in found.files]
+        return [take_file(file, tally.read(file), target) for file in found.files]

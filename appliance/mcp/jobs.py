@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.client import ApplianceError, Client, TimedOut, Verdict, advice, submission
+from appliance.client import ApplianceError, Client, Selection, TimedOut, Verdict, advice, submission
 from appliance.client.fetch import is_fetched, require_room
 from appliance.client.grants import own_holder
 from appliance.client.transfer import Receiver
@@ -75,6 +75,11 @@ class JobTools:
                     receiver.save(path, [data := text.encode()], digest_bytes(data))
             yield Path(private)
 
+    @contextmanager
+    def _selected(self, files: Files, folder: str, out: Path | None = None) -> Iterator[Selection]:
+        with self._input(files, folder) as input:
+            yield self._client.select(input, out=[out] if out else [], top=None if folder else input)
+
     def _submit(
         self,
         route: str,
@@ -85,23 +90,17 @@ class JobTools:
         from_jobs: FromJobs,
         grant: str | bool,
         *,
-        as_run: bool,
+        retry: bool,
         out: Path | None = None,
     ) -> Result:
         client = self._client
         request = submission.new_request(client, "job", route, id or None, text, self._submitter)
-        with self._input(files, folder) as input:
+        with self._selected(files, folder, out) as selection:
             submitted = submission.submit_job(
-                client,
-                request,
-                input,
-                tidy=as_run,
-                without=[out] if out else [],
-                retry=as_run,
-                from_jobs=from_jobs or (),
-                grant=grant,
+                client, request, selection, retry=retry, from_jobs=from_jobs or (), grant=grant
             )
-        notes, warnings = submission.notes(submitted), submission.warnings(client, submitted)
+        notes = selection.notes() + submission.notes(submitted)
+        warnings = submission.warnings(client, submitted)
         return {"id": submitted.id} | present(grant=submitted.grant, notes=notes, warnings=warnings)
 
     def list_routes(self) -> Result:
@@ -142,15 +141,15 @@ class JobTools:
     ) -> Result:
         """Run a job and return how it ended, what it printed, its files' names and its pictures.
 
-        `text` is its stdin. It needs a grant that you hold, or else a person's approval. What .gitignore
-        names, .git, .venv and .env are left out. A second call with the same `id` and content is safe: it
-        waits for the same job.
+        `text` is its stdin. It needs a grant that you hold, or else a person's approval. Ignored files,
+        strays and credentials are left out, as `notes` then says. A second call with the same `id` and
+        content is safe: it waits for the same job.
         """
         target = self._inside_root(out) if out else None
         if target:
             require_room(self._client, id, target)
         choice = _grant_choice(grant, ask_person)
-        result = self._submit(route, files, folder, text, id, from_jobs, choice, as_run=True, out=target)
+        result = self._submit(route, files, folder, text, id, from_jobs, choice, retry=True, out=target)
         if not (verdict := self._wait(job_id := result["id"], seconds)):
             return result | self._waiting(job_id)
         if target and verdict.outputs:
@@ -172,7 +171,7 @@ class JobTools:
     ) -> Result:
         """Queue a job without waiting. `text` is its stdin. It needs a grant or a person's approval."""
         choice = _grant_choice(grant, ask_person)
-        result = self._submit(route, files, folder, text, id, from_jobs, choice, as_run=False)
+        result = self._submit(route, files, folder, text, id, from_jobs, choice, retry=False)
         if "grant" in result:
             return result | {"next": "Call wait_for_job."}
         return result | {

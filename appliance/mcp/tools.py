@@ -8,7 +8,6 @@ from typing import Annotated
 from pydantic import Field
 
 from appliance.client import ApplianceError
-from appliance.client.selection import stray_warnings
 from appliance.climb.description import warnings
 from appliance.climb.records import AttemptVerdict
 from appliance.experiment import wording
@@ -77,15 +76,23 @@ class Tools(JobTools):
             raise ApplianceError(f"give the plan once: as `plan`, or as {NAME} among `files`")
         with self._input({NAME: plan} | files, "") as private:
             try:
-                return self._plan(private / NAME, private, id)
+                return self._plan(private / NAME, private, id, top=private)
             except ApplianceError as error:
                 raise ApplianceError(str(error).replace(f"{private}/", "")) from None
 
-    def _plan(self, path: Path, within: Path, id: str) -> Result:
+    def _plan(self, path: Path, within: Path, id: str, top: Path | None = None) -> Result:
+        notes: list[str] = []
         climb_id, protocol = submit_plan(
-            self._client, path, datetime.now(UTC), id=id or None, submitter=self._submitter, within=within
+            self._client,
+            path,
+            datetime.now(UTC),
+            id=id or None,
+            submitter=self._submitter,
+            within=within,
+            top=top,
+            tell=notes.append,
         )
-        return {
+        return present(notes=notes[:_LISTED_WARNINGS]) | {
             "id": climb_id,
             "command": f"appliance approve {climb_id} --key KEY",
             "deadline": protocol.deadline,
@@ -128,12 +135,11 @@ class Tools(JobTools):
         self, climb_id: str, files: Files = None, folder: Folder = "", note: Note = "", seconds: Seconds = 30
     ) -> Result:
         """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted."""
-        with self._input(files, folder) as input:
-            strays = stray_warnings(input)
+        with self._selected(files, folder) as selection:
             job_id = self._client.submit(
-                climb_id, kind="candidate", text=note, input=input, submitter=self._submitter
+                climb_id, kind="candidate", text=note, input=selection, submitter=self._submitter
             )
-        return self.wait_for_job(job_id, seconds) | present(warnings=strays)
+        return self.wait_for_job(job_id, seconds) | present(notes=selection.notes())
 
     def close_climb(self, climb_id: str, seconds: Seconds = 30) -> Result:
         """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner."""

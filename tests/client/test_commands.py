@@ -10,7 +10,6 @@ import typer
 from appliance.cli import COMMANDS, build
 from appliance.cli.common import parse_duration, parse_size
 from appliance.client import ApplianceError, IdTaken
-from appliance.core.job import Request
 from tests.client.desk import environment, flat, run
 from tests.support.home import write_files
 
@@ -98,8 +97,11 @@ def test_text_comes_from_stdin_whole_and_without_its_bom(desk):
 
 
 def test_of_two_submissions_racing_for_one_id_the_loser_leaves_nothing(desk):
-    with pytest.raises(IdTaken), desk.client.staging(Request(schema_version=1, id="job", route="python")):
-        desk.submit({}, id="job", text="first")
+    files = desk.client.select(write_files(desk.scratch(), {}))
+    with pytest.raises(IdTaken):
+        desk.client.submit(
+            "python", id="job", input=files, progress=lambda *_: desk.submit({}, id="job", text="first")
+        )
     assert os.listdir(desk.home.queue) == ["job"] and desk.client.job("job").text == "first"
 
 

@@ -108,7 +108,7 @@ def test_a_noisy_run_comes_back_short_with_its_picture_and_its_wall(agent, share
     write_files(agent.root / "noisy", {"main.py": NOISY, ".env": "SECRET=1"})
     job = {"route": "python", "folder": "noisy", "id": "noisy", "out": "noisy/results"}
     first = agent.call("run_job", **job, seconds=0)
-    assert (first["waits_for"], first["notes"]) == ("person", ["Left out: .env"])
+    assert first["waits_for"] == "person" and first["notes"][0].endswith(": .env")
     shared.approve("noisy")
     picture = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 240
     for _ in range(2):
@@ -205,7 +205,7 @@ def test_an_agent_climbs_on_one_signature_and_the_winner_can_be_fetched(agent, s
         "try_candidate", climb_id=climb_id, files={"main.py": "1 / 0", ".env": ""}, seconds=120
     )
     bad = tried["verdict"]
-    assert "holds .env" in tried["warnings"][0]
+    assert tried["notes"][0].endswith(": .env")
     assert (good["accepted"], bad["accepted"], bad["best"]) == (True, False, good["score"])
     assert agent.call("close_climb", climb_id=climb_id, seconds=120)["verdict"]["winner_id"] == good["job_id"]
     shown = agent.call("show_climb", climb_id=climb_id)

@@ -1,12 +1,12 @@
 """`run`, and what `submit` shares with it, at a home and over a URL."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
-from appliance.client import Client, IdTaken
-from appliance.client.home import HomeClient
+from appliance.client import IdTaken
 from tests.client.desk import environment, flat, run
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, write_files
@@ -53,7 +53,7 @@ def test_run_leaves_out_follows_fetches_and_can_be_repeated_and_built_on(shared,
     (project / ".venv/python").symlink_to("/usr/bin/python3")
     status, stdout, stderr = approved_run(shared, side, first, "--input", ".", cwd=project)
     assert (status, stdout) == (0, b"out\n") and "\nerr\n" in stderr
-    assert "Left out: .env, .venv/, a/b.key\n" in stderr
+    assert re.findall(r"^Left out .*: (.*)", stderr, re.M) == [".env", ".venv/", "a/b.key"]
     assert [file.path for file in shared.client.job(first).files] == [".gitignore", "main.py"]
     assert (project / first / "output/table").read_text() == "42"
 
@@ -99,13 +99,11 @@ def test_only_a_retry_with_the_same_content_may_reuse_an_id(shared, side, tmp_pa
             shared.wait(job_id)
 
 
-def test_submit_takes_all_but_applianceignore_and_warns_of_strays_and_of_a_missing_script(desk):
-    files = {"mian.py": "", ".env": "", ".gitignore": "*", "big/x": "", ".applianceignore": "big\r\n"}
-    result = desk.run("submit", "python", "--id", "job", "--input", write_files(desk.scratch(), files))
-    paths = [file.path for file in desk.client.job("job").files]
-    assert (result.stdout, paths) == (b"job\n", [".applianceignore", ".env", ".gitignore", "mian.py"])
-    for words in ("Left out: big/", "warning: the input holds .env,", "runs main.py, which is not among"):
-        assert words in result.stderr
+def test_submit_warns_of_a_missing_script(desk):
+    result = desk.run(
+        "submit", "python", "--id", "job", "--input", write_files(desk.scratch(), {"mian.py": ""})
+    )
+    assert result.stdout == b"job\n" and "runs main.py, which is not among" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -121,13 +119,3 @@ def test_submit_takes_all_but_applianceignore_and_warns_of_strays_and_of_a_missi
 def test_a_run_that_could_not_end_well_queues_nothing(desk, arguments, words):
     result = desk.run("run", "python", *arguments, cwd=desk.folder)
     assert result.returncode and words in flat(result.stderr) and os.listdir(desk.home.queue) == []
-
-
-def test_a_client_that_knows_nothing_of_grants_still_submits(desk):
-    class Earlier(HomeClient):
-        def enqueue(self, request, input=None, progress=None):
-            super().enqueue(request, input, progress)
-
-    job_id = Earlier(desk.home.root).submit("python", input=write_files(desk.scratch(), {"main.py": ""}))
-    assert desk.client.state(job_id).phase == "queued"
-    assert not Client.__abstractmethods__ & {"cancel", "grant", "grants", "granted_jobs", "submitter_for"}

@@ -1,72 +1,178 @@
-"""Which files go into a job, with git itself as the judge of what an ignore file means."""
+"""Which files of a folder are sent: strays, credentials, links and `!` lines."""
 
+import base64
+import json
 import os
+import random
 import subprocess
+import sys
+import textwrap
 
+import pyrage
 import pytest
 
 from appliance.client import ApplianceError
-from appliance.client.selection import Selection, stray_warnings
-from tests.support.home import write_files
+from appliance.client.credentials import Scanner, Secret
+from appliance.client.grants import key_path
+from appliance.client.holder import Holder
+from appliance.client.selection import Reason, select
+from tests.support.home import CHECKOUT, make_key, write_files
 
-RULES = {
-    ".gitignore": "#\n*.log\n\n/top.txt\nbuild/\n!build/kept.txt\ndocs/**/*.tmp\n\\#hash\nspace  \n!\n[a\n",
-    "sub/.gitignore": "!wanted.log\n!keep/\n/local\ndata/*\n!data/small.csv\ncafé\n",
-    "only/.gitignore": "*\n!*/\n!*.py\n",
+CHANCE = random.Random(1)
+
+
+def new_token():
+    return "appliance_" + base64.urlsafe_b64encode(CHANCE.randbytes(32)).decode().rstrip("=")
+
+
+def scan(text):
+    return Scanner().scan([text.encode()])
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys")
+    options = {
+        "openssh": ["ed25519"],
+        "pkcs1": ["rsa", "-b", "1024", "-m", "PEM"],
+        "pkcs8": ["ecdsa", "-m", "PKCS8"],
+        "locked": ["ecdsa", "-m", "PEM", "-N", "a passphrase"],
+    }
+    body = textwrap.fill(base64.b64encode(CHANCE.randbytes(300)).decode(), 64)
+    return {name: make_key(folder / name, *words).read_text() for name, words in options.items()} | {
+        "pgp": f"-----BEGIN PGP PRIVATE KEY BLOCK-----\nComment: {'12AB ' * 9}\nComment: A <a@b.c>\n\n{body}",
+        "putty": f"PuTTY-User-Key-File-3: ssh-ed25519\nPrivate-Lines: 7\n{body}\n",
+        "age": f"# created: today\n{pyrage.x25519.Identity.generate()}\n",
+    }
+
+
+@pytest.fixture
+def holder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+    Holder.load_or_make(key_path())
+    return key_path().read_text()
+
+
+FORMS = {
+    "plain": str,
+    "crlf": lambda key: "\ufeff" + key.replace("\n", "\r\n"),
+    "service account": lambda key: json.dumps({"private_key": key}).replace("/", "\\/"),
+    "notebook": lambda key: json.dumps({"cells": [{"source": key.splitlines(True)}]}, indent=4),
+    "json in json": lambda key: json.dumps(json.dumps(key)),
+    "yaml": lambda key: "key: |\n" + textwrap.indent(key, " " * 12),
+    "one line": lambda key: key.replace("\n", " "),
+    "source": lambda key: " +\n".join(f'    "{line}\\n"' for line in key.splitlines()),
 }
-PATHS = """
-    a.log top.txt #hash space main.py build/kept.txt docs/a/b/c.tmp docs/d.tmp docs/d.md local
-    sub/top.txt sub/wanted.log sub/other.log sub/keep/a.log sub/keep/a.py sub/local sub/keep/local sub/build
-    sub/data/small.csv sub/data/big.csv sub/data/deep/small.csv sub/café sub/keep/build/x only/a.txt
-    only/b/c.py only/b/c.txt
-""".split()  # noqa: SIM905
 
 
-def git(folder, *arguments):
-    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.check_output(["git", *arguments], cwd=folder, env=env, text=True)
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_private_key_is_found_however_it_is_quoted(keys, holder, form):
+    assert {name: scan(form(key)) for name, key in keys.items()} == dict.fromkeys(keys, Secret.KEY)
+    assert scan(keys["openssh"] + form(holder)) is Secret.OWN
 
 
-@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
-@pytest.mark.parametrize("start", [".", "sub"])
-def test_a_tidy_folder_holds_what_git_would_add(tmp_path, saved, start):
-    write_files(tmp_path, dict.fromkeys(PATHS, "") | {path: saved(text) for path, text in RULES.items()})
-    git(tmp_path, "init", "-q")
-    expected = git(tmp_path / start, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
-    assert len(expected) > 5
-    assert sorted(Selection(tmp_path / start, tidy=True).files) == sorted(expected)
+def test_every_token_is_found_and_no_mention_is(keys):
+    assert {scan(f'"a\\n{new_token()}"') for _ in range(500)} == {Secret.TOKEN}
+    assert Scanner().scan([f"TOKEN={new_token()}\r\n".encode("utf-16")]) is Secret.TOKEN
+    mentions = [
+        'if line == "-----BEGIN OPENSSH PRIVATE KEY-----":\n    digest = "' + "0a" * 32,
+        "-----BEGIN PRIVATE KEY-----\n...\n-----END PRIVATE KEY-----",
+        "PuTTY-User-Key-File-3, Private-Lines: 1 and AGE-SECRET-KEY-1...",
+        "appliance_" + "oldest_pending_job_seconds".rjust(43, "a"),
+        keys["pkcs8"].replace("PRIVATE", "PUBLIC"),
+    ]
+    assert [text for text in mentions if scan(text)] == []
+    assert set(select(CHECKOUT / "appliance").left_out.values()) <= {Reason.STRAY, Reason.GIT_RULE}
 
 
-def test_a_folder_that_is_named_is_sent_although_its_repository_ignores_it(tmp_path):
-    write_files(
-        tmp_path, {".git/HEAD": "", ".gitignore": "work/\n*.pem", "work/main.py": "", "work/a.pem": ""}
+def test_a_secret_is_found_wherever_a_chunk_ends(keys, holder):
+    scanner = Scanner(ours := new_token())
+    texts = {ours: Secret.OWN, holder: Secret.OWN, new_token(): Secret.TOKEN, keys["pgp"]: Secret.KEY}
+    for text, secret in texts.items():
+        data = b" " * 5000 + text.encode() + b" " * 5000
+        assert {scanner.scan([data[:cut], data[cut:]]) for cut in range(4990, 5500)} == {secret}
+
+
+def test_strays_credentials_and_results_are_left_out_each_with_its_reason(tmp_path, keys):
+    strays = [
+        ".git/",
+        "sub/.git",
+        "a/__pycache__/",
+        ".DS_Store",
+        "a/._b.py",
+        "node_modules/",
+        "conda/",
+        "py3/",
+    ]
+    credentials = ".env .env.local .envrc a/prod.env .netrc .aws/ .ssh/ .mcp.json .npmrc .pypirc .kube/"
+    credentials += " .git-credentials .docker/config.json"
+    expected = dict.fromkeys(strays, Reason.STRAY) | dict.fromkeys(credentials.split(), Reason.CREDENTIALS)
+    kept = [".docker/Dockerfile", ".gitignore", "env/main.py", "logs/mine", "logs/stdout", "model/output/a"]
+    files = dict.fromkeys([*kept, *(path + "x" * path.endswith("/") for path in expected)], "")
+    files |= dict.fromkeys(["fix/stdout", "fix/stderr", "job-0123456789/output/a", "conda/conda-meta/a"], "")
+    files |= {
+        "big.bin": bytes(3 << 20) + keys["pkcs1"].encode(),
+        "notes.md": new_token(),
+        ".gitignore": "!.env",
+    }
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "py3"], check=True)
+    found = select(write_files(tmp_path, files))
+    assert found.paths == kept
+    assert found.left_out == expected | {
+        "fix/": Reason.RESULTS,
+        "job-0123456789/": Reason.RESULTS,
+        "big.bin": Reason.KEY,
+        "notes.md": Reason.TOKEN,
+    }
+    said = "\n".join(found.notes())
+    assert all(path in said for path in ("py3/", ".netrc", "fix/", "big.bin", "notes.md", ".applianceignore"))
+    assert select(tmp_path / ".aws").paths == []
+
+
+def test_the_advised_line_sends_any_file_but_the_holders_key_and_the_token_in_use(tmp_path, keys, holder):
+    token = new_token()
+    wanted = {".env": "", "data/a/small.csv": "", ".ssh/config": "", "key": keys["age"], "old": new_token()}
+    never = {"copy": keys["openssh"] + holder, "saved-again": holder, ".mcp.json": json.dumps([token])}
+    others = {"data/a/big.csv": "", ".ssh/id": "", "data/main.py": "", "later/a": ""}
+    lines = "".join(f"!/{path}\n" for path in wanted | never) + "!*.py\n!later/a\nlater/"
+    write_files(tmp_path, wanted | never | others | {".gitignore": "data/", ".applianceignore": lines})
+    (tmp_path / "saved-again").chmod(0o600)
+    subprocess.run(["ssh-keygen", "-qp", "-N", "", "-f", tmp_path / "saved-again"], check=True)
+    assert (tmp_path / "saved-again").read_text() != holder
+    found = select(tmp_path, token=token)
+    assert found.paths == sorted([*wanted, ".gitignore", ".applianceignore"])
+    assert {path for path, reason in found.left_out.items() if reason is Reason.OWN_SECRET} == set(never)
+    assert found.exposed == ["key", "old"]
+
+
+def test_a_link_is_sent_as_its_file_only_if_that_file_is_sent(tmp_path, keys):
+    files = {"lib/real.sh": "echo", ".env": "A=1", "key": keys["openssh"], "data/a": "", ".gitignore": "data"}
+    root = write_files(tmp_path / "project", files)
+    (root / "lib/real.sh").chmod(0o755)
+    links = {"a": "lib/real.sh", "lib/b": "../a", "c": root / "a", "d": ".env", "e": "key", "f": "data/a"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    found = select(root)
+    assert {path for path, reason in found.left_out.items() if reason is Reason.LINK} == {"d", "e", "f"}
+    copy = tmp_path / "copy"
+    sent = {file.path: file for file in found.snapshot(copy)}
+    assert list(sent) == [".gitignore", "a", "c", "lib/b", "lib/real.sh"] and sent["lib/b"].executable
+    assert (copy / "lib/b").read_text() == "echo" and not (copy / "lib/b").is_symlink()
+
+    (root / "lib/real.sh").unlink()
+    (root / "lib/real.sh").symlink_to(root / ".env")
+    with pytest.raises(ApplianceError, match="is a link"):
+        found.snapshot()
+
+
+@pytest.mark.parametrize("target", ["../outside", "..", "nowhere", "bad", "folder", "pipe"])
+def test_any_other_link_is_an_error_that_names_it_unless_it_is_ignored(tmp_path, target):
+    root = (
+        write_files(tmp_path, {"outside": "", "project/folder/a": "", "project/.gitignore": "pipe"})
+        / "project"
     )
-    found = Selection(tmp_path / "work", tidy=True)
-    assert (found.files, found.left_out) == (["main.py"], {"a.pem"})
-
-
-def test_only_applianceignore_brings_a_stray_back_and_only_it_binds_a_whole_folder(tmp_path):
-    files = dict.fromkeys(
-        [".env", "a/__pycache__/x.pyc", "node_modules/node_modules/y", "data.csv", "key"], ""
-    )
-    write_files(tmp_path, files | {".gitignore": "!.env\n*.csv", ".applianceignore": "key\n!*.csv"})
-    tidy, whole = Selection(tmp_path, tidy=True), Selection(tmp_path, tidy=False)
-    assert (tidy.left_out, tidy.warnings()) == ({".env", "a/__pycache__/", "node_modules/", "key"}, [])
-    assert whole.left_out == {"key"}
-    assert "holds .env, node_modules/, a/__pycache__/, which" in whole.warnings()[0]
-    assert "holds .env, node_modules/, a/__pycache__/." in stray_warnings(tmp_path)[0]
-    write_files(tmp_path, {".applianceignore": "!.env"})
-    assert ".env" in Selection(tmp_path, tidy=True).files
-
-
-def test_an_ignore_file_that_would_be_misread_is_refused(tmp_path):
-    write_files(tmp_path, {".gitignore": "secret\r\n".encode("utf-16"), "secret": ""})
-    with pytest.raises(ApplianceError, match=r"\.gitignore is not UTF-8"):
-        Selection(tmp_path, tidy=True)
-
-
-def test_run_leaves_out_earlier_results_of_any_id_and_every_env_file(tmp_path):
-    results = {"fix/stdout": "", "fix/stderr": "", "fix/output/a": "", "logs/stdout": "", "logs/mine": ""}
-    write_files(tmp_path, {"main.py": "", ".env.local": "", ".envy": "", **results})
-    assert Selection(tmp_path, tidy=True).left_out == {"fix/", ".env.local"}
-    assert ".env.local" in Selection(tmp_path, tidy=False).warnings()[0]
+    os.mkfifo(root / "pipe")
+    (root / "bad").symlink_to(target)
+    with pytest.raises(ApplianceError, match=r"^'bad' is a link"):
+        select(root)
+    assert "bad" in select(write_files(root, {".applianceignore": "bad"})).left_out
