@@ -15,7 +15,16 @@ from appliance.admin.prune import prune
 from appliance.home.config import RESERVE
 from appliance.home.files import remove
 from tests.evidence.keep import candidate, open_climb, run_climb, run_exact, run_grant, run_job
+from tests.support.home import write_files
 from tests.survival.rig import HELD, Rig, contents
+
+
+def run_on_data(rig):
+    """The token `agent`, and the job `reading` on the route `reader`, which mounts the set `table`."""
+    rig.cli("token", "add", "agent", "--role", "agent")
+    rig.cli("dataset", "add", "table", write_files(rig.folder / "table", {"rows": "1,2\n"}))
+    rig.add_route("reader", dataset="table")
+    assert rig.run("print(open('/data/rows').read())", route="reader", id="reading").ok
 
 
 def keep(target):
@@ -27,6 +36,7 @@ def keep(target):
         run_climb(rig)
         run_grant(rig)
         run_exact(rig)
+        run_on_data(rig)
         open_climb(rig, "unfinished", schema_version=2, digits=9)
         assert rig.wait(rig.submit(candidate(9), route="unfinished", kind="candidate", id="leader")).accepted
         rig.present(b"junk")

@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 
 from appliance.admin import control
+from appliance.admin.access import list_datasets
 from appliance.admin.restore import restore
 from appliance.core.codes import Code
+from appliance.gateway.tokens import list_tokens
 from appliance.home.layout import Home
+from appliance.trust.root import read_route
 from tests.support.home import eventually
 from tests.survival.rig import verify
 
 
-@pytest.fixture(params=["v1", "v2"])
+@pytest.fixture(params=["v1", "v2", "c521813"])
 def earlier(request, pooled):
     """The kept home in the place of the rig's own, and the kept backup beside it."""
     shutil.rmtree(pooled.home.root)
@@ -51,3 +54,22 @@ def test_an_earlier_version_s_backup_restores(earlier):
     assert (restored.indeterminate, restored.ended) == (["running"], ["unfinished"])
     summary = verify(home.root)
     assert (summary.unsettled, summary.pruned, len(summary.restorations)) == (0, 1, 1)
+    assert all(stored.private or stored.sealed for stored in list_datasets(home).values())
+
+
+@pytest.mark.parametrize("earlier", ["c521813"], indirect=True)
+def test_an_earlier_version_s_sets_stay_public_until_they_are_made_private(earlier):
+    def privacy():
+        return list_datasets(home)["table"].private, read_route(home.route("reader")).is_private
+
+    home, signed = earlier.home, earlier.home.route("reader").read_bytes()
+    assert privacy() == (False, False) and earlier.stdout("reading") == "1,2\n\n"
+    restore(home, earlier.folder / "backup")
+    assert privacy() == (False, False) and home.route("reader").read_bytes() == signed
+
+    earlier.cli("dataset", "update", "table", "--private")
+
+    assert privacy() == (True, True)
+    restore(home, earlier.folder / "backup")
+    assert privacy() == (True, True) and [token.name for token in list_tokens(home)] == ["agent"]
+    assert earlier.verify().unsettled == 0
