@@ -32,7 +32,7 @@ from appliance.cli.common import (
     print_json,
 )
 from appliance.cli.progress import Ticker, copying
-from appliance.client import ApplianceError, Client, Code, NotFound, Refusal
+from appliance.client import ApplianceError, Client, Code, Refusal
 from appliance.client.base import poll
 from appliance.client.queue import signed_jobs
 from appliance.core.held import release_id
@@ -179,11 +179,11 @@ def write_receipt(signed: SignedReceipt, out: Path, signers_needed: int, options
 
 @contextmanager
 def _snapshot(client: Client, job_id: str) -> Iterator[Snapshot]:
-    with suppress(NotFound):
-        if (verdict := client.state(job_id).verdict) and verdict.held:
-            raise Refusal(
-                Code.JOB_ALREADY_RUN, f"{job_id} has run; `appliance release` signs for its held results"
-            )
+    verdict = None
+    with suppress(ApplianceError):  # The snapshot meets any fault again.
+        verdict = client.state(job_id).verdict
+    if verdict and verdict.held:
+        raise Refusal(Code.JOB_ALREADY_RUN, f"{job_id} has run; `appliance release` signs for its results")
     with tempfile.TemporaryDirectory(prefix="appliance-review-") as private:
         with copying(f"Copying {job_id}") as progress:
             snapshot = Snapshot.take(client, job_id, Path(private, "input"), datetime.now(UTC), progress)
