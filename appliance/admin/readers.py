@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from appliance.admin.signers import list_signers
+from appliance.admin.signers import list_signers, read_given
 from appliance.core.codes import ApplianceError
 from appliance.home.clock import now
 from appliance.home.config import append_config, editing, write_config
@@ -32,15 +32,7 @@ def name_of(reader: str) -> str:
 
 
 def read_recipients(data: bytes, source: str) -> tuple[str, ...]:
-    try:
-        found = parse_readers(data)
-    except UnicodeDecodeError:
-        raise ApplianceError(f"{source} is not UTF-8 text; save it as UTF-8") from None
-    except ValueError as error:
-        raise ApplianceError(f"{source}: {error}") from None
-    if not found:
-        raise ApplianceError(f"{source} holds no recipient")
-    return found
+    return read_given(parse_readers, data, source)
 
 
 def add_readers(home: Home, readers: tuple[str, ...]) -> list[str]:

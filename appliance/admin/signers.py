@@ -1,5 +1,8 @@
 """Adding and revoking operators' keys."""
 
+from collections.abc import Callable, Sized
+from typing import TypeVar
+
 from appliance.admin.revocations import merge_revoked
 from appliance.core.codes import ApplianceError
 from appliance.home.config import append_config, editing, write_config
@@ -10,10 +13,13 @@ from appliance.trust.sshsig import PublicKey, check_strength, fingerprint
 
 Keys = list[tuple[PublicKey, str]]
 
+Listed = TypeVar("Listed", bound=Sized)
 
-def read_keys(data: bytes, source: str) -> Keys:
+
+def read_given(parse: Callable[[bytes], Listed], data: bytes, source: str) -> Listed:
+    """The keys that an admin has given. A fault is named with its `source`."""
     try:
-        keys = parse_public_keys(data)
+        keys = parse(data)
     except UnicodeDecodeError:
         raise ApplianceError(f"{source} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
@@ -21,6 +27,10 @@ def read_keys(data: bytes, source: str) -> Keys:
     if not keys:
         raise ApplianceError(f"{source} holds no public key")
     return keys
+
+
+def read_keys(data: bytes, source: str) -> Keys:
+    return read_given(parse_public_keys, data, source)
 
 
 def check_signers(keys: Keys) -> None:
