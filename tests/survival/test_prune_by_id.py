@@ -207,6 +207,7 @@ def test_held_results_are_backed_up_outside_its_outbox_and_can_be_released_after
         eventually(home.job(name).encrypted.exists)
         release(rig, name, "stdout")
         assert home.job(name).stdout.read_bytes().startswith(SECRET)
+    rig.await_checkpoint()
     assert (home.job("partly").output / "table").read_text() == "the mean is 3" and rig.verify().releases == 4
 
     rig.stop()
