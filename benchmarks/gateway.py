@@ -18,12 +18,14 @@ from functools import partial
 from pathlib import Path
 
 from appliance.client import Code
+from appliance.client.wire import API
+from appliance.core.job import Request
 from appliance.core.published import Metrics
 from appliance.home.layout import Home
 from appliance.home.tree import snapshot
-from tests.gateway.support import bare_home, open_grant, verdict_of
+from tests.gateway.support import admission_of, bare_home, open_grant, verdict_of
 from tests.support.gateway import Gateway
-from tests.support.home import Appliance
+from tests.support.home import Appliance, write_files
 
 SMALL_LOG, ROUNDS, MAX_MEGABYTES = 1000, 200, 200
 VERDICTS_PER_GRANT = 100
@@ -71,6 +73,47 @@ def growth(folder: Path, count: int) -> bool:
     return held
 
 
+def busy_home(root: Path, runs: int, queued: int) -> Home:
+    """One in 100 of the runs and of the queued jobs is the agent's own."""
+    home = bare_home(root)
+    with home.entries.open("wb") as log:
+        for number in range(runs):
+            job_id, submitter = f"job-{number}", f"agent-{number % 100}"
+            admission = admission_of(job_id, log_index=2 * number).model_copy(update={"submitter": submitter})
+            verdict = verdict_of(job_id, log_index=2 * number + 1, admission_index=2 * number)
+            log.writelines(record.model_dump_json().encode() + b"\n" for record in (admission, verdict))
+    for number in range(queued):
+        request = Request(
+            schema_version=1, id=f"new-{number}", route="python", submitter=f"agent-{number % 100}"
+        )
+        write_files(home.queue / request.id, {"job.json": request.to_bytes()})
+    return home
+
+
+def views(folder: Path, runs: int, queued: int) -> bool:
+    paths = [f"{API}/{path}" for path in ("status", "verdicts", "pending?limit=50", "jobs/new-0/state")] + [
+        "/"
+    ]
+    held = True
+    with Gateway(busy_home(folder / "busy", runs, queued)) as gateway:
+        callers = gateway.http("agent", "agent-0"), gateway.http("operator")
+        callers[1].get("/status").raise_for_status()
+        first = milliseconds(lambda: callers[0].get("/verdicts").raise_for_status())
+        print(f"With {runs:,} runs and {queued:,} queued, the first agent's list takes {first:.0f} ms. Then:")
+        for path in paths:
+            gets = [partial(each.get, gateway.url + path) for each in callers]
+            for get in gets:
+                get().raise_for_status()
+            rounds = [[milliseconds(get) for get in gets] for _ in range(ROUNDS // 10)]
+            agent, operator = map(statistics.median, zip(*rounds, strict=True))
+            print(
+                f"  {path}: {agent:.1f} ms for an agent, {operator:.1f} ms for an operator (target: at most twice)."
+            )
+            held &= agent <= 2 * operator
+        print(f"  The gateway's peak memory is {peak_megabytes(gateway):.0f} MB.")
+    return held
+
+
 def peak_megabytes(gateway: Gateway) -> float:
     """The kernel's own high-water mark, which no sampling can miss."""
     status = Path(f"/proc/{gateway.process.pid}/status").read_text()
@@ -97,8 +140,8 @@ def waiters(folder: Path, count: int) -> bool:
     with Appliance(folder / "waiters") as appliance, Gateway(appliance.home) as gateway:
         appliance.start()
         agents = {f"job-{number}": gateway.client("agent", f"agent-{number}") for number in range(count)}
-        for job_id in agents:
-            appliance.submit(f"print({job_id!r})", id=job_id)
+        for job_id, agent in agents.items():
+            appliance.submit(f"print({job_id!r})", id=job_id, submitter=agent.submitter_for(""))
         operator = gateway.client("operator")
 
         def is_answered(job_id: str) -> bool:
@@ -120,6 +163,7 @@ def waiters(folder: Path, count: int) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--verdicts", type=int, default=100_000, help="the longer log")
+    parser.add_argument("--queued", type=int, default=5000, help="the long queue")
     parser.add_argument("--mebibytes", type=int, default=1024, help="the upload's size")
     parser.add_argument("--agents", type=int, default=50, help="how many wait at once")
     options = parser.parse_args()
@@ -127,6 +171,7 @@ if __name__ == "__main__":
         root = Path(scratch)
         results = [
             growth(root, options.verdicts),
+            views(root, options.verdicts, options.queued),
             upload(root, options.mebibytes),
             waiters(root, options.agents),
         ]

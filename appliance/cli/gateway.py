@@ -1,13 +1,15 @@
 """`gateway` and `token`. Only `gateway` needs the `gateway` extra."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, JsonOption, note, open_home, print_json
+from appliance.cli.common import HomeOption, JsonOption, note, open_home, parse_duration, print_json
 from appliance.core.canonical import canonical
-from appliance.gateway.tokens import Role, add_token, list_tokens, revoke_token
+from appliance.core.codes import Code, Refusal
+from appliance.gateway.tokens import Role, Token, add_token, list_tokens, revoke_token
 
 app = typer.Typer()
 token_app = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the gateway's tokens.")
@@ -38,16 +40,41 @@ def add(
     role: Annotated[
         Role, typer.Option(help="A viewer reads, an agent also submits, an operator also decides.")
     ],
+    routes: Annotated[
+        list[str] | None,
+        typer.Option("--route", metavar="NAME", help="Let an agent submit only on this route. Repeatable."),
+    ] = None,
+    expires: Annotated[
+        int | None,
+        typer.Option(parser=parse_duration, metavar="DURATION", help="End it after this long, such as 7d."),
+    ] = None,
     home: HomeOption = None,
 ) -> None:
     """Issue a token and print it, once."""
-    print(add_token(open_home(home), name, role))
+    opened = open_home(home)
+    if routes:
+        from appliance.client.home import HomeClient
+
+        known = HomeClient(opened.root).route_names()
+        if unknown := next((route for route in routes if route not in known), None):
+            raise Refusal(
+                Code.ROUTE_UNKNOWN,
+                f"there is no route {unknown[:80]!r}. Routes: {', '.join(known) or 'none'}",
+            )
+    print(add_token(opened, name, role, routes or (), expires))
     note(f"Issued the {role} token {name}. It cannot be shown again; its holder sets APPLIANCE_TOKEN to it.")
+
+
+def _limits(token: Token) -> Iterator[str]:
+    if token.routes:
+        yield f"routes: {', '.join(token.routes)}"
+    if token.expires_at:
+        yield f"{'expired' if token.has_expired else 'expires'}: {token.expires_at}"
 
 
 @token_app.command("list")
 def list_(as_json: JsonOption = False, home: HomeOption = None) -> None:
-    """List the tokens' names and roles."""
+    """List the tokens' names, roles and limits."""
     tokens = list_tokens(open_home(home))
     if not tokens:
         note("There are no tokens. Issue one with `appliance token add NAME --role ROLE`.")
@@ -55,9 +82,8 @@ def list_(as_json: JsonOption = False, home: HomeOption = None) -> None:
         if as_json:
             print_json(canonical(token.model_dump(exclude={"digest"})))
         else:
-            print(
-                f"{token.name:<{max(len(each.name) for each in tokens)}}  {token.role:<8}  {token.issued_at}"
-            )
+            name = token.name.ljust(max(len(each.name) for each in tokens))
+            print("  ".join([name, f"{token.role:<8}", token.issued_at, *_limits(token)]))
 
 
 @token_app.command()

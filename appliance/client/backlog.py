@@ -3,14 +3,17 @@
 import os
 import threading
 import time
+from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count, islice
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
 
 from appliance.client import queue
+from appliance.core.codes import Refusal
 from appliance.core.job import Kind
 from appliance.core.model import is_name
 from appliance.home.layout import Home
+from appliance.home.queue import read_request
 
 # A queue of at most this many entries is counted for each caller.
 SHORT_QUEUE = 100
@@ -29,6 +32,14 @@ class Count:
     granted: int
     # Whether it was made earlier, and not for this caller.
     is_kept: bool
+    pending_by: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
+    granted_by: Counter[str] = field(default_factory=Counter)
+
+    def of(self, submitter: str) -> "Count":
+        """One submitter's part of it."""
+        return Count(
+            self.time, sorted(self.pending_by.get(submitter, [])), self.granted_by[submitter], self.is_kept
+        )
 
     @property
     def oldest_seconds(self) -> float | None:
@@ -40,7 +51,7 @@ class Backlog:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._kinds: dict[tuple[str, queue.Stamp | None], Kind | None] = {}
+        self._kinds: dict[tuple[str, queue.Stamp | None], tuple[Kind | None, str]] = {}
         self._counts, self._lock = count(), threading.Lock()
         self._kept: Count | None = None
 
@@ -65,23 +76,31 @@ class Backlog:
             return any(islice(entries, SHORT_QUEUE, None))
 
     def _count(self, *, is_kept: bool) -> Count:
-        """Of each entry only its kind is remembered. All else about it is looked up each time."""
+        """Of each entry only its kind and its submitter are remembered. All else is looked up each time."""
         home, started, turn = self._home, time.time(), next(self._counts)
-        kinds, pending, granted = {}, [], 0
+        kinds, pending, granted = {}, defaultdict(list), Counter[str]()
         with os.scandir(home.queue) as entries:
             for entry in entries:
                 if not is_name(name := entry.name) or queue.is_admitted(home, name):
                     continue
                 key = name, queue.request_stamp(home, name)
                 is_known = key in self._kinds and (hash(name) + turn) % REREAD_COUNTS != 0
-                kinds[key] = kind = self._kinds[key] if is_known else queue.read_heading(home.queue, name)[0]
+                kind, submitter = kinds[key] = self._kinds[key] if is_known else _read_kind(home, name)
                 if kind == "job" and queue.has_holder_file(home, name):
-                    granted += 1
+                    granted[submitter] += 1
                 elif kind in (*queue.SIGNED_KINDS, None) and _is_pending(home, name):
                     with suppress(FileNotFoundError):
-                        pending.append((entry.stat(follow_symlinks=False).st_mtime, name))
+                        pending[submitter].append((entry.stat(follow_symlinks=False).st_mtime, name))
         self._kinds = kinds
-        return Count(started, sorted(pending), granted, is_kept)
+        return Count(started, sorted(chain(*pending.values())), granted.total(), is_kept, pending, granted)
+
+
+def _read_kind(home: Home, job_id: str) -> tuple[Kind | None, str]:
+    """With its submitter. A request that cannot be read has neither."""
+    with suppress(Refusal):
+        request = read_request(home.queue, job_id)
+        return request.kind, request.submitter
+    return None, ""
 
 
 def _is_pending(home: Home, job_id: str) -> bool:

@@ -1,7 +1,7 @@
 """The climbs of a home in outline, and their candidates' notes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from appliance.client import queue
@@ -66,15 +66,17 @@ def read_outline(home: Home, climb_id: str) -> ClimbOutline:
     return ClimbOutline(id=climb_id, submitter=submitter, opening=opening, latest=latest, closing=closing)
 
 
-def read_outlines(home: Home) -> list[ClimbOutline]:
+def read_outlines(home: Home, is_wanted: Callable[[str], bool] = bool) -> list[ClimbOutline]:
     # The queue is read first, so that a plan which is admitted meanwhile is not missed.
     plans = (job_id for _, job_id in queue.unadmitted(home) if queue.heading(home, job_id)[0] == "climb")
     found = {
         plan.id: ClimbOutline(id=plan.id, submitter=plan.submitter, problem=plan.problem)
-        for plan in (queue.read_pending(home, job_id) for job_id in plans)
+        for plan in (queue.read_pending(home, job_id) for job_id in filter(is_wanted, plans))
         if plan
     }
-    found.update((climb_id, read_outline(home, climb_id)) for climb_id in admitted_ids(home))
+    found.update(
+        (climb_id, read_outline(home, climb_id)) for climb_id in filter(is_wanted, admitted_ids(home))
+    )
     return list(found.values())
 
 

@@ -1,7 +1,7 @@
 """Where each grant in a home stands, from its request to its end."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -107,11 +107,13 @@ def read_grant_state(home: Home, grant_id: str, identity: Identity, now: datetim
     return _state(request, "pending", "it is signed, and waits for the worker")
 
 
-def read_grant_states(home: Home, identity: Identity, now: datetime) -> list[GrantState]:
+def read_grant_states(
+    home: Home, identity: Identity, now: datetime, is_wanted: Callable[[str], bool] = bool
+) -> list[GrantState]:
     """Every grant, requested or opened, by id. A request that cannot be read shows only in `pending`."""
     queued = [job_id for _, job_id in queue.unadmitted(home) if queue.heading(home, job_id)[0] == "grant"]
     states = []
-    for grant_id in sorted({*queued, *permits.grant_ids(home)}):
+    for grant_id in filter(is_wanted, sorted({*queued, *permits.grant_ids(home)})):
         with suppress(NotFound, Refusal):
             states.append(read_grant_state(home, grant_id, identity, now))
     return states

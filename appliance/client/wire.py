@@ -14,7 +14,7 @@ from appliance.client.views import (
     PublishedFile,
 )
 from appliance.core.codes import Code
-from appliance.core.model import Model, Name
+from appliance.core.model import Model, Name, Time, added_later
 from appliance.core.verdict import Admission
 
 API = "/api/v1"
@@ -33,6 +33,9 @@ class Bearer(Model):
 
     name: Name
     role: str
+    # The routes on which it may submit. None listed means all.
+    routes: list[Name] = added_later([])
+    expires_at: Time | None = added_later()
 
 
 class Queued(Model):

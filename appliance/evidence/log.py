@@ -6,7 +6,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
+from appliance.client import wire
 from appliance.client.base import Client, poll
+from appliance.client.http import HttpClient
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Record
 from appliance.evidence.files import BadEvidence, blaming
@@ -39,6 +41,15 @@ def covering_checkpoint(client: Client, key: ApplianceKey, size: int) -> tuple[b
     )
 
 
+def _require_whole_log(client: Client) -> None:
+    """The gaps in what an agent is shown would look like damage."""
+    if isinstance(client, HttpClient) and (bearer := client._call(wire.Bearer, "/bearer")).role == "agent":
+        raise ApplianceError(
+            f"this checks the whole log, and the agent's token {bearer.name} sees only its own entries; "
+            "use a viewer's token, or check one job with `appliance export`"
+        )
+
+
 class Log:
     """The log as it stood at one checkpoint. Its hashes are held in memory, and its entries in `spool`."""
 
@@ -47,6 +58,7 @@ class Log:
         self._frontier: list[bytes] = []
         self._stored = bytearray()
         self.size = 0
+        _require_whole_log(client)
         # First, so that a fault of the checkpoint is not laid on an entry.
         covering_checkpoint(client, key, 0)
         self._take(client.entries())

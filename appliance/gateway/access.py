@@ -11,11 +11,15 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
 from appliance.client.home import HomeClient
+from appliance.gateway.agent_view import AgentView
+from appliance.gateway.log_index import LogIndex
+from appliance.gateway.owners import Owners
 from appliance.gateway.problems import Denied
 from appliance.gateway.quota import Quota
 from appliance.gateway.rates import Meter
 from appliance.gateway.settings import GatewayLimits, read_settings
 from appliance.gateway.tokens import Role, Token, find_token
+from appliance.gateway.view import OperatorView, View, ViewerView
 
 _T = TypeVar("_T")
 
@@ -27,7 +31,9 @@ class Gateway:
     """What all requests share. None of it needs to outlive the process."""
 
     def __init__(self, client: HomeClient, is_stopping: Callable[[], bool]) -> None:
-        self.client = client
+        self.home, self.owners = client.home, Owners(client.home)
+        self._client, self._index = client, LogIndex(client.home, self.owners)
+        self._views: dict[Role, View] = {"operator": OperatorView(client), "viewer": ViewerView(client)}
         # Waits and uploads ask this, and end early rather than hold up a restart.
         self.is_stopping = is_stopping
         self.quota = Quota(client.home.queue)
@@ -35,9 +41,19 @@ class Gateway:
         self.uploads = Meter("uploads")
         self._slow_threads = anyio.CapacityLimiter(4)
 
+    def view_for(self, token: Token) -> View:
+        return self._views.get(token.role) or AgentView(self._client, self.owners, self._index, token)
+
     async def slowly(self, work: Callable[[], _T]) -> _T:
         """Run work that grows with a job or a climb, on threads that quick requests do not need."""
         return await anyio.to_thread.run_sync(work, limiter=self._slow_threads)
+
+
+def _require_current(token: Token, challenge: dict[str, str]) -> None:
+    if token.has_expired:
+        raise Denied(
+            401, f"the token {token.name} expired at {token.expires_at}; ask the admin for another", challenge
+        )
 
 
 @dataclass(frozen=True)
@@ -46,15 +62,13 @@ class Caller:
     token: Token
     limits: GatewayLimits
     secret: str
-
-    @property
-    def client(self) -> HomeClient:
-        return self.gateway.client
+    view: View
 
     def confirm(self) -> None:
-        """For a request that lasts: refuse if the token has been revoked since it began."""
-        if find_token(self.client.home, self.secret) != self.token:
+        """For a request that lasts: refuse if the token has been revoked, or has expired, since it began."""
+        if find_token(self.gateway.home, self.secret) != self.token:
             raise Denied(401, "the token was revoked during this request", _BEARER)
+        _require_current(self.token, _BEARER)
 
     def require(self, action: str, *roles: Role) -> None:
         if self.token.role not in roles:
@@ -80,7 +94,7 @@ def _secret(request: Request, browser: bool) -> str:
 @asynccontextmanager
 async def _admit(request: Request, *, browser: bool) -> AsyncIterator[Caller]:
     gateway: Gateway = request.app.state.gateway
-    home, secret = gateway.client.home, _secret(request, browser)
+    home, secret = gateway.home, _secret(request, browser)
     challenge = _BASIC if browser else _BEARER
     if not secret:
         how = "as the password, with any name" if browser else "as `Authorization: Bearer TOKEN`"
@@ -88,12 +102,14 @@ async def _admit(request: Request, *, browser: bool) -> AsyncIterator[Caller]:
     # On no thread, or made-up tokens would queue for the threads that real ones need.
     if not (token := find_token(home, secret)):
         raise Denied(401, "the token is unknown or revoked; `appliance token add` issues one", challenge)
+    _require_current(token, challenge)
     request.state.vouch()
+    request.state.token_name = token.name
     limits = read_settings(home).limits
     with gateway.requests.admit(
         token.name, per_minute=limits.requests_per_minute, at_once=limits.open_requests
     ):
-        yield Caller(gateway, token, limits, secret)
+        yield Caller(gateway, token, limits, secret, gateway.view_for(token))
 
 
 async def _api_caller(

@@ -1,4 +1,4 @@
-"""The API's routes that read. Any token may call them."""
+"""The API's routes that read. Any token may call them, and gets what its view shows."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Annotated, Literal
@@ -10,7 +10,6 @@ from pydantic import AfterValidator
 from starlette.concurrency import iterate_in_threadpool
 
 from appliance.client import JobState, Status, frames, wire
-from appliance.client.grant_states import read_granted_jobs
 from appliance.client.views import GrantState
 from appliance.core.job import Job, check_path
 from appliance.core.model import Name
@@ -23,12 +22,13 @@ from appliance.gateway.streams import (
     FilePath,
     Index,
     Streamed,
-    attach,
     batched_lines,
+    confirmed,
+    download,
     json_list,
     ticks,
 )
-from appliance.home.layout import Home
+from appliance.gateway.view import View
 from appliance.home.log import Listed
 
 router = APIRouter()
@@ -38,65 +38,66 @@ Limit = Annotated[int, Query(ge=0, le=MAX_VERDICTS)]
 Outputs = Annotated[bool, Query(description="With `false`, each verdict's `outputs` is null.")]
 
 
-def _whole_lines(home: Home, listing: Iterable[Listed]) -> Iterator[bytes]:
-    return (each.whole(home).model_dump_json().encode() for each in listing)
+def _whole_lines(view: View, listing: Iterable[Listed]) -> Iterator[bytes]:
+    return (view.whole(each).model_dump_json().encode() for each in listing)
 
 
 @router.get("/identity")
 def identity(caller: ApiCaller) -> Identity:
     """The audience, public key, route manifests and data sets."""
-    return caller.client.identity()
+    return caller.view.identity()
 
 
 @router.get("/bearer")
 def bearer(caller: ApiCaller) -> wire.Bearer:
-    """The token's name, which is the submitter of all that it queues, and its role."""
-    return wire.Bearer(name=caller.token.name, role=caller.token.role)
+    """The token's name, which is the submitter of all that it queues, its role and its limits."""
+    token = caller.token
+    return wire.Bearer(name=token.name, role=token.role, routes=token.routes, expires_at=token.expires_at)
 
 
 @router.get("/status")
 def status(caller: ApiCaller) -> Status:
     """Workers, waiting work, totals, and whatever is wrong."""
-    return caller.client.status()
+    return caller.view.status()
 
 
 @router.get("/pending")
 async def pending(caller: ApiCaller, limit: Index = 1 << 53) -> wire.PendingList:
     """The jobs, plans and grant requests that wait for a signature, oldest first."""
-    return wire.PendingList(pending=await caller.gateway.slowly(lambda: caller.client.pending(limit)))
+    return wire.PendingList(pending=await caller.gateway.slowly(lambda: caller.view.pending(limit)))
 
 
 @router.get("/verdicts", response_model=wire.VerdictList)
 async def verdicts(caller: ApiCaller, limit: Limit = 50, outputs: Outputs = True) -> Streamed:
     """The latest verdicts, newest first."""
-    listing = await caller.gateway.slowly(lambda: caller.client.listing(limit))
-    lines = _whole_lines(caller.client.home, listing) if outputs else (each.line for each in listing)
+    listing = await caller.gateway.slowly(lambda: caller.view.listing(limit))
+    lines = _whole_lines(caller.view, listing) if outputs else (each.line for each in listing)
     return await caller.gateway.slowly(lambda: json_list("verdicts", lines))
 
 
 @router.get("/routes/{name}/last-approved")
 def last_approved(caller: ApiCaller, name: Name) -> wire.LastApproved:
-    """The job last admitted on a route."""
-    return wire.LastApproved(job_id=caller.client.last_approved(name))
+    """The job last admitted on a route. For an agent's token, the last of its own."""
+    return wire.LastApproved(job_id=caller.view.last_approved(name))
 
 
 @router.get("/receipts/{name}")
 def answer(caller: ApiCaller, name: str) -> wire.Answer:
     """What became of a dropped receipt or cancellation."""
-    record = caller.client.answer(name)
+    record = caller.view.answer(name)
     return wire.Answer(admission=record) if isinstance(record, Admission) else wire.Answer(verdict=record)
 
 
 @router.get("/jobs/{id}")
 async def job(caller: ApiCaller, id: Name) -> Job:
     """A job's text and its files' digests. Before signing, download the files and hash them yourself."""
-    return await caller.gateway.slowly(lambda: caller.client.job(id))
+    return await caller.gateway.slowly(lambda: caller.view.job(id))
 
 
 @router.get("/jobs/{id}/input", response_class=Attachment)
 def input_file(caller: ApiCaller, id: Name, path: FilePath) -> Attachment:
     """One of a job's input files."""
-    return attach(caller.client.read_input(id, path), path)
+    return download(caller, caller.view.read_input(id, path), path)
 
 
 @router.get("/jobs/{id}/state")
@@ -107,12 +108,15 @@ async def wait(
     hold: Annotated[float, Query(ge=0, le=wire.MAX_HOLD_SECONDS)] = 0,
 ) -> JobState:
     """Where a job stands. The answer is held back for up to `hold` seconds, until there is a verdict."""
+
+    def look() -> JobState:
+        caller.confirm()
+        return caller.view.state(id)
+
     async for _ in ticks(hold, caller.gateway.is_stopping):
-        state = await run_sync(caller.client.state, id)
+        state = await run_sync(look)
         if state.verdict or await http.is_disconnected():
             break
-    if hold:
-        await run_sync(caller.confirm)
     return state
 
 
@@ -126,34 +130,35 @@ async def logs(
 ) -> Attachment:
     """What a job printed, from `offset`. It is followed until the verdict, for up to `follow` seconds."""
 
-    def has_ended() -> bool:
-        return caller.client.state(id).verdict is not None
+    def look(offset: int) -> tuple[bool, Iterator[bytes]]:
+        caller.confirm()
+        # Asked first, so that the last read comes after the last write.
+        ended = caller.view.state(id).verdict is not None
+        return ended, confirmed(caller, caller.view.read_stream(id, stream, offset))
 
     async def grow(offset: int) -> AsyncIterator[bytes]:
         async for _ in ticks(follow, caller.gateway.is_stopping):
-            # Asked first, so that the last read comes after the last write.
-            ended = await run_sync(has_ended)
-            async for chunk in iterate_in_threadpool(caller.client.read_stream(id, stream, offset)):
-                await run_sync(caller.confirm)
+            ended, chunks = await run_sync(look, offset)
+            async for chunk in iterate_in_threadpool(chunks):
                 offset += len(chunk)
                 yield chunk
             if ended:
                 return
 
-    await run_sync(has_ended)
+    await run_sync(look, offset)  # While a failure can still set the status.
     return Attachment(grow(offset), stream)
 
 
 @router.get("/jobs/{id}/files")
 async def files(caller: ApiCaller, id: Name) -> wire.FileList:
     """All that is published about a job: its verdict, receipt, attestation, inputs and outputs."""
-    return wire.FileList(files=await caller.gateway.slowly(lambda: caller.client.files(id)))
+    return wire.FileList(files=await caller.gateway.slowly(lambda: caller.view.files(id)))
 
 
 @router.get("/jobs/{id}/file", response_class=Attachment)
 def published_file(caller: ApiCaller, id: Name, path: FilePath, offset: Index = 0) -> Attachment:
     """One of those files, such as `stdout` or `output/PATH`."""
-    return attach(caller.client.read(id, path, offset), path)
+    return download(caller, caller.view.read(id, path, offset), path)
 
 
 @router.get("/jobs/{id}/batch", response_class=Attachment)
@@ -170,32 +175,31 @@ def batch(
     Each piece is a 4-byte big-endian length and then its bytes, and length 0 ends a file. The answer stops
     before a file that is not there.
     """
-    read = caller.client.read_input if inputs else caller.client.read
-    return attach(frames.pack(read(id, each) for each in path), "batch")
+    read = caller.view.read_input if inputs else caller.view.read
+    return download(caller, frames.pack(read(id, each) for each in path), "batch")
 
 
 @router.get("/grants")
 async def grants(caller: ApiCaller) -> wire.GrantList:
     """Every grant, requested or opened, by id."""
-    return wire.GrantList(grants=await caller.gateway.slowly(caller.client.grants))
+    return wire.GrantList(grants=await caller.gateway.slowly(caller.view.grants))
 
 
 @router.get("/grants/{id}")
 def grant(caller: ApiCaller, id: Name) -> GrantState:
     """A grant's terms, its phase and what is left of it."""
-    return caller.client.grant(id)
+    return caller.view.grant(id)
 
 
 @router.get("/grants/{id}/jobs", response_model=wire.JobList)
 async def granted_jobs(caller: ApiCaller, id: Name, outputs: Outputs = True) -> Streamed:
     """The jobs that spent a grant's slots, in slot order."""
-    client = caller.client
 
     def answer() -> Streamed:
         # Read first without outputs, while damage can still set the status.
-        jobs: Iterable[JobState] = client.granted_jobs(id, outputs=False)
+        jobs: Iterable[JobState] = caller.view.granted_jobs(id, outputs=False)
         if outputs:
-            jobs = read_granted_jobs(client.home, client.grant(id), outputs=True)
+            jobs = caller.view.each_granted_job(id, outputs=True)
         return json_list("jobs", (job.model_dump_json().encode() for job in jobs))
 
     return await caller.gateway.slowly(answer)
@@ -204,26 +208,26 @@ async def granted_jobs(caller: ApiCaller, id: Name, outputs: Outputs = True) -> 
 @router.get("/climbs")
 async def climbs(caller: ApiCaller) -> wire.ClimbList:
     """Every climb's first and last records, after the plans that wait for a signature."""
-    return wire.ClimbList(climbs=await caller.gateway.slowly(caller.client.climbs))
+    return wire.ClimbList(climbs=await caller.gateway.slowly(caller.view.climbs))
 
 
 @router.get("/climbs/{id}/notes")
 async def climb_notes(caller: ApiCaller, id: Name) -> wire.Notes:
     """The text of each attempt that has one, cut to 1,000 characters."""
-    return wire.Notes(notes=await caller.gateway.slowly(lambda: caller.client.climb_notes(id)))
+    return wire.Notes(notes=await caller.gateway.slowly(lambda: caller.view.climb_notes(id)))
 
 
 @router.get("/climbs/{id}/entries", response_class=Attachment)
 async def climb_entries(caller: ApiCaller, id: Name) -> Attachment:
     """Every log entry about a climb, one a line."""
-    entries = await caller.gateway.slowly(lambda: caller.client.climb_entries(id))
+    entries = await caller.gateway.slowly(lambda: caller.view.climb_entries(id))
     return Attachment(batched_lines(iter(entries)), f"{id}.jsonl")
 
 
 @router.get("/climbs/{id}/attestation", response_class=Attachment)
 def climb_attestation(caller: ApiCaller, id: Name) -> Attachment:
     """A closed climb's DSSE envelope."""
-    return Attachment(iter([caller.client.climb_attestation(id)]), "attestation.json")
+    return Attachment(iter([caller.view.climb_attestation(id)]), "attestation.json")
 
 
 @router.get("/climbs/{id}/report", response_class=HTMLResponse)
@@ -234,37 +238,40 @@ async def report(caller: ApiCaller, id: Name) -> HTMLResponse:
 
 @router.get("/log/entries", response_class=Attachment)
 def entries(caller: ApiCaller, start: Index = 0) -> Attachment:
-    """The Merkle log from index `start`. Each line, less its newline, is a leaf."""
-    return attach(batched_lines(caller.client.entries(start)), "entries.jsonl")
+    """The Merkle log from index `start`. Each line, less its newline, is a leaf.
+
+    An agent's token gets only the entries that it may see, so go by each one's `log_index`.
+    """
+    return download(caller, batched_lines(caller.view.entries(start)), "entries.jsonl")
 
 
 @router.get("/log/recent", response_class=Attachment)
 async def recent(caller: ApiCaller, limit: Limit = 50) -> Attachment:
     """The verdicts of `/verdicts`, oldest first, one a line."""
-    listing = await caller.gateway.slowly(lambda: caller.client.listing(limit))
-    lines = batched_lines(_whole_lines(caller.client.home, reversed(listing)))
-    return await caller.gateway.slowly(lambda: attach(lines, "verdicts.jsonl"))
+    listing = await caller.gateway.slowly(lambda: caller.view.listing(limit))
+    lines = batched_lines(_whole_lines(caller.view, reversed(listing)))
+    return await caller.gateway.slowly(lambda: download(caller, lines, "verdicts.jsonl"))
 
 
 @router.get("/log/unsigned")
 def unsigned_refusals(caller: ApiCaller) -> wire.VerdictList:
     """The refusals kept outside the Merkle log, oldest first."""
-    return wire.VerdictList(verdicts=caller.client.unsigned_refusals())
+    return wire.VerdictList(verdicts=caller.view.unsigned_refusals())
 
 
 @router.get("/log/checkpoint", response_class=Attachment)
 def checkpoint(caller: ApiCaller) -> Attachment:
     """The latest signed checkpoint."""
-    return Attachment(iter([caller.client.checkpoint()]), "checkpoint")
+    return Attachment(iter([caller.view.checkpoint()]), "checkpoint")
 
 
 @router.get("/log/inclusion")
 def inclusion_proof(caller: ApiCaller, index: Index, size: Index) -> wire.Proof:
     """The audit path of entry `index` in the tree of `size` entries."""
-    return wire.Proof(hashes=[node.hex() for node in caller.client.inclusion_proof(index, size)])
+    return wire.Proof(hashes=[node.hex() for node in caller.view.inclusion_proof(index, size)])
 
 
 @router.get("/log/consistency")
 def consistency_proof(caller: ApiCaller, old_size: Index, size: Index) -> wire.Proof:
     """The proof that the tree of `size` entries extends that of `old_size`."""
-    return wire.Proof(hashes=[node.hex() for node in caller.client.consistency_proof(old_size, size)])
+    return wire.Proof(hashes=[node.hex() for node in caller.view.consistency_proof(old_size, size)])

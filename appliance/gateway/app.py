@@ -17,6 +17,7 @@ from appliance.client.home import HomeClient
 from appliance.core.codes import ApplianceError
 from appliance.gateway import api, intake, metrics, pages, webhook
 from appliance.gateway.access import Gateway
+from appliance.gateway.downloads import logging_downloads
 from appliance.gateway.pace import Pace, Shared
 from appliance.gateway.problems import EXPECTED, describe
 from appliance.gateway.settings import read_settings
@@ -115,4 +116,4 @@ def create_app(home: Home, is_stopping: Callable[[], bool]) -> ASGIApp:
         """Prometheus metrics. It needs no token."""
         return Response(await scrapes.get(), media_type=metrics.CONTENT_TYPE)
 
-    return _with_headers(app)
+    return _with_headers(logging_downloads(app))

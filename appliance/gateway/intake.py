@@ -23,7 +23,6 @@ from appliance.gateway.access import ApiCaller, Caller
 from appliance.gateway.problems import Denied, log
 from appliance.gateway.quota import NAME_COST
 from appliance.gateway.upload import ENTRY_COST, Upload, check_size
-from appliance.home.queue import read_request
 
 router = APIRouter()
 
@@ -72,25 +71,6 @@ async def _head(http: HttpRequest, caller: Caller, limit: int) -> bytes:
     return data
 
 
-def _submitter(caller: Caller, job_id: str) -> str:
-    home = caller.client.home
-    try:
-        return (caller.client.state(job_id).admission or read_request(home.queue, job_id)).submitter
-    except Refusal:
-        # It may have been admitted, and have left the queue, between the two reads.
-        if admission := caller.client.state(job_id).admission:
-            return admission.submitter
-        raise
-
-
-def _require_own_climb(caller: Caller, climb_id: str) -> None:
-    """Closing spends a sealed set, and a request for a climb that is not there yet could lie in wait."""
-    if _submitter(caller, climb_id) != caller.token.name:
-        raise Denied(
-            403, f"{climb_id} was planned by another submitter; only they or an operator may close it"
-        )
-
-
 def _proposal(
     caller: ApiCaller,
     route: Annotated[Name, Query(description="For a `candidate` or a `close`, the climb's id.")],
@@ -100,21 +80,21 @@ def _proposal(
     """The request, less its text, if all that can be checked before its body is in order."""
     caller.require("submit", "agent", "operator")
     if kind in SIGNED_KINDS:
-        if route not in (routes := caller.client.route_names()):
+        if route not in (routes := caller.view.route_names()):
             raise Refusal(
                 Code.ROUTE_UNKNOWN, f"there is no route {route}. Routes: {', '.join(routes) or 'none'}"
             )
-        if kind == "grant" and route not in caller.client.identity().grant_routes:
+        if kind == "grant" and route not in caller.view.identity().grant_routes:
             raise Refusal(
                 Code.GRANT_NOT_ALLOWED,
                 f"the route {route} allows no grants; the admin allows them with "
                 f"`appliance route update {route} --allow-grants`",
             )
-    elif kind == "close" and caller.token.role == "agent":
-        _require_own_climb(caller, route)
     job_id = id or f"{kind}-{os.urandom(5).hex()}"
-    require_free(caller.client.home, job_id)
-    return Request(schema_version=1, kind=kind, id=job_id, route=route, submitter=caller.token.name)
+    request = Request(schema_version=1, kind=kind, id=job_id, route=route, submitter=caller.token.name)
+    caller.view.check_request(request)
+    require_free(caller.gateway.home, job_id)
+    return request
 
 
 Proposal = Annotated[Request, Depends(_proposal)]
@@ -159,7 +139,7 @@ def _require_inbox_room(caller: Caller) -> None:
     if caller.token.role == "agent":
         # Agents' cancellations must leave room for an operator's.
         most = max(1, most // 2)
-    with os.scandir(caller.client.home.inbox) as listing:
+    with os.scandir(caller.gateway.home.inbox) as listing:
         waiting = (entry for entry in listing if entry.name.endswith(_INBOX_SUFFIXES))
         if next(itertools.islice(waiting, most - 1, None), None):
             raise Denied(429, f"{most} files wait in the inbox (inbox_entries); see `appliance status`")
@@ -171,7 +151,7 @@ async def drop_receipt(caller: ApiCaller, http: HttpRequest) -> wire.Dropped:
     caller.require("drop a receipt", "operator")
     receipt = await _head(http, caller, MAX_RECEIPT_BYTES)
     await run_sync(_require_inbox_room, caller)
-    name = await run_sync(caller.client.drop, receipt)
+    name = await run_sync(caller.view.drop, receipt)
     log.info("%s dropped %s", caller.token.name, name)
     return wire.Dropped(receipt_name=name)
 
@@ -192,7 +172,7 @@ async def reject(caller: ApiCaller, id: Name, http: HttpRequest) -> wire.Queued:
     except ValueError as error:
         raise Denied(422, f'the body should be {{"reason": TEXT}}: {error}') from None
     await run_sync(_require_inbox_room, caller)
-    await run_sync(caller.client.reject, id, reason)
+    await run_sync(caller.view.reject, id, reason)
     log.info("%s rejected %s", caller.token.name, id)
     return wire.Queued(id=id)
 
@@ -201,9 +181,7 @@ async def reject(caller: ApiCaller, id: Name, http: HttpRequest) -> wire.Queued:
 def cancel(caller: ApiCaller, id: Name) -> wire.Dropped:
     """Ask the worker to stop a job or revoke a grant. Nothing is sure until `/receipts/{name}` answers."""
     caller.require("cancel", "agent", "operator")
-    if caller.token.role == "agent" and _submitter(caller, id) != caller.token.name:
-        raise Denied(403, f"{id} is another submitter's; only they or an operator may cancel it")
     _require_inbox_room(caller)
-    name = caller.client.drop_cancellation(id, caller.token.name)
+    name = caller.view.drop_cancellation(id, caller.token.name)
     log.info("%s asked to cancel %s", caller.token.name, id)
     return wire.Dropped(receipt_name=name)

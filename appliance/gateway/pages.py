@@ -14,8 +14,6 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from appliance.client import wire
-from appliance.client.climbs import admitted_ids, read_outline
-from appliance.client.home import HomeClient
 from appliance.client.queue import signed_jobs
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Job
@@ -27,8 +25,8 @@ from appliance.experiment.listing import list_climbs, rows_of
 from appliance.experiment.report import read_report
 from appliance.experiment.wording import figure, label, outcome
 from appliance.gateway.access import Caller, PageCaller
-from appliance.gateway.recent import is_of_a_climb, recent_verdicts
-from appliance.gateway.streams import Attachment, FilePath, attach
+from appliance.gateway.streams import Attachment, FilePath, download
+from appliance.gateway.view import View
 from appliance.home.log import Damaged
 
 router = APIRouter()
@@ -94,19 +92,19 @@ def problem_page(status: int, problem: wire.Problem) -> HTMLResponse:
 
 @router.get("/")
 def overview(caller: PageCaller) -> HTMLResponse:
-    client = caller.client
-    (status, pending), climb_ids = client.overview(ROWS), admitted_ids(client.home)
-    outlines = [read_outline(client.home, each) for each in climb_ids[:RECENT_CLIMBS]]
+    view = caller.view
+    (status, pending), (outlines, climbs) = view.overview(ROWS), view.latest_climbs(RECENT_CLIMBS)
     values = {
         "status": status,
-        "running": [each for each in status.running if not is_of_a_climb(client.home, each)],
+        "running": [each for each in status.running if not view.is_of_a_climb(each)],
         "pending": pending,
+        "held": view.held(ROWS),
         "signed": signed_jobs(status.workers, parse_time(status.time)),
-        "climbs": rows_of(client, outlines, CLIMB_ROWS),
-        "more_climbs": len(climb_ids[CLIMB_ROWS:]),
+        "climbs": rows_of(view, outlines, CLIMB_ROWS),
+        "more_climbs": max(0, climbs - CLIMB_ROWS),
     }
     try:
-        return _page("overview.html", **values, verdicts=recent_verdicts(client.home, ROWS), damage=None)
+        return _page("overview.html", **values, verdicts=view.latest_verdicts(ROWS), damage=None)
     except Damaged as damage:
         return _page("overview.html", 503, **values, damage=damage)
 
@@ -121,21 +119,21 @@ class Excerpt:
     cut: bool
 
 
-def _excerpt(client: HomeClient, job_id: str, name: str, size: int) -> Excerpt:
+def _excerpt(view: View, job_id: str, name: str, size: int) -> Excerpt:
     offset = max(0, size - EXCERPT_BYTES)
-    data = next(client.read(job_id, name, offset), b"")[:EXCERPT_BYTES]
+    data = next(view.read(job_id, name, offset), b"")[:EXCERPT_BYTES]
     return Excerpt(name, data.decode(errors="backslashreplace"), size, offset > 0)
 
 
-def _job_page(client: HomeClient, job_id: str) -> HTMLResponse:
-    state = client.state(job_id)
+def _job_page(view: View, job_id: str) -> HTMLResponse:
+    state = view.state(job_id)
     job: Job | None = None
     fault = None
     try:
-        job = client.job(job_id)
+        job = view.job(job_id)
     except ApplianceError as error:
         fault = str(error)
-    sizes = {file.path: file.size for file in client.files(job_id)}
+    sizes = {file.path: file.size for file in view.files(job_id)}
     return _page(
         "job.html",
         state=state,
@@ -144,7 +142,7 @@ def _job_page(client: HomeClient, job_id: str) -> HTMLResponse:
         text=job.text[:EXCERPT_BYTES] if job else "",
         pruned="pruned" in sizes,
         streams=[
-            _excerpt(client, job_id, name, sizes[name]) for name in ("stdout", "stderr") if sizes.get(name)
+            _excerpt(view, job_id, name, sizes[name]) for name in ("stdout", "stderr") if sizes.get(name)
         ],
         outputs=[(path, size) for path, size in sizes.items() if path.startswith("output/")],
         evidence=[name for name in ("verdict.json", "receipt", "attestation.json") if name in sizes],
@@ -153,40 +151,40 @@ def _job_page(client: HomeClient, job_id: str) -> HTMLResponse:
 
 @router.get("/jobs/{id}")
 async def job_page(caller: PageCaller, id: Name) -> HTMLResponse:
-    return await caller.gateway.slowly(lambda: _job_page(caller.client, id))
+    return await caller.gateway.slowly(lambda: _job_page(caller.view, id))
 
 
 @router.get("/jobs/{id}/file")
-def download(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
-    return attach(caller.client.read(id, path), path)
+def download_file(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
+    return download(caller, caller.view.read(id, path), path)
 
 
 @router.get("/jobs/{id}/input")
 def download_input(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
-    return attach(caller.client.read_input(id, path), path)
+    return download(caller, caller.view.read_input(id, path), path)
 
 
 @router.get("/grants")
-async def grants(caller: PageCaller) -> HTMLResponse:
-    found = await caller.gateway.slowly(caller.client.grants)
+async def grants_page(caller: PageCaller) -> HTMLResponse:
+    found = await caller.gateway.slowly(caller.view.grants)
     found.sort(key=lambda grant: (grant.phase == "open", parse_time(grant.ends_at)), reverse=True)
     return _page("grants.html", grants=found)
 
 
-def _grant_page(client: HomeClient, grant_id: str) -> HTMLResponse:
-    grant, jobs = client.grant(grant_id), client.granted_jobs(grant_id, outputs=False)
+def _grant_page(view: View, grant_id: str) -> HTMLResponse:
+    grant, jobs = view.grant(grant_id), view.granted_jobs(grant_id, outputs=False)
     outcomes = Counter(job.verdict.code if job.verdict else job.phase for job in jobs)
     return _page("grant.html", grant=grant, jobs=jobs[::-1], outcomes=outcomes.most_common())
 
 
 @router.get("/grants/{id}")
 async def grant_page(caller: PageCaller, id: Name) -> HTMLResponse:
-    return await caller.gateway.slowly(lambda: _grant_page(caller.client, id))
+    return await caller.gateway.slowly(lambda: _grant_page(caller.view, id))
 
 
 @router.get("/climbs")
-async def climbs(caller: PageCaller) -> HTMLResponse:
-    return _page("climbs.html", climbs=await caller.gateway.slowly(lambda: list_climbs(caller.client)))
+async def climbs_page(caller: PageCaller) -> HTMLResponse:
+    return _page("climbs.html", climbs=await caller.gateway.slowly(lambda: list_climbs(caller.view)))
 
 
 @router.get("/climbs/{id}")
@@ -195,6 +193,6 @@ async def climb_report(caller: PageCaller, id: Name) -> HTMLResponse:
 
 
 async def report_page(caller: Caller, climb_id: str, *, is_served: bool = False) -> HTMLResponse:
-    html = await caller.gateway.slowly(lambda: read_report(caller.client, climb_id, is_served=is_served))
+    html = await caller.gateway.slowly(lambda: read_report(caller.view, climb_id, is_served=is_served))
     policy = _POLICY.format("'unsafe-inline'") + "; img-src data:"
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})

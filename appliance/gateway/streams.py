@@ -13,6 +13,7 @@ from pydantic import AfterValidator
 from starlette.types import Send
 
 from appliance.core.job import check_path
+from appliance.gateway.access import Caller
 from appliance.gateway.problems import EXPECTED, log
 from appliance.home.log import Damaged
 
@@ -43,13 +44,20 @@ class Attachment(Streamed):
         super().__init__(chunks, status_code, {"Content-Disposition": f'attachment; filename="{name}"'})
 
 
-def attach(chunks: Iterator[bytes], name: str) -> Attachment:
+def confirmed(caller: Caller, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The chunks, for as long as the caller's token is good."""
+    for chunk in chunks:
+        caller.confirm()
+        yield chunk
+
+
+def download(caller: Caller, chunks: Iterator[bytes], name: str) -> Attachment:
     """Reads the first chunk now, while a failure can still set the status."""
-    return Attachment(itertools.chain([next(chunks, b"")], chunks), name)
+    return Attachment(itertools.chain([next(chunks, b"")], confirmed(caller, chunks)), name)
 
 
 def json_list(field: str, items: Iterable[bytes]) -> Streamed:
-    """`{FIELD: [ITEM, ...]}`, holding few items at a time. The first are read now, as `attach` does."""
+    """`{FIELD: [ITEM, ...]}`, holding few items at a time. The first are read now, as `download` does."""
     separated = (b"," + item if number else item for number, item in enumerate(items))
     first = next(chunks := batched_lines(separated))
     return Streamed(

@@ -6,17 +6,27 @@ A token is 256 random bits, so a plain SHA-256 cannot be searched, and the file 
 import errno
 import hmac
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import Literal
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self
 
 import tomli_w
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
-from appliance.core.model import Digest, Model, Name, SchemaVersion, Time, format_time, require_name
+from appliance.core.model import (
+    Digest,
+    Model,
+    Name,
+    SchemaVersion,
+    Time,
+    added_later,
+    format_time,
+    parse_time,
+    require_name,
+)
 from appliance.gateway.settings import read_config
 from appliance.home.config import editing, write_config
 from appliance.home.layout import Home
@@ -24,6 +34,7 @@ from appliance.home.layout import Home
 Role = Literal["agent", "operator", "viewer"]
 
 _FILE = "tokens.toml"
+_LONGEST = timedelta(days=36_500)
 
 
 class Token(Model):
@@ -31,6 +42,21 @@ class Token(Model):
     role: Role
     digest: Digest
     issued_at: Time
+    # The routes on which it may submit. None listed means all.
+    routes: list[Name] = added_later([])
+    expires_at: Time | None = added_later()
+
+    @model_validator(mode="after")
+    def _only_an_agent_has_routes(self) -> Self:
+        if self.routes and self.role != "agent":
+            raise ValueError(
+                f"only an agent's token can be limited to routes, and this one's role is {self.role}"
+            )
+        return self
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and parse_time(self.expires_at) <= datetime.now(UTC)
 
 
 class _Tokens(Model):
@@ -63,11 +89,25 @@ def _editing(home: Home) -> Iterator[list[Token]]:
         raise ApplianceError(f"cannot write {home.config / _FILE}: {error.strerror}; {fix}") from None
 
 
-def add_token(home: Home, name: str, role: Role) -> str:
-    """Issue a token. This is the only time that it can be read."""
-    secret = "appliance_" + secrets.token_urlsafe(32)
-    now = format_time(datetime.now(UTC), "seconds")
-    token = Token(name=require_name(name), role=role, digest=digest_bytes(secret.encode()), issued_at=now)
+def add_token(
+    home: Home, name: str, role: Role, routes: Sequence[str] = (), seconds: int | None = None
+) -> str:
+    """Issue a token, which ends after `seconds` if given. This is the only time that it can be read."""
+    secret, now = "appliance_" + secrets.token_urlsafe(32), datetime.now(UTC)
+    if seconds is not None and not 0 < seconds <= _LONGEST.total_seconds():
+        raise ApplianceError(f"a token can last from 1 second to {_LONGEST.days} days, or else have no end")
+    fields = {
+        "name": require_name(name),
+        "role": role,
+        "digest": digest_bytes(secret.encode()),
+        "issued_at": format_time(now, "seconds"),
+        "routes": sorted(set(map(require_name, routes))),
+        "expires_at": format_time(now + timedelta(seconds=seconds), "seconds") if seconds else None,
+    }
+    try:
+        token = Token.parse(fields)
+    except ValueError as error:
+        raise ApplianceError(str(error)) from None
     with _editing(home) as tokens:
         if any(other.name == name for other in tokens):
             raise ApplianceError(f"there is already a token named {name}; revoke it, or choose another name")

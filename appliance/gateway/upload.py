@@ -9,10 +9,12 @@ from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
 from appliance.client.staging import Staging, check_holder_size
+from appliance.climb.protocol import PLAN_FILE
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms
 from appliance.core.job import MAX_TEXT_BYTES, Request, check_path
 from appliance.gateway.access import Caller
+from appliance.gateway.owners import terms_in
 from appliance.gateway.parts import NOT_MULTIPART, Parts, Write
 from appliance.gateway.problems import Denied
 from appliance.gateway.quota import NAME_COST
@@ -83,7 +85,7 @@ class Upload:
                 self._parts = Parts(content_type, self._open_part)
             self._quota.begin(self, length + ENTRY_COST, self._limits)
             self._charge(ENTRY_COST)
-            self._staging = Staging(self._caller.client.home, _PREFIX)
+            self._staging = Staging(self._caller.gateway.home, _PREFIX)
             fcntl.flock(self._staging.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _charge(self, size: int) -> None:
@@ -160,8 +162,16 @@ class Upload:
             if holder_file is not None:
                 self._charge(len(holder_file) + NAME_COST)
             self._caller.confirm()
+            # Asked again, because the id that it names may have changed hands while the body arrived.
+            self._caller.view.check_request(request)
+            if request.kind == "climb":
+                self._caller.view.check_plan(terms_in(f"input/{PLAN_FILE}", staging.descriptor))
             staging.seal(request, holder_file)
-            self._quota.keep(self, lambda: staging.publish(request.id))
+            self._quota.keep(self, lambda: self._publish(staging, request))
+
+    def _publish(self, staging: Staging, request: Request) -> None:
+        with self._caller.gateway.owners.queueing(request.id, request.submitter):
+            staging.publish(request.id)
 
     def _discard(self) -> None:
         with suppress(OSError):

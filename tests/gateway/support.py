@@ -155,10 +155,10 @@ def part(data, filename=None, name="file"):
 class SlowUpload:
     """A chunked upload, sent a piece at a time."""
 
-    def __init__(self, gateway, job_id, name="agent"):
+    def __init__(self, gateway, job_id, name="agent", target="route=python"):
         self.socket = socket.create_connection(("127.0.0.1", gateway.port), timeout=30)
         self.socket.sendall(
-            f"POST {API}/jobs?route=python&id={job_id} HTTP/1.1\r\nHost: gateway\r\n"
+            f"POST {API}/jobs?{target}&id={job_id} HTTP/1.1\r\nHost: gateway\r\n"
             f"Authorization: Bearer {gateway.token('agent', name)}\r\nTransfer-Encoding: chunked\r\n"
             f"Content-Type: {MULTIPART['Content-Type']}\r\n\r\n".encode()
         )

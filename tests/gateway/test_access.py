@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from appliance.client import ApplianceError, IdTaken, NotFound, connect
+from appliance.client import ApplianceError, IdTaken, connect
 from appliance.gateway.problems import Denied
 from appliance.gateway.rates import Meter
 from appliance.gateway.settings import BadConfig, read_settings
@@ -44,6 +44,10 @@ def test_a_token_is_printed_once_stored_hashed_and_dead_as_soon_as_it_is_revoked
         (["token", "add", "viewer", "--role", "operator"], 1, "already a token named viewer"),
         (["token", "add", "../x", "--role", "agent"], 1, "not a valid id or name"),
         (["token", "add", "x", "--role", "admin"], 2, "admin"),
+        (["token", "add", "x", "--role", "agent", "--route", "pyton"], 1, "ROUTE_UNKNOWN"),
+        (["token", "add", "x", "--role", "viewer", "--route", "python"], 1, "only an agent's token"),
+        (["token", "add", "x", "--role", "agent", "--expires", "0"], 1, "from 1 second"),
+        (["token", "add", "x", "--role", "agent", "--expires", "999999999999d"], 1, "from 1 second"),
         (["token", "revoke", "nobody"], 1, "no token named nobody"),
         (["gateway", "--listen", "8470"], 2, "not HOST:PORT"),
     ],
@@ -129,19 +133,6 @@ def test_an_agent_cannot_replace_the_job_of_another(gateway):
         assert gateway.http("agent", "bob").request(method, "/jobs/wanted").status_code == 405
     assert alice.job("wanted") == before
     assert os.listdir(gateway.home.queue) == ["wanted"]
-
-
-def test_only_its_planner_or_an_operator_may_close_a_climb(gateway):
-    alice, bob = gateway.client("agent", "alice"), gateway.client("agent", "bob")
-    with pytest.raises(NotFound):
-        bob.submit("study", kind="close")
-    alice.submit("python", id="study", kind="climb")
-    with pytest.raises(ApplianceError, match="planned by another submitter"):
-        bob.submit("study", kind="close")
-    bob.submit("study", kind="candidate", id="by-bob")
-    alice.submit("study", kind="close", id="by-alice")
-    gateway.client("operator").submit("study", kind="close", id="by-operator")
-    assert sorted(os.listdir(gateway.home.queue)) == ["by-alice", "by-bob", "by-operator", "study"]
 
 
 def test_revoking_a_token_voids_its_upload_under_way(gateway):

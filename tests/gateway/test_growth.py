@@ -102,7 +102,7 @@ def test_a_request_that_changes_and_keeps_its_stamp_is_counted_in_the_end(client
     enqueue(client.home, "hidden", "candidate")
     client.backlog.keep()
     enqueue(client.home, "hidden")
-    monkeypatch.setattr(queue, "read_request", reads := Mock(wraps=queue.read_request))
+    monkeypatch.setattr(backlog, "read_request", reads := Mock(wraps=queue.read_request))
     for _ in range(backlog.REREAD_COUNTS):
         client.backlog.keep()
     assert client.status().pending == reads.call_count == LONG + 1

@@ -22,7 +22,7 @@ def start_printing(gateway, data):
 
 def test_more_waiters_than_threads_starve_no_request_and_all_get_their_own_verdict(gateway):
     # The gateway's pool has 40 threads.
-    ids = [gateway.client("agent").submit("python") for _ in range(64)]
+    ids = [gateway.client("agent", "crowd").submit("python") for _ in range(64)]
     gateway.configure(limits={"open_requests": len(ids)})
     http, other = gateway.http("agent", "crowd"), gateway.http("viewer")
 

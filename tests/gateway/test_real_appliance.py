@@ -53,7 +53,7 @@ def day(shared):
         agent.submit("python", id="done", text="hello", input=files)
         agent.submit("python", id="queued", input=files)
         shared.cli("climb", "init", example)
-        shared.cli("dataset", "add", "example", example / "dataset")
+        shared.cli("dataset", "add", "example", example / "dataset", "--public")
         remote("agent", "climb", "plan", example, "--id", "study")
         for job_id in ("done", "study"):
             remote("operator", "approve", job_id, "--key", shared.key, "--yes")

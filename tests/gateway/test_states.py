@@ -195,7 +195,7 @@ def test_an_agent_cancels_only_its_own_and_a_viewer_nothing(gateway):
     callers = [("viewer", "viewer"), ("agent", "bob"), ("agent", "alice"), ("operator", "operator")]
     for job_id in ("job", "night"):
         answers = [gateway.http(*caller).post(f"/jobs/{job_id}/cancellation") for caller in callers]
-        assert [answer.status_code for answer in answers] == [403, 403, 202, 202]
+        assert [answer.status_code for answer in answers] == [403, 404, 202, 202]
     dropped = [json.loads(path.read_bytes()) for path in gateway.home.inbox.iterdir()]
     assert sorted(each["by"] for each in dropped) == ["alice", "alice", "operator", "operator"]
 

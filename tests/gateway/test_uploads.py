@@ -314,7 +314,7 @@ def test_links_and_pipes_planted_in_the_queue_are_not_served(gateway):
             list(client.read_input(job_id, path))
     for job_id in ("job", "alias"):
         with pytest.raises(Refusal) as caught:
-            client.job(job_id)
+            gateway.client("viewer").job(job_id)
         assert caught.value.code is Code.JOB_MALFORMED
     assert SlowUpload(gateway, "alias").status() == 409
 

@@ -77,11 +77,11 @@ class Gateway:
     def log(self):
         return self._log.read_text()
 
-    def token(self, role, name=None):
-        """The token of that name, by default the role's own, issued when first asked for."""
+    def token(self, role, name=None, **limits):
+        """The token of that name, by default the role's own, issued with `limits` when first asked for."""
         name = name or role
         if name not in self._tokens:
-            self._tokens[name] = add_token(self.home, name, role)
+            self._tokens[name] = add_token(self.home, name, role, **limits)
         return self._tokens[name]
 
     def client(self, role="operator", name=None):

@@ -1,0 +1,468 @@
+"""What an agent's token sees and may ask for: its own requests, and the climbs that it may try.
+
+This is the one place that decides it. Nothing is inherited from the client of the home, so a method that is
+added to that is not an agent's until it is written here. Whatever is hidden gets the same answer as what does
+not exist, because one line raises for both.
+"""
+
+import heapq
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from appliance.client import queue
+from appliance.client.climbs import admitted_ids, read_outline, read_outlines
+from appliance.client.grant_states import read_grant_states, read_granted_jobs
+from appliance.client.held import undecided
+from appliance.client.home import HomeClient
+from appliance.client.outbox import read_heartbeats, read_published
+from appliance.client.status import _NO_WORKER, _stranded_grants, _worker_problems
+from appliance.client.views import (
+    ClimbOutline,
+    GrantState,
+    JobState,
+    NotFound,
+    Pending,
+    PublishedFile,
+    Status,
+    Stream,
+)
+from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError, Code, Refusal
+from appliance.core.job import Job, Request
+from appliance.core.model import format_time, is_name, parse_time
+from appliance.core.published import Identity, WorkerStatus
+from appliance.core.verdict import Admission, Verdict
+from appliance.gateway.log_index import LogIndex
+from appliance.gateway.owners import ClimbTerms, Entry, Owner, Owners
+from appliance.gateway.problems import Denied
+from appliance.gateway.tokens import Token
+from appliance.gateway.view import View, for_operators, is_for_operators
+from appliance.home import permits
+from appliance.home.log import Damaged, Listed, covered_size
+from appliance.home.tree import Progress, Skip
+
+# Of another submitter's part in a climb: the plan or the candidate, its scores, and the proof of those.
+_SHARED = {"admission.json", "attestation.json", "input", "job.json", "pruned", "receipt", "verdict.json"}
+# A worker's clock may be this far behind the gateway's, and a request still gets its refusal.
+_SKEW_SECONDS = 5
+_MASKED = "a viewer's or an operator's token shows the cause"
+
+
+def _no_job(job_id: str) -> NotFound:
+    return NotFound(f"there is no job {job_id} that this token can see; `appliance log` lists its own")
+
+
+def _no_climb(climb_id: str) -> NotFound:
+    return NotFound(f"there is no climb {climb_id} that this token can see; `appliance climb list` has those")
+
+
+def _newest_first(*sources: Iterable[Listed]) -> Iterator[Listed]:
+    return heapq.merge(*sources, key=lambda each: each.verdict.time, reverse=True)
+
+
+class AgentView(View):
+    """Made for one request."""
+
+    def __init__(self, client: HomeClient, owners: Owners, index: LogIndex, token: Token) -> None:
+        self._client, self._home, self._owners, self._index = client, client.home, owners, index
+        self._name, self._routes = token.name, set(token.routes)
+        self._climbs: dict[str, bool] = {}
+
+    # The rules
+
+    def _allows(self, routes: Iterable[str]) -> bool:
+        return not self._routes or self._routes.issuperset(routes)
+
+    def _follows(self, climb_id: str) -> bool:
+        """Whether a climb is admitted, and is its own or takes anyone's candidates on routes that it has."""
+        if climb_id not in self._climbs:
+            entry = self._owners.entry(climb_id)
+            terms = self._owners.terms(entry)
+            self._climbs[climb_id] = bool(entry and entry.admission and entry.kind == "climb") and (
+                self._owns(entry) or bool(terms and terms.open_candidates and self._allows(terms.routes))
+            )
+        return self._climbs[climb_id]
+
+    def _sees(self, owner: Owner) -> bool:
+        return owner.submitter == self._name or bool(owner.climb_id and self._follows(owner.climb_id))
+
+    def _owns(self, entry: Entry | None) -> bool:
+        return entry is not None and entry.owner.submitter == self._name
+
+    def _is_own(self, job_id: str) -> bool:
+        return is_name(job_id) and self._owns(self._owners.entry(job_id))
+
+    def _sees_refusal(self, refusal: Verdict | None) -> bool:
+        return refusal is not None and self._sees(self._owners.of_refusal(refusal))
+
+    def _is_inherited(self, job_id: str, verdict: Verdict | None) -> bool:
+        """Whether a queued request seems refused only because an earlier one had its id."""
+        return (
+            verdict is not None
+            and verdict.admission_index is None
+            and not self._sees_refusal(verdict)
+            and parse_time(verdict.time).timestamp() < self._owners.queued_at(job_id) - _SKEW_SECONDS
+        )
+
+    def _find(self, job_id: str) -> Entry | None:
+        """What has the id, if the token sees it. One that left the queue refused has no `kind`."""
+        if entry := self._owners.entry(job_id):
+            return entry if self._sees(entry.owner) else None
+        with suppress(Damaged):
+            if refusal := queue.standing_refusal(self._home, job_id):
+                owner = self._owners.of_refusal(refusal)
+                return Entry(owner) if self._sees(owner) else None
+        return None
+
+    @contextmanager
+    def _about(self, job_id: str, absent: Callable[[str], ApplianceError] = _no_job) -> Iterator[Entry]:
+        """Around any reading about an id. One that is not admitted may change hands, so it is asked again."""
+        if not (entry := self._find(job_id)):
+            raise absent(job_id)
+        try:
+            yield entry
+        finally:
+            if not (entry.admission or self._find(job_id)):
+                raise absent(job_id)
+
+    def _shows(self, job_id: str, entry: Entry, path: str) -> bool:
+        """Whether the token may have a file of a job that it sees."""
+        folder, name = self._home.job(job_id), path.partition("/")[0].casefold()
+        if is_for_operators(self._home, path):
+            return False
+        if name in (folder.refusal.name, folder.verdict.name):
+            verdict = read_published(self._home, folder.path / name, Verdict, outputs=False)
+            return bool(verdict and (verdict.admission_index is not None or self._sees_refusal(verdict)))
+        if self._owns(entry):
+            return True
+        # Only an exact problem's accepted answer is published there, unless a person released something.
+        is_answer = name == folder.output.name and entry.admission is not None and not entry.admission.held
+        return name in _SHARED or is_answer
+
+    def _require_file(self, job_id: str, entry: Entry, path: str) -> None:
+        if is_for_operators(self._home, path):
+            raise for_operators(path)
+        if self._shows(job_id, entry, path):
+            return
+        if self._owns(entry):
+            raise NotFound(f"{job_id} has no file {path[:200]!r}")
+        raise NotFound(
+            f"{job_id} is another submitter's, so this token sees its files and its scores, but not "
+            f"{path[:200]!r}. To read that, or to export its climb, use a viewer's token"
+        )
+
+    # What it may ask for
+
+    def _require_routes(self, routes: Iterable[str]) -> None:
+        if self._routes and (others := sorted(set(routes) - self._routes)):
+            raise Denied(
+                403,
+                f"the token {self._name} may not use the route {' or '.join(others)}; "
+                f"it is limited to {', '.join(sorted(self._routes))}",
+            )
+
+    def check_request(self, request: Request) -> None:
+        if request.kind in queue.SIGNED_KINDS:
+            return self._require_routes([request.route])
+        climb_id = request.route
+        if not (entry := self._find(climb_id)) or entry.kind != "climb":
+            raise _no_climb(climb_id)
+        if request.kind == "close" and not self._owns(entry):
+            raise Denied(
+                403, f"{climb_id} was planned by another submitter; only they or an operator may close it"
+            )
+        # Until a plan is admitted its id can pass to another plan, for which the request would then count.
+        if not entry.admission and (request.kind == "close" or self._routes):
+            raise Denied(
+                403, f"the plan {climb_id} is not open yet; `appliance wait {climb_id}` waits for it"
+            )
+        if self._routes:
+            self._require_routes(
+                route.name for route in permits.read_receipt(self._home, climb_id).routes.values()
+            )
+        return None
+
+    def check_plan(self, terms: ClimbTerms | None) -> None:
+        if terms:
+            self._require_routes(terms.routes)
+        elif self._routes:
+            raise Refusal(Code.JOB_MALFORMED, "plan.json: is missing or not valid, so its routes are unknown")
+
+    def drop_cancellation(self, job_id: str, by: str) -> str:
+        if not (entry := self._find(job_id)):
+            raise _no_job(job_id)
+        if not self._owns(entry):
+            raise Denied(403, f"{job_id} is another submitter's; only they or an operator may cancel it")
+        # The worker would say the same, but by then a candidate's id could be another submitter's job.
+        if entry.kind not in ("job", "grant"):
+            raise Refusal(
+                Code.CANCELLATION_REFUSED,
+                f"{job_id} is not a job or a grant, and only the admin can stop a climb's work",
+            )
+        self._owners.remember(name := self._client.drop_cancellation(job_id, by), self._name)
+        return name
+
+    def enqueue(
+        self,
+        request: Request,
+        input: Path | None = None,
+        progress: Progress | None = None,
+        *,
+        skip: Skip | None = None,
+        holder_file: bytes | None = None,
+    ) -> None:
+        raise Denied(403, "an agent queues a request only by uploading it")
+
+    def drop(self, receipt: bytes) -> str:
+        raise Denied(403, "an agent cannot drop a receipt")
+
+    def reject(self, job_id: str, reason: str) -> None:
+        raise Denied(403, "an agent cannot reject a job")
+
+    # What is the same for everyone
+
+    def identity(self) -> Identity:
+        return self._client.identity()
+
+    def checkpoint(self) -> bytes:
+        return self._client.checkpoint()
+
+    def inclusion_proof(self, index: int, size: int) -> list[bytes]:
+        return self._client.inclusion_proof(index, size)
+
+    def consistency_proof(self, old_size: int, size: int) -> list[bytes]:
+        return self._client.consistency_proof(old_size, size)
+
+    # One job
+
+    def _trimmed(self, state: JobState, entry: Entry) -> JobState:
+        if not self._owns(entry):
+            return JobState(id=state.id, phase=state.phase, admission=state.admission, verdict=state.verdict)
+        if entry.kind and self._is_inherited(state.id, state.verdict):
+            return JobState(id=state.id, phase="queued", waits_for="person")
+        return state
+
+    def state(self, job_id: str, hold: float = 0) -> JobState:
+        with self._about(job_id) as entry:
+            return self._trimmed(self._client.state(job_id), entry)
+
+    def job(self, job_id: str) -> Job:
+        with self._about(job_id, lambda name: Refusal(Code.NO_BOUND_JOB, str(_no_job(name)))):
+            return self._client.job(job_id)
+
+    def _opened(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """The file is opened now, and stays the same one whatever then happens to its name."""
+        return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
+
+    def read_input(self, job_id: str, path: str) -> Iterator[bytes]:
+        with self._about(job_id):
+            return self._opened(self._client.read_input(job_id, path))
+
+    def files(self, job_id: str) -> list[PublishedFile]:
+        with self._about(job_id) as entry:
+            return [file for file in self._client.files(job_id) if self._shows(job_id, entry, file.path)]
+
+    def read(self, job_id: str, path: str, offset: int = 0) -> Iterator[bytes]:
+        with self._about(job_id) as entry:
+            self._require_file(job_id, entry, path)
+            return self._opened(self._client.read(job_id, path, offset))
+
+    def read_stream(self, job_id: str, stream: Stream, offset: int = 0) -> Iterator[bytes]:
+        with self._about(job_id) as entry:
+            self._require_file(job_id, entry, stream)
+            return self._opened(self._client.read_stream(job_id, stream, offset))
+
+    def answer(self, receipt_name: str) -> Admission | Verdict | None:
+        record = self._client.answer(receipt_name)
+        if isinstance(record, Admission):
+            return record if self._sees(Owner(record.submitter, record.climb_id)) else None
+        is_own = self._owners.dropper(receipt_name) == self._name
+        return record if is_own or self._sees_refusal(record) else None
+
+    def is_of_a_climb(self, job_id: str) -> bool:
+        entry = self._find(job_id)
+        return bool(entry and entry.owner.climb_id)
+
+    # The queue
+
+    def _own_pending(self, among: Iterable[tuple[float, str]]) -> Iterator[Pending]:
+        own = (each for each in among if self._owns(self._owners.queued(each[1])))
+        for request in queue.pending(self._home, own):
+            if request.submitter == self._name:
+                with suppress(Damaged):
+                    if request.problem and self._is_inherited(
+                        request.id, queue.standing_refusal(self._home, request.id)
+                    ):
+                        request = request.model_copy(update={"problem": None})
+                yield request
+
+    def _own_held(self) -> Iterator[Pending]:
+        for ended, job_id in undecided(self._home):
+            entry = self._owners.entry(job_id)
+            if entry and entry.admission and self._owns(entry):
+                route, age = entry.admission.route, max(0.0, time.time() - ended)
+                yield Pending(
+                    id=job_id, kind="release", route=route, submitter=self._name, text="", age_seconds=age
+                )
+
+    def held(self, limit: int) -> list[Pending]:
+        return list(itertools.islice(self._own_held(), limit))
+
+    def pending(self, limit: int | None = None) -> list[Pending]:
+        waiting = self._own_pending(queue.unadmitted(self._home))
+        return list(itertools.islice(itertools.chain(waiting, self._own_held()), limit))
+
+    def _worker(self, worker: WorkerStatus) -> WorkerStatus:
+        """A worker's own words for a problem can name any job."""
+        signed = list(filter(self._is_own, worker.signed_jobs))
+        return WorkerStatus(
+            name=worker.name,
+            time=worker.time,
+            phase=worker.phase,
+            problems=dict.fromkeys(worker.problems, _MASKED),
+            slots=worker.slots,
+            running=[job_id for job_id in worker.running if is_name(job_id) and self._find(job_id)],
+            waiting_receipts=len(signed),
+            signed_jobs=signed,
+        )
+
+    def _stranded_climbs(self, identity: Identity) -> Iterator[str]:
+        for climb_id in admitted_ids(self._home):
+            if self._home.climb_attestation(climb_id).exists():
+                return
+            if self._follows(climb_id) and permits.changed_routes(
+                permits.read_receipt(self._home, climb_id), identity.routes
+            ):
+                yield (
+                    f"the climb {climb_id} is stranded: one of its routes has changed, so no candidate can "
+                    f"run; its planner ends it with `appliance climb close {climb_id}`"
+                )
+
+    def status(self) -> Status:
+        return self.overview(0)[0]
+
+    def overview(self, limit: int) -> tuple[Status, list[Pending]]:
+        identity, now, count = self.identity(), datetime.now(UTC), self._client.backlog.read()
+        waiting, held = count.of(self._name), list(self._own_held())
+        workers = [self._worker(each) for each in read_heartbeats(self._home).values() if each]
+        alive = [worker for worker in workers if worker.is_alive(now)]
+        problems = [] if alive else [_NO_WORKER]
+        problems += [problem for worker in workers for problem in _worker_problems(worker, now)]
+        size, codes, grants = 0, {}, []
+        try:
+            size, codes = covered_size(self._home), dict(self._index.codes(self._name))
+            problems += self._stranded_climbs(identity)
+            live = self._client.live_grants.read(identity, now)
+            grants = [grant for grant in live if grant.submitter == self._name]
+        except ApplianceError:
+            problems.append(f"something in the outbox is damaged; {_MASKED}")
+        status = Status(
+            time=format_time(now),
+            audience=identity.audience,
+            problems=list(dict.fromkeys(problems + _stranded_grants(grants))),
+            workers=workers,
+            workers_alive=len(alive),
+            running=[job_id for worker in alive for job_id in worker.running],
+            waiting_receipts=max((worker.waiting_receipts for worker in alive), default=0),
+            pending=len(waiting.pending),
+            oldest_pending_seconds=waiting.oldest_seconds,
+            waiting_granted_jobs=waiting.granted,
+            queue_counted_at=format_time(datetime.fromtimestamp(count.time, UTC)) if count.is_kept else None,
+            held=len(held),
+            oldest_held_seconds=held[0].age_seconds if held else None,
+            log_size=size,
+            executions={code: number for code, number in codes.items() if code in EXECUTIONS},
+            refusals={code: number for code, number in codes.items() if code in REFUSALS},
+            grants=[grant for grant in grants if grant.phase == "open"],
+        )
+        return status, list(itertools.islice(self._own_pending(waiting.pending), limit))
+
+    # Grants
+
+    def _trimmed_grant(self, grant: GrantState) -> GrantState:
+        if grant.phase == "refused" and not self.state(grant.id).verdict:
+            return grant.model_copy(update={"phase": "pending", "detail": "it waits for a signature"})
+        return grant
+
+    def grants(self) -> list[GrantState]:
+        found = read_grant_states(self._home, self.identity(), datetime.now(UTC), self._is_own)
+        return [self._trimmed_grant(grant) for grant in found if grant.submitter == self._name]
+
+    def grant(self, grant_id: str) -> GrantState:
+        def absent(name: str) -> NotFound:
+            return NotFound(f"there is no grant {name} of this token's; `appliance grant list` lists those")
+
+        with self._about(grant_id, absent):
+            return self._trimmed_grant(self._client.grant(grant_id))
+
+    def each_granted_job(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
+        """Whoever has the holder's key can submit under a grant, with any token."""
+        jobs = read_granted_jobs(self._home, self.grant(grant_id), outputs=outputs)
+        return (job for job in jobs if job.admission and job.admission.submitter == self._name)
+
+    def granted_jobs(self, grant_id: str, *, outputs: bool = True) -> list[JobState]:
+        return list(self.each_granted_job(grant_id, outputs=outputs))
+
+    # Climbs
+
+    def _trimmed_outline(self, outline: ClimbOutline) -> ClimbOutline:
+        if outline.problem and not (outline.opening or outline.is_damaged):
+            requests = self._own_pending([(0, outline.id)])
+            return outline.model_copy(update={"problem": next((each.problem for each in requests), None)})
+        return outline
+
+    def climbs(self) -> list[ClimbOutline]:
+        found = read_outlines(self._home, lambda climb_id: self._find(climb_id) is not None)
+        return [
+            self._trimmed_outline(each)
+            for each in found
+            if each.submitter == self._name or self._follows(each.id)
+        ]
+
+    def latest_climbs(self, limit: int) -> tuple[list[ClimbOutline], int]:
+        climb_ids = list(filter(self._follows, admitted_ids(self._home)))
+        return [read_outline(self._home, each) for each in climb_ids[:limit]], len(climb_ids)
+
+    def _require_climb(self, climb_id: str) -> str:
+        self._climbs.pop(climb_id, None)
+        if not self._follows(climb_id):
+            raise _no_climb(climb_id)
+        return climb_id
+
+    def climb_notes(self, climb_id: str) -> dict[str, str]:
+        return self._client.climb_notes(self._require_climb(climb_id))
+
+    def climb_entries(self, climb_id: str) -> list[bytes]:
+        return self._client.climb_entries(self._require_climb(climb_id))
+
+    def climb_attestation(self, climb_id: str) -> bytes:
+        return self._client.climb_attestation(self._require_climb(climb_id))
+
+    # The log
+
+    def last_approved(self, route: str) -> str | None:
+        return self._index.last_approved(self._name, route)
+
+    def entries(self, start: int = 0) -> Iterator[bytes]:
+        return self._index.entries(self._sees, start)
+
+    def unsigned_refusals(self) -> list[Verdict]:
+        return [each.verdict for each in reversed(self._index.unsigned(self._sees))]
+
+    def listing(self, limit: int) -> list[Listed]:
+        merged = _newest_first(self._index.verdicts(self._sees), self._index.unsigned(self._sees))
+        return list(itertools.islice(merged, limit))
+
+    def whole(self, listed: Listed) -> Verdict:
+        return listed.whole(self._home)
+
+    def log(self, limit: int = 50, *, outputs: bool = True) -> list[Verdict]:
+        return [self.whole(each) if outputs else each.verdict for each in self.listing(limit)]
+
+    def latest_verdicts(self, limit: int) -> list[Verdict]:
+        is_plain = Owner(self._name).__eq__
+        merged = _newest_first(self._index.verdicts(is_plain), self._index.unsigned(is_plain))
+        return [each.verdict for each in itertools.islice(merged, limit)]
