@@ -107,7 +107,7 @@ def views(folder: Path, runs: int, queued: int) -> bool:
             rounds = [[milliseconds(get) for get in gets] for _ in range(ROUNDS // 10)]
             agent, operator = map(statistics.median, zip(*rounds, strict=True))
             print(
-                f"  {path}: {agent:.1f} ms for an agent, {operator:.1f} ms for an operator (target: at most twice)."
+                f"  {path}: {agent:.1f} ms for an agent, {operator:.1f} for an operator (target: at most 2x)."
             )
             held &= agent <= 2 * operator
         print(f"  The gateway's peak memory is {peak_megabytes(gateway):.0f} MB.")

@@ -187,6 +187,16 @@ def grants() -> list[Any]:
     ]
 
 
+def results() -> list[Any]:
+    releases = f"sum({in_range('appliance_releases_total')})"
+    oldest = "max(appliance_oldest_held_job_age_seconds)"
+    return [
+        tile("Held jobs", "Their results wait for `appliance release`.", "max(appliance_held_jobs)", width=8),
+        tile("Oldest held job", "How long its results have waited.", oldest, width=8).unit("s"),
+        tile("Releases", "In the time range.", releases, width=8),
+    ]
+
+
 def climbs() -> list[Any]:
     gates = f"sum by (gate) ({in_range('appliance_climb_attempts_total')})"
     findings = f"sum by (pattern) ({in_range('appliance_climb_findings_total')})"
@@ -257,7 +267,7 @@ def workers() -> list[Any]:
 def build() -> str:
     board = Dashboard("Receipt Appliance: verdicts").uid("appliance-verdicts").readonly()
     board.time("now-24h", "now").refresh("30s").tooltip(dashboard.DashboardCursorSync.CROSSHAIR)
-    for row in (overview, verdicts, grants, climbs, load, workers):
+    for row in (overview, verdicts, grants, results, climbs, load, workers):
         board.with_row(Row(row.__name__.capitalize()))
         for item in row():
             board.with_panel(item)

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from appliance.client import queue
 from appliance.client.climbs import admitted_ids, read_outline, read_outlines
@@ -19,6 +18,7 @@ from appliance.client.grant_states import read_grant_states, read_granted_jobs
 from appliance.client.held import undecided
 from appliance.client.home import HomeClient
 from appliance.client.outbox import read_heartbeats, read_published
+from appliance.client.selection import Selection
 from appliance.client.status import _NO_WORKER, _stranded_grants, _worker_problems
 from appliance.client.views import (
     ClimbOutline,
@@ -42,7 +42,7 @@ from appliance.gateway.tokens import Token
 from appliance.gateway.view import View, for_operators, is_for_operators
 from appliance.home import permits
 from appliance.home.log import Damaged, Listed, covered_size
-from appliance.home.tree import Progress, Skip
+from appliance.home.tree import Progress
 
 # Of another submitter's part in a climb: the plan or the candidate, its scores, and the proof of those.
 _SHARED = {"admission.json", "attestation.json", "input", "job.json", "pruned", "receipt", "verdict.json"}
@@ -205,14 +205,8 @@ class AgentView(View):
         self._owners.remember(name := self._client.drop_cancellation(job_id, by), self._name)
         return name
 
-    def enqueue(
-        self,
-        request: Request,
-        input: Path | None = None,
-        progress: Progress | None = None,
-        *,
-        skip: Skip | None = None,
-        holder_file: bytes | None = None,
+    def _transmit(
+        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
     ) -> None:
         raise Denied(403, "an agent queues a request only by uploading it")
 

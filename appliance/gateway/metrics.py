@@ -6,6 +6,7 @@ its series left out: a zero would look like a counter reset, and the next good s
 
 import logging
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from prometheus_client.utils import floatToGoString
 
 from appliance.client.backlog import Backlog, Count
 from appliance.client.grant_states import LiveGrants
+from appliance.client.held import undecided
 from appliance.climb.records import Gate, Pattern
 from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError
 from appliance.core.model import parse_time
@@ -32,8 +34,8 @@ MAX_CLIMBS = 20
 
 _GATES = (*get_args(Gate), "ERROR")
 _PHASES = (*get_args(WorkerStatus.model_fields["phase"].annotation), "silent")
-# The totals of a worker that knew no grants lack these, and for it they are truly 0.
-_GRANT_TOTALS = {"grants_opened", "granted_jobs"}
+# Totals lack these only while they are truly 0.
+_OPTIONAL_TOTALS = {"grants_opened", "granted_jobs", "releases"}
 _UNREADABLE = (OSError, ValueError, ApplianceError)
 
 logger = logging.getLogger(__name__)
@@ -60,7 +62,7 @@ def _histogram(name: str, about: str, histogram: Histogram) -> Metric:
 
 def _totals(home: Home) -> Iterator[Metric]:
     totals = Metrics.read(home.metrics.read_bytes())
-    if missing := Metrics.model_fields.keys() - totals.model_fields_set - _GRANT_TOTALS:
+    if missing := Metrics.model_fields.keys() - totals.model_fields_set - _OPTIONAL_TOTALS:
         raise ValueError(f"it lacks {', '.join(sorted(missing))}")
 
     yield _counter("executions", "Runs, by outcome.", "code", EXECUTIONS, totals.executions)
@@ -74,6 +76,7 @@ def _totals(home: Home) -> Iterator[Metric]:
     yield CounterMetricFamily(
         "appliance_granted_jobs", "Jobs run under a grant, which no person read.", value=totals.granted_jobs
     )
+    yield CounterMetricFamily("appliance_releases", "Releases of held results.", value=totals.releases)
 
     findings = CounterMetricFamily(
         "appliance_climb_findings", "The cheat monitor's findings.", labels=["pattern", "severity"]
@@ -144,10 +147,18 @@ def _grants(home: Home, live_grants: LiveGrants) -> Iterator[Metric]:
     yield _gauge("grant_jobs_left", "Jobs that the open grants still allow.", value=sum(left))
 
 
+def _held(home: Home) -> Iterator[Metric]:
+    # Listed, so that a missing outbox is a fault and not an outbox with nothing held.
+    held = undecided(home) if home.undecided.name in os.listdir(home.outbox) else []
+    age = max(0.0, time.time() - held[0][0]) if held else 0
+    yield _gauge("held_jobs", "Jobs whose results wait to be released or rejected.", value=len(held))
+    yield _gauge("oldest_held_job_age_seconds", "The longest such wait, or 0.", value=age)
+
+
 class _Scrape(Collector):
     def __init__(self, home: Home, live_grants: LiveGrants, backlog: Backlog) -> None:
         self.home, self.live_grants, self.backlog = home, live_grants, backlog
-        self.readable = {"metrics": True, "workers": True, "queue": True, "grants": True}
+        self.readable = dict.fromkeys(("metrics", "workers", "queue", "grants", "held"), True)
 
     @contextmanager
     def reading(self, source: str, path: Path) -> Iterator[None]:
@@ -167,6 +178,8 @@ class _Scrape(Collector):
             families += list(_queue(self.backlog.read()))
         with self.reading("grants", home.grants):
             families += list(_grants(home, self.live_grants))
+        with self.reading("held", home.undecided):
+            families += list(_held(home))
 
         statuses: dict[str, WorkerStatus | None] = {}
         with self.reading("workers", home.workers):

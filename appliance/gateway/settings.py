@@ -11,7 +11,7 @@ from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES
 from appliance.core.model import Model, SchemaVersion
 from appliance.home.layout import Home
 
-EventName = Literal["waiting", "finished", "attempt"]
+EventName = Literal["waiting", "finished", "held", "attempt"]
 _Count = Annotated[int, Field(ge=1, le=1 << 50)]
 _File = TypeVar("_File", bound=Model)
 
@@ -44,7 +44,7 @@ class GatewayLimits(Model):
 
 class Webhook(Model):
     url: Annotated[str, AfterValidator(_check_address)]
-    events: list[EventName] = Field(default=["waiting", "finished"])
+    events: list[EventName] = Field(default=["waiting", "finished", "held"])
     tries: Annotated[int, Field(ge=1, le=8)] = 5
     timeout_seconds: Annotated[int, Field(ge=1, le=60)] = 10
 

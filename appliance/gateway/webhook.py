@@ -1,4 +1,4 @@
-"""Tell the address in `config/gateway.toml` when a request is waiting or a run has ended."""
+"""Tell the address in `config/gateway.toml` when a run has ended, or a request or held results wait."""
 
 import os
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ from appliance.home.records import without_outputs
 
 BACKLOG = 1000
 _LOOK_SECONDS = 0.5
+_UNANNOUNCED = (Code.CLIMB_OPENED, Code.GRANT_OPENED, Code.COMPARISON_RUN_ENDED, Code.RESULTS_RELEASED)
 
 
 class Event(Model):
@@ -89,7 +90,7 @@ class Watcher:
                     return
                 self._offset = size
             file.seek(self._offset)
-            for line in islice(file, BACKLOG // 2):
+            for line in islice(file, BACKLOG // 4):
                 if not line.endswith(b"\n"):
                     return
                 self._offset += len(line)
@@ -101,9 +102,9 @@ class Watcher:
 def _describe(record: object) -> Iterator[Event]:
     if not isinstance(record, Verdict) or record.admission_index is None:
         return
-    if record.code in (Code.CLIMB_OPENED, Code.GRANT_OPENED, Code.COMPARISON_RUN_ENDED):
+    if record.code in _UNANNOUNCED:
         return
-    yield Event(
+    ended = Event(
         event="attempt" if isinstance(record, AttemptVerdict) else "finished",
         time=record.time,
         text=f"{record.job_id} ended: {record.code}",
@@ -113,6 +114,10 @@ def _describe(record: object) -> Iterator[Event]:
         code=record.code,
         log_index=record.log_index,
     )
+    yield ended
+    if record.held and record.kind == "verdict":
+        text = f"The results of {record.job_id} are held, and wait for: appliance release {record.job_id}"
+        yield ended.model_copy(update={"event": "held", "text": text})
 
 
 async def _post(hook: Webhook, event: Event) -> int:

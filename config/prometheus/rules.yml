@@ -82,6 +82,12 @@ groups:
         annotations:
           summary: Worker {{ $labels.worker }} reports a problem ({{ $labels.part }}). `appliance status` describes it.
 
+      - alert: ResultsHeld
+        expr: appliance_oldest_held_job_age_seconds > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: Held results have waited over a day to be released or rejected. `appliance pending` lists them.
+
       - alert: SourceUnreadable
         expr: appliance_source_readable == 0
         for: 1m

@@ -49,6 +49,12 @@ def publish(root, workers=None, **totals):
     return home
 
 
+def hold(home, job_id, age):
+    home.undecided.mkdir(exist_ok=True)
+    (home.undecided / job_id).touch()
+    os.utime(home.undecided / job_id, (datetime.now(UTC).timestamp() - age,) * 2)
+
+
 def series(scrape, **extra):
     """`{'name{a="x",b="y"}': value}`, with the labels in the order of their names."""
     found = {}

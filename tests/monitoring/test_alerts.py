@@ -13,7 +13,7 @@ from appliance.climb.records import Pattern
 from appliance.core.codes import EXECUTIONS, REFUSALS
 from appliance.core.published import Part
 from appliance.gateway.metrics import render
-from tests.monitoring.support import PROMETHEUS, ROOT, heartbeat, promtool, publish, series
+from tests.monitoring.support import PROMETHEUS, ROOT, heartbeat, hold, promtool, publish, series
 
 RULES = PROMETHEUS / "rules.yml"
 TARGET = {"job": "appliance", "instance": "gateway:8470"}
@@ -46,8 +46,9 @@ each_counter = pytest.mark.parametrize(("counter", "key"), [(name, key) for name
 
 @pytest.fixture
 def scrape(tmp_path):
-    def scrape(workers=None, *, lose_totals=False, **totals):
+    def scrape(workers=None, *, lose_totals=False, held_for=0, **totals):
         home = publish(tmp_path / "home", workers, **totals)
+        hold(home, "job", held_for)
         if lose_totals:
             home.metrics.unlink()
         return series(render(home), **TARGET) | {UP: 1}
@@ -158,6 +159,11 @@ def test_five_minutes_without_any_worker_raise_an_alert(scrape, judge):
         ),
         case("never started", [scrape([])] * 6, {5: ["NoWorker"]}),
     )
+
+
+def test_results_that_have_been_held_for_over_a_day_raise_an_alert(scrape, judge):
+    minutes = [scrape(held_for=hours * 3600) for hours in (23, 25, 1)]
+    judge(case("held", minutes, {0: [], 1: ["ResultsHeld"], 2: []}))
 
 
 def test_each_problem_raises_an_alert_until_it_ends(scrape, judge):

@@ -17,6 +17,7 @@ from appliance.climb.records import Pattern
 from appliance.core.published import SECONDS_BUCKETS
 from tests.climb.lab import Lab, answering, solver
 from tests.gateway.night import Night
+from tests.gateway.private import add_private_route, release
 from tests.monitoring.prometheus import scraping
 from tests.monitoring.support import GRAFANA, program, promtool
 from tests.support.gateway import Gateway
@@ -27,8 +28,10 @@ PANELS = {panel["title"]: panel for panel in BOARD["panels"] if panel["type"] !=
 
 
 def run_jobs(appliance):
-    for _ in range(2):
-        appliance.run()
+    add_private_route(appliance)
+    for job_id in ("released", "held"):
+        appliance.run(route="private", id=job_id)
+    release(appliance, "released", "stdout")
     appliance.wait(Night(appliance, appliance.client, "night").submit("granted"))
     appliance.run("raise SystemExit(3)")
     appliance.run("import time; time.sleep(60)", wall_seconds=1)
@@ -46,7 +49,7 @@ def be_refused(appliance):
     (appliance.home.queue / job / "input/main.py").write_text("print('changed')")
     appliance.present(appliance.sign(fields))
     appliance.client.reject(job, "it was changed")
-    eventually(lambda: not appliance.client.pending())
+    eventually(lambda: [request.id for request in appliance.client.pending()] == ["held"])
 
 
 def climb(appliance, prometheus):
@@ -168,6 +171,9 @@ EXPECTED = {
     "Jobs left": (sum, {"Jobs left": 2}),
     "Grants opened": (sum, {"Grants opened": 1}),
     "Granted jobs": (sum, {"Granted jobs": 1}),
+    "Held jobs": (sum, {"Held jobs": 1}),
+    "Oldest held job": (lambda ages: sum(ages) > 0, {"Oldest held job": True}),
+    "Releases": (sum, {"Releases": 1}),
     "Gate results": (sum, {"TRUE": 3, "NEITHER": 1, "FALSE": 1, "ZERO": 1, "ABSTAIN": 1, "ERROR": 1}),
     "Cheat findings": (sum, dict.fromkeys(get_args(Pattern), 0) | {"gauge-tuning-after-fail": 1}),
     "Busy slots": (last, {"busy": 0, "all": 3}),

@@ -14,7 +14,7 @@ from appliance.core.codes import EXECUTIONS, REFUSALS
 from appliance.core.job import Request
 from appliance.core.published import SECONDS_BUCKETS, Histogram, Metrics, Part
 from appliance.gateway.metrics import MAX_CLIMBS, render
-from tests.monitoring.support import ROOT, heartbeat, promtool, publish, series
+from tests.monitoring.support import ROOT, heartbeat, hold, promtool, publish, series
 
 MARKER = "words-of-a-user"
 
@@ -43,6 +43,7 @@ def test_every_code_gate_and_pattern_starts_at_zero(tmp_path):
             "appliance_climb_acceptances_total",
             "appliance_grants_opened_total",
             "appliance_granted_jobs_total",
+            "appliance_releases_total",
         ],
         0,
     )
@@ -112,6 +113,16 @@ def test_only_requests_that_need_a_signature_are_pending(tmp_path):
     assert found["appliance_oldest_pending_request_age_seconds"] == pytest.approx(3600, abs=30)
 
 
+def test_held_jobs_are_counted_with_the_longest_wait_and_not_named(tmp_path):
+    home = publish(tmp_path, releases=3)
+    names = ("appliance_held_jobs", "appliance_oldest_held_job_age_seconds", "appliance_releases_total")
+    assert [series(render(home))[name] for name in names] == [0, 0, 3]
+    hold(home, "recent", 60)
+    hold(home, MARKER, 3600)
+    assert [series(render(home))[name] for name in names] == [2, pytest.approx(3600, abs=30), 3]
+    assert MARKER.encode() not in render(home)
+
+
 def test_an_agents_junk_in_the_queue_hides_no_request(tmp_path):
     home = publish(tmp_path)
     enqueue(home, "job")
@@ -164,7 +175,7 @@ def test_a_missing_home_shows_every_source_as_unreadable(tmp_path):
         "appliance_workers_alive": 0,
         **{
             f'appliance_source_readable{{source="{name}"}}': 0
-            for name in ("metrics", "workers", "queue", "grants")
+            for name in ("metrics", "workers", "queue", "grants", "held")
         },
     }
 
