@@ -7,6 +7,7 @@ not exist, because one line raises for both.
 
 import heapq
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -282,9 +283,14 @@ class AgentView(View):
 
     # The queue
 
+    def _own_queue(self) -> list[tuple[float, str]]:
+        """As `queue.unadmitted`, but another's entry costs one look and not three."""
+        names = filter(is_name, os.listdir(self._home.queue))
+        own = (name for name in names if self._owns(self._owners.queued(name)))
+        return sorted((self._owners.queued_at(name), name) for name in own)
+
     def _own_pending(self, among: Iterable[tuple[float, str]]) -> Iterator[Pending]:
-        own = (each for each in among if self._owns(self._owners.queued(each[1])))
-        for request in queue.pending(self._home, own):
+        for request in queue.pending(self._home, among):
             if request.submitter == self._name:
                 with suppress(Damaged):
                     if request.problem and self._is_inherited(
@@ -306,7 +312,7 @@ class AgentView(View):
         return list(itertools.islice(self._own_held(), limit))
 
     def pending(self, limit: int | None = None) -> list[Pending]:
-        waiting = self._own_pending(queue.unadmitted(self._home))
+        waiting = self._own_pending(self._own_queue())
         return list(itertools.islice(itertools.chain(waiting, self._own_held()), limit))
 
     def _worker(self, worker: WorkerStatus) -> WorkerStatus:

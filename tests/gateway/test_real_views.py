@@ -359,7 +359,7 @@ def test_the_pages_show_what_is_held_released_and_rejected(day, shared, browser)
     assert not {"Exit code", "Ran for"} & set(text_of("th")) and not text_of("#stdout, #outputs, #releases")
 
     browser.get(f"{day.gateway.url}/jobs/held")
-    assert text_of("#releases td a")[1:] == ["output/alice.txt", "stdout"]
+    assert text_of("#releases td a")[1:] == ["stdout", "output/alice.txt"]
     assert day.alice.state("held").releases[0].signers[0].fingerprint in text_of("#releases")[0]
     assert (text_of("#stdout pre"), text_of("#stderr")) == (["alice"], [])
     assert text_of("#rejection p") == ["the other file has rows in it"]
