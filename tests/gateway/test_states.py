@@ -37,8 +37,8 @@ def pending_ids(client):
 
 
 def test_a_holders_file_arrives_with_its_job_which_then_waits_for_no_person(gateway, client, tmp_path):
-    files = write_files(tmp_path, {"main.py": "", ".env": "", "cache/a": ""})
-    client.enqueue(request_of("job"), files, skip={".env", "cache/"}.__contains__, holder_file=b"\xff\r\n")
+    files = write_files(tmp_path, {"main.py": "", ".env": ""})
+    client.enqueue(request_of("job"), client.select(files), holder_file=b"\xff\r\n")
     job, watcher = client.job("job"), Watcher(HomeClient(gateway.home.root))
     assert ([file.path for file in job.files], job.submitter) == (["main.py"], client.submitter_for(""))
     assert (gateway.home.queue / "job/holder.sig").read_bytes() == b"\xff\r\n"

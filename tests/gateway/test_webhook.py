@@ -68,7 +68,7 @@ def test_a_receiver_that_hangs_holds_up_no_request_and_is_given_up_on(gateway):
             gateway.configure(webhook={"url": server.url, "tries": 1, "timeout_seconds": 60})
             client.submit("python", id="held")
             eventually(lambda: calls_for(server, "held"))
-            assert client.state(gateway.client().submit("study", kind="candidate")).phase == "queued"
+            assert client.state(client.submit("python")).phase == "queued"
             assert "held after" not in gateway.log()
         finally:
             release.set()
