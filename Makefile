@@ -3,7 +3,7 @@ IN_TOOLS = $(PYTHON) -m scripts.tools
 # tests/selection.py says which tests share a process.
 IN_TWO = --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo demo-down up down setup images base install test test-fast test-guest lint bench soak fuzz example example-regression example-speed example-circles example-rewrite example-night shell lock dashboard
+.PHONY: help demo demo-down up down setup images base install test test-fast test-guest lint bench soak fuzz example example-regression example-speed example-circles example-rewrite example-night example-private shell lock dashboard
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -72,6 +72,9 @@ example-rewrite: ## Show OpenEvolve a program that rewrites its score, and write
 
 example-night: ## Run an agent's pandas analysis over MCP on one signature
 	@$(IN_TOOLS) python examples/night/run.py --plot night.png $(ARGS)
+
+example-private: ## Run an agent's analysis on data that it may not see, and release one table
+	@$(IN_TOOLS) python examples/private/run.py $(ARGS)
 
 shell: ## Open a root shell with all the tools
 	@$(IN_TOOLS) bash

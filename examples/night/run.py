@@ -5,38 +5,25 @@ worker trusts only a `config/` that root owns. It needs Docker, OpenSSH and the 
 """
 
 import argparse
-import base64
 import csv
-import json
-import os
-import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
 
 import anyio
-from mcp import Client, StdioServerParameters
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from roles import agent_in, appliance, approve_grant, call, new_home, running
 
 HERE = Path(__file__).parent
-APPLIANCE = [sys.executable, "-m", "appliance.cli"]
 IMAGE = "appliance-night:local"
 # Each region's units a day in January, and how many more in each later month.
 REGIONS = {"north": (40, 1), "south": (20, 3), "west": (60, -2)}
 
 
-def appliance(who: str, *words: str | Path) -> None:
-    print(f"\n{who}$ appliance {shlex.join(map(str, words))}", flush=True)
-    if status := subprocess.run([*APPLIANCE, *words], stdin=subprocess.DEVNULL).returncode:
-        sys.exit(f"That command exited with {status}.")
-
-
-def set_up(key: Path, base: str) -> None:
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    appliance("admin", "init", "--signer", key.with_suffix(".pub"))
+def set_up(base: str) -> None:
     appliance("admin", "image", "build", IMAGE, "--from", base, "--pip", "pandas", "--pip", "matplotlib")
     route = ["analysis", "--image", IMAGE, "--memory", "1g", "--allow-grants"]
     appliance("admin", "route", "add", *route, "--", "/usr/bin/python3", "/input/main.py")
@@ -54,26 +41,11 @@ def make_project(project: Path) -> None:
                 rows.writerow([day, region, units + trend * (day.month - 1), 2.5])
 
 
-async def call(agent: Client, tool: str, **arguments: object) -> tuple[dict[str, Any], list[bytes]]:
-    """A tool's result and its pictures."""
-    print(f"\nagent> {tool}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})")
-    reply = await agent.call_tool(tool, arguments)
-    text, *images = reply.content
-    print(text.text, *(f"[{image.mime_type}]" for image in images), sep="\n", flush=True)
-    if reply.is_error:
-        raise RuntimeError(f"{tool} failed")
-    return json.loads(text.text), [base64.b64decode(image.data) for image in images]
-
-
 async def night(project: Path, key: Path, plot: Path) -> None:
-    server = StdioServerParameters(
-        command=APPLIANCE[0], args=[*APPLIANCE[1:], "mcp", "--root", str(project)], env=dict(os.environ)
-    )
-    async with Client(server) as agent:
+    async with agent_in(project) as agent:
         await call(agent, "list_routes")
         asked, _ = await call(agent, "request_grant", route="analysis", jobs=10, purpose="Sales by region")
-        words = [str(key) if word == "KEY" else word for word in shlex.split(asked["command"])]
-        appliance("operator", *words[1:], "--yes")
+        approve_grant(asked["command"], key)
         await call(agent, "wait_for_job", id=asked["id"])
 
         failed, _ = await call(agent, "run_job", route="analysis", folder="totals", seconds=300)
@@ -100,27 +72,14 @@ def main() -> None:
     parser.add_argument("--base", default="appliance-python:local", help="the image to add the packages to")
     parser.add_argument("--plot", type=Path, default=Path("night.png"), help="where the plot goes")
     options = parser.parse_args()
-    if os.geteuid():
-        parser.error("run it as root, because a worker trusts only a config/ that root owns")
-    with tempfile.TemporaryDirectory(prefix="appliance-night-") as name:
-        work = Path(name).resolve()
-        os.environ.update(APPLIANCE_HOME=str(work / "home"), XDG_CONFIG_HOME=str(work / "agent"))
-        os.environ.pop("APPLIANCE_URL", None)
-        set_up(work / "key", options.base)
+    with (
+        tempfile.TemporaryDirectory(prefix="appliance-night-") as name,
+        new_home(work := Path(name).resolve()) as key,
+    ):
+        set_up(options.base)
         make_project(work / "project")
-        with (
-            open(work / "worker.log", "wb") as log,
-            subprocess.Popen([*APPLIANCE, "serve"], stderr=log) as worker,
-        ):
-            try:
-                anyio.run(night, work / "project", work / "key", options.plot)
-            except BaseException:
-                print("The worker's log:", (work / "worker.log").read_text(), sep="\n", file=sys.stderr)
-                raise
-            finally:
-                worker.terminate()
-                worker.wait()
-                subprocess.run([*APPLIANCE, "image", "release"])
+        with running(work / "worker.log", "serve"):
+            anyio.run(night, work / "project", key, options.plot)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""`examples/night`: an analysis over MCP, with real packages in the real sandbox."""
+"""`examples/night` and `examples/private`: analyses over MCP, with real packages in the real sandbox."""
 
+import csv
 import re
 import subprocess
 import sys
@@ -26,3 +27,23 @@ def test_an_analysis_takes_one_signature_one_build_and_six_calls(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     morning = said.partition("appliance grant show")[2]
     assert re.findall(r"EXECUTION_(\w+)  ", morning) == ["FAILED", "COMPLETED", "COMPLETED"]
+
+
+@pytest.mark.engine
+def test_the_agent_gets_the_table_and_the_private_rows_are_nowhere_that_it_can_read(tmp_path):
+    command = [sys.executable, CHECKOUT / "examples/private/run.py", "--keep", work := tmp_path / "work"]
+    done = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    stays = {}
+    for patient in csv.DictReader((work / "real/patients.csv").read_text().splitlines()):
+        stays.setdefault(patient["ward"], []).append(int(patient["days"]))
+    table = (work / "project/results/output/table.csv").read_text().splitlines()
+    assert table[1:] == [f"{ward},{len(days)},{sum(days) / len(days):.1f}" for ward, days in stays.items()]
+
+    turns = re.split(r"^(?=admin\$|operator\$|agent>)", done.stdout, flags=re.M)
+    assert [turn.split()[0] for turn in turns if "@clinic.example" in turn] == ["operator$"]
+    assert any(turn.startswith("agent>") and "@made-up.example" in turn for turn in turns)
+    files = [path for path in work.rglob("*") if path.is_file()]
+    with_rows = [path.relative_to(work) for path in files if b"@clinic.example" in path.read_bytes()]
+    assert {path.parts[:2] for path in with_rows} == {("real", "patients.csv"), ("home", "state")}
+    assert not list((work / "home/outbox").rglob(".mcp.json"))
