@@ -1,5 +1,6 @@
 """`run`: submit, follow and fetch."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from appliance.cli.common import (
     open_client,
 )
 from appliance.cli.progress import Ticker, copying, describe_wait
-from appliance.cli.results import StreamWriter, note_advice, outcome
+from appliance.cli.results import StreamWriter, note_advice, outcome, show_stream
 from appliance.cli.submit import (
     FromOption,
     GrantOption,
@@ -30,9 +31,10 @@ from appliance.cli.submit import (
     read_text,
     report,
 )
-from appliance.client import Client, TimedOut, Verdict, advice, submission
+from appliance.client import Client, JobState, TimedOut, advice, submission
 from appliance.client.base import poll
-from appliance.client.fetch import is_fetched, is_free, require_room
+from appliance.client.fetch import is_fetched, is_free
+from appliance.client.released import require_out, still_to_fetch
 from appliance.client.selection import results_in
 from appliance.client.views import Stream
 from appliance.core.text import printable
@@ -43,20 +45,20 @@ app = typer.Typer()
 _HOLD_SECONDS = 0.5
 
 
-def _follow(client: Client, job_id: str, timeout: float | None) -> Verdict:
-    """Pass on both of the job's streams as they grow, and return its verdict."""
+def _follow(client: Client, job_id: str, timeout: float | None) -> JobState:
+    """Pass on both of the job's streams as they grow, unless they are held, until it has a verdict."""
     writers: dict[Stream, StreamWriter] = {"stdout": StreamWriter(), "stderr": StreamWriter(to_stderr=True)}
     asked = False
     with Ticker() as ticker:
         for seconds in poll(timeout):
             # Asked first, so that the last read comes after the last write.
             state = client.state(job_id, hold=min(seconds, _HOLD_SECONDS))
-            if state.admission:
+            if state.admission and not state.admission.held:
                 ticker.clear()
                 for stream, writer in writers.items():
                     for chunk in client.read_stream(job_id, stream, writer.written):
                         writer.write(chunk)
-            elif state.waits_for == "person" and not asked:
+            elif state.waits_for == "person" and not (asked or state.admission):
                 asked = True
                 ticker.clear()
                 note(advice.standing(state))
@@ -65,13 +67,36 @@ def _follow(client: Client, job_id: str, timeout: float | None) -> Verdict:
             if state.verdict:
                 for writer in writers.values():
                     writer.finish()
-                return state.verdict
+                return state
     raise TimedOut(f"gave up after {timeout:g} seconds, and the job goes on: {describe_wait(client, state)}")
 
 
-def _fetch(client: Client, job_id: str, verdict: Verdict, target: Path, *, asked: bool) -> None:
-    if not is_fetched(client.state(job_id), target):
-        if not (asked or is_free(target)):
+def _await_release(client: Client, state: JobState, seconds: float | None) -> JobState:
+    """Wait for a person's decision on held results, and pass on the streams that are released."""
+    note(printable(advice.held_standing(state)))
+    if state.waits_for:
+        try:
+            state = client.wait_for_release(state.id, seconds)
+        except TimedOut:
+            raise TimedOut(f"gave up waiting. {_still_held(state.id)}") from None
+        except KeyboardInterrupt:
+            note(f"\n{_still_held(state.id)}")
+            raise
+        note(printable(advice.held_standing(state)))
+    for file in reversed(state.results):
+        if file.path in ("stdout", "stderr"):
+            show_stream(client.read(state.id, file.path), to_stderr=file.path == "stderr")
+    return state
+
+
+def _still_held(job_id: str) -> str:
+    return f"The results stay held. The same command with `--id {job_id}` waits for them, and runs nothing."
+
+
+def _fetch(client: Client, state: JobState, target: Path, *, asked: bool) -> None:
+    job_id = state.id
+    if not is_fetched(state, target):
+        if not (asked or is_free(target) or still_to_fetch(state, target)):
             note(f"./{job_id} is already there; `appliance fetch {job_id} --out DIR` gets the outputs.")
             return
         with copying("Fetching") as progress:
@@ -103,14 +128,15 @@ def run(
     """Queue a job, pass on its stdout and stderr, and fetch its outputs. Exit 0 only for a success.
 
     It leaves out what .gitignore and .applianceignore name, strays such as .git, and credentials. With the
-    same --id and content it follows the job that is already there.
+    same --id and content it follows the job that is already there. If the results are held, it waits for
+    a person to release them, and exits 1 if none are.
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
     with open_client(home, url) as client:
         request = submission.new_request(client, "job", route, job_id, text, submitter or login())
         target = out or Path(request.id)
         if out:
-            require_room(client, request.id, out)
+            require_out(client, request.id, out)
         # The results of an earlier try would make this one another job.
         files = choose_files(client, input, [target] if out or results_in(target) else []) if input else None
         with copying("Copying the input") as progress:
@@ -124,14 +150,18 @@ def run(
                 progress=progress,
             )
         report(client, submitted)
+        started = time.monotonic()
         try:
-            verdict = _follow(client, request.id, timeout)
+            state = _follow(client, request.id, timeout)
         except KeyboardInterrupt:
             note(f"\n{request.id} goes on; `appliance cancel {request.id}` stops it.")
             raise
+        verdict = state.verdict
+        assert verdict
         note(f"{request.id}: {outcome(verdict)}")
+        if verdict.held:
+            state = _await_release(client, state, timeout and max(0.0, started + timeout - time.monotonic()))
         note_advice(client, request.id, verdict)
-        outputs = verdict.outputs or []
-        if outputs and (out or any(output.path.startswith("output/") for output in outputs)):
-            _fetch(client, request.id, verdict, target, asked=out is not None)
-    raise typer.Exit(0 if verdict.ok else 1)
+        if any(out or file.path not in ("stdout", "stderr") for file in state.results):
+            _fetch(client, state, target, asked=out is not None)
+    raise typer.Exit(0 if verdict.ok and (state.results or not verdict.held) else 1)

@@ -392,8 +392,13 @@ class Client(ABC):
     def fetch(self, job_id: str, target: Path, progress: Progress | None = None) -> list[str]:
         """Copy a run's outputs, or a climb's winner, to a new or empty folder. Returns the paths written.
 
-        Each file is checked against the digest on record, and a failure leaves nothing behind.
+        Each file is checked against the digest on record, and a failure leaves nothing behind. Of held
+        results it gets those that are released, and may add them to a folder that has an earlier release.
         """
         from appliance.client.fetch import fetch
+        from appliance.client.released import add_files, still_to_fetch
 
+        if target.exists() and (later := still_to_fetch(self.state(job_id), target)):
+            add_files(self, job_id, later, target, progress)
+            return [file.path for file in later]
         return fetch(self, job_id, target, progress)

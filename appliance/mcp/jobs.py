@@ -2,15 +2,26 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from appliance.client import ApplianceError, Client, Selection, TimedOut, Verdict, advice, submission
-from appliance.client.fetch import is_fetched, require_room
+from appliance.client import (
+    ApplianceError,
+    Client,
+    JobState,
+    NotFound,
+    Selection,
+    TimedOut,
+    Verdict,
+    advice,
+    submission,
+)
+from appliance.client.fetch import is_fetched
 from appliance.client.grants import own_holder
+from appliance.client.released import require_out
 from appliance.client.transfer import Receiver
 from appliance.climb.records import ClosingVerdict
 from appliance.core.canonical import digest_bytes
@@ -32,11 +43,14 @@ Folder = Annotated[
 ]
 FromJobs = Annotated[
     list[str] | None,
-    Field(description="Earlier jobs. A job's `output/PATH` arrives as /input/from/JOB/output/PATH."),
+    Field(
+        description="Earlier jobs. A job's `output/PATH` arrives as /input/from/JOB/output/PATH. "
+        "Of held results, only the released files do."
+    ),
 ]
 Grant = Annotated[str, Field(description="A grant's id. By default, any that you hold on the route is used.")]
 AskPerson = Annotated[bool, Field(description="Use no grant, so that a person reads and approves this job.")]
-Seconds = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, description="How long to wait for a verdict.")]
+Seconds = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS, description="How long to wait.")]
 
 
 def _grant_choice(grant: str, ask_person: bool) -> str | bool:
@@ -48,6 +62,19 @@ def _grant_choice(grant: str, ask_person: bool) -> str | bool:
 def present(**fields: object) -> Result:
     """Those of the fields that have something to say."""
     return {name: value for name, value in fields.items() if value}
+
+
+def _held(state: JobState) -> Result:
+    """What has become of a run's results, if they are held."""
+    if not (state.verdict and state.verdict.held):
+        return {}
+    step = " Tell the person, and then call wait_for_release." if state.waits_for else ""
+    return {
+        "results": "released" if state.results else "rejected" if state.rejection else "held",
+        "waits_for": state.waits_for,
+        "rejection": state.rejection and state.rejection.detail,
+        "next": f"{advice.held_standing(state)}.{step}",
+    }
 
 
 class JobTools:
@@ -108,7 +135,8 @@ class JobTools:
 
         A job adds only files under /input and text on stdin. It may write /output and /tmp. Where the
         working directory is /work, it shows the inputs, and new files there come back as outputs too.
-        `datasets` are those that a climb's plan may name.
+        On a `private` route, all that a job prints or writes is held until a person releases it, so debug on
+        a route that is not private. `datasets` are those that a climb's plan may name.
         """
         identity = self._client.identity()
         datasets = list(identity.datasets.items())
@@ -119,10 +147,12 @@ class JobTools:
                 | {
                     "packages": identity.packages.get(name, {}),
                     "allows_grants": name in identity.grant_routes,
+                    "private": route.is_private,
                 }
                 for name, route in identity.routes.items()
             ],
             "datasets": {name: "sealed" if one.sealed else "open" for name, one in datasets[:MAX_LISTED]},
+            "private_datasets": [name for name, one in datasets[:MAX_LISTED] if one.private],
             "datasets_not_listed": len(datasets[MAX_LISTED:]),
         }
 
@@ -143,20 +173,21 @@ class JobTools:
 
         `text` is its stdin. It needs a grant that you hold, or else a person's approval. Ignored files,
         strays and credentials are left out, as `notes` then says. A second call with the same `id` and
-        content is safe: it waits for the same job.
+        content is safe: it waits for the same job. If `results` is `held`, call wait_for_release.
         """
         target = self._inside_root(out) if out else None
         if target:
-            require_room(self._client, id, target)
+            require_out(self._client, id, target)
         choice = _grant_choice(grant, ask_person)
         result = self._submit(route, files, folder, text, id, from_jobs, choice, retry=True, out=target)
         if not (verdict := self._wait(job_id := result["id"], seconds)):
             return result | self._waiting(job_id)
-        if target and verdict.outputs:
-            if not is_fetched(self._client.state(job_id), target):
+        state = self._client.state(job_id)
+        if target and state.results:
+            if not is_fetched(state, target):
                 self._client.fetch(job_id, target)
             result["folder"] = str(target)
-        return result | self._shown(job_id, verdict)
+        return result | self._shown(state, verdict)
 
     def submit_job(
         self,
@@ -195,16 +226,20 @@ class JobTools:
             "next": f"{advice.standing(state)}. Call wait_for_job, with `show` to get what run_job gives.",
         }
 
-    def _ended(self, job_id: str, verdict: Verdict) -> Result:
-        said = present(next=advice.next_step(self._client, job_id, verdict))
+    def _ended(self, state: JobState, verdict: Verdict) -> Result:
+        said = _held(state)
+        steps = said.get("next"), advice.next_step(self._client, state.id, verdict)
+        said |= present(next=" ".join(filter(None, steps)))
         if isinstance(verdict, ClosingVerdict):
             said["answer"] = read_overview(self._client, verdict.climb_id).answer.model_dump(mode="json")
-        return {"id": job_id, "phase": self._client.state(job_id).phase, "ok": verdict.ok} | said
+        return {"id": state.id, "phase": state.phase, "ok": verdict.ok} | said
 
-    def _shown(self, job_id: str, verdict: Verdict) -> Result:
+    def _shown(self, state: JobState, verdict: Verdict) -> Result:
         brief = verdict.model_dump(mode="json", include={"code", "exit_code", "wall_seconds"})
-        result = self._ended(job_id, verdict) | {"verdict": brief | {"detail": verdict.detail[:500]}}
-        return result | show_run(self._client, job_id, verdict.outputs or [])
+        result = self._ended(state, verdict) | {"verdict": brief | {"detail": verdict.detail[:500]}}
+        # A stream that is held is null, so that it is not taken for an empty one.
+        held = {"stdout", "stderr"} - {file.path for file in state.results} if verdict.held else set()
+        return result | show_run(self._client, state.id, state.results) | dict.fromkeys(sorted(held))
 
     def wait_for_job(
         self,
@@ -220,14 +255,25 @@ class JobTools:
         """
         if not (verdict := self._wait(id, seconds)):
             return self._waiting(id)
+        state = self._client.state(id)
         if show:
-            return self._shown(id, verdict)
-        outputs = verdict.outputs or []
-        return self._ended(id, verdict) | {
+            return self._shown(state, verdict)
+        outputs = state.results
+        return self._ended(state, verdict) | {
             "verdict": verdict.model_dump(mode="json", exclude={"outputs"}),
-            "outputs": [output.model_dump() for output in outputs[:MAX_LISTED]],
+            "outputs": [output.model_dump(exclude={"salt"}) for output in outputs[:MAX_LISTED]],
             "outputs_not_listed": len(outputs[MAX_LISTED:]),
         }
+
+    def wait_for_release(self, id: str, seconds: Seconds = 30) -> Result:
+        """Wait for a person's decision on a job's held results, and answer as run_job does.
+
+        `results` is `held`, `released` or `rejected`. Only released files are shown, and a stream that is
+        still held is null. `rejection` is the person's reason. They may release more later.
+        """
+        with suppress(TimedOut):
+            self._client.wait_for_release(id, seconds)
+        return self.wait_for_job(id, 0, show=True)
 
     def read_result(
         self,
@@ -240,10 +286,18 @@ class JobTools:
 
         A picture comes as an image. In text, bytes that are not UTF-8 come as \\xNN.
         """
-        return read_page(self._client, id, path, offset, max_bytes)
+        try:
+            return read_page(self._client, id, path, offset, max_bytes)
+        except NotFound as error:
+            if held := _held(self._client.state(id)):
+                raise NotFound(f"{error}. {held['next']}") from None
+            raise
 
     def fetch_results(self, id: str, folder: str) -> Result:
-        """Save a run's outputs, or a climb's winner, to a new folder inside the server's root folder."""
+        """Save a run's outputs, or a climb's winner, to a new folder inside the server's root folder.
+
+        Of held results it saves those that are released. The same folder takes a later release.
+        """
         paths = self._client.fetch(id, target := self._inside_root(folder))
         return {
             "folder": str(target),

@@ -189,7 +189,7 @@ def test_a_plan_reaches_no_file_outside_the_root_and_its_mistakes_are_named(agen
 def test_an_agent_climbs_on_one_signature_and_the_winner_can_be_fetched(agent, shared):
     example = agent.root / "example"
     shared.cli("climb", "init", example)
-    shared.cli("dataset", "add", "example", example / "dataset")
+    shared.cli("dataset", "add", "example", example / "dataset", "--public")
     assert agent.call("list_routes")["datasets"] == {"example": "open"}
     planned = agent.call("plan_climb", folder="example")
     climb_id, command = planned["id"], planned["command"].replace("KEY", str(shared.key))
