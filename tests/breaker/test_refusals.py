@@ -14,6 +14,7 @@ from appliance.worker.boundary import Boundary
 from appliance.worker.routes import Routes
 from tests.breaker.cases import CASES
 from tests.breaker.test_grants import CASES as GRANT_CASES
+from tests.breaker.test_releases import CASES as RELEASE_CASES
 from tests.breaker.trial import Trial, public
 
 
@@ -56,11 +57,14 @@ def test_every_code_that_can_refuse_a_job_has_a_case():
         "NONCE_ALREADY_SPENT",
         "JOB_ALREADY_RUN",
         "LEDGER_DAMAGED",
+        "NO_HELD_RESULTS",
+        "NO_USABLE_READER",
     }
     of_grants = {expected[0] for expected, *_ in GRANT_CASES.values()}
+    of_releases = {case.code for case in RELEASE_CASES.values()}
     of_climbs = ("CLIMB_", "CANDIDATE_", "SEALED_")
     codes = {code for code in Code if 1 <= code.step <= 9 and not code.startswith(of_climbs)}
-    assert codes == {case.code for case in CASES.values()} | tested_by_name | of_grants
+    assert codes == {case.code for case in CASES.values()} | tested_by_name | of_grants | of_releases
 
 
 def test_a_job_with_no_receipt_stays_where_it_is_while_another_runs(trial, releases):
