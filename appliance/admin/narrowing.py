@@ -210,7 +210,9 @@ def _narrow_route(
         route = with_privacy(route, True)
     still_allows = False
     with suppress(*UNREADABLE):
-        still_allows = Route.parse_toml(_read(trusted, name)).allow_grants
+        latest = Route.parse_toml(_read(trusted, name))
+        still_allows = latest.allow_grants
+        route = route.model_copy(update={"signers": max(route.signers, latest.signers)})
     if route.allow_grants and not still_allows:
         route = route.model_copy(update={"allow_grants": False})
         withheld.grant_routes.append(route.name)

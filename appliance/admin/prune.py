@@ -151,8 +151,8 @@ def size_of(home: Home, path: Path) -> int:
 def free(home: Home, place: Home, job_id: str, paths: list[Path], *, mark: bool) -> None:
     """Delete files of a job of `place`, which is the home or one that it replaced.
 
-    The marker is on disk first, so that `verify` never takes a pruned file for a lost one, and the worker
-    makes no new copy of held results. Their lock waits for one that it is making.
+    The marker is on disk first, so that `verify` never takes a pruned file for a lost one. The lock on held
+    results waits for a copy that the worker is making of them, and keeps it from making another.
     """
     if mark:
         with_room(home, partial(guarded.touch, home, place.job(job_id).pruned))

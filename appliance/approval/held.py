@@ -55,10 +55,10 @@ def require_held(client: Client, job_id: str) -> JobState:
 def _copy_size(client: Client, job_id: str) -> int:
     for _ in poll(_COPY_WAIT_SECONDS):
         sizes = {file.path: file.size for file in client.files(job_id)}
-        if "pruned" in sizes:
-            raise Refusal(Code.NO_HELD_RESULTS, f"the results of {job_id} have been pruned")
         if _COPY in sizes:
             return sizes[_COPY]
+        if "pruned" in sizes:
+            raise Refusal(Code.NO_HELD_RESULTS, f"the results of {job_id} have been pruned")
     raise ApplianceError(
         f"there is no encrypted copy of the results of {job_id} to be had. Over a URL it takes an operator's "
         "token. A running worker makes it anew when the readers change, and its log says if it cannot"

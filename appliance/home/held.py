@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from appliance.core.held import Inventory
+from appliance.core.held import OUTCOME_FILE, Inventory
 from appliance.core.verdict import HeldFile
-from appliance.home.locks import open_lock
 
-LOCK = "lock"
+# Every run has this file, so that taking the lock creates nothing in a folder that is being deleted.
+LOCK = OUTCOME_FILE
 
 _CHUNK = 1 << 20
 
@@ -57,7 +57,7 @@ def read_held(folder: Path, file: HeldFile) -> Iterator[bytes]:
 def publishing_from(folder: Path) -> Iterator[None]:
     """Hold while writing to the outbox from these results, so that `prune` cannot miss what is written."""
     try:
-        lock = open_lock(folder / LOCK)
+        lock = (folder / LOCK).open("r+b")
     except FileNotFoundError:
         raise Lost from None
     with lock:

@@ -102,3 +102,22 @@ def test_nothing_that_was_signed_as_public_runs_once_the_set_is_private(rig):
     for verdict in (rig.present(rig.sign(fields)), lab.attempt(climb, solver(20))):
         assert (verdict.code, verdict.admission_index) == ("ROUTE_MANIFEST_MISMATCH", None)
     assert lab.close(climb).code == "CLIMB_CONCLUDED"
+
+
+def test_a_job_that_loses_only_what_it_took_from_a_pruned_one_can_still_be_released(rig):
+    earlier = rig.run().job_id
+    job_id = run_held(rig, from_jobs=[earlier])
+    eventually(lambda: not (rig.home.queue / job_id).exists())
+    rig.cli("prune", earlier)
+    rig.home.job(job_id).encrypted.unlink()
+    eventually(rig.home.job(job_id).encrypted.exists)
+    assert job_id in [each.id for each in rig.client.pending()]
+
+    rig.cli("release", job_id, "--file", "stdout", "--key", rig.key, "--yes")
+    assert list(published_results(rig.home, job_id)) == ["stdout"]
+    fields = release_fields(rig.home, job_id, "stderr")
+    rig.cli("prune", job_id)
+    assert (rig.present(rig.sign(fields)).code, published_results(rig.home, job_id)) == (
+        "NO_HELD_RESULTS",
+        {},
+    )

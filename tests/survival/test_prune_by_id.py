@@ -16,7 +16,7 @@ from appliance.admin.erasing import erase
 from appliance.admin.prune import prune
 from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
-from appliance.home.held import publishing_from
+from appliance.home.held import LOCK, publishing_from
 from tests.climb.lab import Lab, solver
 from tests.support.home import eventually, write_files
 from tests.survival.rig import HELD, contents, verify
@@ -157,7 +157,7 @@ def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(
             arrived.set()
         real(file, how)
 
-    lock, arrived = (home.held_results("waiting") / "lock").stat().st_ino, threading.Event()
+    lock, arrived = (home.held_results("waiting") / LOCK).stat().st_ino, threading.Event()
     with ThreadPoolExecutor(1) as admin:
         with publishing_from(home.held_results("waiting")):
             monkeypatch.setattr(fcntl, "flock", flock)

@@ -319,3 +319,10 @@ def test_a_restore_on_a_new_machine_prints_the_commands_that_allow_each_thing_ag
     idle.key, lab = key, Lab(idle)
     assert lab.admit(lab.plan(sealed=lab.sealed(dataset="used"))).code is Code.SEALED_SET_ALREADY_USED
     assert lab.admit(lab.plan(sealed=lab.sealed(dataset="fresh"))).code is Code.CLIMB_OPENED
+
+
+def test_a_route_keeps_the_signers_that_it_has_come_to_ask_for(story, home):
+    route = home.route("shown")
+    route.write_text(route.read_text().replace("signers = 1", "signers = 2"))
+    restore(home, story / "backup")
+    assert read_route(route).signers == 2

@@ -84,7 +84,7 @@ class EncryptedCopies:
         try:
             with publishing_from(folder):
                 readers, draft = self.readers(), published.path / ".held"
-                if not readers or published.pruned.exists() or self._is_current(job_id, readers, commitments):
+                if not readers or self._is_current(job_id, readers, commitments):
                     return
                 try:
                     _encrypt(folder, read_inventory(folder, commitments), readers, draft)

@@ -104,7 +104,8 @@ def _project_verdict(home: Home, key: Ed25519PrivateKey, verdict: Verdict, spend
 def _mark_undecided(home: Home, job_id: str, verdict: Verdict) -> None:
     """The marker's time is the verdict's, so that a list of them opens no file."""
     folder, ended = home.job(job_id), parse_time(verdict.time).timestamp()
-    if any(path.exists() for path in (folder.releases, folder.rejection, folder.pruned)):
+    is_gone = folder.pruned.exists() and not home.held_results(job_id).exists()
+    if is_gone or folder.releases.exists() or folder.rejection.exists():
         remove(home.undecided / job_id)
     else:
         put(home, home.undecided / job_id, b"")

@@ -41,7 +41,7 @@ def find_files(home: Home, ledger: Ledger, receipt: Receipt) -> tuple[Inventory,
     """The job's inventory, and the files that the receipt chooses from it. Refuses, or raises `Lost`."""
     assert receipt.release
     commitments = _signed_verdict(ledger, receipt).commitments
-    if not commitments or home.job(receipt.job_id).pruned.exists():
+    if not commitments:
         raise Lost
     inventory = read_inventory(home.held_results(receipt.job_id), commitments)
     try:
