@@ -52,7 +52,7 @@ def large_inputs(appliance: Appliance, scratch: Path) -> bool:
         "10,000 files with long paths": (10_000, 1, "data/" + "n" * 200 + "/{0}"),
         "1 GiB in 16 files": (16, 64 * MIB, "data/{0}"),
     }
-    print("\n| Inputs, on a route with 256 MiB | to the release | to the verdict | all seen |")
+    print("\n| Inputs, on a route with 256 MiB | to the launch | to the verdict | all seen |")
     print("|---|--:|--:|---|")
     met = True
     for name, (count, size, pattern) in shapes.items():

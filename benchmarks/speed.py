@@ -21,7 +21,7 @@ from appliance.sandbox.runner import Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, ratio_interval, seconds, side_by_side
 from tests.climb.lab import Lab
-from tests.support.home import Appliance, eventually, released_under, write_files
+from tests.support.home import Appliance, eventually, launched_under, write_files
 
 SLOTS = 4
 ENGINE = Engine()
@@ -76,7 +76,7 @@ def busy_seconds() -> float:
 
 def await_restocking(appliance: Appliance) -> None:
     """Until the used sandboxes are gone and the pool is full. The folders are far cheaper to watch."""
-    used, folder = released_under(appliance.folder), appliance.home.work / "worker" / "sandboxes"
+    used, folder = launched_under(appliance.folder), appliance.home.work / "worker" / "sandboxes"
 
     def fresh() -> list[str]:
         names = [path.name for path in folder.glob("*/")]

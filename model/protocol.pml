@@ -1,5 +1,5 @@
 /*
- * Claim, spend, release, record, publish and recovery, for two workers on one ledger and one home.
+ * Claim, spend, launch, record, publish and recovery, for two workers on one ledger and one home.
  * docs/model.md says how to run it, and what it leaves out.
  *
  * A transition holds at most one of the code's transactions or renames. Its STEP names the function under
@@ -257,7 +257,7 @@ inline slot_moves() {
         fi
 
     /* Step 10, with whatever files the copy holds by now. The job runs for as long as this stays `Ended`. */
-    :: at[w] == Wanted -> STEP("sandbox.runner.Sandbox.release");
+    :: at[w] == Wanted -> STEP("sandbox.runner.Sandbox.launch");
         PROMISE(NOTHING_RUNS_TWICE, !HAS(slots_run, slot[w]) && !HAS(jobs_run, JOB));
         PROMISE(NOTHING_RUNS_UNSPENT, HAS(slots, slot[w]) && HAS(entries, JOB));
         PROMISE(NOTHING_RUNS_UNPUBLISHED, HAS(checkpoint, JOB));

@@ -25,7 +25,7 @@ class Channel:
         self._raw = bytearray()
         self._frames = bytearray()
 
-    def release(self, wall_seconds: int, text: bytes) -> None:
+    def launch(self, wall_seconds: int, text: bytes) -> None:
         self._send(struct.pack("<II", wall_seconds, len(text)) + text)
 
     def stop(self) -> None:

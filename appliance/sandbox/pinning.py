@@ -65,7 +65,7 @@ def _working_directory(chosen: str | None, image: Image, policy_version: int) ->
     if workdir.startswith("/input/"):
         raise ApplianceError(
             f"the working directory {workdir!r} cannot be inside /input, which is empty until a job is "
-            "released; give --workdir /input"
+            "launched; give --workdir /input"
         )
     if workdir == WORK_FOLDER and policy_version >= 2 and not chosen:
         # The image's own /work is spelled differently, so that nothing is mounted over it.

@@ -1,4 +1,4 @@
-"""One fresh container: parked, checked, released once, and destroyed."""
+"""One fresh container: parked, checked, launched once, and destroyed."""
 
 import json
 import logging
@@ -55,7 +55,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Work:
-    """What is put into a sandbox on release. Its folders must be on the sandbox folder's file system."""
+    """What is put into a sandbox on launch. Its folders must be on the sandbox folder's file system."""
 
     # For the log, and for the container's name.
     job_id: str
@@ -79,7 +79,7 @@ class Outcome:
     wall_seconds: float | None = None
     outputs: list[Output] = field(default_factory=list)
     # On the monotonic clock.
-    released_at: float | None = None
+    launched_at: float | None = None
 
 
 @cache
@@ -109,10 +109,10 @@ class Sandbox:
         self._config: dict[str, Any] | None = None
         self._channel: Channel | None = None
         self._is_filtered = False
-        self._released = False
+        self._launched = False
         # Whether its job was lost sight of, and so may go on until the container is removed.
         self.may_still_run = False
-        # The job's id and the time of its release, until `docker ps` shows it.
+        # The job's id and the time of its launch, until `docker ps` shows it.
         self._unnamed: tuple[str, float] | None = None
 
     def park(self) -> None:
@@ -161,7 +161,7 @@ class Sandbox:
                 raise Unavailable("engine", f"a sandbox did not start: {error}") from None
 
     def is_parked(self) -> bool:
-        return self._channel is not None and not self._released and self._channel.is_quiet()
+        return self._channel is not None and not self._launched and self._channel.is_quiet()
 
     def faults(self) -> list[str]:
         """Before a spend: its departures, or that its supervisor is no longer waiting."""
@@ -185,12 +185,12 @@ class Sandbox:
                 api.rename(self._container, f"appliance-{self.id}-{job_id}")
 
     def _parked_channel(self) -> Channel:
-        if self._released or self._channel is None:
-            raise RuntimeError("a sandbox is released once, after it is parked")
+        if self._launched or self._channel is None:
+            raise RuntimeError("a sandbox is launched once, after it is parked")
         return self._channel
 
     def load(self, work: Work) -> Results:
-        """Put the job's files in, and open its results. Nothing is released, so a failure costs nothing."""
+        """Put the job's files in, and open its results. Nothing is launched, so a failure costs nothing."""
         self._parked_channel()
         for name, source in (("input", work.input), ("answers", work.answers)):
             if source:
@@ -199,17 +199,17 @@ class Sandbox:
         return Results(work.results, output, limits, holds=work.outwait is not None)
 
     def run(self, work: Work) -> Outcome:
-        return self.release(work, self.load(work))
+        return self.launch(work, self.load(work))
 
-    def release(self, work: Work, results: Results) -> Outcome:
+    def launch(self, work: Work, results: Results) -> Outcome:
         """Start the loaded job, and return how it ended, whatever goes wrong after that."""
         channel = self._parked_channel()
-        log.info("%s: released in the sandbox %s", work.job_id, self.id)
-        self._released, released_at = True, time.monotonic()
-        self._unnamed = work.job_id, released_at
+        log.info("%s: launched in the sandbox %s", work.job_id, self.id)
+        self._launched, launched_at = True, time.monotonic()
+        self._unnamed = work.job_id, launched_at
         fault, cancelled = None, False
         try:
-            channel.release(work.wall_seconds, work.text)
+            channel.launch(work.wall_seconds, work.text)
             cancelled = _listen(channel, work, results)
             # Only once the job is dead, so that a full disk cannot slow it. A failed one has nothing to lose.
             if work.outwait and results.exit and results.exit.code == 0:
@@ -227,8 +227,8 @@ class Sandbox:
         detail += _left_out(results.skipped, "not regular or not named in UTF-8")
         detail += _left_out(results.clashes, "of /work that /output also names")
         if (ended := results.exit) is None:
-            return Outcome(code, detail, outputs=outputs, released_at=released_at)
-        return Outcome(code, detail, ended.code, round(ended.micros / 1e6, 4), outputs, released_at)
+            return Outcome(code, detail, outputs=outputs, launched_at=launched_at)
+        return Outcome(code, detail, ended.code, round(ended.micros / 1e6, 4), outputs, launched_at)
 
     def _judge(self, work: Work, results: Results, fault: str | None, *, cancelled: bool) -> tuple[Code, str]:
         limits, ended = self.spec.manifest.limits, results.exit

@@ -2,7 +2,7 @@
  *
  *     supervisor MAX_FILES MAX_BYTES N_VARIABLES [NAME=VALUE]... PROGRAM ARGV...
  *
- * It parks until stdin brings a release: the wall time and the text's length (4 bytes each), then the text.
+ * It parks until stdin brings a launch: the wall time and the text's length (4 bytes each), then the text.
  * It runs the program with exactly that argv and environment, and kills every process in the sandbox when the
  * program ends, when the time is up, or when stdin brings anything more or closes. Then it sends /output.
  * Where the policy mounts a writable /work, it links the inputs there first, and sends its new files too.
@@ -26,7 +26,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-enum { EXIT_RAN = 0, EXIT_NEVER_RELEASED = 100, EXIT_FAULT = 101 };
+enum { EXIT_RAN = 0, EXIT_NEVER_LAUNCHED = 100, EXIT_FAULT = 101 };
 enum { ENDED, TIMED_OUT, STOPPED };
 enum { WITHIN_LIMITS, TOO_MANY_BYTES, TOO_MANY_FILES, TOO_DEEP, TOO_LONG };
 enum { MAX_DEPTH = 32, MAX_PATH = 1024, MAX_INPUT_PATH = 2048, MAX_NAME = 255 };
@@ -73,7 +73,7 @@ static _Noreturn void quit(int code) {
 }
 
 static long must(long result) {
-    if (result < 0) quit(job ? EXIT_FAULT : EXIT_NEVER_RELEASED);
+    if (result < 0) quit(job ? EXIT_FAULT : EXIT_NEVER_LAUNCHED);
     return result;
 }
 
@@ -139,7 +139,7 @@ static long relay(int fd, char type, long most) {
 
 static void receive(char *into, long size) {
     for (long count; size; into += count, size -= count)
-        if ((count = sys(read, 0, into, size)) <= 0) quit(EXIT_NEVER_RELEASED);
+        if ((count = sys(read, 0, into, size)) <= 0) quit(EXIT_NEVER_LAUNCHED);
 }
 
 /* The text is held whole before the job exists, so the job never reads a part of it. */
@@ -147,7 +147,7 @@ static int receive_text(long size) {
     int text = must(sys(memfd_create, "text", 1 /* MFD_CLOEXEC */));
     for (long count; size; size -= count) {
         receive(body, count = size < CHUNK ? size : CHUNK);
-        if (sys(write, text, body, count) != count) quit(EXIT_NEVER_RELEASED);
+        if (sys(write, text, body, count) != count) quit(EXIT_NEVER_LAUNCHED);
     }
     must(sys(lseek, text, 0, SEEK_SET));
     return text;
@@ -425,12 +425,12 @@ __attribute__((used)) _Noreturn void supervise(long *stack) {
     send('R', body, copy(body, is_filtered() ? "" : "unfiltered"));
     preload(arguments[4 + number(arguments[3])]);
 
-    uint32_t release[2];
-    receive((char *)release, sizeof release);
-    int text = receive_text(release[1]);
+    uint32_t launch[2];
+    receive((char *)launch, sizeof launch);
+    int text = receive_text(launch[1]);
     copy(input_path, "/input/");
     if (work >= 0) link_inputs(work, 0);
-    run(arguments + 4, number(arguments[3]), text, release[0]);
+    run(arguments + 4, number(arguments[3]), text, launch[0]);
     report.oom_kills += counter("oom_kill ", "/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control");
     send('X', &report, sizeof report);
 

@@ -318,7 +318,7 @@ class Boundary:
         return launch()
 
     def _check_sandbox(self, spent: _Spent, spec: Spec, work: Work) -> Callable[[], Outcome]:
-        """Step 9: compare the manifest with the container about to be released. Returns step 10."""
+        """Step 9: compare the manifest with the container about to be launched. Returns step 10."""
         for folder in (self._home.state, self._home.outbox):
             require_room(folder, 0)
         with ExitStack() as lease:
@@ -331,14 +331,14 @@ class Boundary:
             self._reconfirm(spent.permit, spent.slot)
             departures = sandbox.departures()
             if departures == ["paused"]:
-                raise Unavailable("engine", "a sandbox was paused before its release, so another is taken")
+                raise Unavailable("engine", "a sandbox was paused before its launch, so another is taken")
             if departures:
                 detail = f"the container differs from the manifest in: {', '.join(departures)}"
                 raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, detail)
             self._check_wanted(spent)
             results = sandbox.load(work)
             spent.leases.enter_context(lease.pop_all())
-        return partial(sandbox.release, work, results)
+        return partial(sandbox.launch, work, results)
 
     def _is_cancelled(self, spent: _Spent) -> bool:
         """Whether the run, or its climb or grant, has been cancelled."""
@@ -360,7 +360,7 @@ class Boundary:
         return self._is_cancelled(spent)
 
     def _patiently(self, spent: _Spent, step: int, action: Callable[[], T]) -> T:
-        """Do something that releases nothing, waiting out the appliance's own faults: the slot is spent."""
+        """Do something that launches nothing, waiting out the appliance's own faults: the slot is spent."""
         has_waited = False
         while True:
             try:

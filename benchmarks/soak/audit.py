@@ -9,7 +9,7 @@ from benchmarks.soak.work import Work
 from tests.support.private import leaks, published_results
 from tests.survival.rig import Rig
 
-# The second is for a sandbox that died, or a worker that was stopped, between the spend and the release.
+# The second is for a sandbox that died, or a worker that was stopped, between the spend and the launch.
 CUT_SHORT = (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION)
 
 

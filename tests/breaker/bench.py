@@ -16,18 +16,18 @@ from appliance.worker.health import health_state
 from appliance.worker.permits.slots import Presentation, Site
 from appliance.worker.record.recorder import Recorder
 from appliance.worker.routes import Routes
-from tests.support.home import Appliance, eventually, released_under
+from tests.support.home import Appliance, eventually, launched_under
 
 # Measuring an image is slow, and an ID names its content, so every boundary here shares one memory of it.
 _measured = {}
 _log_folders = set()
 
 
-class Releases:
-    """The jobs that were given a sandbox, by the line that is logged before each release."""
+class Launches:
+    """The jobs that were given a sandbox, by the line that is logged before each launch."""
 
     def of(self, job_id):
-        return list(released_under(*_log_folders).values()).count(job_id)
+        return list(launched_under(*_log_folders).values()).count(job_id)
 
 
 class Parts:

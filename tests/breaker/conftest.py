@@ -1,14 +1,14 @@
 import pytest
 
-from tests.breaker.bench import Bench, Releases
+from tests.breaker.bench import Bench, Launches
 from tests.breaker.trial import Trial
 from tests.sandbox.images import Images, program
 from tests.support.home import Appliance
 
 
 @pytest.fixture(scope="session")
-def releases():
-    return Releases()
+def launches():
+    return Launches()
 
 
 @pytest.fixture(scope="session")

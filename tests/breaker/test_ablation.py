@@ -101,18 +101,18 @@ ABLATIONS = {
 }
 
 
-def assert_runs(trial, data, releases, times=1):
+def assert_runs(trial, data, launches, times=1):
     verdict = trial.bench.present(data, trial.on_spent)
     assert verdict.code == "EXECUTION_COMPLETED", verdict.detail
-    assert (releases.of(trial.id), trial.stdout().lower()) == (times, "ran\n")
+    assert (launches.of(trial.id), trial.stdout().lower()) == (times, "ran\n")
 
 
 @pytest.mark.parametrize("name", ABLATIONS)
-def test_without_its_protection_a_case_runs(trial, releases, monkeypatch, name):
+def test_without_its_protection_a_case_runs(trial, launches, monkeypatch, name):
     data = CASES[name].receipt(trial)
     with monkeypatch.context() as patch:
         ABLATIONS[name](patch)
-        assert_runs(trial, data, releases)
+        assert_runs(trial, data, launches)
 
 
 def untouched(trial):
@@ -121,11 +121,11 @@ def untouched(trial):
     return trial.unsigned() + receipt.armour(fido.sign(trial.unsigned(), flags=0))
 
 
-def test_without_signature_hygiene_an_untouched_fido_key_approves(trial, releases, monkeypatch):
+def test_without_signature_hygiene_an_untouched_fido_key_approves(trial, launches, monkeypatch):
     data = untouched(trial)
     assert trial.bench.present(data).code == "SIGNATURE_INVALID"
     monkeypatch.setattr(keygen, "check_hygiene", nothing)
-    assert_runs(trial, data, releases)
+    assert_runs(trial, data, launches)
 
 
 def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(trial, monkeypatch):
@@ -142,13 +142,13 @@ def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(tri
     assert trial.stdout() == "evil\n"
 
 
-def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(trial, releases, monkeypatch):
+def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(trial, launches, monkeypatch):
     data, spend = trial.signed(), Transaction.spend
-    assert_runs(trial, data, releases)
+    assert_runs(trial, data, launches)
 
     without((boundary, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
     assert trial.bench.present(data).step == 8
-    assert releases.of(trial.id) == 1
+    assert launches.of(trial.id) == 1
 
     def forgetting(transaction, *arguments):
         transaction.connection.run("DELETE FROM spends WHERE job_id = ?", trial.id)
@@ -156,4 +156,4 @@ def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(tr
         return spend(transaction, *arguments)
 
     monkeypatch.setattr(Transaction, "spend", forgetting)
-    assert_runs(trial, data, releases, times=2)
+    assert_runs(trial, data, launches, times=2)

@@ -162,33 +162,33 @@ CASES = {
 }
 
 
-def assert_stopped_by(ablate, expected, grant, job, releases, monkeypatch):
+def assert_stopped_by(ablate, expected, grant, job, launches, monkeypatch):
     (code, step, cause), used, signed = expected, grant.used(), (job.entry / "holder.sig").read_bytes()
 
     refusal = grant.present(job)
 
     assert (refusal.code, refusal.step, cause in refusal.detail) == (code, step, True), refusal.detail
-    assert (releases.of(job.id), job.stdout(), grant.used()) == (0, None, used)
+    assert (launches.of(job.id), job.stdout(), grant.used()) == (0, None, used)
     assert job.id in [request.id for request in grant.bench.client.pending()]
 
     (job.entry / "holder.sig").write_bytes(signed)
     with monkeypatch.context() as patch:
         ablate(patch)
         verdict = grant.present(job)
-    assert (verdict.code, releases.of(job.id)) == ("EXECUTION_COMPLETED", 1), verdict.detail
+    assert (verdict.code, launches.of(job.id)) == ("EXECUTION_COMPLETED", 1), verdict.detail
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_spoiled_job_is_refused_and_runs_once_its_protection_is_gone(bench, releases, monkeypatch, name):
+def test_a_spoiled_job_is_refused_and_runs_once_its_protection_is_gone(bench, launches, monkeypatch, name):
     expected, arrange, ablate = CASES[name]
     grant = Grant(bench, jobs=1).open()
     try:
-        assert_stopped_by(ablate, expected, grant, arrange(grant, monkeypatch), releases, monkeypatch)
+        assert_stopped_by(ablate, expected, grant, arrange(grant, monkeypatch), launches, monkeypatch)
     finally:
         bench.reset()
 
 
-def test_a_restore_voids_a_grant(tmp_path, releases, monkeypatch):
+def test_a_restore_voids_a_grant(tmp_path, launches, monkeypatch):
     with Bench(tmp_path, pool_size=0) as bench:
         grant = Grant(bench).open()
         bench.parts.close()
@@ -199,10 +199,10 @@ def test_a_restore_voids_a_grant(tmp_path, releases, monkeypatch):
             ("RECEIPT_FOR_ANOTHER_APPLIANCE", 5, "audience"),
             without((checks, "check_audience")),
         )
-        assert_stopped_by(ablate, expected, grant, grant.job(), releases, monkeypatch)
+        assert_stopped_by(ablate, expected, grant, grant.job(), launches, monkeypatch)
 
 
-def test_each_job_spends_one_slot_and_its_records_say_that_nobody_read_it(grant, releases):
+def test_each_job_spends_one_slot_and_its_records_say_that_nobody_read_it(grant, launches):
     jobs = [grant.open().job(), grant.job()]
     signed = (jobs[0].entry / "holder.sig").read_bytes()
 
@@ -215,7 +215,7 @@ def test_each_job_spends_one_slot_and_its_records_say_that_nobody_read_it(grant,
     jobs[0].entry.mkdir()
     jobs[0].edit_job()
     (jobs[0].entry / "holder.sig").write_bytes(signed)
-    assert (grant.present(jobs[0]), releases.of(jobs[0].id), grant.used()) == (verdicts[0], 1, 2)
+    assert (grant.present(jobs[0]), launches.of(jobs[0].id), grant.used()) == (verdicts[0], 1, 2)
 
 
 def test_a_job_that_its_grant_refused_can_be_approved_alone(grant):
@@ -296,18 +296,18 @@ def test_without_the_binding_a_swapped_holder_gets_the_grant(grant, monkeypatch)
 
 
 @pytest.mark.parametrize("namespace", ["appliance-receipt", "appliance-grant"])
-def test_the_holders_key_approves_nothing(grant, releases, monkeypatch, namespace):
+def test_the_holders_key_approves_nothing(grant, launches, monkeypatch, namespace):
     grant.open()
     job = Trial(grant.bench)
     data = canonical(job.fields) + signature(job.fields, grant.holder, namespace)
-    assert (grant.bench.present(data).code, releases.of(job.id)) == ("SIGNATURE_INVALID", 0)
+    assert (grant.bench.present(data).code, launches.of(job.id)) == ("SIGNATURE_INVALID", 0)
     monkeypatch.setattr(boundary, "verify_signers", lambda *_, **__: ANYONE)
     assert grant.bench.present(data).ok
 
 
 @pytest.mark.parametrize("checked_in_the_spend", [True, False], ids=["as it is", "ablated"])
 def test_jobs_that_reach_the_last_slot_together_on_three_workers_give_one_run(
-    bench, releases, monkeypatch, checked_in_the_spend
+    bench, launches, monkeypatch, checked_in_the_spend
 ):
     grant = Grant(bench, jobs=1).open()
     jobs, gate, spend = [grant.job() for _ in range(6)], threading.Barrier(6), Boundary._spend
@@ -328,4 +328,4 @@ def test_jobs_that_reach_the_last_slot_together_on_three_workers_give_one_run(
 
     runs = 1 if checked_in_the_spend else 6
     assert codes == Counter({"EXECUTION_COMPLETED": runs, "GRANT_BUDGET_SPENT": 6 - runs})
-    assert (sum(releases.of(job.id) for job in jobs), grant.used()) == (runs, runs)
+    assert (sum(launches.of(job.id) for job in jobs), grant.used()) == (runs, runs)

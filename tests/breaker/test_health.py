@@ -39,14 +39,14 @@ def test_health_gives_the_boundarys_code_and_records_nothing(trial, case):
     assert published(trial.home) == before
 
 
-def test_a_good_receipt_is_armed_until_it_has_run(trial, releases):
+def test_a_good_receipt_is_armed_until_it_has_run(trial, launches):
     bench, data = trial.bench, trial.signed()
     bench.drop(data)
 
     assert (
         json.loads(bench.cli("check", "--json").stdout).items() >= {"state": "ARMED", "allow": False}.items()
     )
-    assert (releases.of(trial.id), bench.is_spent(trial.fields["nonce"])) == (0, False)
+    assert (launches.of(trial.id), bench.is_spent(trial.fields["nonce"])) == (0, False)
 
     assert bench.present(data).ok
     checked = bench.cli("check", "-", input=data.decode(), check=False)

@@ -59,7 +59,7 @@ def used(tmp_path_factory, pool_size):
         yield bench, ran
 
 
-def assert_nothing_runs(bench, ran, releases):
+def assert_nothing_runs(bench, ran, launches):
     fresh = Trial(bench)
     try:
         verdicts = [bench.present(trial.signed()) for trial in (ran, fresh)]
@@ -69,37 +69,37 @@ def assert_nothing_runs(bench, ran, releases):
         put_back(bench, "after")
     assert [(verdict.code, verdict.step) for verdict in verdicts] == [("LEDGER_DAMAGED", 8)] * 2
     assert "restore" in verdicts[0].detail
-    assert (releases.of(ran.id), releases.of(fresh.id), fresh.stdout()) == (1, 0, None)
+    assert (launches.of(ran.id), launches.of(fresh.id), fresh.stdout()) == (1, 0, None)
     assert (bench.is_spent(ran.fields["nonce"]), bench.is_spent(fresh.fields["nonce"])) == (True, False)
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_ledger_damaged_while_stopped_refuses_a_replay_and_a_new_receipt(used, releases, damage):
+def test_a_ledger_damaged_while_stopped_refuses_a_replay_and_a_new_receipt(used, launches, damage):
     bench, ran = used
     with stopped(bench):
         damage(bench.home)
-    assert_nothing_runs(bench, ran, releases)
+    assert_nothing_runs(bench, ran, launches)
 
 
 @pytest.mark.parametrize("name", ["deleted", "emptied", "truncated", "rolled back"])
-def test_a_ledger_damaged_while_open_refuses_them_too(used, releases, name):
+def test_a_ledger_damaged_while_open_refuses_them_too(used, launches, name):
     bench, ran = used
     assert bench.parts.health(None).code is None
     DAMAGE[name](bench.home)
-    assert_nothing_runs(bench, ran, releases)
+    assert_nothing_runs(bench, ran, launches)
 
 
-def test_a_worker_starts_without_its_ledger_says_so_and_makes_no_new_one(used, releases):
+def test_a_worker_starts_without_its_ledger_says_so_and_makes_no_new_one(used, launches):
     bench, ran = used
     with stopped(bench):
         bench.home.ledger.unlink()
     bench.start()
     assert "LEDGER_DAMAGED" in bench.heartbeat().problems["ledger"]
     assert not bench.home.ledger.exists()
-    assert_nothing_runs(bench, ran, releases)
+    assert_nothing_runs(bench, ran, launches)
 
 
-def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp_path, releases, monkeypatch):
+def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp_path, launches, monkeypatch):
     with Bench(tmp_path, pool_size=0) as bench:
         trial = Trial(bench)
         shutil.copy(bench.home.ledger, tmp_path / "before")
@@ -109,4 +109,4 @@ def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp
         monkeypatch.setattr(Boundary, "_is_settled", lambda *_: False)
 
         assert bench.present(trial.signed()).step == 10
-        assert releases.of(trial.id) == 2
+        assert launches.of(trial.id) == 2

@@ -18,31 +18,31 @@ from tests.breaker.test_releases import CASES as RELEASE_CASES
 from tests.breaker.trial import Trial, public
 
 
-def assert_refused(verdict, code, step, trial, releases):
+def assert_refused(verdict, code, step, trial, launches):
     assert (verdict.code, verdict.step) == (code, step), verdict.detail
-    assert releases.of(trial.id) == 0
+    assert launches.of(trial.id) == 0
     assert trial.stdout() is None
     assert trial.bench.is_spent(trial.fields["nonce"]) == (step == 9)
 
 
 @pytest.mark.parametrize("route", ["python", "tool"])
-def test_the_receipt_that_the_cases_spoil_runs_when_left_alone(trial, releases, route):
+def test_the_receipt_that_the_cases_spoil_runs_when_left_alone(trial, launches, route):
     trial.queue(route)
 
     verdict = trial.bench.present(trial.signed())
 
     assert (verdict.code, verdict.step, trial.stdout()) == ("EXECUTION_COMPLETED", 10, "ran\n")
-    assert releases.of(trial.id) == 1
+    assert launches.of(trial.id) == 1
     assert trial.bench.is_spent(trial.fields["nonce"])
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_a_spoiled_receipt_is_refused_with_its_cause(trial, releases, case):
+def test_a_spoiled_receipt_is_refused_with_its_cause(trial, launches, case):
     data = case.receipt(trial)
 
     verdict = trial.bench.present(data, trial.on_spent)
 
-    assert_refused(verdict, case.code, case.step, trial, releases)
+    assert_refused(verdict, case.code, case.step, trial, launches)
     assert case.cause in verdict.detail
     # Junk cannot speak for a job.
     is_verified = case.step > 4 or case.code == "NOT_ENOUGH_SIGNERS"
@@ -67,17 +67,17 @@ def test_every_code_that_can_refuse_a_job_has_a_case():
     assert codes == {case.code for case in CASES.values()} | tested_by_name | of_grants | of_releases
 
 
-def test_a_job_with_no_receipt_stays_where_it_is_while_another_runs(trial, releases):
+def test_a_job_with_no_receipt_stays_where_it_is_while_another_runs(trial, launches):
     other = Trial(trial.bench)
     assert trial.bench.present(other.signed()).ok
-    assert (releases.of(trial.id), trial.stdout(), trial.entry.exists()) == (0, None, True)
+    assert (launches.of(trial.id), trial.stdout(), trial.entry.exists()) == (0, None, True)
 
 
 @pytest.mark.parametrize("verifier", ["/nowhere/ssh-keygen", "/bin/true", "/bin/false"])
-def test_a_verifier_that_is_missing_or_gives_no_answer_refuses(trial, releases, monkeypatch, verifier):
+def test_a_verifier_that_is_missing_or_gives_no_answer_refuses(trial, launches, monkeypatch, verifier):
     monkeypatch.setattr(keygen, "VERIFIER", verifier)
     verdict = trial.bench.present(trial.signed())
-    assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, releases)
+    assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, launches)
 
 
 def stalling_verifier(folder, monkeypatch, stalls):
@@ -97,15 +97,15 @@ def test_one_stall_while_a_signature_is_verified_costs_no_receipt(trial, tmp_pat
     assert trial.bench.present(trial.signed()).ok
 
 
-def test_a_verifier_that_always_hangs_refuses(trial, releases, tmp_path, monkeypatch):
+def test_a_verifier_that_always_hangs_refuses(trial, launches, tmp_path, monkeypatch):
     stalling_verifier(tmp_path, monkeypatch, stalls=2)
     verdict = trial.bench.present(trial.signed())
-    assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, releases)
+    assert_refused(verdict, "SIGNATURE_VERIFIER_UNAVAILABLE", 4, trial, launches)
 
 
-def test_a_fault_that_nobody_foresaw_refuses(trial, releases, monkeypatch):
+def test_a_fault_that_nobody_foresaw_refuses(trial, launches, monkeypatch):
     monkeypatch.setattr(Routes, "check", lambda *_: 1 / 0)
-    assert_refused(trial.bench.present(trial.signed()), "ROUTE_MANIFEST_MISMATCH", 7, trial, releases)
+    assert_refused(trial.bench.present(trial.signed()), "ROUTE_MANIFEST_MISMATCH", 7, trial, launches)
 
 
 def just_before_the_spend(monkeypatch, action):
@@ -113,20 +113,20 @@ def just_before_the_spend(monkeypatch, action):
     monkeypatch.setattr(Boundary, "_spend", lambda *arguments: (action(), spend(*arguments))[1])
 
 
-def test_a_pause_during_the_copy_refuses(trial, releases, monkeypatch):
+def test_a_pause_during_the_copy_refuses(trial, launches, monkeypatch):
     just_before_the_spend(monkeypatch, lambda: control.pause(trial.home))
-    assert_refused(trial.bench.present(trial.signed()), "EXECUTION_PAUSE_ACTIVE", 1, trial, releases)
+    assert_refused(trial.bench.present(trial.signed()), "EXECUTION_PAUSE_ACTIVE", 1, trial, launches)
 
 
-def test_a_key_revoked_during_the_copy_is_refused(trial, releases, monkeypatch):
+def test_a_key_revoked_during_the_copy_is_refused(trial, launches, monkeypatch):
     just_before_the_spend(monkeypatch, lambda: trial.home.revoked_keys.write_text(public(trial.bench.key)))
-    assert_refused(trial.bench.present(trial.signed()), "SIGNATURE_INVALID", 4, trial, releases)
+    assert_refused(trial.bench.present(trial.signed()), "SIGNATURE_INVALID", 4, trial, launches)
 
 
-def test_a_receipt_that_expires_during_the_copy_is_refused(trial, releases, monkeypatch):
+def test_a_receipt_that_expires_during_the_copy_is_refused(trial, launches, monkeypatch):
     later = now() + timedelta(hours=2)
     just_before_the_spend(monkeypatch, lambda: monkeypatch.setattr(boundary, "now", lambda: later))
-    assert_refused(trial.bench.present(trial.signed()), "RECEIPT_EXPIRED", 5, trial, releases)
+    assert_refused(trial.bench.present(trial.signed()), "RECEIPT_EXPIRED", 5, trial, launches)
 
 
 def test_a_job_changed_after_its_copy_was_hashed_runs_as_it_was_signed(trial, monkeypatch):
@@ -146,7 +146,7 @@ def respelled(data):
     )
 
 
-def test_no_replay_runs_or_replaces_the_result(trial, releases):
+def test_no_replay_runs_or_replaces_the_result(trial, launches):
     bench, data, nonce = trial.bench, trial.signed(), trial.fields["nonce"]
     assert bench.present(data).ok
     result, same_nonce = trial.home.job(trial.id).verdict.read_bytes(), Trial(bench)
@@ -155,7 +155,7 @@ def test_no_replay_runs_or_replaces_the_result(trial, releases):
     answers = [(verdict.code, verdict.step) for verdict in map(bench.present, replays)]
 
     assert answers == [("NONCE_ALREADY_SPENT", 5)] * 3 + [("JOB_ALREADY_RUN", 8)]
-    assert (releases.of(trial.id), releases.of(same_nonce.id)) == (1, 0)
+    assert (launches.of(trial.id), launches.of(same_nonce.id)) == (1, 0)
     assert (bench.is_spent(nonce), bench.is_spent("1" * 32)) == (True, False)
     assert trial.home.job(trial.id).verdict.read_bytes() == result
 
@@ -166,16 +166,16 @@ def test_a_job_that_has_run_is_not_called_tampered_with_while_its_entry_is_being
     assert trial.bench.present(trial.signed(nonce="2" * 32)).code == "JOB_ALREADY_RUN"
 
 
-def test_a_receipt_spent_on_a_changed_route_stays_spent_when_the_route_is_put_back(trial, releases):
+def test_a_receipt_spent_on_a_changed_route_stays_spent_when_the_route_is_put_back(trial, launches):
     data = CASES["argv_changed_after_the_spend"].receipt(trial)
     assert trial.bench.present(data, trial.on_spent).step == 9
     trial.home.route("tool").write_bytes(trial.bench.tools["plain"])
 
     assert trial.bench.present(data).code == "NONCE_ALREADY_SPENT"
-    assert releases.of(trial.id) == 0
+    assert launches.of(trial.id) == 0
 
 
-def test_refusals_do_not_block_the_same_receipt_once_their_cause_is_gone(trial, releases):
+def test_refusals_do_not_block_the_same_receipt_once_their_cause_is_gone(trial, launches):
     data = trial.signed()
     assert trial.bench.present(trial.signed(trial.key())).code == "SIGNATURE_INVALID"
     trial.edit_job(text="changed")
@@ -183,7 +183,7 @@ def test_refusals_do_not_block_the_same_receipt_once_their_cause_is_gone(trial, 
     trial.edit_job()
 
     assert trial.bench.present(data).ok
-    assert (trial.bench.wait(trial.id).ok, releases.of(trial.id)) == (True, 1)
+    assert (trial.bench.wait(trial.id).ok, launches.of(trial.id)) == (True, 1)
 
 
 def test_two_distinct_keys_satisfy_a_two_signer_route(trial):

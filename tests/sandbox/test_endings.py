@@ -136,6 +136,6 @@ def test_a_cancelled_job_is_stopped_with_its_partial_output(run, tmp_path):
     assert ran.detail == "it was cancelled"
 
 
-def test_a_fault_of_the_workers_after_the_release_is_an_outcome(run):
+def test_a_fault_of_the_workers_after_the_launch_is_an_outcome(run):
     ran = run("time.sleep(999)", cancelled=lambda: 1 / 0)
     assert (ran.code, "ZeroDivisionError" in ran.detail) == ("EXECUTION_INDETERMINATE", True)

@@ -105,9 +105,9 @@ def test_a_job_reaches_a_listener_on_this_host_only_when_given_the_network(run, 
 
 
 def test_a_job_outlives_its_wall_time_only_when_the_supervisor_is_not_told_it(run, monkeypatch):
-    code, release = probing("time.sleep(5)"), Channel.release
+    code, launch = probing("time.sleep(5)"), Channel.launch
     assert run(code, wall_seconds=1).stdout == b""
-    monkeypatch.setattr(Channel, "release", lambda channel, _, text: release(channel, 999, text))
+    monkeypatch.setattr(Channel, "launch", lambda channel, _, text: launch(channel, 999, text))
     assert run(code, wall_seconds=1).stdout == THROUGH
 
 

@@ -298,7 +298,7 @@ def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_remov
     try:
         results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
         results.take, connection = lambda *_: (time.sleep(1), 1 / 0), sandbox._channel._socket
-        assert sandbox.release(work, results).code == "EXECUTION_INDETERMINATE"
+        assert sandbox.launch(work, results).code == "EXECUTION_INDETERMINATE"
         assert sandbox.may_still_run and connection.fileno() == -1
         eventually(lambda: not docker.inspect(f"appliance-{sandbox.id}")["State"]["Running"], "its end")
     finally:

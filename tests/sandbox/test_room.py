@@ -1,4 +1,4 @@
-"""A job's output never takes the disk's last bytes, and a full disk before the release costs nothing."""
+"""A job's output never takes the disk's last bytes, and a full disk before the launch costs nothing."""
 
 import errno
 import os
@@ -71,7 +71,7 @@ def test_results_too_large_to_hold_or_of_a_failed_run_do_not_wait(run, tmp_path,
     assert (ran.code, "No space left" in ran.detail, waits) == ("EXECUTION_INDETERMINATE", True, [])
 
 
-def test_a_run_that_cannot_be_set_up_is_not_released(docker, python, tmp_path):
+def test_a_run_that_cannot_be_set_up_is_not_launched(docker, python, tmp_path):
     files = write_files(tmp_path / "input", {"main.py": "print(open('a/b').read())", "a/b": "ran"})
     work, sandbox = (
         Work("job", files, b"", 60, tmp_path / "results"),

@@ -1,7 +1,7 @@
 """Count runs from the engine's own events, asking nothing of the ledger.
 
-A worker logs which job a sandbox is for just before its release, and its supervisor exits with 100 if it was
-never released. So each other death of such a sandbox is a run of that job. The engine remembers only its last
+A worker logs which job a sandbox is for just before its launch, and its supervisor exits with 100 if it was
+never launched. So each other death of such a sandbox is a run of that job. The engine remembers only its last
 256 events, so they are read as they happen.
 """
 
@@ -15,11 +15,11 @@ import docker
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import SANDBOX_LABEL
-from tests.support.home import IMAGE, eventually, released_under
+from tests.support.home import IMAGE, eventually, launched_under
 
-NEVER_RELEASED = "100"
+NEVER_LAUNCHED = "100"
 # What a supervisor exits with once it has started a job.
-RELEASED = ("0", "101")
+LAUNCHED = ("0", "101")
 
 
 class Runs:
@@ -55,30 +55,30 @@ class Runs:
                     self._roles[container] = "scorer" if "/answers" in mounts else "job"
             elif event["Action"] == "destroy":
                 self._destroyed.add(container)
-            elif event["Action"] == "die" and about["exitCode"] != NEVER_RELEASED:
+            elif event["Action"] == "die" and about["exitCode"] != NEVER_LAUNCHED:
                 self._deaths.append((about[SANDBOX_LABEL], about["exitCode"], self._roles.get(container)))
 
     def _runs(self):
-        """By job id and role, once no released sandbox is alive and every event so far has been read."""
+        """By job id and role, once no launched sandbox is alive and every event so far has been read."""
         alive = {"label": "appliance.home=" + self._labels["appliance.home"], "status": "running"}
 
         def running():
             return {each["Labels"][SANDBOX_LABEL] for each in self._api.containers(filters=alive)}
 
-        eventually(lambda: not running() & released_under(self._logs).keys(), "released sandboxes to end")
+        eventually(lambda: not running() & launched_under(self._logs).keys(), "launched sandboxes to end")
         marker = self._api.create_container(IMAGE, ["/never-started"], labels=self._labels)["Id"]
         self._api.remove_container(marker)
         eventually(lambda: marker in self._destroyed, "the engine's events")
-        deaths, released, runs = list(self._deaths), released_under(self._logs), defaultdict(Counter)
+        deaths, launched, runs = list(self._deaths), launched_under(self._logs), defaultdict(Counter)
         for sandbox, exit_code, role in deaths:
-            if sandbox in released:
-                runs[released[sandbox]][role] += 1
+            if sandbox in launched:
+                runs[launched[sandbox]][role] += 1
             else:
-                assert exit_code not in RELEASED, f"the sandbox {sandbox} ran, and no worker's log says so"
+                assert exit_code not in LAUNCHED, f"the sandbox {sandbox} ran, and no worker's log says so"
         return runs
 
     def counts(self):
-        """How many sandboxes were released, by job id."""
+        """How many sandboxes were launched, by job id."""
         return Counter({job_id: roles.total() for job_id, roles in self._runs().items()})
 
     def doubled(self, candidates=(), closings=()):

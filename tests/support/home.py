@@ -78,10 +78,10 @@ def write_files(folder, files):
     return folder
 
 
-def released_under(*folders):
+def launched_under(*folders):
     """Job ids by sandbox, from the workers' logs in these folders."""
     text = "".join(log.read_text() for folder in folders for log in folder.glob("*.log"))
-    return {box: job_id for job_id, box in re.findall(r"(\S+): released in the sandbox (\w+)", text)}
+    return {box: job_id for job_id, box in re.findall(r"(\S+): launched in the sandbox (\w+)", text)}
 
 
 class Appliance:
@@ -205,10 +205,10 @@ class Appliance:
         return engine().api.containers(all=True, filters={"label": wanted})
 
     def containers_of(self, job_id):
-        """Those that are left of a job that has been released."""
-        released = released_under(self.folder)
-        assert job_id in released.values()
-        return [each for each in self.containers() if released.get(each["Labels"][SANDBOX_LABEL]) == job_id]
+        """Those that are left of a job that has been launched."""
+        launched = launched_under(self.folder)
+        assert job_id in launched.values()
+        return [each for each in self.containers() if launched.get(each["Labels"][SANDBOX_LABEL]) == job_id]
 
     def is_spent(self, nonce):
         ledger = Ledger(self.home, self._settings.get("database_url"))

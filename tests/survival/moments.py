@@ -11,12 +11,12 @@ BEFORE_THE_SPEND = {
     "step 8, not begun": "before worker.boundary.Boundary._spend",
     "step 8, not committed": "after ledger.transaction.Transaction.spend",
 }
-BEFORE_THE_RELEASE = {
+BEFORE_THE_LAUNCH = {
     "step 8, committed": "after worker.boundary.Boundary._spend",
     "admission half published": "renaming /admission.json",
     "receipt still in the inbox": "before worker.intake.inbox.Inbox.discard",
     "step 9": "after sandbox.runner.Sandbox.departures",
-    "step 10, not released": "before sandbox.channel.Channel.release",
+    "step 10, not launched": "before sandbox.channel.Channel.launch",
 }
 BEFORE_THE_VERDICT = {
     "step 10, running": "after sandbox.results.Results.take",
@@ -30,4 +30,4 @@ AFTER_THE_VERDICT = {
     "verdict half published": "renaming /verdict.json",
     "queue entry half removed": "before worker.intake.queue.remove",
 }
-ALL = BEFORE_THE_SPEND | BEFORE_THE_RELEASE | BEFORE_THE_VERDICT | AFTER_THE_VERDICT
+ALL = BEFORE_THE_SPEND | BEFORE_THE_LAUNCH | BEFORE_THE_VERDICT | AFTER_THE_VERDICT

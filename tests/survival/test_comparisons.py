@@ -27,7 +27,7 @@ LOSING_A_RUN = [
     ALL["step 8, committed"],
     ALL["admission half published"],
     ALL["step 9"],
-    ALL["step 10, not released"],
+    ALL["step 10, not launched"],
     ALL["step 10, running"],
     "after climb.scoring.read_scores",
     "after worker.permits.climb.runs._keep",
@@ -174,7 +174,7 @@ def test_a_closing_waits_for_its_sealed_set_to_be_put_back(rig):
     assert (found.result, found.replaced) == ("CONFIRMED", 0)
 
 
-def test_a_run_is_replaced_if_its_worker_is_stopped_between_the_spend_and_the_release(rig):
+def test_a_run_is_replaced_if_its_worker_is_stopped_between_the_spend_and_the_launch(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=1))
     assert [lab.attempt(climb, solver(right)).accepted for right in (8, 20)] == [True, True]

@@ -32,7 +32,7 @@ def test_a_receipt_outlives_a_kill_at_each_step_before_the_spend_and_then_runs_o
 
 def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run(rig):
     expected = {
-        **dict.fromkeys(moments.BEFORE_THE_RELEASE, (Code.EXECUTION_INDETERMINATE, 0)),
+        **dict.fromkeys(moments.BEFORE_THE_LAUNCH, (Code.EXECUTION_INDETERMINATE, 0)),
         **dict.fromkeys(moments.BEFORE_THE_VERDICT, (Code.EXECUTION_INDETERMINATE, 1)),
         **dict.fromkeys(moments.AFTER_THE_VERDICT, (Code.EXECUTION_COMPLETED, 1)),
     }
@@ -43,7 +43,7 @@ def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run
         receipt = rig.sign(rig.fields(job_id))
         with rig.killed(ALL[step]):
             rig.drop(receipt)
-            if step == "step 10, not released":
+            if step == "step 10, not launched":
                 # Its sandbox ends by itself. One that the next worker's sweep killed would count as a run.
                 rig.await_death(step)
                 eventually(lambda job_id=job_id: not rig.is_running(job_id), "the sandbox to end")

@@ -12,7 +12,7 @@ from appliance.home.room import MIN_FREE_BYTES
 from appliance.sandbox.runner import SANDBOX_LABEL
 from tests.climb.lab import Lab, solver
 from tests.climb.test_comparisons import runs_of
-from tests.support.home import eventually, released_under
+from tests.support.home import eventually, launched_under
 from tests.survival.moments import ALL
 from tests.survival.mortal import fail_at, run_at, write_at
 from tests.survival.rig import HELD, Rig, filled
@@ -70,8 +70,8 @@ def test_a_closing_waits_out_a_typo_between_its_runs_and_then_checks_everything_
     result = rig.wait(request).confirmation.result
     write_atomic(rig.home.revoked_keys, b"")
     counts, ids = rig.runs.counts(), [request, *(run.job_id for run, _ in runs_of(lab, climb))]
-    released = sum(counts[each] for each in ids)
-    assert (result, released) == (("NOT_CONFIRMED", 2) if revoked_meanwhile else ("CONFIRMED", 6))
+    launched = sum(counts[each] for each in ids)
+    assert (result, launched) == (("NOT_CONFIRMED", 2) if revoked_meanwhile else ("CONFIRMED", 6))
 
 
 def test_a_job_waits_out_a_typo_made_just_after_its_spend(rig):
@@ -87,11 +87,11 @@ def test_a_job_waits_out_a_typo_made_just_after_its_spend(rig):
 def test_paused_sandboxes_cost_no_receipt(rig):
     assert rig.run().ok
 
-    released = released_under(rig.folder)
+    launched = launched_under(rig.folder)
 
     def pause_a_parked_one():
         for container in rig.containers():
-            if container["State"] == "running" and container["Labels"][SANDBOX_LABEL] not in released:
+            if container["State"] == "running" and container["Labels"][SANDBOX_LABEL] not in launched:
                 subprocess.run(["docker", "pause", container["Id"]], capture_output=True)
         return any(container["State"] == "paused" for container in rig.containers())
 
@@ -99,7 +99,7 @@ def test_paused_sandboxes_cost_no_receipt(rig):
     assert rig.run().ok
 
 
-def test_a_sandbox_that_is_paused_between_the_spend_and_the_release_costs_no_receipt(rig, tmp_path):
+def test_a_sandbox_that_is_paused_between_the_spend_and_the_launch_costs_no_receipt(rig, tmp_path):
     assert rig.run().ok
     home = eventually(rig.containers)[0]["Labels"]["appliance.home"]
     running = f"docker ps --quiet --filter status=running --filter label=appliance.home={home}"

@@ -148,7 +148,7 @@ class Settlement(Model):
             detail=outcome.detail,
             exit_code=outcome.exit_code,
             wall_seconds=outcome.wall_seconds,
-            start_seconds=round(outcome.released_at - arrived, 4) if outcome.released_at else None,
+            start_seconds=round(outcome.launched_at - arrived, 4) if outcome.launched_at else None,
             outputs=outcome.outputs,
         )
 

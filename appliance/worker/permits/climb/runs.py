@@ -73,9 +73,9 @@ def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
         if scored.scores:
             return climb.outwait(partial(_conclude, climb, comparison, scored.scores))
         # Of the method's sandbox or the scorer's.
-        was_not_released = scored.code is Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
+        was_not_launched = scored.code is Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
         engine_left = scored.code is Code.EXECUTION_INDETERMINATE and has_engine_left()
-        return Settlement(code=scored.code, detail=scored.detail, interrupted=was_not_released or engine_left)
+        return Settlement(code=scored.code, detail=scored.detail, interrupted=was_not_launched or engine_left)
 
     first = climb.specs(dataset)["candidate" if method else "scorer"]
     return Slot(take=take, perform=perform, first_sandbox=first, outwait=climb.outwait)
