@@ -161,10 +161,11 @@ def test_the_size_limit_holds_to_the_byte_whether_or_not_the_length_is_declared(
 
 def test_the_client_learns_that_a_big_upload_is_too_big_before_sending_it(gateway, tmp_path):
     with (tmp_path / "sparse").open("wb") as file:
-        file.truncate(5 << 30)
-    sent = []
+        file.truncate(8 << 20)
+    gateway.configure(limits={"upload_bytes": 4 << 20})
+    client, sent = gateway.client("agent"), []
     with pytest.raises(ApplianceError, match="upload_bytes"):
-        gateway.client("agent").submit("python", input=tmp_path, progress=lambda *step: sent.append(step))
+        client.submit("python", input=client.select(tmp_path), progress=lambda *step: sent.append(step))
     assert sent == []
 
 
@@ -294,8 +295,9 @@ def test_a_file_that_grows_while_it_is_sent_queues_nothing(gateway, tmp_path):
         with (tmp_path / "data").open("ab") as file:
             file.write(b"more")
 
+    client = gateway.client("agent")
     with pytest.raises(ApplianceError, match="changed while"):
-        gateway.client("agent").submit("python", input=tmp_path, progress=grow)
+        client.submit("python", input=client.select(tmp_path), progress=grow)
     eventually(lambda: os.listdir(gateway.home.queue) == [])
 
 
