@@ -111,7 +111,9 @@ class Client(ABC):
         return select(Path(folder), token=self._token, out=out, top=top, progress=progress)
 
     def _chosen(self, input: Path | Selection | None, progress: Progress | None) -> Selection | None:
-        if input is None or isinstance(input, Selection):
+        if not input:
+            return None
+        if isinstance(input, Selection):
             return input
         selection = self.select(input, progress=progress)
         if notes := selection.notes(str(input)):

@@ -79,8 +79,10 @@ class Scanner:
         for chunk in chunks:
             if is_wide is None:
                 is_wide = chunk.startswith(_UTF16_MARKS)
-            data = tail + (chunk.replace(b"\0", b"") if is_wide else chunk)
-            gravest, tail = max((gravest, *self._secrets(data))), data[-_OVERLAP:]
+            data = chunk.replace(b"\0", b"") if is_wide else chunk
+            border = self._secrets(tail + data[:_OVERLAP]) if tail else ()
+            gravest = max((gravest, *border, *self._secrets(data)))
+            tail = (tail + data[-_OVERLAP:])[-_OVERLAP:]
         return gravest
 
     def _secrets(self, data: bytes) -> Iterator[Secret]:

@@ -24,11 +24,6 @@ def gateway(shared):
 
 
 @pytest.fixture
-def side(gateway):
-    return {"APPLIANCE_URL": gateway.url, "APPLIANCE_TOKEN": gateway.token("agent")}
-
-
-@pytest.fixture
 def project(tmp_path):
     return write_files(tmp_path / "project", {"main.py": ANALYSIS})
 

@@ -30,11 +30,6 @@ def gateway(shared):
 
 
 @pytest.fixture
-def side(gateway):
-    return {"APPLIANCE_URL": gateway.url, "APPLIANCE_TOKEN": gateway.token("agent")}
-
-
-@pytest.fixture
 def project(tmp_path, gateway, monkeypatch):
     """A candidate that fails if it is given any file that should have stayed behind."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
