@@ -24,6 +24,7 @@ from appliance.cli.planning import NewId, Submitter, climb
 from appliance.cli.progress import Ticker, await_verdict, copying
 from appliance.cli.submit import choose_files
 from appliance.client import Client
+from appliance.client.submission import new_request
 from appliance.climb.monitor import WINDOW
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.canonical import canonical
@@ -112,19 +113,13 @@ def try_candidate(
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
     with open_client(home, url) as client:
         require_climb(client, climb_id)
-        files = choose_files(client, folder)
+        request = new_request(client, "candidate", climb_id, job_id, text, submitter or login())
+        files = choose_files(client, request, folder)
         for warning in missing_script_warnings(client, climb_id, files.paths):
             note(f"warning: {printable(warning)}")
         with copying("Copying the candidate") as progress:
-            job_id = client.submit(
-                climb_id,
-                kind="candidate",
-                id=job_id,
-                text=text,
-                input=files,
-                submitter=submitter or login(),
-                progress=progress,
-            )
+            client.enqueue(request, files, progress)
+        job_id = request.id
         if only_score:
             _report_score(client, job_id, timeout)
         elif wait:

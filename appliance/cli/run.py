@@ -138,7 +138,8 @@ def run(
         if out:
             require_out(client, request.id, out)
         # The results of an earlier try would make this one another job.
-        files = choose_files(client, input, [target] if out or results_in(target) else []) if input else None
+        results = [target] if out or results_in(target) else []
+        files = choose_files(client, request, input, results) if input else None
         with copying("Copying the input") as progress:
             submitted = submission.submit_job(
                 client,

@@ -19,7 +19,7 @@ from appliance.cli.common import (
 from appliance.cli.progress import copying
 from appliance.client import Client, Selection, submission
 from appliance.core.codes import Code, Refusal
-from appliance.core.job import MAX_TEXT_BYTES
+from appliance.core.job import MAX_TEXT_BYTES, Request
 from appliance.core.text import printable
 
 app = typer.Typer()
@@ -67,10 +67,10 @@ def grant_choice(grant: str | None, no_grant: bool) -> str | bool:
     return not no_grant if grant is None else grant
 
 
-def choose_files(client: Client, folder: Path, out: Collection[Path] = ()) -> Selection:
+def choose_files(client: Client, request: Request, folder: Path, out: Collection[Path] = ()) -> Selection:
     """What is to be sent of a folder. Says what is not."""
     with copying("Looking for credentials") as progress:
-        selection = client.select(folder, out=out, progress=progress)
+        selection = client.select(folder, out=out, request=request, progress=progress)
     for line in selection.notes():
         note(printable(line))
     return selection
@@ -107,7 +107,7 @@ def submit(
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
     with open_client(home, url) as client:
         request = submission.new_request(client, "job", route, job_id, text, submitter or login())
-        files = choose_files(client, input) if input else None
+        files = choose_files(client, request, input) if input else None
         with copying("Copying the input") as progress:
             submitted = submission.submit_job(
                 client,

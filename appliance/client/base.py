@@ -4,6 +4,7 @@ import heapq
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -91,7 +92,7 @@ class Client(ABC):
         `input` is as for `submit`. `holder_file` becomes the entry's `holder.sig`.
         """
         check_text(request.text, self._token)
-        files = self._chosen(input, progress)
+        files = self._chosen(request, input)
         if files and request.kind == "candidate":
             check_candidate(files)
         self._transmit(request, files, progress, holder_file)
@@ -102,20 +103,26 @@ class Client(ABC):
         *,
         out: Collection[Path] = (),
         top: Path | None = None,
+        request: Request | None = None,
         progress: Progress | None = None,
     ) -> Selection:
         """What would be sent of a folder, and what left out. Nothing is sent, and no warning is given.
 
-        `out` are folders that results will be written to. No ignore file above `top` is read.
+        `out` are folders that results will be written to. No ignore file above `top` is read. Given the
+        `request`, a folder that is too big for a gateway is refused before its files are searched.
         """
-        return select(Path(folder), token=self._token, out=out, top=top, progress=progress)
+        check = partial(self._require_room, request) if request else None
+        return select(Path(folder), token=self._token, out=out, top=top, progress=progress, check_size=check)
 
-    def _chosen(self, input: Path | Selection | None, progress: Progress | None) -> Selection | None:
+    def _require_room(self, request: Request, size: int, entries: int) -> None:  # noqa: B027 (a home takes any)
+        """Raise if the other side would not take an input of this size."""
+
+    def _chosen(self, request: Request, input: Path | Selection | None) -> Selection | None:
         if not input:
             return None
         if isinstance(input, Selection):
             return input
-        selection = self.select(input, progress=progress)
+        selection = self.select(input, request=request)
         if notes := selection.notes(str(input)):
             warn(". ".join(notes))
         return selection
@@ -272,7 +279,7 @@ class Client(ABC):
 
         request = submission.new_request(self, kind, route, id, text, submitter)
         if kind == "job":
-            files = self._chosen(input, progress)
+            files = self._chosen(request, input)
             submitted = submission.submit_job(
                 self, request, files, from_jobs=from_jobs, grant=grant, retry=retry, progress=progress
             )

@@ -4,7 +4,7 @@ import ipaddress
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -58,6 +58,10 @@ def _body(response: httpx.Response) -> bytes:
 
 def _job(job_id: str, part: str = "") -> str:
     return f"/jobs/{require_name(job_id)}{part}"
+
+
+def _target(request: Request) -> dict[str, str]:
+    return {"route": request.route, "id": request.id, "kind": request.kind}
 
 
 def _batch(paths: Sequence[str]) -> list[str]:
@@ -237,11 +241,17 @@ class HttpClient(Client):
     ) -> None:
         """The gateway sets `submitter` to the token's name."""
         form = Form(request.text, files, progress, holder_file)
-        target = {"route": request.route, "id": request.id, "kind": request.kind}
-        if form.length > _ASK_FIRST_BYTES:
-            # httpx reads no answer until it has sent the whole body.
-            self._bytes("/room", **target, bytes=form.length, files=files.entries if files else 0)
-        self._call(wire.Queued, "/jobs", form, **target)
+        # httpx reads no answer until it has sent the whole body.
+        self._ask_for_room(request, form.length, files.entries if files else 0)
+        self._call(wire.Queued, "/jobs", form, **_target(request))
+
+    def _ask_for_room(self, request: Request, size: int, entries: int) -> None:
+        if size > _ASK_FIRST_BYTES:
+            self._bytes("/room", **_target(request), bytes=size, files=entries)
+
+    def _require_room(self, request: Request, size: int, entries: int) -> None:
+        with suppress(IdTaken):  # It may be a retry, which only the files' digests can show.
+            self._ask_for_room(request, size, entries)
 
     def pending(self, limit: int | None = None) -> list[Pending]:
         return self._call(wire.PendingList, "/pending", limit=limit).pending

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -125,17 +125,20 @@ def select(
     out: Collection[Path] = (),
     top: Path | None = None,
     progress: Progress | None = None,
+    check_size: Callable[[int, int], object] | None = None,
 ) -> Selection:
     """Apply the rule to a folder. Raises `BadTree` if what remains cannot be a job's input.
 
     `token` is in use, besides `APPLIANCE_TOKEN`. `out` are folders that results will be written to. No
-    ignore file above `top` is read.
+    ignore file above `top` is read. `check_size` gets the bytes and the entries before any file is read.
     """
     if os.path.isfile(folder):
         raise BadTree(f"{folder} is a file; give a folder that holds the files to send")
     with open_root(folder) as root:
         walk = _Walk(_resolved(folder), top and _resolved(top), out)
         found = survey(root, skip=walk.skip)
+        if check_size:
+            check_size(found.size, found.entries)
         scanner, tally = Scanner(token), Tally(root, found.size, progress)
         files = {file.path: file for file in found.files if walk.keeps(file, scanner.scan(tally.read(file)))}
     links = {path: target for path, target in walk.links.items() if target in files}

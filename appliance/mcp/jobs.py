@@ -26,7 +26,7 @@ from appliance.client.transfer import Receiver
 from appliance.climb.records import ClosingVerdict
 from appliance.core.canonical import digest_bytes
 from appliance.core.grant import MAX_JOBS
-from appliance.core.job import MAX_INPUT_BYTES
+from appliance.core.job import MAX_INPUT_BYTES, Request
 from appliance.core.model import parse_time
 from appliance.experiment.overview import read_overview
 from appliance.mcp.reading import MAX_READ_BYTES, PAGE_BYTES, Result, read_page, show_run
@@ -103,9 +103,12 @@ class JobTools:
             yield Path(private)
 
     @contextmanager
-    def _selected(self, files: Files, folder: str, out: Path | None = None) -> Iterator[Selection]:
+    def _selected(
+        self, request: Request, files: Files, folder: str, out: Path | None = None
+    ) -> Iterator[Selection]:
         with self._input(files, folder) as input:
-            yield self._client.select(input, out=[out] if out else [], top=None if folder else input)
+            top = None if folder else input
+            yield self._client.select(input, out=[out] if out else [], top=top, request=request)
 
     def _submit(
         self,
@@ -122,7 +125,7 @@ class JobTools:
     ) -> Result:
         client = self._client
         request = submission.new_request(client, "job", route, id or None, text, self._submitter)
-        with self._selected(files, folder, out) as selection:
+        with self._selected(request, files, folder, out) as selection:
             submitted = submission.submit_job(
                 client, request, selection, retry=retry, from_jobs=from_jobs or (), grant=grant
             )

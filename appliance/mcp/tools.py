@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from appliance.client import ApplianceError
+from appliance.client.submission import new_request
 from appliance.climb.description import warnings
 from appliance.climb.records import AttemptVerdict
 from appliance.experiment import wording
@@ -135,11 +136,10 @@ class Tools(JobTools):
         self, climb_id: str, files: Files = None, folder: Folder = "", note: Note = "", seconds: Seconds = 30
     ) -> Result:
         """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted."""
-        with self._selected(files, folder) as selection:
-            job_id = self._client.submit(
-                climb_id, kind="candidate", text=note, input=selection, submitter=self._submitter
-            )
-        return self.wait_for_job(job_id, seconds) | present(notes=selection.notes())
+        request = new_request(self._client, "candidate", climb_id, None, note, self._submitter)
+        with self._selected(request, files, folder) as selection:
+            self._client.enqueue(request, selection)
+        return self.wait_for_job(request.id, seconds) | present(notes=selection.notes())
 
     def close_climb(self, climb_id: str, seconds: Seconds = 30) -> Result:
         """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner."""

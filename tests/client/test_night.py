@@ -44,7 +44,8 @@ def test_one_signature_runs_a_counted_number_of_jobs_and_then_a_person_is_needed
     assert b"Grant     g1 on night, for agent: 2 of 2 jobs are left" in agent("status").stdout
 
     folder = write_files(tmp_path / "job", {"main.py": "print(6 // int(input()))"})
-    assert shared.wait(shared.client.submit("night", id="fails", input=folder, text="0")).grant.slot == 0
+    fails = shared.client.submit("night", id="fails", input=folder, text="0", submitter="agent")
+    assert shared.wait(fails).grant.slot == 0
     read = shared.client.submit("night", input=folder, grant=False)
     last = "run", "night", "--id", "last", "--input", folder, "--text", "2", "--grant", "g1"
     for result in (agent(*last), agent(*last)):

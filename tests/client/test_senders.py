@@ -134,6 +134,16 @@ def test_no_line_sends_the_token_in_use_and_no_text_holds_a_secret(shared, gatew
     assert in_queue(shared.home) <= before
 
 
+def test_a_folder_that_is_too_big_for_the_gateway_is_refused_before_it_is_searched(
+    gateway, tmp_path, monkeypatch
+):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(15 << 30)
+    monkeypatch.setattr("appliance.client.selection.Scanner", None)
+    with pytest.raises(ApplianceError, match="upload_bytes"):
+        gateway.client("agent").submit("python", input=tmp_path)
+
+
 @pytest.mark.parametrize("start", ["/", "users", "users/me"])
 def test_the_mcp_server_takes_the_users_home_or_more_only_when_told_to(desk, start):
     home = write_files(desk.folder / "users/me/project", {}).parent
