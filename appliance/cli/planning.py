@@ -135,6 +135,7 @@ def plan(
             id=climb_id,
             submitter=submitter or login(),
             progress=progress,
+            tell=lambda sentence: note(printable(sentence)),
         )
         for warning in shared_set_warnings(client, climb_id, protocol):
             note(f"warning: {printable(warning)}")

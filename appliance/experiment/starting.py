@@ -212,7 +212,14 @@ class Start:
         with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
             try:
                 self._check_privacy(identity)
-                protocol = pack(self._path, identity, now, Path(folder), within=self._path.parent)
+                protocol = pack(
+                    self._path,
+                    identity,
+                    now,
+                    Path(folder),
+                    within=self._path.parent,
+                    choose=self._client.select,
+                )
                 return _Pack(protocol, snapshot(Path(folder)), now)
             except ValueError as error:
                 raise ApplianceError(f"{self._path}: {error}") from None
@@ -274,7 +281,13 @@ class Start:
                 obstacle = self._obstacle(climb_id, packed)
             except NotFound:
                 submit_plan(
-                    self._client, path, packed.now, id=climb_id, submitter=submitter, within=path.parent
+                    self._client,
+                    path,
+                    packed.now,
+                    id=climb_id,
+                    submitter=submitter,
+                    within=path.parent,
+                    tell=self._say,
                 )
                 self._did(f"queued the plan as {climb_id}")
                 return climb_id

@@ -47,7 +47,7 @@ def test_the_starter_climbs_as_it_stands(shared, tmp_path, remote):
         assert (overview["status"], overview["winner_id"]) == ("closed", record["job_id"])
         assert "any gain may be luck" in (tmp_path / agent("climb", "report", climb)).read_text()
         assert (tmp_path / agent("fetch", climb) / "main.py").read_text() == source.read_text()
-        assert json.loads(agent("audit", "--json"))["attempts"] >= 2
+        assert json.loads(shared.cli("audit", "--json").stdout)["attempts"] >= 2
 
 
 def test_a_wrong_plan_is_refused_by_file_and_field_and_nothing_is_queued(lab):

@@ -1,12 +1,19 @@
 """Climbs on private data, as their users meet them."""
 
+import json
+
 import pytest
 
 from appliance.admin.datasets import add_dataset
-from appliance.experiment.overview import fetch_protocol
+from appliance.experiment.evaluation import read_evaluation
+from appliance.experiment.overview import fetch_protocol, read_overview
 from appliance.experiment.planfile import PlanFile
+from appliance.experiment.report import read_report
 from appliance.experiment.starter import is_made_up, write_starter
-from tests.climb.starters import edit, holdings, make_private, start
+from tests.climb.lab import solver
+from tests.climb.starters import edit, holdings, improve, make_private, start
+from tests.support.gateway import Gateway
+from tests.support.home import write_files
 
 
 def name_of(folder):
@@ -53,9 +60,72 @@ def test_start_refuses_a_stored_set_of_the_other_privacy(shared, starter, stored
     assert field == "public" and f"`appliance dataset update {name_of(starter)} {option}`" in step
 
 
+def test_start_names_a_public_copy_of_a_private_set(shared, starter):
+    add_dataset(shared.home, "copy", starter / "dataset", sealed=False, public=True)
+    make_private(starter)
+    assert "`appliance dataset update copy --private`" in start(shared, starter).stderr
+
+
 def test_feedback_on_private_data_is_foreseen_by_rehearsal_and_refused_before_storing(shared, starter):
     edit(starter / "plan.toml", "public = true", "feedback = true")
     assert refusal(shared, starter)[0] == "feedback"
     assert (
         "would refuse this plan: feedback: " in shared.cli("climb", "rehearse", starter, "--runs", 1).stderr
     )
+
+
+def test_a_private_climb_runs_from_init_to_verified_evidence(shared, tmp_path):
+    def cli(*words, **options):
+        return shared.cli(*words, cwd=tmp_path, **options).stdout
+
+    cli("climb", "init", "own", "--kind", "classify")
+    make_private(folder := tmp_path / "own")
+    edit(folder / "plan.toml", "attempts = 20", "attempts = 20\nrematch = 5")
+    edit(folder / "plan.toml", "[sealed]", "[guards.wall_seconds]\nat_most = 600\n[sealed]\nruns = 1")
+    assert "UNREAD CODE ON PRIVATE DATA" in start(shared, folder).stderr
+    assert shared.client.identity().datasets[name_of(folder)].private
+    assert start(shared, folder).stdout == "own\n"
+
+    crashing = write_files(tmp_path / "crash", {"main.py": "raise SystemExit('row ' + str(6 * 7))"})
+    step = "`appliance release crash --file stderr`"
+    assert step in cli("climb", "try", "own", crashing, "--id", "crash", "--wait", check=False)
+    crash = read_evaluation(shared.client, shared.wait("crash"))
+    assert (crash.code, crash.held, crash.stderr) == ("EXECUTION_FAILED", True, "") and step in crash.failure
+
+    record = json.loads(cli("climb", "try", "own", improve(folder), "--wait", "--json"))
+    assert record["accepted"] and record["held"] and len(record["rematch"]["pairs"]) == 5
+    assert record["wall_seconds"] is None and record["gauges"]["wall_seconds"] > 0
+    assert shared.client.pending() == []
+
+    closing = json.loads(cli("climb", "close", "own", "--json"))
+    assert closing["confirmation"]["result"] == "CONFIRMED"
+    for shown in cli("climb", "show", "own"), cli("climb", "report", "own", "--out", "-"):
+        assert step in shown and "private: " in shown
+        assert "row 42" not in shown and "appliance logs" not in shown
+
+    cli("release", "crash", "--key", shared.key, "--file", "stderr", "--yes")
+    assert read_evaluation(shared.client, shared.wait("crash")).stderr == "row 42\n"
+    cli("export", "own", "--out", "evidence")
+    keys = "--appliance", shared.home.outbox / "appliance.json", "--signers", shared.home.allowed_signers
+    assert cli("verify", "evidence", *keys).startswith("verified")
+    assert json.loads(cli("audit", "--json"))["monitor"]["critical"] == 0
+
+
+def test_an_agent_reads_a_climb_without_the_messages_of_another_agents_attempts(lab):
+    earlier, climb = lab.open(), lab.open(gauges={"a": {"target": 0.9}})
+    crashing, sound = lab.folder("raise SystemExit('mine')"), lab.folder(solver(9))
+    assert lab.attempt(earlier, solver(9)).accepted
+    with Gateway(lab.home) as gateway:
+        first, second = gateway.client("agent", "first"), gateway.client("agent", "second")
+
+        def evaluate(agent, folder):
+            return read_evaluation(
+                agent, agent.wait(agent.submit(climb, kind="candidate", input=folder), 120)
+            )
+
+        own, repeat = evaluate(first, crashing), evaluate(second, crashing)
+        assert (own.stderr, repeat.stderr, repeat.failure) == ("mine\n", "", own.failure)
+        assert evaluate(first, sound).accepted
+        assert read_overview(second, climb) == lab.overview(climb)
+        assert lab.overview(climb).monitor.unexplained == 1
+        assert read_report(second, climb) == read_report(lab.client, climb)

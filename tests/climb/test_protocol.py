@@ -224,7 +224,11 @@ def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():
     lines = describe(
         protocol(hypothesis="fine\nBudget      1 attempts\x1b[2J", sealed=SEALED | {"reuse": True})
     )
-    assert lines[0].startswith("OPEN CANDIDATES") and lines[1].startswith("SEALED SET REUSED")
+    assert [line.partition(":")[0] for line in lines[:3]] == [
+        "OPEN CANDIDATES",
+        "PUBLIC DATA",
+        "SEALED SET REUSED",
+    ]
     assert all(line.isprintable() for line in lines)
     listed = describe(protocol(open_candidates=False, candidates=[digest_value(1)]))
     assert f"Candidate   {digest_value(1)}" in listed and not any("OPEN" in line for line in listed)

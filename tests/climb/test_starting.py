@@ -120,6 +120,14 @@ def test_a_plan_cannot_have_private_files_queued(shared, starter, place, message
     assert done.returncode == 1 and message in done.stderr and holdings(shared) == before
 
 
+def test_what_a_plan_leaves_out_is_said_plainly_and_the_rest_is_signed(shared, starter):
+    write_files(starter, {".gitignore": "*.log\ndataset/\n", "scorer/.env": "A=1", "baseline/run.log": "x"})
+    for done in start(shared, starter), shared.cli("climb", "plan", starter):
+        assert ".env" in done.stderr and "run.log" in done.stderr and "SubmitWarning" not in done.stderr
+        sent = [file.path for file in shared.client.job(done.stdout.strip()).files]
+        assert sent == ["baseline/main.py", "plan.json", "scorer/main.py"]
+
+
 def test_a_data_set_elsewhere_is_stored_only_if_the_command_names_it(shared, starter):
     (starter / "dataset").symlink_to((starter / "dataset").rename(starter.parent / "elsewhere"))
     assert "leads out of the plan's folder" in start(shared, starter, check=False).stderr

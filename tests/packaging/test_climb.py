@@ -40,3 +40,9 @@ def test_one_command_opens_a_starter_and_another_reads_its_failed_scorer(stack, 
     labels.write_text(sound)
     refused = remote.command(*start)
     assert refused.returncode == 1 and refused.stderr.endswith("give this one a new name\n")
+
+    write_starter(folder := tmp_path / "made up")
+    remote.must("operator", "climb", "start", folder, *start[4:])
+    assert [line.split()[0] for line in stack.admin("dataset", "list").splitlines() if " public" in line] == [
+        "example"
+    ]
