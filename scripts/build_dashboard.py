@@ -228,10 +228,10 @@ def load() -> list[Any]:
     }
     slots = {"busy": "sum(appliance_worker_busy_slots)", "all": "sum(appliance_worker_slots)"}
     return [
-        quantiles("Run time", "From a sandbox's release to its end.", "appliance_run_seconds"),
+        quantiles("Run time", "From a sandbox's launch to its end.", "appliance_run_seconds"),
         quantiles(
             "Start latency",
-            "From a receipt or candidate reaching a worker to its sandbox's release.",
+            "From a receipt or candidate reaching a worker to its sandbox's launch.",
             "appliance_start_seconds",
         ),
         lines("Busy slots", "Over all live workers, at each scrape.", 12, slots).decimals(0),

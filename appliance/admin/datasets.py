@@ -92,6 +92,7 @@ def add_dataset(
             stored = _identify(home, digest_files(files), sealed, existing)
             stored = stored.model_copy(update={"private": not public})
             if name not in existing:
+                _check_no_private_twin(stored, existing)
                 _store(home, draft, stored)
             elif existing[name].content != stored.content:
                 raise ApplianceError(
@@ -104,6 +105,16 @@ def add_dataset(
                 )
     republish(home)
     return stored.published.digest
+
+
+def _check_no_private_twin(stored: StoredDataset, existing: dict[str, StoredDataset]) -> None:
+    """A new name must not be a way to publish private files."""
+    for name, other in existing.items():
+        if other.content == stored.content and (sort_of(other), sort_of(stored)) == ("private", "public"):
+            raise ApplianceError(
+                f"these same files are stored as {name}, which is private; if they may be published, first "
+                f"run `appliance dataset update {name} --public`"
+            )
 
 
 def _identify(home: Home, content: str, sealed: bool, existing: dict[str, StoredDataset]) -> StoredDataset:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.admin.access import alone
-from appliance.admin.prune import FROM_FOLDER, discard_entry, files_of, free, size_of
+from appliance.admin.prune import discard_entry, files_of, free, size_of
 from appliance.admin.replaced import replaced_homes
 from appliance.core.codes import ApplianceError
-from appliance.core.job import MAX_REQUEST_BYTES, Job, parse_request
+from appliance.core.job import FROM_FOLDER, MAX_REQUEST_BYTES, Job, parse_request
 from appliance.core.model import is_name, require_name
 from appliance.core.verdict import Admission
 from appliance.home import guarded

@@ -15,11 +15,12 @@ from appliance.admin.access import open_ledger
 from appliance.admin.backup import PRIVATE
 from appliance.admin.looks import Looks, read_looks
 from appliance.admin.meter import Meter
-from appliance.admin.prune import FROM_FOLDER, files_of, records_of
+from appliance.admin.prune import files_of, records_of
 from appliance.admin.replaced import Replaced
 from appliance.admin.unpacking import Source
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import ApplianceError
+from appliance.core.job import FROM_FOLDER
 from appliance.core.model import is_name
 from appliance.core.published import Identity
 from appliance.core.settings import Settings

@@ -24,8 +24,6 @@ from appliance.home.layout import Home, JobFolder
 from appliance.home.queue import HOLDER_FILE, read_request
 from appliance.home.tree import BadTree, survey
 
-# Where in a job's input `--from` puts an earlier job's results, under that job's id.
-FROM_FOLDER = "from"
 # However little is kept, a job that is still being submitted is left alone.
 _DRAFT_SECONDS = 86400
 

@@ -34,8 +34,8 @@ def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
         if pin:
             yield label, f"{quote(pin.path)} {pin.digest}"
     if manifest.dataset:
-        sort = "private, so results are held" if manifest.is_private else "public, so results are not held"
-        yield "Data set", f"{manifest.dataset.name} {manifest.dataset.digest}, {sort}"
+        yield "Data set", f"{manifest.dataset.name} {manifest.dataset.digest}"
+        yield "Results", "held: the set is private" if manifest.is_private else "NOT HELD: the set is public"
     yield (
         "Runtime",
         f"{manifest.runtime}, {quote(manifest.platform)}, sandbox policy {manifest.policy_version}",

@@ -289,6 +289,7 @@ def rehearse(
 ) -> None:
     """Run files in the real sandbox on your own engine, with no receipt and no record."""
     from appliance.cli.results import show_stream
+    from appliance.client.selection import select
     from appliance.core.walls import explain_wall
     from appliance.sandbox import rehearsal
     from appliance.sandbox.engine import Engine
@@ -317,13 +318,18 @@ def rehearse(
     else:
         manifest = _route_to_rehearse(words, home, url)
     with tempfile.TemporaryDirectory() as scratch:
-        results = out or Path(scratch)
+        results, sent = out or Path(scratch), Path(scratch, "input") if input else None
+        if input:
+            selection = select(input, out=[out] if out else [])
+            for line in selection.notes():
+                note(printable(line))
+            selection.snapshot(sent)
         with copying("copying") as progress, Ticker() as ticker:
             outcome = rehearsal.rehearse(
                 engine,
                 manifest,
                 results,
-                files=input,
+                files=sent,
                 text=stdin,
                 data=data,
                 progress=progress,

@@ -31,7 +31,7 @@ from appliance.core.job import Job, Request
 from appliance.core.model import Model, require_name
 from appliance.core.published import Identity
 from appliance.core.text import printable
-from appliance.core.verdict import Admission, Verdict
+from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.records import read_record
 from appliance.home.tree import Progress
 
@@ -232,8 +232,12 @@ class HttpClient(Client):
     def status(self) -> Status:
         return self._call(Status, "/status")
 
+    def bearer(self) -> wire.Bearer:
+        """The token's name, role and limits."""
+        return self._call(wire.Bearer, "/bearer")
+
     def submitter_for(self, name: str) -> str:
-        self._submitter = self._submitter or self._call(wire.Bearer, "/bearer").name
+        self._submitter = self._submitter or self.bearer().name
         return self._submitter
 
     def _transmit(
@@ -355,15 +359,19 @@ class HttpClient(Client):
     def entries(self, start: int = 0) -> Iterator[bytes]:
         # A download that breaks off cannot say why. Asking for the rest either gets it or gives the cause.
         while True:
-            asked_from = start
+            last = None
             try:
-                for entry in self._lines("/log/entries", start=start):
+                for last in self._lines("/log/entries", start=start):
                     start += 1
-                    yield entry
+                    yield last
                 return
             except Unavailable:
-                if start == asked_from:
+                if last is None:
                     raise
+            with suppress(
+                ValueError
+            ):  # An agent is sent only its own entries, so it cannot go by their count.
+                start = max(start, (Record.read(last).log_index or 0) + 1)
 
     def unsigned_refusals(self) -> list[Verdict]:
         return list(self._call(wire.VerdictList, "/log/unsigned").verdicts)

@@ -25,10 +25,10 @@ _PHASES = {
     "draining": "the appliance is draining or a worker is stopping, so receipts wait unspent; "
     "`appliance resume` ends a drain, and a worker stops once its running jobs have ended",
 }
-_NO_WORKER = "no worker is alive, so receipts wait unspent; run `docker compose up -d` or `appliance serve`"
+NO_WORKER = "no worker is alive, so receipts wait unspent; run `docker compose up -d` or `appliance serve`"
 
 
-def _worker_problems(worker: WorkerStatus, now: datetime) -> list[str]:
+def worker_problems(worker: WorkerStatus, now: datetime) -> list[str]:
     if worker.is_alive(now):
         faults = [f"worker {worker.name}: {part}: {detail}" for part, detail in worker.problems.items()]
         return [_PHASES[worker.phase], *faults] if worker.phase in _PHASES else faults
@@ -59,7 +59,7 @@ def _stranded_climbs(home: Home, identity: Identity) -> Iterator[str]:
             )
 
 
-def _stranded_grants(grants: list[GrantState]) -> list[str]:
+def stranded_grants(grants: list[GrantState]) -> list[str]:
     return [
         f"the grant {grant.id} is stranded: {grant.detail}; `appliance cancel {grant.id}` ends it"
         for grant in grants
@@ -81,8 +81,8 @@ def read_status(
         problems.append("outbox/metrics.json cannot be read, so the totals are missing")
     alive = [worker for worker in workers if worker.is_alive(now)]
     if not alive:
-        problems.insert(0, _NO_WORKER)
-    problems += [problem for worker in workers for problem in _worker_problems(worker, now)]
+        problems.insert(0, NO_WORKER)
+    problems += [problem for worker in workers for problem in worker_problems(worker, now)]
     grants: list[GrantState] = []
     with _noting(problems):
         check_log(home)
@@ -91,7 +91,7 @@ def read_status(
         problems += _stranded_climbs(home, identity)
     with _noting(problems):
         grants = live_grants.read(identity, now)
-        problems += _stranded_grants(grants)
+        problems += stranded_grants(grants)
     held = undecided(home)
     return Status(
         time=format_time(now),

@@ -11,11 +11,9 @@ from appliance.client.base import Client
 from appliance.client.selection import Selection, some_of
 from appliance.client.views import IdTaken, NotFound
 from appliance.core.codes import ApplianceError, Code, Refusal
-from appliance.core.job import File, Job, Kind, Request
+from appliance.core.job import FROM_FOLDER, File, Job, Kind, Request
 from appliance.core.model import require_name
 from appliance.home.tree import Progress
-
-FROM_FOLDER = "from"
 
 
 class Submission(NamedTuple):

@@ -217,8 +217,11 @@ def check_fit(
         if stored.digest != pin.digest:
             raise ValueError(f"{field}: {pin.name} is not the data set that the plan was made for")
         if stored.private != pin.private:
-            now_is = "private" if stored.private else "public"
-            raise ValueError(f"{field}: {pin.name} is {now_is}, and was not when the plan was made")
+            found, wanted = ("private", "public") if stored.private else ("public", "private")
+            raise ValueError(
+                f"{field}: {pin.name} is {found}, and the plan takes it for {wanted}; change the plan, or "
+                f"have the admin run `appliance dataset update {pin.name} --{wanted}`"
+            )
         lacking = [f"{part}/" for part in datasets[pin.name].lacks]
         if len(lacking) > (1 if protocol.exact else 0):
             raise ValueError(f"{field}: {pin.name} has no files in {' or '.join(lacking)}, as a climb's must")

@@ -16,6 +16,8 @@ MAX_FILES = 100_000
 MAX_DEPTH = 64
 MAX_PATH_BYTES = 2048
 MAX_INPUT_BYTES = 16 << 30
+# Where in a job's input `--from` puts an earlier job's results, under that job's id.
+FROM_FOLDER = "from"
 
 Kind = Literal["job", "climb", "candidate", "close", "grant"]
 # Only the worker makes the last two, so no request has those kinds. A `run` is one run of a comparison, and

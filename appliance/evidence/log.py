@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from appliance.client import wire
 from appliance.client.base import Client, poll
 from appliance.client.http import HttpClient
 from appliance.core.codes import ApplianceError
@@ -43,7 +42,7 @@ def covering_checkpoint(client: Client, key: ApplianceKey, size: int) -> tuple[b
 
 def _require_whole_log(client: Client) -> None:
     """The gaps in what an agent is shown would look like damage."""
-    if isinstance(client, HttpClient) and (bearer := client._call(wire.Bearer, "/bearer")).role == "agent":
+    if isinstance(client, HttpClient) and (bearer := client.bearer()).role == "agent":
         raise ApplianceError(
             f"this checks the whole log, and the agent's token {bearer.name} sees only its own entries; "
             "use a viewer's token, or check one job with `appliance export`"

@@ -20,7 +20,7 @@ from appliance.client.held import undecided
 from appliance.client.home import HomeClient
 from appliance.client.outbox import read_heartbeats, read_published
 from appliance.client.selection import Selection
-from appliance.client.status import _NO_WORKER, _stranded_grants, _worker_problems
+from appliance.client.status import NO_WORKER, stranded_grants, worker_problems
 from appliance.client.views import (
     ClimbOutline,
     GrantState,
@@ -349,8 +349,8 @@ class AgentView(View):
         waiting, held = count.of(self._name), list(self._own_held())
         workers = [self._worker(each) for each in read_heartbeats(self._home).values() if each]
         alive = [worker for worker in workers if worker.is_alive(now)]
-        problems = [] if alive else [_NO_WORKER]
-        problems += [problem for worker in workers for problem in _worker_problems(worker, now)]
+        problems = [] if alive else [NO_WORKER]
+        problems += [problem for worker in workers for problem in worker_problems(worker, now)]
         size, codes, grants = 0, {}, []
         try:
             size, codes = covered_size(self._home), dict(self._index.codes(self._name))
@@ -362,7 +362,7 @@ class AgentView(View):
         status = Status(
             time=format_time(now),
             audience=identity.audience,
-            problems=list(dict.fromkeys(problems + _stranded_grants(grants))),
+            problems=list(dict.fromkeys(problems + stranded_grants(grants))),
             workers=workers,
             workers_alive=len(alive),
             running=[job_id for worker in alive for job_id in worker.running],

@@ -255,14 +255,13 @@ def snapshot(
     progress: Progress | None = None,
     max_files: int = MAX_FILES,
     max_bytes: int = MAX_INPUT_BYTES,
-    skip: Skip | None = None,
 ) -> list[File]:
     """Hash the files under `source`, sorted by path, and copy them to the new folder `target` if given.
 
     Every cap is met, and `progress(0, total)` has returned, before anything is written.
     """
     with open_root(source, parent) as root:
-        found = survey(root, skip=skip, max_files=max_files, max_bytes=max_bytes)
+        found = survey(root, max_files=max_files, max_bytes=max_bytes)
         tally = Tally(root, found.size, progress)
         if target:
             make_folder(target)

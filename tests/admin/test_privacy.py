@@ -31,6 +31,7 @@ def test_a_set_is_private_unless_told_and_adding_it_again_cannot_change_that(idl
 
     for again, option in (
         (add("plain", "1", "--public"), "plain --public"),
+        (add("renamed", "1", "--public"), "plain --public"),
         (add("shown", "2"), "shown --private"),
     ):
         assert again[:2] == (1, "") and f"appliance dataset update {option}" in again[2]

@@ -131,6 +131,14 @@ def test_a_rehearsal_runs_private_files_and_records_nothing(bench, tmp_path):
     assert bench.home.entries.read_bytes() == before
 
 
+def test_a_rehearsal_gets_the_files_that_a_job_would(bench, shell, tmp_path):
+    files = write_files(tmp_path / "in", {"kept": "", ".env": "", "a.log": "", ".gitignore": "*.log"})
+    ran = bench.cli(
+        "rehearse", "--image", shell, "--input", files, "--", "sh", "-c", "echo /input/* /input/.[!.]*"
+    )
+    assert ran.stdout.split() == ["/input/kept", "/input/.gitignore"]
+
+
 def test_a_rehearsal_needs_no_home_and_fails_as_its_job_does(bench, shell):
     words = ["rehearse", "--image", shell, "--", "sh", "-c", "cd /input && echo here; exit 3"]
     ran = bench.cli(*words, check=False, env={"APPLIANCE_HOME": ""}, umask=0o077)

@@ -170,7 +170,7 @@ def test_no_other_job_can_load_the_host_while_timed_runs_go_on(lab):
     assert_timed_as_slow(appliance.wait(closing, 300).confirmation)
     assert [appliance.wait(each).code for each in (job, candidate)] == [Code.EXECUTION_COMPLETED] * 2
 
-    # A sandbox is released only between its admission and its verdict.
+    # A sandbox is launched only between its admission and its verdict.
     ids, runs = [entry.get("job_id") for entry in logged(lab)], runs_of(lab, climb)
     first = ids.index(runs[0])
     end = first + 2 * len(runs)
@@ -182,11 +182,11 @@ def test_no_other_job_can_load_the_host_while_timed_runs_go_on(lab):
     "fault",
     [
         "os._exit(137)",
-        "os._exit(100)",  # What a supervisor exits with if it was never released.
+        "os._exit(100)",  # What a supervisor exits with if it was never launched.
         "os.kill(os.getppid(), 9); os.kill(os.getpid(), 9)",
         "hoard = [b'x' * (1 << 20) for _ in range(1024)]",
     ],
-    ids=["exit-137", "never-released", "killing", "starving"],
+    ids=["exit-137", "never-launched", "killing", "starving"],
 )
 def test_a_bad_run_dressed_as_the_appliances_fault_is_not_replaced(lab, fault):
     climb = open_timed(lab)

@@ -147,7 +147,7 @@ def test_the_caps_on_count_and_size_are_exact_and_count_folders(entry):
 def test_what_is_skipped_is_neither_opened_nor_checked_nor_counted(entry):
     os.mkfifo(entry / "input/sub/pipe")
     (entry / "input/link").symlink_to("sub")
-    files = snapshot(entry / "input", skip={"sub/", "link"}.__contains__, max_files=1)
+    files = survey(entry / "input", skip={"sub/", "link"}.__contains__, max_files=1).files
     assert [file.path for file in files] == ["a"]
 
 

@@ -69,7 +69,8 @@ def test_the_locks_satisfy_pyproject():
     groups = [*extras.values(), *pyproject["dependency-groups"].values()]
     wanted = {
         "build": pyproject["build-system"]["requires"],
-        "worker": [line for line in base if not line.startswith(("httpx", "pathspec"))] + extras["postgres"],
+        "worker": [line for line in base if not line.startswith(("bcrypt", "httpx", "wcmatch"))]
+        + extras["postgres"],
         "gateway": base + extras["gateway"],
         "client": base + extras["mcp"],
         "tools": base + [line for group in groups for line in group],
