@@ -4,6 +4,7 @@ The receipt binds the verdict, and the verdict the commitments, which are comput
 that are shown. So whatever a gateway sends, only a file that was shown can be published.
 """
 
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -16,6 +17,7 @@ import pyrage  # type: ignore[import-untyped]
 
 from appliance.approval import drafts
 from appliance.approval.screen import quote, some
+from appliance.approval.seen import require_same_as_before
 from appliance.client.base import Client, poll
 from appliance.client.transfer import Receiver
 from appliance.client.views import JobState
@@ -152,6 +154,7 @@ class HeldResults:
                 inventory = _unpack(plain, verdict, folder)
         except ValueError as error:
             raise _not_bound(job_id, str(error)[:1000]) from None
+        require_same_as_before(client, job_id, digest_bytes(leaf))
         released = frozenset(file.path for file in state.results)
         signers = max((route.signers for route in routes), default=1)
         return cls(job, verdict, digest_bytes(leaf), inventory, folder, identity, released, signers)
@@ -210,13 +213,28 @@ class HeldResults:
                 Code.RELEASE_NOT_BOUND_TO_THESE_RESULTS, f"the receipt's commitments: {error}"
             ) from None
 
-    def save(self, target: Path) -> None:
-        """Copy every file to a new folder, which only this user can open, and git and senders pass over."""
+    def save(self, target: Path) -> str:
+        """Copy every file to a new folder, which only this user can open, and git and senders pass over.
+
+        Returns what to tell the operator.
+        """
         try:
             target.mkdir(0o700, parents=True)
         except FileExistsError:
             raise ApplianceError(f"{target} is already there; name a new folder") from None
         (target / ".gitignore").write_text("*\n")
+        renamed = []
         for file in self.inventory.files:
-            (target / file.path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.folder / file.path, target / file.path)
+            if (path := _inert(file.path)) != file.path:
+                renamed.append(quote(path))
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.folder / file.path, target / path)
+        said = (
+            f"The held files are in {target}. A job made them, so open them with care, and then delete them."
+        )
+        return f"{said} So that no tool obeys them, these got a `_`: {some(renamed)}" if renamed else said
+
+
+def _inert(path: str) -> str:
+    """Git, editors and shells run commands from dot files, and git from any folder that has a `HEAD`."""
+    return "/".join(f"_{part}" if re.match(r"(?i)_*(\.|head\Z)", part) else part for part in path.split("/"))

@@ -121,10 +121,7 @@ class Release:
 
     def _save(self, target: Path) -> None:
         try:
-            self.results.save(target)
-            said = (
-                f"They are in {target}. A job made them, so open them with care, and delete them afterwards."
-            )
+            said = self.results.save(target)
         except (ApplianceError, OSError) as error:
             said = f"They were not saved: {error}"
         print_rows([spell(said)])

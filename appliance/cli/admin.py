@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +20,7 @@ from appliance.core.model import parse_time
 from appliance.core.text import printable
 from appliance.home.clock import now
 from appliance.home.layout import Home
-from appliance.trust.root import read_trust_root
+from appliance.trust.root import read_readers, read_trust_root
 from appliance.trust.sshsig import fingerprint
 
 app = typer.Typer()
@@ -116,7 +117,13 @@ def list_signers(home: HomeOption = None) -> None:
 @signer.command()
 def revoke(key: KeyArgument, home: HomeOption = None) -> None:
     """Refuse a key from now on, in receipts already signed and climbs already open too."""
-    note(f"revoked {', '.join(signers.revoke(admin_home(home), _keys(key)))}")
+    opened = admin_home(home)
+    note(f"revoked {', '.join(signers.revoke(opened, _keys(key)))}")
+    with suppress(ApplianceError):  # `doctor` names a fault in the file.
+        if listed := ", ".join(map(readers.name_of, read_readers(opened))):
+            note(
+                f"config/readers lists {listed}. If any is this person's, run `appliance reader remove` on it"
+            )
 
 
 def _recipients(given: str) -> tuple[str, ...]:

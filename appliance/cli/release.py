@@ -11,6 +11,7 @@ import typer
 from appliance.approval.held import HeldResults, require_held
 from appliance.approval.identities import private_half, read_identities
 from appliance.approval.release import Release
+from appliance.approval.screen import spell
 from appliance.approval.signing import Signing
 from appliance.approval.terminal import print_rows
 from appliance.cli import approve
@@ -24,7 +25,6 @@ from appliance.cli.common import (
     open_client,
 )
 from appliance.cli.progress import copying
-from appliance.core.text import printable
 
 app = typer.Typer()
 
@@ -103,8 +103,7 @@ def release(
             if not (out or no_sign):
                 signing.require_enough(job_id, results.signers_needed, "release")
             if save:
-                results.save(save)
-                note(f"The held files are in {printable(str(save))}. Delete them when you have looked.")
+                note(spell(results.save(save)))
             chosen = results.chosen_by(first, datetime.now(UTC)) if first else results.choose(files or [])
             review = Release(signing, results, chosen)
             if no_sign:

@@ -119,7 +119,7 @@ class HttpClient(Client):
             )
         if not (token.isascii() and token.isprintable()):
             raise ApplianceError("the token holds a character that no token has; copy it again")
-        self._url = str(address).rstrip("/")
+        self.url = str(address).rstrip("/")
         self._token, self._reached = token, False
         self._submitter: str | None = None
         self._http = _open_pool(address, token)
@@ -132,7 +132,7 @@ class HttpClient(Client):
         try:
             problem = wire.Problem.read(_body(response))
         except ValueError:
-            detail = f"{self._url} answered with HTTP {status}, and not as a gateway does"
+            detail = f"{self.url} answered with HTTP {status}, and not as a gateway does"
             return Unavailable("gateway", detail) if status >= 500 else ApplianceError(detail)
         detail = printable(problem.detail[:4000])
         if problem.code:
@@ -185,10 +185,10 @@ class HttpClient(Client):
                 time.sleep(max(1, int(delay)))
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
-            raise Unavailable("gateway", f"cannot reach the gateway at {self._url}: {cause}") from None
+            raise Unavailable("gateway", f"cannot reach the gateway at {self.url}: {cause}") from None
         except SocksError:
             raise Unavailable(
-                "gateway", f"cannot reach the gateway at {self._url}: the proxy does not answer in SOCKS 5"
+                "gateway", f"cannot reach the gateway at {self.url}: the proxy does not answer in SOCKS 5"
             ) from None
         except (httpx.InvalidURL, UnicodeEncodeError) as error:
             raise ApplianceError(f"cannot ask a gateway for that: {error}") from None
@@ -201,7 +201,7 @@ class HttpClient(Client):
         try:
             return reply.read(data)
         except ValueError:
-            raise ApplianceError(f"the reply from {self._url} is not a valid {reply.__name__}") from None
+            raise ApplianceError(f"the reply from {self.url} is not a valid {reply.__name__}") from None
 
     def _bytes(self, path: str, /, **query: Any) -> bytes:
         with self._open("GET", path, query) as response:
@@ -347,7 +347,7 @@ class HttpClient(Client):
             except ValueError:
                 record = None
             if not isinstance(record, Verdict):
-                raise ApplianceError(f"the reply from {self._url} holds a line that is no verdict")
+                raise ApplianceError(f"the reply from {self.url} holds a line that is no verdict")
             yield record
 
     def climb_entries(self, climb_id: str) -> list[bytes]:

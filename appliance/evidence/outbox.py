@@ -184,7 +184,7 @@ class _Walk:
             self.climb_entries[admission.climb_id].append(index)
         if verdict.code is Code.GRANT_OPENED:
             self.expect_copy(_grant_folder(admission.job_id).opened, index)
-        if verdict.released:
+        if verdict.released and admission.job_kind == "release":
             self.releases[admission.route].append(verdict)
         self.summary.held += verdict.held
         self.summary.releases += verdict.released is not None

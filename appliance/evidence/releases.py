@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 from appliance.core.canonical import digest_bytes
+from appliance.core.codes import Code
 from appliance.core.held import Commitments
+from appliance.core.model import parse_time, to_the_minute
 from appliance.core.receipt import Receipt
 from appliance.core.verdict import HeldFile, Signer, Verdict
 from appliance.evidence.files import BadEvidence, Files, agree, blaming
 from appliance.evidence.settled import MAX_DOCUMENT_BYTES, Settled
 
 COMMITMENTS = "commitments.json"
+
+# The ways in which a spend can end before any sandbox is loaded, and so with nothing to hold.
+_OF_NO_RUN = (Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, Code.EXECUTION_CANCELLED, Code.EXECUTION_INDETERMINATE)
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,18 @@ class ProvenRelease:
 def check_held(run: Settled, *, is_private: bool) -> None:
     """A run is held if and only if what was signed says so, and its verdict then shows nothing of it."""
     agree(run.folder + "admission.json", run.admission, "what was signed", held=is_private)
-    verdict = run.verdict
-    if is_private and (verdict.outputs or verdict.exit_code is not None or verdict.wall_seconds is not None):
-        raise BadEvidence(f"{run.folder}verdict.json: publishes results that should have been held")
+    name, verdict = run.folder + "verdict.json", run.verdict
     if verdict.held != (verdict.commitments is not None) or (verdict.held and not is_private):
-        raise BadEvidence(f"{run.folder}verdict.json: held and commitments do not fit its admission")
+        raise BadEvidence(f"{name}: held and commitments do not fit its admission")
+    if not is_private:
+        return
+    figures = (verdict.exit_code, verdict.wall_seconds, verdict.start_seconds)
+    if verdict.held:
+        is_discreet = verdict.time == to_the_minute(parse_time(verdict.time))
+    else:
+        is_discreet = verdict.code in _OF_NO_RUN
+    if not is_discreet or verdict.outputs or figures != (None, None, None):
+        raise BadEvidence(f"{name}: shows more of a run than it may when the results are held")
 
 
 def check_release(release: Settled, receipt: Receipt, run: Settled, run_receipt: Receipt) -> None:

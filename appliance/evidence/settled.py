@@ -42,6 +42,8 @@ class Settled:
             nonce=admission.nonce,
             grant=admission.grant,
         )
+        if admission.job_kind != "release":
+            agree(self.folder + "verdict.json", self.verdict, "the kind of its admission", released=None)
 
 
 def read_receipt(files: Files, admission: Admission, folder: str = "") -> SignedReceipt:

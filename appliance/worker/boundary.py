@@ -294,6 +294,9 @@ class Boundary:
             permit = _verify_signatures(permit.signed, root)
             _check_enough_signers(permit)
             _check_manifests(permit)
+        for manifest in permit.receipt.routes.values():
+            if manifest.dataset:
+                self._site.routes.datasets.check_privacy(manifest.dataset)
         _confirm(slot, root)
         return permit
 

@@ -1,5 +1,6 @@
 """A good release, spoiled in one way, publishes nothing. Without the protection that stops it, it does."""
 
+import json
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,21 +8,25 @@ from datetime import UTC, datetime
 import pyrage
 import pytest
 
+from appliance.admin.datasets import add_dataset
+from appliance.approval import held as holding
 from appliance.approval.held import HeldResults
 from appliance.core import checks
 from appliance.core.codes import Refusal
 from appliance.core.held import Commitments, Inventory
-from appliance.core.verdict import Verdict
+from appliance.core.verdict import Released, Verdict
+from appliance.evidence.files import BadEvidence
 from appliance.home.files import write_atomic
 from appliance.trust.signing import sign
 from appliance.worker import boundary
 from appliance.worker.permits import release
-from appliance.worker.record import releasing
+from appliance.worker.record import recorder, releasing
 from tests.breaker.bench import Bench
 from tests.breaker.grants import Grant
 from tests.breaker.test_ablation import _SIGNATURE, replacing, verifying_with, without
 from tests.breaker.trial import OTHER_DIGEST, public
-from tests.support.home import signature, stamp
+from tests.support.gateway import Gateway
+from tests.support.home import signature, stamp, write_files
 from tests.support.private import (
     ANALYSIS,
     MARKER,
@@ -30,6 +35,7 @@ from tests.support.private import (
     published_results,
     release_fields,
 )
+from tests.survival.rig import verify
 
 TABLE, ROWS = "output/table.csv", "output/rows.csv"
 
@@ -174,12 +180,13 @@ def test_a_spoiled_release_publishes_nothing_unless_its_protection_is_gone(bench
 
 
 def test_a_receipt_of_one_kind_cannot_stand_for_another(bench, held):
-    job = bench.fields(bench.submit(route="private"))
+    job, earlier = bench.fields(bench.submit(route="private")), bench.present(Held(bench).signed()).job_id
     for fields, code in (
         (held.fields | {"kind": "job"}, "RECEIPT_MALFORMED"),
         (job | {"release": held.fields["release"]}, "RECEIPT_MALFORMED"),
         (job | {"kind": "release"}, "RECEIPT_MALFORMED"),
         (held.fields | {"job_id": job["job_id"], "job_digest": job["job_digest"]}, "NO_HELD_RESULTS"),
+        (held.fields | {"job_id": earlier}, "NO_HELD_RESULTS"),
         (held.fields | {"max_wall_seconds": 60}, "MAX_WALL_SECONDS_OUT_OF_RANGE"),
     ):
         assert bench.present(bench.sign(fields)).code == code
@@ -277,3 +284,66 @@ def test_a_copy_that_is_swapped_with_its_verdict_gets_a_signature_that_publishes
     assert (bench.present(data).code, held.published()) == (UNBOUND, [])
     monkeypatch.setattr(Inventory, "chosen", lambda inventory, _: inventory.files)
     assert bench.present(data).code == "RESULTS_RELEASED" and ROWS in held.published()
+
+
+def test_a_gateway_cannot_show_a_forgery_to_one_command_and_the_results_to_the_next(bench, held, monkeypatch):
+    harmless = Held(bench, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
+    forged = bench.wait(held.id).model_copy(update={"commitments": bench.wait(harmless.id).commitments})
+    swapped = {
+        "held.age": bench.client.read_bytes(harmless.id, "held.age"),
+        "verdict.json": forged.to_bytes(),
+    }
+    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
+
+    def shown(client, swapped):
+        with monkeypatch.context() as patch:
+            patch.setattr(client, "read", Swapping(bench.client, swapped).read)
+            results = HeldResults.take(client, held.id, bench.folder / os.urandom(8).hex(), [identity])
+        return (results.folder / ROWS).read_text()
+
+    with Gateway(bench.home) as gateway:
+        client = gateway.client()
+        assert shown(client, swapped) == shown(client, swapped) == "nothing"
+        for each in ({}, swapped):
+            with pytest.raises(Refusal) as raised:
+                shown(client, each)
+            assert raised.value.code == UNBOUND
+        without((holding, "require_same_as_before"))(monkeypatch)
+        assert shown(client, {}) == MARKER
+
+
+def test_a_set_that_becomes_private_after_the_spend_stops_a_job_that_would_not_be_held(bench):
+    add_dataset(bench.home, "open", write_files(bench.folder / "open", {"a": ""}), sealed=False, public=True)
+    bench.add_route("open", dataset="open")
+    stored = bench.home.datasets / "open/dataset.json"
+
+    def make_private():
+        stored.write_text(json.dumps(json.loads(stored.read_text()) | {"private": True}))
+
+    verdict = bench.present(bench.sign(bench.fields(bench.submit(route="open"))), make_private)
+    assert (verdict.code, published_results(bench.home, verdict.job_id)) == (
+        "ROUTE_CHANGED_AFTER_AUTHORIZATION",
+        {},
+    )
+    bench.reset()
+
+
+@pytest.mark.parametrize("lie", ["released", "start_seconds", "time", "held"])
+def test_verify_finds_a_worker_that_records_more_than_was_signed_for(tmp_path, monkeypatch, lie):
+    with Bench(tmp_path, pool_size=0) as bench:
+        bench.second = bench.add_signer("second")
+        add_private_route(bench)
+        earlier, honest = Held(bench), recorder.verdict_on
+        verify(bench.home.root)
+        changes = {
+            "released": {
+                "released": Released(job_id=earlier.id, files=[held_files(bench.home, earlier.id)[ROWS]])
+            },
+            "start_seconds": {"start_seconds": 0.25},
+            "time": {"time": "2030-01-31T09:00:01.000000Z"},
+            "held": {"held": False, "commitments": None},
+        }[lie]
+        monkeypatch.setattr(recorder, "verdict_on", lambda *given: honest(*given).model_copy(update=changes))
+        bench.present(bench.sign(bench.fields(job_id := bench.submit(route="private"))))
+        with pytest.raises(BadEvidence, match=f"{job_id}/verdict.json"):
+            verify(bench.home.root)

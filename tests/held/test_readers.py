@@ -12,6 +12,8 @@ from appliance.core.receipt import NAMESPACE, unarmour
 from appliance.trust.keygen import is_revoked, verify
 from appliance.trust.readers import could_sign, parse_readers
 from appliance.trust.signers import parse_allowed_signers
+from appliance.worker.record import encryption
+from appliance.worker.record.encryption import EncryptedCopies
 from tests.support.home import eventually, make_key, signature
 from tests.support.private import MARKER, READ, add_private_route, run_held
 
@@ -115,3 +117,13 @@ def test_with_no_usable_reader_a_job_is_refused_unspent_and_no_copy_is_left(appl
     appliance.home.readers.write_text(str(identity.to_public()))
     assert (appliance.present(receipt).job_id, appliance.wait(job_id).held) == (job_id, True)
     eventually(lambda: can_read(appliance, earlier, identity))
+
+
+def test_a_revocation_does_not_wait_behind_copies_that_are_still_to_be_made(private, monkeypatch):
+    run_held(private), run_held(private)
+    copies, written = EncryptedCopies(private.home), []
+    monkeypatch.setattr(encryption, "remove", lambda path: None)
+    monkeypatch.setattr(copies, "write", lambda job_id, commitments: written.append(job_id))
+    monkeypatch.setattr(copies, "readers", lambda: ["after"] if written else ["before"])
+    copies.tend(["before"], lambda: True)
+    assert len(written) == 1

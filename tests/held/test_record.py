@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from appliance.core.held import release_id
+from appliance.home.room import MIN_FREE_BYTES
 from tests.climb.lab import Lab, solver
 from tests.support.home import eventually
 from tests.support.private import (
@@ -18,7 +19,8 @@ from tests.support.private import (
     release_fields,
     run_held,
 )
-from tests.survival.rig import HELD, Rig
+from tests.survival.mortal import kill_at
+from tests.survival.rig import HELD, Rig, filled, small_disk
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +123,28 @@ def test_a_job_that_loses_only_what_it_took_from_a_pruned_one_can_still_be_relea
         "NO_HELD_RESULTS",
         {},
     )
+
+
+@pytest.mark.parametrize(
+    ("moment", "needs_room"),
+    [
+        ("after worker.record.recorder.publish_release", False),
+        ("after worker.boundary.Boundary._spend", True),
+    ],
+)
+def test_a_release_that_is_recovered_on_a_tight_disk_holds_up_no_other_work(tmp_path, moment, needs_room):
+    with small_disk() as folder, Rig(folder, tmp_path / "log") as rig:
+        add_private_route(rig)
+        rig.revive()
+        job_id = run_held(rig, "open('large', 'wb').write(bytes(24 << 20))")
+        fields = release_fields(rig.home, job_id, "output/large")
+        verdict = rig.home.job(release_id(fields["nonce"])).verdict
+        rig.worker.order(kill_at, moment)
+        rig.drop(rig.sign(fields))
+        rig.await_death(moment)
+        with filled(folder, but=MIN_FREE_BYTES + (8 << 20)):
+            rig.revive()
+            assert rig.run().ok
+            assert verdict.exists() != needs_room
+        eventually(verdict.exists)
+        assert list(published_results(rig.home, job_id)) == ["output/large"]

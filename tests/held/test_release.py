@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyrage
 import pytest
 
-from appliance.client import ApplianceError, TimedOut
+from appliance.client import ApplianceError, SubmitWarning, TimedOut
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, make_key
 from tests.support.private import (
@@ -109,7 +109,8 @@ def test_a_job_may_have_several_releases_and_a_later_job_gets_only_what_is_relea
     assert [len(each.released.files) for each in state.releases] == [1, 2]
     assert private.cli("logs", job_id).stdout == "counted 1\n"
     assert json.loads(private.client.read_bytes(job_id, "outcome.json"))["exit_code"] == 0
-    later = private.client.job(private.submit(from_jobs=[job_id]))
+    with pytest.warns(SubmitWarning):
+        later = private.client.job(private.submit(from_jobs=[job_id]))
     brought = {file.path.removeprefix(f"from/{job_id}/") for file in later.files} - {"main.py"}
     assert brought == {"outcome.json", "output/table.csv", "stdout"}
     assert verify(private.home.root).releases >= 2
@@ -238,3 +239,33 @@ def test_the_most_files_fit_in_one_release_and_more_are_refused(private):
     assert "3003 files" in release(private, job_id, "--yes", check=False).stderr
     release(private, job_id, "--file", "many/", "--yes")
     assert len(published_results(private.home, job_id)) == 3000
+
+
+def test_saved_files_are_not_obeyed_by_git(private, tmp_path):
+    code = """
+import os
+for repository in ("/output/a/.git", "/output/b"):
+    for part in ("objects", "refs"):
+        os.makedirs(f"{repository}/{part}")
+        open(f"{repository}/{part}/x", "w")
+    open(f"{repository}/HEAD", "w").write("ref: refs/heads/main\\n")
+    open(f"{repository}/config", "w").write("[user]\\nname = job")
+open("/output/b/_HEAD", "w").write("another file")
+"""
+    job_id, saved = run_held(private, code), tmp_path / "saved"
+    release(private, job_id, "--no-sign", "--save", saved)
+    for folder in ("a", "b"):
+        asked = subprocess.run(
+            ["git", "rev-parse", "--git-dir"], cwd=saved / "output" / folder, capture_output=True
+        )
+        assert asked.returncode == 128
+    assert (saved / "output/b/__HEAD").read_text() == "another file"
+    assert (saved / "output/a/_.git/config").exists()
+
+
+def test_revoking_a_signer_names_the_readers_that_are_left(private):
+    recipient = str(pyrage.x25519.Identity.generate().to_public())
+    private.cli("reader", "add", recipient)
+    assert (
+        recipient in private.cli("signer", "revoke", f"{private.add_signer('leaving', 'ecdsa')}.pub").stderr
+    )

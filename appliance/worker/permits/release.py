@@ -42,7 +42,7 @@ def _check_enough_signers(permit: Permit, run: Spend, root: TrustRoot) -> None:
     """As many as the run's routes asked for then, or ask for now if that is more."""
     then = list(parse_receipt(run.receipt).receipt.routes.values())
     current = [root.routes[route.name] for route in then if route.name in root.routes]
-    require_signers(len(permit.signers), max(route.signers for route in (*then, *current)))
+    require_signers(len(permit.signers), max((route.signers for route in (*then, *current)), default=1))
 
 
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:

@@ -5,6 +5,7 @@ Inside are the inventory on one line, each file's bytes in its order, and zeros 
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ from appliance.trust.root import read_trust_root
 LEAST_BYTES = 64 << 10
 
 _NOTE = "readers"
+_RETRY_SECONDS = 300
 _ZEROS = bytes(LEAST_BYTES)
 
 log = logging.getLogger(__name__)
@@ -64,7 +66,8 @@ def _note(copy: Path, readers: list[str], commitments: str) -> bytes:
 class EncryptedCopies:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._lost: set[str] = set()
+        # When each job whose results were found damaged may be tried again.
+        self._retry_at: dict[str, float] = {}
 
     def readers(self) -> list[str]:
         """There are none while the trust root cannot be read."""
@@ -96,7 +99,7 @@ class EncryptedCopies:
         except (Lost, OSError) as error:
             log.warning("%s has no encrypted copy: %s", job_id, error)
             if isinstance(error, Lost):
-                self._lost.add(job_id)
+                self._retry_at[job_id] = time.monotonic() + _RETRY_SECONDS
 
     def tend(self, readers: list[str], may_write: Callable[[], bool]) -> None:
         """Remove each copy that is not for exactly these readers, and only then make the missing ones."""
@@ -107,7 +110,9 @@ class EncryptedCopies:
                 remove(self._home.job(job_id).encrypted)
                 missing[job_id] = commitments
         for job_id, commitments in missing.items():
-            if readers and commitments and job_id not in self._lost and may_write():
+            if readers and commitments and self._retry_at.get(job_id, 0) <= time.monotonic():
+                if not may_write() or self.readers() != readers:
+                    return  # The removals for a later change must not wait for the rest.
                 self.write(job_id, commitments)
 
     def _commitments(self, job_id: str) -> str:

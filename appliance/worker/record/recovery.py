@@ -16,6 +16,7 @@ from appliance.home.queue import snapshot_job
 from appliance.home.room import require_room, while_there_is_room
 from appliance.home.tree import BadTree, snapshot
 from appliance.ledger.transaction import Spend
+from appliance.worker.condition import storage_fault
 from appliance.worker.permits.slots import Settlement
 from appliance.worker.record.recorder import Recorder
 
@@ -48,7 +49,14 @@ def settle_orphans(
             settlement = Settlement.read(home.kept_settlement(admission.job_id).read_bytes())
         except FileNotFoundError:
             settlement = recorder.lost(spend, cause, interrupted=True)
-        verdict = recorder.try_settle(spend, settlement, folder / "input")
+        try:
+            verdict = recorder.try_settle(spend, settlement, folder / "input")
+        except OSError as error:
+            if admission.job_kind != "release":
+                raise
+            # Its files may need far more room than any other work does, so it alone waits.
+            recorder.report(storage_fault(error, "a release waits to be published"))
+            continue
         if not is_peer(admission.worker):
             remove(folder)  # A peer could load its copy half deleted. That is left to `clear_dead_worker`.
         elif verdict.log_index is not None or _awaits_its_turn(recorder, admission.job_id, settlement):

@@ -1,13 +1,14 @@
 """Publishing the files that a release names. It follows the spend, and can be done again after a crash."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal
 from appliance.core.held import Inventory
 from appliance.core.receipt import Receipt
 from appliance.core.verdict import HeldFile, Released, Verdict
-from appliance.home.files import remove, sync_file_system, write_atomic
+from appliance.home.files import digest_file, remove, sync_file_system, write_atomic
 from appliance.home.held import Lost, publishing_from, read_held, read_inventory
 from appliance.home.layout import Home
 from appliance.home.room import require_room
@@ -50,6 +51,10 @@ def find_files(home: Home, ledger: Ledger, receipt: Receipt) -> tuple[Inventory,
         raise _not_bound(f"release.commitments: {error}") from None
 
 
+def _is_in_place(path: Path, file: HeldFile) -> bool:
+    return path.is_file() and digest_file(path) == file.digest
+
+
 def publish_release(home: Home, ledger: Ledger, receipt: Receipt) -> Settlement:
     """All the files are copied and checked before any is put in its place."""
     held, published = home.held_results(receipt.job_id), home.job(receipt.job_id)
@@ -58,14 +63,17 @@ def publish_release(home: Home, ledger: Ledger, receipt: Receipt) -> Settlement:
         with publishing_from(held):
             inventory, files = find_files(home, ledger, receipt)
             try:
-                drafts.mkdir(exist_ok=True)
-                for number, file in enumerate(files):
+                remove(drafts)
+                drafts.mkdir()
+                # After a crash, those that are in place need no room a second time.
+                missing = [file for file in files if not _is_in_place(published.path / file.path, file)]
+                for number, file in enumerate(missing):
                     require_room(drafts, file.size)
                     with (drafts / str(number)).open("wb") as draft:
                         draft.writelines(read_held(held, file))
                 sync_file_system(drafts)
                 write_atomic(published.commitments, inventory.commitments().to_bytes(), draft=drafts / "list")
-                for number, file in enumerate(files):
+                for number, file in enumerate(missing):
                     (published.path / file.path).parent.mkdir(parents=True, exist_ok=True)
                     (drafts / str(number)).replace(published.path / file.path)
                 sync_file_system(drafts)
