@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from appliance.admin.copies import discard_copies
 from appliance.admin.signers import list_signers, read_given
 from appliance.core.codes import ApplianceError
 from appliance.home.clock import now
@@ -58,6 +59,7 @@ def remove_readers(home: Home, names: list[str]) -> None:
             line for line in lines if not any(name_of(each) in names for each in parse_readers(line.encode()))
         ]
         write_config(home, home.readers, "".join(kept).encode())
+    discard_copies(home)
 
 
 def signers_among(home: Home, names: list[str]) -> list[str]:

@@ -61,7 +61,9 @@ def _move(home: Home, old: Replaced) -> None:
     for part, target in (home.state, old.state), (home.outbox, old.outbox), (home.config, old.config):
         for path in sorted(part.glob("*"), key=lambda path: not path.name.startswith(home.ledger.name)):
             if not path.name.startswith(REPLACED) and path not in staying:
-                target.mkdir(parents=True, exist_ok=True)
+                # Root's alone: nothing keeps the encrypted copies in it up to date with the readers.
+                target.parent.mkdir(0o700, exist_ok=True)
+                target.mkdir(exist_ok=True)
                 # Only `config/`, which is root's, may have to be copied to another volume.
                 move = shutil.move if part == home.config else os.rename
                 move(path, target / path.name)

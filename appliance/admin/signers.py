@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sized
 from typing import TypeVar
 
+from appliance.admin.copies import discard_copies
 from appliance.admin.revocations import merge_revoked
 from appliance.core.codes import ApplianceError
 from appliance.home.config import append_config, editing, write_config
@@ -86,4 +87,5 @@ def revoke(home: Home, keys: Keys) -> list[str]:
         merged = merge_revoked(listed, "\n".join(line for _, line in keys).encode())
         if merged != listed:
             write_config(home, home.revoked_keys, merged)
+    discard_copies(home)
     return [fingerprint(key.blob) for key, _ in keys]

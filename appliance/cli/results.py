@@ -130,7 +130,10 @@ def logs(
             raise ApplianceError(f"{job_id} has not run: {outcome(state.verdict)}")
         sizes = {output.path: output.size for output in state.results}
         if state.verdict.held and stream not in sizes:
-            raise ApplianceError(f"the {stream} of {job_id} is not released. {advice.held_standing(state)}")
+            hint = "\n--stderr prints that stream" if "stderr" in sizes else ""
+            raise ApplianceError(
+                f"the {stream} of {job_id} is not released. {advice.held_standing(state)}{hint}"
+            )
         if sizes.get(stream) and not any(client.read_stream(job_id, stream, sizes[stream] - 1)):
             raise ApplianceError(f"the {stream} of {job_id} is gone; it may have been pruned")
         if sizes.get("stderr") and not stderr:

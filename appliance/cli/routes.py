@@ -108,7 +108,7 @@ def note_stranded(name: str, stranded: list["Receipt"]) -> None:
         if receipt.kind == "climb":
             fate = "it takes no more attempts, and closing it confirms nothing"
         else:
-            fate = "it runs no more jobs, and a new one needs a signature"
+            fate = "it runs no more jobs unless this change is undone; `appliance cancel` ends it for good"
         note(f"  {receipt.kind} {receipt.job_id}: {fate}")
 
 
@@ -119,8 +119,7 @@ def confirm_stranding(name: str, stranded: list["Receipt"], *, yes: bool) -> Non
         return
     if not sys.stdin.isatty():
         raise ApplianceError(
-            f"{name} is unchanged, since there is no terminal to ask on; give --yes to go on, or add "
-            "one with another name"
+            f"{name} is unchanged, since there is no terminal to ask on; give --yes to go on"
         )
     if not typer.confirm(f"Update {name}?", err=True):
         raise ApplianceError(f"{name} is unchanged")

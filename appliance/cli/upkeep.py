@@ -136,7 +136,7 @@ def _withheld(done: restoring.Restored) -> list[tuple[str, list[str]]]:
 def _adding(signer: SignerLine) -> str:
     option = " --authority" if "cert-authority" in signer.options else ""
     words = filter(None, (fingerprint(signer.key.blob), signer.options, signer.comment))
-    return f"appliance signer add{option} KEY.pub  # {' '.join(words)}"
+    return f"appliance signer add{option} - <KEY.pub  # {' '.join(words)}"
 
 
 def _issuing(token: dict[str, Any]) -> str:

@@ -282,7 +282,20 @@ class HomeClient(Client):
         return sorted((file for file in found if file.path[0] != "."), key=lambda file: file.path)
 
     def read(self, job_id: str, path: str, offset: int = 0) -> Iterator[bytes]:
-        return _read_under(self.home.jobs, require_name(job_id), path, max(offset, 0))
+        return self._saying_held(
+            job_id, _read_under(self.home.jobs, require_name(job_id), path, max(offset, 0))
+        )
+
+    def _saying_held(self, job_id: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except NotFound as error:
+            admission = None
+            with suppress(Damaged):
+                admission = read_published(self.home, self.home.job(job_id).admission, Admission)
+            if admission and admission.held:
+                raise NotFound(f"{error}. The results of {job_id} are held, but for those released") from None
+            raise
 
     def listing(self, limit: int) -> list[Listed]:
         """The verdicts of `log`, with their outputs left on disk."""

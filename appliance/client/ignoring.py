@@ -198,6 +198,18 @@ class Rules(NamedTuple):
 def refuse_misnamed(path: str) -> None:
     """Raise for a file that was surely meant as an ignore file, and would not be read as one."""
     name = path.rpartition("/")[2]
-    if name not in (OWN_RULES, GIT_RULES) and _MISNAMED.fullmatch(name):
-        right = GIT_RULES if "git" in name.lower() else OWN_RULES
-        raise ApplianceError(f"{path} is not read under that name, so nothing was sent; rename it to {right}")
+    if name not in (OWN_RULES, GIT_RULES) and (_MISNAMED.fullmatch(name) or _is_typo(name.lower())):
+        right = OWN_RULES if len(name.removesuffix(".txt")) > len(GIT_RULES) + 2 else GIT_RULES
+        raise ApplianceError(
+            f"{path} is not read under that name, so nothing was sent; rename it to {right}, or if it is "
+            f"something else, name it in {OWN_RULES}"
+        )
+
+
+def _is_typo(name: str) -> bool:
+    """Closer than other tools' ignore files are. A backup, such as `.gitignore~`, is no typo."""
+    if name[0] != "." or name.startswith((OWN_RULES, GIT_RULES)):
+        return False
+    from difflib import get_close_matches
+
+    return bool(get_close_matches(name, [OWN_RULES, GIT_RULES], cutoff=0.88))

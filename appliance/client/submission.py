@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,12 +128,14 @@ def _require_same(client: Client, request: Request, files: list[File]) -> None:
         earlier = client.job(request.id)
         is_same = earlier.to_digest() == digest_by(earlier.submitter)
     except (Refusal, NotFound):
-        # It has just left the queue, or its files have been pruned.
-        admission = client.state(request.id).admission
+        # It has just left the queue, its files have been pruned, or it is another agent's.
+        admission = None
+        with suppress(NotFound):
+            admission = client.state(request.id).admission
         is_same = admission is not None and admission.job_digest == digest_by(admission.submitter)
     if not is_same:
         raise IdTaken(
-            f"the id {request.id} is taken by a job with another route, text or files; "
+            f"the id {request.id} is taken by a job that is another's, or has another route, text or files; "
             "choose another id, or give none"
         )
 

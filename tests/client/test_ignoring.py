@@ -164,11 +164,28 @@ def test_an_ignore_file_that_would_be_misread_is_refused(tmp_path, name, content
 
 
 @pytest.mark.parametrize(
-    "name", [".applianceignore.txt", "applianceignore", ".appliance-ignore", ".GitIgnore"]
+    "name",
+    [
+        *(".applianceignore.txt", "applianceignore", ".appliance-ignore", ".GitIgnore"),
+        *(".aplianceignore", ".applianceingore", ".gitingore", ".gitignor"),
+    ],
 )
 def test_an_ignore_file_under_a_wrong_name_is_refused(tmp_path, name):
     with pytest.raises(ApplianceError, match=name):
         select(write_files(tmp_path, {name: "secret", "secret": ""}))
+
+
+def test_other_tools_ignore_files_are_ordinary_files(tmp_path):
+    names = [
+        ".dockerignore",
+        ".gitattributes",
+        ".gitignore~",
+        ".hgignore",
+        ".ignore",
+        ".npmignore",
+        ".stignore",
+    ]
+    assert select(write_files(tmp_path, dict.fromkeys(names, ""))).paths == names
 
 
 def test_a_folder_that_is_named_is_sent_although_its_repository_ignores_it(tmp_path):

@@ -127,3 +127,22 @@ def test_a_revocation_does_not_wait_behind_copies_that_are_still_to_be_made(priv
     monkeypatch.setattr(copies, "readers", lambda: ["after"] if written else ["before"])
     copies.tend(["before"], lambda: True)
     assert len(written) == 1
+
+
+def test_a_reader_who_is_removed_loses_every_copy_at_once_and_a_restore_leaves_none_in_reach(appliance):
+    add_private_route(appliance)
+    recipient, leaving = str(pyrage.x25519.Identity.generate().to_public()), appliance.add_signer("leaving")
+    appliance.cli("reader", "add", recipient)
+    copy = appliance.home.job(run_held(appliance)).encrypted
+    appliance.stop()
+    saved = copy.read_bytes()
+    for words in (["reader", "remove", recipient], ["signer", "revoke", f"{leaving}.pub"]):
+        appliance.cli(*words)
+        assert not copy.exists()
+        copy.write_bytes(saved)
+
+    appliance.cli("backup", backup := appliance.folder / "backup")
+    appliance.cli("restore", backup)
+    (set_aside,) = appliance.home.outbox.glob(".replaced-*")
+    assert len(list(set_aside.rglob("held.age"))) == 1
+    assert (set_aside.stat().st_uid, set_aside.stat().st_mode & 0o777) == (0, 0o700)

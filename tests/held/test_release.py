@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyrage
 import pytest
 
-from appliance.client import ApplianceError, SubmitWarning, TimedOut
+from appliance.client import ApplianceError, IdTaken, NotFound, SubmitWarning, TimedOut
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, make_key
 from tests.support.private import (
@@ -108,6 +108,8 @@ def test_a_job_may_have_several_releases_and_a_later_job_gets_only_what_is_relea
     state = private.client.state(job_id)
     assert [len(each.released.files) for each in state.releases] == [1, 2]
     assert private.cli("logs", job_id).stdout == "counted 1\n"
+    with pytest.raises(NotFound, match="held"):
+        private.client.read_bytes(job_id, "stderr")
     assert json.loads(private.client.read_bytes(job_id, "outcome.json"))["exit_code"] == 0
     with pytest.warns(SubmitWarning):
         later = private.client.job(private.submit(from_jobs=[job_id]))
@@ -269,3 +271,9 @@ def test_revoking_a_signer_names_the_readers_that_are_left(private):
     assert (
         recipient in private.cli("signer", "revoke", f"{private.add_signer('leaving', 'ecdsa')}.pub").stderr
     )
+
+
+def test_a_retry_under_another_agent_s_id_is_refused_as_taken(private, gateway):
+    job_id = run_held(private, submitter="someone-else")
+    with pytest.raises(IdTaken):
+        gateway.client("agent").submit("private", id=job_id, retry=True)
