@@ -249,12 +249,12 @@ def test_any_text_passes_for_the_flat_request_that_it_is(text):
 
 def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_its_digest(bench, monkeypatch):
     listed = open_climb(bench, candidates=[str(Lab(bench).folder(solver(1)))])
-    closed, stranded, taken, take = open_climb(bench), open_climb(bench), [], tree._take_file
+    closed, stranded, taken, take = open_climb(bench), open_climb(bench), [], tree.take_file
     bench.client.submit(closed, kind="close")
     answer_tickets(bench)
     monkeypatch.setattr(boundary, "_copy_job", lambda *_: pytest.fail("it was copied"))
     monkeypatch.setattr(
-        tree, "_take_file", lambda file, *rest: (taken.append(file.path), take(file, *rest))[1]
+        tree, "take_file", lambda file, *rest: (taken.append(file.path), take(file, *rest))[1]
     )
 
     def refusal(climb):

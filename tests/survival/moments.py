@@ -6,7 +6,7 @@ BEFORE_THE_SPEND = {
     "step 3": "after worker.boundary.read_trust_root",
     "step 4": "after worker.boundary.verify_signers",
     "step 5": "after worker.boundary.check_unspent",
-    "step 6, half copied": "after home.tree._take_file",
+    "step 6, half copied": "after home.tree.take_file",
     "step 7": "after core.checks.check_wall_seconds",
     "step 8, not begun": "before worker.boundary.Boundary._spend",
     "step 8, not committed": "after ledger.transaction.Transaction.spend",

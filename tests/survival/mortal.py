@@ -113,8 +113,12 @@ def _obey(orders):
             function, arguments = orders.recv()
         except EOFError:
             _die()
-        function(*arguments)
-        orders.send("done")
+        try:
+            function(*arguments)
+        except Exception as error:  # such as a moment that names no function
+            orders.send(repr(error))
+        else:
+            orders.send("done")
 
 
 def _serve(arguments, environment, log, orders, dying, clock):
@@ -144,7 +148,7 @@ class Mortal:
         """Have one of the functions above called in the worker."""
         self._orders.send((function, arguments))
         try:
-            self._orders.recv()
+            assert (answer := self._orders.recv()) == "done", answer
         except (EOFError, ConnectionResetError):
             assert function is kill_at
 

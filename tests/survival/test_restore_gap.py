@@ -310,9 +310,9 @@ def test_a_restore_on_a_new_machine_prints_the_commands_that_allow_each_thing_ag
         shlex.split(line, comments=True)[1:] for line in said.splitlines() if line[:12] == "  appliance "
     ]
 
-    wanted = {"kept", "shown", "fresh", READERS["kept"], "KEY.pub"}
+    wanted = {"kept", "shown", "fresh", READERS["kept"], "<KEY.pub"}
     for words in {tuple(words) for words in commands if wanted.intersection(words)}:
-        idle.cli(*(f"{key}.pub" if word == "KEY.pub" else word for word in words))
+        idle.cli(*(word for word in words if word != "<KEY.pub"), input=public(key))
 
     assert allowed(home) == STILL
     assert idle.present(receipt).ok
