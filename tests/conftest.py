@@ -23,13 +23,18 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def _nothing_ambient(tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     for name in ("APPLIANCE_HOME", "APPLIANCE_URL", "APPLIANCE_TOKEN", "APPLIANCE_WORKER", "SSH_AUTH_SOCK"):
         os.environ.pop(name, None)
-    # Holders' keys are kept there.
-    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     # Tests fill the small disk, so of two processes the second has its own.
     if os.environ.get("PYTEST_XDIST_WORKER", "gw0") != "gw0" and "SMALL_DISK" in os.environ:
         os.environ["SMALL_DISK"] += "-" + os.environ["PYTEST_XDIST_WORKER"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _own_config(tmp_path_factory):
+    """A holder's key is kept there, and changes what every later `submit` does."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
 
 
 @pytest.fixture(autouse=True, scope="session")

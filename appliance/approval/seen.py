@@ -6,14 +6,13 @@ gateway could answer the first with a harmless forgery, and the second with the 
 
 from appliance.client.base import Client
 from appliance.client.grants import key_path
-from appliance.client.http import HttpClient
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 
 
 def require_same_as_before(client: Client, job_id: str, verdict_digest: str) -> None:
     """Refuse whenever a job's verdict is another than the last time, and remember this one."""
-    if not isinstance(client, HttpClient):
+    if client.url is None:
         return
     note = key_path().with_name("shown") / digest_value([client.url, job_id]).removeprefix("sha256:")
     earlier = note.read_text() if note.exists() else verdict_digest

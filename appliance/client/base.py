@@ -58,6 +58,8 @@ class Client(ABC):
 
     # Whether a read waits, in silence, for a gateway that restarts. Unset it to wait in your own way.
     outlasts_restart = True
+    # The gateway's address, if there is one.
+    url: str | None = None
     # What this client proves itself with, and so must never send.
     _token: str | None = None
 
@@ -224,6 +226,9 @@ class Client(ABC):
     @abstractmethod
     def entries(self, start: int = 0) -> Iterator[bytes]:
         """The log from index `start`, each entry exactly its Merkle leaf."""
+
+    def require_whole_log(self) -> None:  # noqa: B027 (a home shows all of it)
+        """Raise if `entries` leaves some out, as it does for an agent's token."""
 
     @abstractmethod
     def unsigned_refusals(self) -> list[Verdict]:

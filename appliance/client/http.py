@@ -232,12 +232,11 @@ class HttpClient(Client):
     def status(self) -> Status:
         return self._call(Status, "/status")
 
-    def bearer(self) -> wire.Bearer:
-        """The token's name, role and limits."""
+    def _bearer(self) -> wire.Bearer:
         return self._call(wire.Bearer, "/bearer")
 
     def submitter_for(self, name: str) -> str:
-        self._submitter = self._submitter or self.bearer().name
+        self._submitter = self._submitter or self._bearer().name
         return self._submitter
 
     def _transmit(
@@ -372,6 +371,13 @@ class HttpClient(Client):
                 ValueError
             ):  # An agent is sent only its own entries, so it cannot go by their count.
                 start = max(start, (Record.read(last).log_index or 0) + 1)
+
+    def require_whole_log(self) -> None:
+        if (bearer := self._bearer()).role == "agent":
+            raise ApplianceError(
+                f"this checks the whole log, and the agent's token {bearer.name} sees only its own entries; "
+                "use a viewer's token, or check one job with `appliance export`"
+            )
 
     def unsigned_refusals(self) -> list[Verdict]:
         return list(self._call(wire.VerdictList, "/log/unsigned").verdicts)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from appliance.client.base import Client, poll
-from appliance.client.http import HttpClient
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Record
 from appliance.evidence.files import BadEvidence, blaming
@@ -40,15 +39,6 @@ def covering_checkpoint(client: Client, key: ApplianceKey, size: int) -> tuple[b
     )
 
 
-def _require_whole_log(client: Client) -> None:
-    """The gaps in what an agent is shown would look like damage."""
-    if isinstance(client, HttpClient) and (bearer := client.bearer()).role == "agent":
-        raise ApplianceError(
-            f"this checks the whole log, and the agent's token {bearer.name} sees only its own entries; "
-            "use a viewer's token, or check one job with `appliance export`"
-        )
-
-
 class Log:
     """The log as it stood at one checkpoint. Its hashes are held in memory, and its entries in `spool`."""
 
@@ -57,7 +47,7 @@ class Log:
         self._frontier: list[bytes] = []
         self._stored = bytearray()
         self.size = 0
-        _require_whole_log(client)
+        client.require_whole_log()
         # First, so that a fault of the checkpoint is not laid on an entry.
         covering_checkpoint(client, key, 0)
         self._take(client.entries())

@@ -181,7 +181,8 @@ def test_a_stray_nul_hides_no_text_of_any_name(desk):
     "path", ["__pycache__/lib.cpython-311.pyc", "lib.abi3.so", "libc.so.6", "a.pth", "deps.ZIP", "a.pkl"]
 )
 def test_a_file_that_can_stand_in_for_source_is_named_even_if_unchanged(desk, path):
-    desk.approved(files := {"main.py": "import lib", "lib.py": "harmless()", path: "x"})
+    files = {"main.py": "import lib", "lib.py": "harmless()", path: "x", ".applianceignore": f"!/{path}"}
+    desk.approved(files)
     assert f"stand in for source that was shown: {path}." in summary(desk.review(desk.submit(files)))
 
 

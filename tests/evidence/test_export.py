@@ -109,7 +109,7 @@ def test_evidence_from_before_a_restore_verifies_after_it_and_pruning_keeps_the_
     export(client, "ascent", tmp_path / "again")
     for folder in finished.folder / "handed/job", tmp_path / "again":
         assert verify_bundle(
-            Files.in_folder(folder), key, Operators.from_files(home.allowed_signers)
+            Files.in_folder(folder), key, Operators.from_files(home.config / "former_signers")
         ).verdict.ok
 
     finished.cli("prune", "--older-than", "0", *at)
