@@ -112,7 +112,14 @@ class Fast:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self):
         self._patch.undo()
-        return (yield)
+        host = os.environ.get("DOCKER_HOST")
+        try:
+            return (yield)
+        finally:
+            # A test that changed it has just put back what it found, which was the decoy's address.
+            os.environ.pop("DOCKER_HOST", None)
+            if host is not None:
+                os.environ["DOCKER_HOST"] = host
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef):
