@@ -1,6 +1,5 @@
 """`release`: read a run's held results, and sign for those that may be published."""
 
-import sys
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +11,6 @@ from appliance.approval.held import HeldResults, require_held
 from appliance.approval.identities import private_half, read_identities
 from appliance.approval.release import Release
 from appliance.approval.screen import spell
-from appliance.approval.signing import Signing
 from appliance.approval.terminal import print_rows
 from appliance.cli import approve
 from appliance.cli.common import (
@@ -20,7 +18,6 @@ from appliance.cli.common import (
     PrincipalOption,
     SignersOption,
     UrlOption,
-    columns,
     note,
     open_client,
 )
@@ -84,16 +81,8 @@ def release(
     approve.require_terminal(yes or no_sign)
     approve.check_out(out, key, identity)
     with open_client(home, url) as client:
-        signing = Signing(
-            client=client,
-            width=columns(sys.stderr),
-            key=key,
-            signers=signers,
-            principal=principal,
-            first=first,
-            expires=expires,
-            full=full,
-            paths=show or [],
+        signing = approve.signing_for(
+            client, key, signers, principal, first=first, expires=expires, full=full, show=show
         )
         require_held(client, job_id)  # before a passphrase is asked for
         identities = read_identities(identity)

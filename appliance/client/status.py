@@ -79,9 +79,6 @@ def read_status(
         metrics = Metrics.read(home.metrics.read_bytes())
     except (OSError, ValueError):
         problems.append("outbox/metrics.json cannot be read, so the totals are missing")
-    alive = [worker for worker in workers if worker.is_alive(now)]
-    if not alive:
-        problems.insert(0, NO_WORKER)
     problems += [problem for worker in workers for problem in worker_problems(worker, now)]
     grants: list[GrantState] = []
     with _noting(problems):
@@ -91,8 +88,23 @@ def read_status(
         problems += _stranded_climbs(home, identity)
     with _noting(problems):
         grants = live_grants.read(identity, now)
-        problems += stranded_grants(grants)
-    held = undecided(home)
+    held_ages = [max(0.0, now.timestamp() - ended) for ended, _ in undecided(home)]
+    return summarize(identity, now, problems, workers, waiting, held_ages, metrics, grants)
+
+
+def summarize(
+    identity: Identity,
+    now: datetime,
+    problems: list[str],
+    workers: list[WorkerStatus],
+    waiting: Count,
+    held_ages: list[float],
+    metrics: Metrics,
+    grants: list[GrantState],
+) -> Status:
+    """It reads nothing, so it says no more than its caller may see. The oldest held job comes first."""
+    alive = [worker for worker in workers if worker.is_alive(now)]
+    problems = ([] if alive else [NO_WORKER]) + problems + stranded_grants(grants)
     return Status(
         time=format_time(now),
         audience=identity.audience,
@@ -106,8 +118,8 @@ def read_status(
         oldest_pending_seconds=waiting.oldest_seconds,
         waiting_granted_jobs=waiting.granted,
         queue_counted_at=format_time(datetime.fromtimestamp(waiting.time, UTC)) if waiting.is_kept else None,
-        held=len(held),
-        oldest_held_seconds=max(0.0, now.timestamp() - held[0][0]) if held else None,
+        held=len(held_ages),
+        oldest_held_seconds=held_ages[0] if held_ages else None,
         log_size=metrics.log_size,
         executions=metrics.executions,
         refusals=metrics.refusals,

@@ -20,7 +20,7 @@ from appliance.client.held import undecided
 from appliance.client.home import HomeClient
 from appliance.client.outbox import read_heartbeats, read_published
 from appliance.client.selection import Selection
-from appliance.client.status import NO_WORKER, stranded_grants, worker_problems
+from appliance.client.status import summarize, worker_problems
 from appliance.client.views import (
     ClimbOutline,
     GrantState,
@@ -33,8 +33,8 @@ from appliance.client.views import (
 )
 from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError, Code, Refusal
 from appliance.core.job import Job, Request
-from appliance.core.model import format_time, is_name, parse_time
-from appliance.core.published import Identity, WorkerStatus
+from appliance.core.model import is_name, parse_time
+from appliance.core.published import Identity, Metrics, WorkerStatus
 from appliance.core.verdict import Admission, Verdict
 from appliance.gateway.log_index import LogIndex
 from appliance.gateway.owners import ClimbTerms, Entry, Owner, Owners
@@ -346,11 +346,9 @@ class AgentView(View):
 
     def overview(self, limit: int) -> tuple[Status, list[Pending]]:
         identity, now, count = self.identity(), datetime.now(UTC), self._client.backlog.read()
-        waiting, held = count.of(self._name), list(self._own_held())
+        waiting, held_ages = count.of(self._name), [held.age_seconds for held in self._own_held()]
         workers = [self._worker(each) for each in read_heartbeats(self._home).values() if each]
-        alive = [worker for worker in workers if worker.is_alive(now)]
-        problems = [] if alive else [NO_WORKER]
-        problems += [problem for worker in workers for problem in worker_problems(worker, now)]
+        problems = [problem for worker in workers for problem in worker_problems(worker, now)]
         size, codes, grants = 0, {}, []
         try:
             size, codes = covered_size(self._home), dict(self._index.codes(self._name))
@@ -359,25 +357,12 @@ class AgentView(View):
             grants = [grant for grant in live if grant.submitter == self._name]
         except ApplianceError:
             problems.append(f"something in the outbox is damaged; {_MASKED}")
-        status = Status(
-            time=format_time(now),
-            audience=identity.audience,
-            problems=list(dict.fromkeys(problems + stranded_grants(grants))),
-            workers=workers,
-            workers_alive=len(alive),
-            running=[job_id for worker in alive for job_id in worker.running],
-            waiting_receipts=max((worker.waiting_receipts for worker in alive), default=0),
-            pending=len(waiting.pending),
-            oldest_pending_seconds=waiting.oldest_seconds,
-            waiting_granted_jobs=waiting.granted,
-            queue_counted_at=format_time(datetime.fromtimestamp(count.time, UTC)) if count.is_kept else None,
-            held=len(held),
-            oldest_held_seconds=held[0].age_seconds if held else None,
+        totals = Metrics(
             log_size=size,
             executions={code: number for code, number in codes.items() if code in EXECUTIONS},
             refusals={code: number for code, number in codes.items() if code in REFUSALS},
-            grants=[grant for grant in grants if grant.phase == "open"],
         )
+        status = summarize(identity, now, problems, workers, waiting, held_ages, totals, grants)
         return status, list(itertools.islice(self._own_pending(waiting.pending), limit))
 
     # Grants
