@@ -9,8 +9,9 @@ from appliance.admin.access import list_datasets
 from appliance.core.route import differences
 from appliance.trust.root import read_route
 from tests.climb.lab import Lab
+from tests.support.folders import contents
 from tests.support.home import eventually, write_files
-from tests.survival.rig import HELD, contents
+from tests.survival.rig import HELD
 
 
 def sorts(listing):

@@ -20,8 +20,8 @@ from appliance.gateway.tokens import add_token
 from appliance.home.config import LOCK, append_config, editing, remove_config, write_config
 from appliance.home.layout import Home
 from appliance.trust.root import read_route, read_settings
+from tests.support.folders import contents
 from tests.support.home import IMAGE, PYTHON, Appliance, make_key, write_files
-from tests.survival.rig import contents
 
 READER = str(pyrage.x25519.Identity.generate().to_public())
 MORE_TIME = RouteOptions(None, None, {"wall_seconds": 99})

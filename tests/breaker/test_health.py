@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.breaker.cases import CASES
+from tests.support.folders import contents
 
 TAMPERED = {
     "RECEIPT_TOO_LARGE",
@@ -25,7 +26,7 @@ def pool_size():
 
 
 def published(home):
-    return {path: path.read_bytes() for path in home.outbox.rglob("*") if path.is_file()}
+    return contents(home.outbox)
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH.values(), ids=ONE_OF_EACH)

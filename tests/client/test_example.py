@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.folders import contents
 from tests.support.home import CHECKOUT
 
 
@@ -43,7 +44,6 @@ def test_the_agent_gets_the_table_and_the_private_rows_are_nowhere_that_it_can_r
     turns = re.split(r"^(?=admin\$|operator\$|agent>)", done.stdout, flags=re.M)
     assert [turn.split()[0] for turn in turns if "@clinic.example" in turn] == ["operator$"]
     assert any(turn.startswith("agent>") and "@made-up.example" in turn for turn in turns)
-    files = [path for path in work.rglob("*") if path.is_file()]
-    with_rows = [path.relative_to(work) for path in files if b"@clinic.example" in path.read_bytes()]
+    with_rows = [path for path, data in contents(work).items() if b"@clinic.example" in data]
     assert {path.parts[:2] for path in with_rows} == {("real", "patients.csv"), ("home", "state")}
     assert not list((work / "home/outbox").rglob(".mcp.json"))

@@ -11,6 +11,7 @@ from appliance.evaluators import Evaluator
 from appliance.mcp import Tools
 from tests.client.desk import environment, run
 from tests.climb.lab import Lab, solver
+from tests.support.folders import contents
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, write_files
 from tests.support.private import ANALYSIS, MARKER, TABLE, add_private_route, await_held, release_fields
@@ -35,9 +36,7 @@ def release(shared, job_id, *paths):
 
 
 def files_in(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()
-    }
+    return {path.as_posix(): data.decode() for path, data in contents(folder).items()}
 
 
 @contextmanager

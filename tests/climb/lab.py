@@ -3,9 +3,7 @@
 import itertools
 import json
 import os
-from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 import tomli_w
 
@@ -15,6 +13,7 @@ from appliance.core.job import digest_files
 from appliance.experiment.overview import read_overview
 from appliance.experiment.packing import submit_plan
 from appliance.home.tree import snapshot
+from tests.support.folders import read_all
 from tests.support.home import write_files
 
 LABEL, SEALED_ITEM, PER_ITEM = "label-marker-7f3a", "sealed-marker-c91e", 0.918273645
@@ -137,12 +136,8 @@ class Lab:
     def markers_in(self, *folders):
         """The markers in any name or content under `folders`, leaving out the scorer's own source."""
         found = set()
-        # The worker may be clearing a queue entry. Unlike rglob, os.walk passes over a folder that has gone.
-        walked = (each for folder in folders for each in os.walk(folder))
-        for path in (Path(parent, name) for parent, inner, files in walked for name in inner + files):
-            is_text = path.is_file() and not path.name.startswith(".") and not path.match("scorer/main.py")
-            text = str(path)
-            with suppress(FileNotFoundError):
-                text += path.read_text(errors="replace") if is_text else ""
+        for path, data in read_all(*folders):
+            is_text = data and not path.name.startswith(".") and not path.match("scorer/main.py")
+            text = str(path) + (data.decode(errors="replace") if is_text else "")
             found.update(marker for marker in MARKERS if marker in text)
         return found

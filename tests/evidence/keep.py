@@ -15,6 +15,7 @@ from appliance.core.grant import GrantTerms, HolderStatement
 from appliance.core.job import Job, Request, digest_files
 from appliance.evidence.export import export
 from appliance.home.tree import snapshot
+from tests.support.folders import contents
 from tests.support.home import Appliance, stamp, write_files
 
 JOB = """\
@@ -140,8 +141,7 @@ def gather(appliance, folder, **ids):
 
 
 def read_tree(folder):
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return {path.as_posix(): data for path, data in sorted(contents(folder).items())}
 
 
 def first_bundles(appliance, folder):

@@ -9,10 +9,11 @@ from appliance.evidence.export import export
 from appliance.evidence.files import BadEvidence, Files
 from appliance.evidence.trusted import ApplianceKey, Operators
 from tests.climb.lab import Lab, solver
+from tests.support.folders import contents
 from tests.support.gateway import Gateway
 from tests.support.home import write_files
 from tests.support.private import await_held, release_fields, run_held, traces
-from tests.survival.rig import contents, verify
+from tests.survival.rig import verify
 
 
 @pytest.fixture(scope="module")

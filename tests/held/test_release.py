@@ -10,6 +10,7 @@ import pyrage
 import pytest
 
 from appliance.client import ApplianceError, IdTaken, NotFound, SubmitWarning, TimedOut
+from tests.support.folders import contents
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, make_key
 from tests.support.private import (
@@ -21,7 +22,7 @@ from tests.support.private import (
     published_results,
     run_held,
 )
-from tests.survival.rig import contents, verify
+from tests.survival.rig import verify
 
 
 @pytest.fixture(scope="module")

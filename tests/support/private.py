@@ -4,13 +4,12 @@ import base64
 import hashlib
 import json
 import os
-from contextlib import suppress
-from pathlib import Path
 
 from appliance.admin.datasets import add_dataset
 from appliance.core.canonical import digest_bytes
 from appliance.core.verdict import Verdict
 from appliance.home.held import read_inventory
+from tests.support.folders import contents, read_all, walk
 from tests.support.home import eventually, stamp, write_files
 
 MARKER = "ada.quartz-5e1f@example.org"
@@ -80,32 +79,24 @@ def release_fields(home, job_id, *paths):
 def published_results(home, job_id):
     """The results in a job's folder of the outbox, by path."""
     folder = home.job(job_id).path
-    paths = [*(folder / name for name in ("stdout", "stderr", "outcome.json")), *folder.glob("output/**/*")]
+    paths = [*(folder / name for name in ("stdout", "stderr", "outcome.json")), *walk(folder / "output")]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
-
-
-def _files_under(*folders):
-    """The worker may be clearing some of them. Unlike rglob, os.walk passes over a folder that has gone."""
-    for parent, inner, names in (each for folder in folders for each in os.walk(folder)):
-        for path in (Path(parent, name) for name in inner + names):
-            with suppress(FileNotFoundError):
-                yield path, path.read_bytes() if path.is_file() else b""
 
 
 def traces(home):
     """The marker, its plain digests, and the plain digest of each held file that has it."""
     marker = MARKER.encode()
-    contents = {marker, marker + b"\n", *(data for _, data in _files_under(home.results) if marker in data)}
-    digests = (hashlib.new(name, data) for name in ("sha256", "sha1", "md5") for data in contents)
+    marked = {marker, marker + b"\n", *(data for data in contents(home.results).values() if marker in data)}
+    digests = (hashlib.new(name, data) for name in ("sha256", "sha1", "md5") for data in marked)
     return {marker, *(digest.hexdigest().encode() for digest in digests)}
 
 
 def leaks(home):
     """The places, among all that the gateway or an agent can read, that have a trace of the marker."""
     wanted, found = traces(home), []
-    for path, data in _files_under(home.config, home.queue, home.inbox, home.outbox):
+    for path, data in read_all(home.config, home.queue, home.inbox, home.outbox):
         if path.name == "attestation.json":
             data = base64.b64decode(json.loads(data)["payload"])
-        if any(trace in os.fsencode(path) + data for trace in wanted):
+        if any(trace in os.fsencode(path) + (data or b"") for trace in wanted):
             found.append(path.relative_to(home.root).as_posix())
     return found

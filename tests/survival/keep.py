@@ -15,8 +15,9 @@ from appliance.admin.prune import prune
 from appliance.home.config import RESERVE
 from appliance.home.files import remove
 from tests.evidence.keep import candidate, open_climb, run_climb, run_exact, run_grant, run_job
+from tests.support.folders import contents
 from tests.support.home import write_files
-from tests.survival.rig import HELD, Rig, contents
+from tests.survival.rig import HELD, Rig
 
 
 def run_on_data(rig):

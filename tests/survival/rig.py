@@ -17,6 +17,7 @@ from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
 from appliance.home.log import covered_size, read_record
 from tests.support.events import Runs
+from tests.support.folders import walk
 from tests.support.home import Appliance, eventually
 from tests.support.proxy import EngineProxy
 from tests.survival.mortal import Mortal, kill_at
@@ -59,10 +60,6 @@ def filled(folder, but=0):
 def verify(root):
     client = connect(root)
     return verify_outbox(client, ApplianceKey(client.identity()))
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 class Rig(Appliance):
@@ -159,8 +156,7 @@ class Rig(Appliance):
             *home.work.glob("*/cases/*"),
             *home.work.glob("*/tmp/*"),
             *home.work.glob("*/sandboxes/*/"),
-            *home.outbox.rglob(".*"),
-            *home.state.rglob(".*"),
+            *(path for path in walk(home.outbox, home.state) if path.name.startswith(".")),
         ]
         return [*(c["Names"][0] for c in self.containers()), *map(str, paths)]
 

@@ -13,8 +13,9 @@ from appliance.gateway.tokens import add_token, list_tokens, revoke_token
 from appliance.home.config import RESERVE, RESERVE_BYTES
 from appliance.home.files import remove
 from appliance.trust.root import read_trust_root
+from tests.support.folders import contents
 from tests.support.home import Appliance, make_key
-from tests.survival.rig import contents, filled
+from tests.survival.rig import filled
 
 
 def new_keys(path):

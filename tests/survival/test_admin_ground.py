@@ -22,8 +22,8 @@ from appliance.gateway.tokens import add_token, list_tokens, revoke_token
 from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.tree import open_folder
+from tests.support.folders import contents
 from tests.support.home import Appliance, write_files
-from tests.survival.rig import contents
 
 SECRET = b"root's alone"
 WORKER = (1234, 5678)

@@ -17,8 +17,9 @@ from appliance.core.verdict import Restoration
 from appliance.home.layout import Home
 from appliance.trust.root import read_settings
 from tests.climb.lab import Lab, solver
+from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import HELD, Rig, contents, filled, verify
+from tests.survival.rig import HELD, Rig, filled, verify
 
 PARTS = ("config", "queue", "inbox", "outbox", "state")
 

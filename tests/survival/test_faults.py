@@ -8,6 +8,7 @@ import pytest
 from appliance.core.codes import Code
 from appliance.gateway.metrics import render
 from tests.climb.lab import Lab, solver
+from tests.support.folders import walk
 from tests.support.home import COMMAND, eventually, stamp
 from tests.survival.moments import ALL
 from tests.survival.mortal import believe_clock, shift_clock, shift_clock_at
@@ -254,7 +255,7 @@ def projected(home):
     """The outbox's files that are written without waiting for the disk, because the ledger has them."""
     runs_own = {"input", "output", "stdout", "stderr", "appliance.json"}
     # A name with a dot first is a draft, which a running worker renames at any moment.
-    files = (path for path in home.outbox.rglob("[!.]*") if path.is_file())
+    files = (path for path in walk(home.outbox) if path.is_file() and not path.name.startswith("."))
     return [path for path in files if not runs_own & set(path.relative_to(home.outbox).parts)]
 
 

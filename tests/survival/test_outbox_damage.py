@@ -14,8 +14,9 @@ from tests.breaker.bench import Bench, Parts
 from tests.breaker.grants import Grant
 from tests.breaker.trial import Trial
 from tests.climb.lab import Lab, solver
+from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import Rig, contents
+from tests.survival.rig import Rig
 from tests.survival.test_faults import HARMS, projected
 
 

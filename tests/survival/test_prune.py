@@ -16,8 +16,9 @@ from appliance.home.layout import Home
 from tests.climb.lab import Lab, solver
 from tests.climb.test_comparisons import runs_of
 from tests.gateway.night import Night
+from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import HELD, contents, verify
+from tests.survival.rig import HELD, verify
 
 
 def pruned_by(home, seconds=0):

@@ -18,8 +18,9 @@ from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
 from appliance.home.held import LOCK, publishing_from
 from tests.climb.lab import Lab, solver
+from tests.support.folders import contents
 from tests.support.home import eventually, write_files
-from tests.survival.rig import HELD, contents, verify
+from tests.survival.rig import HELD, verify
 
 SECRET = b"4111-1111-1111-1111"
 LEAK = """
