@@ -1,16 +1,15 @@
-"""What an agent's token sees and may ask for: its own requests, and the climbs that it may try.
+"""A home as an agent's token sees it: each answer, cut down to what `AgentRules` allows.
 
-This is the one place that decides it. Nothing is inherited from the client of the home, so a method that is
-added to that is not an agent's until it is written here. Whatever is hidden gets the same answer as what does
-not exist, because one line raises for both.
+Nothing is inherited from the client of the home, so a method that is added to that is not an agent's until it
+is written here.
 """
 
 import heapq
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from appliance.client import queue
@@ -18,7 +17,7 @@ from appliance.client.climbs import admitted_ids, read_outline, read_outlines
 from appliance.client.grant_states import read_grant_states, read_granted_jobs
 from appliance.client.held import undecided
 from appliance.client.home import HomeClient
-from appliance.client.outbox import read_heartbeats, read_published
+from appliance.client.outbox import read_heartbeats
 from appliance.client.selection import Selection
 from appliance.client.status import summarize, worker_problems
 from appliance.client.views import (
@@ -33,31 +32,20 @@ from appliance.client.views import (
 )
 from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError, Code, Refusal
 from appliance.core.job import Job, Request
-from appliance.core.model import is_name, parse_time
+from appliance.core.model import is_name
 from appliance.core.published import Identity, Metrics, WorkerStatus
 from appliance.core.verdict import Admission, Verdict
+from appliance.gateway.agent_rules import AgentRules, no_job
 from appliance.gateway.log_index import LogIndex
 from appliance.gateway.owners import ClimbTerms, Entry, Owner, Owners
 from appliance.gateway.problems import Denied
 from appliance.gateway.tokens import Token
-from appliance.gateway.view import View, for_operators, is_for_operators
+from appliance.gateway.view import View
 from appliance.home import permits
 from appliance.home.log import Damaged, Listed, covered_size
 from appliance.home.tree import Progress
 
-# Of another submitter's part in a climb: the plan or the candidate, its scores, and the proof of those.
-_SHARED = {"admission.json", "attestation.json", "input", "job.json", "pruned", "receipt", "verdict.json"}
-# A worker's clock may be this far behind the gateway's, and a request still gets its refusal.
-_SKEW_SECONDS = 5
 _MASKED = "a viewer's or an operator's token shows the cause"
-
-
-def _no_job(job_id: str) -> NotFound:
-    return NotFound(f"there is no job {job_id} that this token can see; `appliance log` lists its own")
-
-
-def _no_climb(climb_id: str) -> NotFound:
-    return NotFound(f"there is no climb {climb_id} that this token can see; `appliance climb list` has those")
 
 
 def _newest_first(*sources: Iterable[Listed]) -> Iterator[Listed]:
@@ -69,140 +57,18 @@ class AgentView(View):
 
     def __init__(self, client: HomeClient, owners: Owners, index: LogIndex, token: Token) -> None:
         self._client, self._home, self._owners, self._index = client, client.home, owners, index
-        self._name, self._routes = token.name, set(token.routes)
-        self._climbs: dict[str, bool] = {}
-
-    # The rules
-
-    def _allows(self, routes: Iterable[str]) -> bool:
-        return not self._routes or self._routes.issuperset(routes)
-
-    def _follows(self, climb_id: str) -> bool:
-        """Whether a climb is admitted, and is its own or takes anyone's candidates on routes that it has."""
-        if climb_id not in self._climbs:
-            entry = self._owners.entry(climb_id)
-            terms = self._owners.terms(entry)
-            self._climbs[climb_id] = bool(entry and entry.admission and entry.kind == "climb") and (
-                self._owns(entry) or bool(terms and terms.open_candidates and self._allows(terms.routes))
-            )
-        return self._climbs[climb_id]
-
-    def _sees(self, owner: Owner) -> bool:
-        return owner.submitter == self._name or bool(owner.climb_id and self._follows(owner.climb_id))
-
-    def _owns(self, entry: Entry | None) -> bool:
-        return entry is not None and entry.owner.submitter == self._name
-
-    def _is_own(self, job_id: str) -> bool:
-        return is_name(job_id) and self._owns(self._owners.entry(job_id))
-
-    def _sees_refusal(self, refusal: Verdict | None) -> bool:
-        return refusal is not None and self._sees(self._owners.of_refusal(refusal))
-
-    def _is_inherited(self, job_id: str, verdict: Verdict | None) -> bool:
-        """Whether a queued request seems refused only because an earlier one had its id."""
-        return (
-            verdict is not None
-            and verdict.admission_index is None
-            and not self._sees_refusal(verdict)
-            and parse_time(verdict.time).timestamp() < self._owners.queued_at(job_id) - _SKEW_SECONDS
-        )
-
-    def _find(self, job_id: str) -> Entry | None:
-        """What has the id, if the token sees it. One that left the queue refused has no `kind`."""
-        if entry := self._owners.entry(job_id):
-            return entry if self._sees(entry.owner) else None
-        with suppress(Damaged):
-            if refusal := queue.standing_refusal(self._home, job_id):
-                owner = self._owners.of_refusal(refusal)
-                return Entry(owner) if self._sees(owner) else None
-        return None
-
-    @contextmanager
-    def _about(self, job_id: str, absent: Callable[[str], ApplianceError] = _no_job) -> Iterator[Entry]:
-        """Around any reading about an id. One that is not admitted may change hands, so it is asked again."""
-        if not (entry := self._find(job_id)):
-            raise absent(job_id)
-        try:
-            yield entry
-        finally:
-            if not (entry.admission or self._find(job_id)):
-                raise absent(job_id)
-
-    def _shows(self, job_id: str, entry: Entry, path: str) -> bool:
-        """Whether the token may have a file of a job that it sees."""
-        folder, name = self._home.job(job_id), path.partition("/")[0].casefold()
-        if is_for_operators(self._home, path):
-            return False
-        if name in (folder.refusal.name, folder.verdict.name):
-            verdict = read_published(self._home, folder.path / name, Verdict, outputs=False)
-            return bool(verdict and (verdict.admission_index is not None or self._sees_refusal(verdict)))
-        if self._owns(entry):
-            return True
-        # Only an exact problem's accepted answer is published there, unless a person released something.
-        is_answer = name == folder.output.name and entry.admission is not None and not entry.admission.held
-        return name in _SHARED or is_answer
-
-    def _require_file(self, job_id: str, entry: Entry, path: str) -> None:
-        if is_for_operators(self._home, path):
-            raise for_operators(path)
-        if self._shows(job_id, entry, path):
-            return
-        if self._owns(entry):
-            raise NotFound(f"{job_id} has no file {path[:200]!r}")
-        raise NotFound(
-            f"{job_id} is another submitter's, so this token sees its files and its scores, but not "
-            f"{path[:200]!r}. To read that, or to export its climb, use a viewer's token"
-        )
+        self._name, self._rules = token.name, AgentRules(client.home, owners, token)
 
     # What it may ask for
 
-    def _require_routes(self, routes: Iterable[str]) -> None:
-        if self._routes and (others := sorted(set(routes) - self._routes)):
-            raise Denied(
-                403,
-                f"the token {self._name} may not use the route {' or '.join(others)}; "
-                f"it is limited to {', '.join(sorted(self._routes))}",
-            )
-
     def check_request(self, request: Request) -> None:
-        if request.kind in queue.SIGNED_KINDS:
-            return self._require_routes([request.route])
-        climb_id = request.route
-        if not (entry := self._find(climb_id)) or entry.kind != "climb":
-            raise _no_climb(climb_id)
-        if request.kind == "close" and not self._owns(entry):
-            raise Denied(
-                403, f"{climb_id} was planned by another submitter; only they or an operator may close it"
-            )
-        # Until a plan is admitted its id can pass to another plan, for which the request would then count.
-        if not entry.admission and (request.kind == "close" or self._routes):
-            raise Denied(
-                403, f"the plan {climb_id} is not open yet; `appliance wait {climb_id}` waits for it"
-            )
-        if self._routes:
-            self._require_routes(
-                route.name for route in permits.read_receipt(self._home, climb_id).routes.values()
-            )
-        return None
+        self._rules.check_request(request)
 
     def check_plan(self, terms: ClimbTerms | None) -> None:
-        if terms:
-            self._require_routes(terms.routes)
-        elif self._routes:
-            raise Refusal(Code.JOB_MALFORMED, "plan.json: is missing or not valid, so its routes are unknown")
+        self._rules.check_plan(terms)
 
     def drop_cancellation(self, job_id: str, by: str) -> str:
-        if not (entry := self._find(job_id)):
-            raise _no_job(job_id)
-        if not self._owns(entry):
-            raise Denied(403, f"{job_id} is another submitter's; only they or an operator may cancel it")
-        # The worker would say the same, but by then a candidate's id could be another submitter's job.
-        if entry.kind not in ("job", "grant"):
-            raise Refusal(
-                Code.CANCELLATION_REFUSED,
-                f"{job_id} is not a job or a grant, and only the admin can stop a climb's work",
-            )
+        self._rules.check_cancellation(job_id)
         self._owners.remember(name := self._client.drop_cancellation(job_id, by), self._name)
         return name
 
@@ -234,18 +100,18 @@ class AgentView(View):
     # One job
 
     def _trimmed(self, state: JobState, entry: Entry) -> JobState:
-        if not self._owns(entry):
+        if not self._rules.owns(entry):
             return JobState(id=state.id, phase=state.phase, admission=state.admission, verdict=state.verdict)
-        if entry.kind and self._is_inherited(state.id, state.verdict):
+        if entry.kind and self._rules.is_inherited(state.id, state.verdict):
             return JobState(id=state.id, phase="queued", waits_for="person")
         return state
 
     def state(self, job_id: str, hold: float = 0) -> JobState:
-        with self._about(job_id) as entry:
+        with self._rules.about(job_id) as entry:
             return self._trimmed(self._client.state(job_id), entry)
 
     def job(self, job_id: str) -> Job:
-        with self._about(job_id, lambda name: Refusal(Code.NO_BOUND_JOB, str(_no_job(name)))):
+        with self._rules.about(job_id, lambda name: Refusal(Code.NO_BOUND_JOB, str(no_job(name)))):
             return self._client.job(job_id)
 
     def _opened(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -253,32 +119,34 @@ class AgentView(View):
         return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
 
     def read_input(self, job_id: str, path: str) -> Iterator[bytes]:
-        with self._about(job_id):
+        with self._rules.about(job_id):
             return self._opened(self._client.read_input(job_id, path))
 
     def files(self, job_id: str) -> list[PublishedFile]:
-        with self._about(job_id) as entry:
-            return [file for file in self._client.files(job_id) if self._shows(job_id, entry, file.path)]
+        with self._rules.about(job_id) as entry:
+            return [
+                file for file in self._client.files(job_id) if self._rules.shows(job_id, entry, file.path)
+            ]
 
     def read(self, job_id: str, path: str, offset: int = 0) -> Iterator[bytes]:
-        with self._about(job_id) as entry:
-            self._require_file(job_id, entry, path)
+        with self._rules.about(job_id) as entry:
+            self._rules.require_file(job_id, entry, path)
             return self._opened(self._client.read(job_id, path, offset))
 
     def read_stream(self, job_id: str, stream: Stream, offset: int = 0) -> Iterator[bytes]:
-        with self._about(job_id) as entry:
-            self._require_file(job_id, entry, stream)
+        with self._rules.about(job_id) as entry:
+            self._rules.require_file(job_id, entry, stream)
             return self._opened(self._client.read_stream(job_id, stream, offset))
 
     def answer(self, receipt_name: str) -> Admission | Verdict | None:
         record = self._client.answer(receipt_name)
         if isinstance(record, Admission):
-            return record if self._sees(Owner(record.submitter, record.climb_id)) else None
+            return record if self._rules.sees(Owner(record.submitter, record.climb_id)) else None
         is_own = self._owners.dropper(receipt_name) == self._name
-        return record if is_own or self._sees_refusal(record) else None
+        return record if is_own or self._rules.sees_refusal(record) else None
 
     def is_of_a_climb(self, job_id: str) -> bool:
-        entry = self._find(job_id)
+        entry = self._rules.find(job_id)
         return bool(entry and entry.owner.climb_id)
 
     # The queue
@@ -286,14 +154,14 @@ class AgentView(View):
     def _own_queue(self) -> list[tuple[float, str]]:
         """As `queue.unadmitted`, but another's entry costs one look and not three."""
         names = filter(is_name, os.listdir(self._home.queue))
-        own = (name for name in names if self._owns(self._owners.queued(name)))
+        own = (name for name in names if self._rules.owns(self._owners.queued(name)))
         return sorted((self._owners.queued_at(name), name) for name in own)
 
     def _own_pending(self, among: Iterable[tuple[float, str]]) -> Iterator[Pending]:
         for request in queue.pending(self._home, among):
             if request.submitter == self._name:
                 with suppress(Damaged):
-                    if request.problem and self._is_inherited(
+                    if request.problem and self._rules.is_inherited(
                         request.id, queue.standing_refusal(self._home, request.id)
                     ):
                         request = request.model_copy(update={"problem": None})
@@ -302,7 +170,7 @@ class AgentView(View):
     def _own_held(self) -> Iterator[Pending]:
         for ended, job_id in undecided(self._home):
             entry = self._owners.entry(job_id)
-            if entry and entry.admission and self._owns(entry):
+            if entry and entry.admission and self._rules.owns(entry):
                 route, age = entry.admission.route, max(0.0, time.time() - ended)
                 yield Pending(
                     id=job_id, kind="release", route=route, submitter=self._name, text="", age_seconds=age
@@ -317,14 +185,14 @@ class AgentView(View):
 
     def _worker(self, worker: WorkerStatus) -> WorkerStatus:
         """A worker's own words for a problem can name any job."""
-        signed = list(filter(self._is_own, worker.signed_jobs))
+        signed = list(filter(self._rules.is_own, worker.signed_jobs))
         return WorkerStatus(
             name=worker.name,
             time=worker.time,
             phase=worker.phase,
             problems=dict.fromkeys(worker.problems, _MASKED),
             slots=worker.slots,
-            running=[job_id for job_id in worker.running if is_name(job_id) and self._find(job_id)],
+            running=[job_id for job_id in worker.running if is_name(job_id) and self._rules.find(job_id)],
             waiting_receipts=len(signed),
             signed_jobs=signed,
         )
@@ -333,7 +201,7 @@ class AgentView(View):
         for climb_id in admitted_ids(self._home):
             if self._home.climb_attestation(climb_id).exists():
                 return
-            if self._follows(climb_id) and permits.changed_routes(
+            if self._rules.follows(climb_id) and permits.changed_routes(
                 permits.read_receipt(self._home, climb_id), identity.routes
             ):
                 yield (
@@ -373,14 +241,14 @@ class AgentView(View):
         return grant
 
     def grants(self) -> list[GrantState]:
-        found = read_grant_states(self._home, self.identity(), datetime.now(UTC), self._is_own)
+        found = read_grant_states(self._home, self.identity(), datetime.now(UTC), self._rules.is_own)
         return [self._trimmed_grant(grant) for grant in found if grant.submitter == self._name]
 
     def grant(self, grant_id: str) -> GrantState:
         def absent(name: str) -> NotFound:
             return NotFound(f"there is no grant {name} of this token's; `appliance grant list` lists those")
 
-        with self._about(grant_id, absent):
+        with self._rules.about(grant_id, absent):
             return self._trimmed_grant(self._client.grant(grant_id))
 
     def each_granted_job(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
@@ -400,31 +268,25 @@ class AgentView(View):
         return outline
 
     def climbs(self) -> list[ClimbOutline]:
-        found = read_outlines(self._home, lambda climb_id: self._find(climb_id) is not None)
+        found = read_outlines(self._home, lambda climb_id: self._rules.find(climb_id) is not None)
         return [
             self._trimmed_outline(each)
             for each in found
-            if each.submitter == self._name or self._follows(each.id)
+            if each.submitter == self._name or self._rules.follows(each.id)
         ]
 
     def latest_climbs(self, limit: int) -> tuple[list[ClimbOutline], int]:
-        climb_ids = list(filter(self._follows, admitted_ids(self._home)))
+        climb_ids = list(filter(self._rules.follows, admitted_ids(self._home)))
         return [read_outline(self._home, each) for each in climb_ids[:limit]], len(climb_ids)
 
-    def _require_climb(self, climb_id: str) -> str:
-        self._climbs.pop(climb_id, None)
-        if not self._follows(climb_id):
-            raise _no_climb(climb_id)
-        return climb_id
-
     def climb_notes(self, climb_id: str) -> dict[str, str]:
-        return self._client.climb_notes(self._require_climb(climb_id))
+        return self._client.climb_notes(self._rules.require_climb(climb_id))
 
     def climb_entries(self, climb_id: str) -> list[bytes]:
-        return self._client.climb_entries(self._require_climb(climb_id))
+        return self._client.climb_entries(self._rules.require_climb(climb_id))
 
     def climb_attestation(self, climb_id: str) -> bytes:
-        return self._client.climb_attestation(self._require_climb(climb_id))
+        return self._client.climb_attestation(self._rules.require_climb(climb_id))
 
     # The log
 
@@ -432,13 +294,13 @@ class AgentView(View):
         return self._index.last_approved(self._name, route)
 
     def entries(self, start: int = 0) -> Iterator[bytes]:
-        return self._index.entries(self._sees, start)
+        return self._index.entries(self._rules.sees, start)
 
     def unsigned_refusals(self) -> list[Verdict]:
-        return [each.verdict for each in reversed(self._index.unsigned(self._sees))]
+        return [each.verdict for each in reversed(self._index.unsigned(self._rules.sees))]
 
     def listing(self, limit: int) -> list[Listed]:
-        merged = _newest_first(self._index.verdicts(self._sees), self._index.unsigned(self._sees))
+        merged = _newest_first(self._index.verdicts(self._rules.sees), self._index.unsigned(self._rules.sees))
         return list(itertools.islice(merged, limit))
 
     def whole(self, listed: Listed) -> Verdict:
