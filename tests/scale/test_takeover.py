@@ -9,6 +9,7 @@ import pytest
 from appliance.core.codes import Code
 from tests.climb.lab import Lab, solver
 from tests.support.home import Appliance, eventually
+from tests.support.private import MARKER, READ, add_private_route, leaks
 from tests.survival.rig import HELD
 
 # It beats once, and goes on working. If WAKE names a file, it loads no job until a moment after that exists.
@@ -33,6 +34,16 @@ Peers.beat = beat_once
 if "WAKE" in os.environ:
     Sandbox.load = load_late
 main()
+"""
+# Put before SILENT, it commits to no held results until the file HOLD exists.
+HOLDS_LATE = """
+import os, time
+from appliance.worker.record import recorder
+def hold_late(*arguments, hold=recorder.hold):
+    while not os.path.exists(os.environ["HOLD"]):
+        time.sleep(0.05)
+    return hold(*arguments)
+recorder.hold = hold_late
 """
 # As under Compose, its outbox is another volume than its state. It is also slow to delete.
 APART = """
@@ -94,6 +105,30 @@ def test_what_a_worker_taken_for_dead_goes_on_storing_does_not_spoil_the_verdict
         cluster.stop(name)
     cluster.client.fetch(job_id, cluster.folder / "fetched")
     assert (cluster.folder / "fetched" / "stdout").read_text().startswith("tick\n")
+    cluster.cli("verify")
+
+
+def test_nor_does_it_leak_or_spoil_results_that_are_held(cluster):
+    add_private_route(cluster)
+    go = cluster.folder / "go"
+    cluster.start("first", command=[sys.executable, "-c", HOLDS_LATE + SILENT], env={"HOLD": str(go)})
+    cluster.approve(job_id := cluster.submit(READ + CHATTY.replace("'tick'", "secret"), route="private"))
+    printed = cluster.home.held_results(job_id) / "stdout"
+    eventually(lambda: printed.exists() and b"\n" in printed.read_bytes())
+
+    cluster.start("second")
+
+    verdict = cluster.wait(job_id)
+    assert (verdict.code, verdict.held) == (Code.EXECUTION_INDETERMINATE, True)
+    copy = cluster.home.job(job_id).encrypted.read_bytes()
+    go.touch()
+    eventually(lambda: f"{job_id} was already settled" in cluster.worker_log("first"), "it to be stopped")
+    cluster.stop("first")
+    assert cluster.home.job(job_id).encrypted.read_bytes() == copy and leaks(cluster.home) == []
+    cluster.cli("release", job_id, "--key", cluster.key, "--file", "stdout", "--yes")
+    cluster.stop("second")
+    cluster.client.fetch(job_id, cluster.folder / "fetched")
+    assert (cluster.folder / "fetched" / "stdout").read_text().startswith(f"{MARKER}\n")
     cluster.cli("verify")
 
 

@@ -91,7 +91,8 @@ class EncryptedCopies:
                     return
                 try:
                     _encrypt(folder, read_inventory(folder, commitments), readers, draft)
-                    if readers == self.readers():  # A key may have been revoked meanwhile.
+                    # Meanwhile a key may have been revoked, or another worker may have given the verdict.
+                    if readers == self.readers() and self._commitments(job_id) in ("", commitments):
                         write_atomic(folder / _NOTE, _note(draft, readers, commitments), durable=False)
                         draft.replace(published.encrypted)
                 finally:
