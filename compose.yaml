@@ -84,6 +84,8 @@ services:
     user: "10002:10001"
     mem_limit: ${GATEWAY_MEMORY:-2g}
     depends_on: *after-init
+    # The metrics on 8471 name climbs that an agent's token may not see, so that port is not published.
+    command: [gateway, --listen, "0.0.0.0:8470", --metrics-listen, "0.0.0.0:8471"]
     ports: ["127.0.0.1:${GATEWAY_PORT:-8470}:8470"]
     volumes:
       - config:/appliance/config:ro

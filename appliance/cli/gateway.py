@@ -16,22 +16,33 @@ token_app = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the g
 app.add_typer(token_app, name="token")
 
 
+def _address(text: str, option: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8470", param_hint=option)
+    return match[1] or match[2], int(match[3])
+
+
 @app.command()
 def gateway(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
     ] = "127.0.0.1:8470",
+    metrics_listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Also serve the metrics here, with each climb's id and best score. Keep agents from it.",
+        ),
+    ] = None,
     home: HomeOption = None,
 ) -> None:
     """Serve the API, the pages and the metrics, in the foreground."""
-    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", listen, re.ASCII)
-    if not match or int(match[3]) > 65535:
-        raise typer.BadParameter(
-            f"{listen!r} is not HOST:PORT, such as 127.0.0.1:8470", param_hint="--listen"
-        )
+    address = _address(listen, "--listen")
+    metrics_address = None if metrics_listen is None else _address(metrics_listen, "--metrics-listen")
     from appliance.gateway.server import serve
 
-    serve(open_home(home), match[1] or match[2], int(match[3]))
+    serve(open_home(home), address, metrics_address)
 
 
 @token_app.command()

@@ -72,10 +72,32 @@ async def _keep_counting(backlog: Backlog) -> None:
         await anyio.sleep(max(1, pace.rest_left()))
 
 
-def create_app(home: Home, is_stopping: Callable[[], bool]) -> ASGIApp:
+def _serve_metrics(app: FastAPI, client: HomeClient, *, name_climbs: bool) -> None:
+    scrapes = Shared(
+        lambda: metrics.render(client.home, client.live_grants, client.backlog, name_climbs=name_climbs)
+    )
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def scrape() -> Response:
+        """Prometheus metrics. It needs no token, and names no job or climb."""
+        return Response(await scrapes.get(), media_type=metrics.CONTENT_TYPE)
+
+
+def _with_metrics_port(app: ASGIApp, client: HomeClient, port: int) -> ASGIApp:
+    """A connection to that port gets the metrics, with each climb's best score, and nothing else."""
+    _serve_metrics(for_prometheus := FastAPI(openapi_url=None), client, name_climbs=True)
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        # This is the socket's own address, which no header can change.
+        _, arrived_at = scope.get("server") or (None, None)
+        await (for_prometheus if arrived_at == port else app)(scope, receive, send)
+
+    return wrapped
+
+
+def create_app(home: Home, is_stopping: Callable[[], bool], metrics_port: int | None) -> ASGIApp:
     client = HomeClient(home.root)
     config_checks = Shared(lambda: check_config(home))
-    scrapes = Shared(lambda: metrics.render(home, client.live_grants, client.backlog))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -111,9 +133,6 @@ def create_app(home: Home, is_stopping: Callable[[], bool]) -> ASGIApp:
         await config_checks.get()
         return {"ok": True}
 
-    @app.get("/metrics", response_class=PlainTextResponse)
-    async def scrape() -> Response:
-        """Prometheus metrics. It needs no token."""
-        return Response(await scrapes.get(), media_type=metrics.CONTENT_TYPE)
-
-    return _with_headers(logging_downloads(app))
+    _serve_metrics(app, client, name_climbs=False)
+    served = logging_downloads(app)
+    return _with_headers(_with_metrics_port(served, client, metrics_port) if metrics_port else served)

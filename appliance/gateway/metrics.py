@@ -60,7 +60,7 @@ def _histogram(name: str, about: str, histogram: Histogram) -> Metric:
     return HistogramMetricFamily(f"appliance_{name}", about, buckets=buckets, sum_value=histogram.sum)
 
 
-def _totals(home: Home) -> Iterator[Metric]:
+def _totals(home: Home, name_climbs: bool) -> Iterator[Metric]:
     totals = Metrics.read(home.metrics.read_bytes())
     if missing := Metrics.model_fields.keys() - totals.model_fields_set - _OPTIONAL_TOTALS:
         raise ValueError(f"it lacks {', '.join(sorted(missing))}")
@@ -85,10 +85,11 @@ def _totals(home: Home) -> Iterator[Metric]:
         findings.add_metric([pattern, "warning" if pattern == "triple-shift" else "critical"], count)
     yield findings
 
-    best = _gauge("climb_best_score", "Best open score of each climb that improved recently.", "climb")
-    for climb_id, score in islice(totals.best_scores.items(), MAX_CLIMBS):
-        best.add_metric([climb_id], score)
-    yield best
+    if name_climbs:
+        best = _gauge("climb_best_score", "Best open score of each climb that improved recently.", "climb")
+        for climb_id, score in islice(totals.best_scores.items(), MAX_CLIMBS):
+            best.add_metric([climb_id], score)
+        yield best
 
     yield _histogram("run_seconds", "Wall time of runs.", totals.run_seconds)
     yield _histogram("start_seconds", "Time that the worker took to start runs.", totals.start_seconds)
@@ -156,8 +157,8 @@ def _held(home: Home) -> Iterator[Metric]:
 
 
 class _Scrape(Collector):
-    def __init__(self, home: Home, live_grants: LiveGrants, backlog: Backlog) -> None:
-        self.home, self.live_grants, self.backlog = home, live_grants, backlog
+    def __init__(self, home: Home, live_grants: LiveGrants, backlog: Backlog, name_climbs: bool) -> None:
+        self.home, self.live_grants, self.backlog, self.name_climbs = home, live_grants, backlog, name_climbs
         self.readable = dict.fromkeys(("metrics", "workers", "queue", "grants", "held"), True)
 
     @contextmanager
@@ -173,7 +174,7 @@ class _Scrape(Collector):
         families: list[Metric] = []
         # A source gives all of its series or none.
         with self.reading("metrics", home.metrics):
-            families += list(_totals(home))
+            families += list(_totals(home, self.name_climbs))
         with self.reading("queue", home.queue):
             families += list(_queue(self.backlog.read()))
         with self.reading("grants", home.grants):
@@ -197,10 +198,19 @@ class _Scrape(Collector):
         return [*families, sources]
 
 
-def render(home: Home, live_grants: LiveGrants | None = None, backlog: Backlog | None = None) -> bytes:
+def render(
+    home: Home,
+    live_grants: LiveGrants | None = None,
+    backlog: Backlog | None = None,
+    *,
+    name_climbs: bool = False,
+) -> bytes:
     """One scrape. It reads neither the log nor any finished job, so its cost does not grow with them.
 
     Given the same `live_grants` each time, it does not read the grants that have ended either, and given
-    a `backlog` that is being kept, it does not read a long queue.
+    a `backlog` that is being kept, it does not read a long queue. A climb's id and score can be hidden from
+    an agent, so `name_climbs` is only for a caller that no agent can be.
     """
-    return generate_latest(_Scrape(home, live_grants or LiveGrants(home), backlog or Backlog(home)))
+    return generate_latest(
+        _Scrape(home, live_grants or LiveGrants(home), backlog or Backlog(home), name_climbs)
+    )

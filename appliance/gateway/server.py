@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+from contextlib import ExitStack
 
 import uvicorn
 
@@ -13,6 +14,8 @@ from appliance.gateway.connections import Connection
 from appliance.gateway.problems import log
 from appliance.gateway.upload import sweep
 from appliance.home.layout import Home
+
+Address = tuple[str, int]
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -27,7 +30,12 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(home: Home, host: str, port: int) -> None:
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(home: Home, address: Address, metrics_address: Address | None) -> None:
     if not all(map(os.path.isdir, (home.config, home.queue, home.inbox, home.outbox))):
         raise ApplianceError(
             f"{home.root} is not a home: the gateway needs its config/, queue/, inbox/ and outbox/. "
@@ -39,8 +47,21 @@ def serve(home: Home, host: str, port: int) -> None:
     log.setLevel(logging.INFO)
     # The sender is told what is wrong with an upload.
     logging.getLogger("python_multipart").setLevel(logging.ERROR)
+    with ExitStack() as stack:
+        listeners, metrics_port = [stack.enter_context(_listen(*address))], None
+        if metrics_address:
+            listeners.append(stack.enter_context(_listen(*metrics_address)))
+            port, metrics_port = (each.getsockname()[1] for each in listeners)
+            # Requests are told apart by their port alone.
+            if metrics_port == port:
+                raise ApplianceError(f"--listen and --metrics-listen both have the port {port}; change one")
+            log.info("metrics for Prometheus on %s/metrics", _url(listeners[1]))
+        _run(home, listeners, metrics_port)
+
+
+def _run(home: Home, listeners: list[socket.socket], metrics_port: int | None) -> None:
     config = uvicorn.Config(
-        create_app(home, lambda: server.should_exit),
+        create_app(home, lambda: server.should_exit, metrics_port),
         http=Connection,
         ws="none",
         lifespan="on",
@@ -56,6 +77,5 @@ def serve(home: Home, host: str, port: int) -> None:
     # uvicorn raises the signal again after it has shut down, which would end the process with a failure.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
-    with _listen(host, port) as listener:
-        log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        server.run([listener])
+    log.info("listening on %s", _url(listeners[0]))
+    server.run(listeners)

@@ -8,4 +8,4 @@ rule_files:
 scrape_configs:
   - job_name: appliance
     static_configs:
-      - targets: ["gateway:8470"]
+      - targets: ["gateway:8471"]

@@ -80,7 +80,7 @@ os.symlink("x", "/output/link" + data["marker"])
         {
             "report": render_report(lab.overview(climb)),
             "overview": lab.overview(climb).to_bytes(),
-            "metrics": render(lab.home),
+            "metrics": render(lab.home, name_climbs=True),
             "worker's log": lab.appliance.worker_log(),
         }
     )

@@ -50,6 +50,7 @@ def test_a_token_is_printed_once_stored_hashed_and_dead_as_soon_as_it_is_revoked
         (["token", "add", "x", "--role", "agent", "--expires", "999999999999d"], 1, "from 1 second"),
         (["token", "revoke", "nobody"], 1, "no token named nobody"),
         (["gateway", "--listen", "8470"], 2, "not HOST:PORT"),
+        (["gateway", "--metrics-listen", "8471"], 2, "--metrics-listen"),
     ],
 )
 def test_a_wrong_command_names_its_fault_and_changes_no_token(gateway, arguments, exit_code, cause):
@@ -59,6 +60,13 @@ def test_a_wrong_command_names_its_fault_and_changes_no_token(gateway, arguments
     assert (result.returncode, result.stdout) == (exit_code, "")
     assert cause in result.stderr
     assert list_tokens(gateway.home) == before
+
+
+def test_the_metrics_port_is_never_the_port_for_agents(gateway):
+    # While this one is held, nothing else takes the same port on the other loopback addresses.
+    listen, metrics = (f"127.0.0.{host}:{gateway.port}" for host in (2, 3))
+    result = cli(gateway.home, "gateway", "--listen", listen, "--metrics-listen", metrics)
+    assert result.returncode == 1 and "--metrics-listen" in result.stderr
 
 
 def test_a_port_in_use_is_named(gateway):

@@ -223,9 +223,18 @@ def test_no_list_shows_anothers_work(ask, route):
         assert (MARK in ask("viewer", route, query).text) == (route in LISTS)
 
 
-def test_the_metrics_name_nothing_of_an_agents_but_a_climb_with_its_best_score(ask):
-    marked = [line.split()[0] for line in ask("alice", METRICS, {}).text.splitlines() if MARK in line]
-    assert marked == [f'appliance_climb_best_score{{climb="{MARK}-climb"}}']
+def test_a_climb_is_named_in_the_metrics_only_on_the_port_for_prometheus(day, ask):
+    def marked(answer):
+        return [line.split()[0] for line in answer.raise_for_status().text.splitlines() if MARK in line]
+
+    address, agent = f"127.0.0.1:{day.gateway.metrics_port}", day.gateway.http("agent", "alice")
+    assert marked(agent.get(f"http://{address}/metrics")) == [
+        f'appliance_climb_best_score{{climb="{MARK}-climb"}}'
+    ]
+    assert marked(ask("alice", METRICS, {})) == []
+    assert marked(agent.get(f"{day.gateway.url}/metrics", headers={"Host": address})) == []
+    for path in ("/", "/openapi.json", "/api/v1/status"):
+        assert agent.get(f"http://{address}{path}").status_code == 404
 
 
 def test_the_answer_to_anothers_receipt_or_cancellation_never_comes(day, ask):

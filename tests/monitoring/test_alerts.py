@@ -16,8 +16,8 @@ from appliance.gateway.metrics import render
 from tests.monitoring.support import PROMETHEUS, ROOT, heartbeat, hold, promtool, publish, series
 
 RULES = PROMETHEUS / "rules.yml"
-TARGET = {"job": "appliance", "instance": "gateway:8470"}
-UP = 'up{instance="gateway:8470",job="appliance"}'
+TARGET = {"job": "appliance", "instance": "gateway:8471"}
+UP = 'up{instance="gateway:8471",job="appliance"}'
 DOWN = {UP: 0}
 
 RAISED_BY = {

@@ -101,7 +101,7 @@ def day(tmp_path_factory):
     with (
         Appliance(folder, slots=3) as appliance,
         Gateway(appliance.home) as gateway,
-        scraping(f"127.0.0.1:{gateway.port}", folder / "prometheus") as prometheus,
+        scraping(f"127.0.0.1:{gateway.metrics_port}", folder / "prometheus") as prometheus,
     ):
         dawn = prometheus.catch_up()
         appliance.start()

@@ -50,7 +50,7 @@ def test_every_code_gate_and_pattern_starts_at_zero(tmp_path):
 
 
 def test_promtool_accepts_a_scrape_and_the_docs_name_all_of_it(tmp_path):
-    scrape = render(publish(tmp_path, best_scores={"digits": 0.5}))
+    scrape = render(publish(tmp_path, best_scores={"digits": 0.5}), name_climbs=True)
     assert promtool("check", "metrics", stdin=scrape) == ""
     names = {line.split()[2] for line in scrape.decode().splitlines() if line.startswith("# TYPE")}
     rows = [
@@ -82,11 +82,13 @@ def test_the_totals_of_a_worker_that_knew_no_grants_are_read(tmp_path):
 
 def test_only_so_many_climbs_have_a_series(tmp_path):
     home = publish(tmp_path, best_scores={f"climb-{n}": 0.5 for n in range(500)})
-    assert len(starting(series(render(home)), "appliance_climb_best_score")) == MAX_CLIMBS
+    assert len(starting(series(render(home, name_climbs=True)), "appliance_climb_best_score")) == MAX_CLIMBS
 
 
 def test_no_label_holds_a_jobs_words(tmp_path):
-    home = publish(tmp_path, [heartbeat(running=[MARKER], problems={"disk": MARKER})])
+    home = publish(
+        tmp_path, [heartbeat(running=[MARKER], problems={"disk": MARKER})], best_scores={MARKER: 1.0}
+    )
     enqueue(home, MARKER, route=MARKER, text=MARKER, submitter=MARKER)
     scrape = render(home)
     assert series(scrape)["appliance_pending_requests"] == 1

@@ -150,7 +150,7 @@ def test_prometheus_scrapes_the_gateway(stack, remote):
         except httpx.HTTPError:
             return None
 
-    assert [series["metric"]["instance"] for series in eventually(runs)] == ["gateway:8470"]
+    assert [series["metric"]["instance"] for series in eventually(runs)] == ["gateway:8471"]
 
 
 @pytest.mark.parametrize("service", ["worker", "gateway", "prometheus"])

@@ -28,7 +28,7 @@ class Gateway:
     def __init__(self, home, prelude=""):
         self.home = home if isinstance(home, Home) else Home(Path(home))
         self.prelude = prelude
-        self.port = 0
+        self.port = self.metrics_port = 0
         self.process = None
         self._tokens = {}
         self._stack = ExitStack()
@@ -54,9 +54,10 @@ class Gateway:
                 revoke_token(self.home, name)
 
     def start(self):
-        """Start it, on the port that it had before if it had one."""
+        """Start it, on the ports that it had before if it had any."""
         program = f"{self.prelude}\nfrom appliance.cli import main\nmain()"
         arguments = ["gateway", "--home", self.home.root, "--listen", f"127.0.0.1:{self.port}"]
+        arguments += ["--metrics-listen", f"127.0.0.1:{self.metrics_port}"]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen([sys.executable, "-c", program, *arguments], stderr=log)
         deadline = time.monotonic() + 60
@@ -64,6 +65,7 @@ class Gateway:
             assert self.process.poll() is None and time.monotonic() < deadline, self.log()
             time.sleep(0.02)
         self.url, self.port = match[1], int(match[2])
+        self.metrics_port = int(re.search(r"http://127.0.0.1:(\d+)/metrics\n", self.log())[1])
         httpx.get(f"{self.url}/healthz", timeout=60, trust_env=False).raise_for_status()
 
     def stop(self):
