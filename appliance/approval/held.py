@@ -169,10 +169,14 @@ class HeldResults:
         raise ApplianceError(f"{self.job.id} has no held file {quote(name)}. It has {held}")
 
     def choose(self, names: Collection[str]) -> list[HeldFile]:
-        """The files that these name or, with no name, every file that is still held."""
+        """The files that these name or, with no name, every file.
+
+        Those that are said to be released stay in. Otherwise a gateway could keep a file out of the command
+        that reads, and let it into the one that signs.
+        """
         files = [file for name in names for file in self.named(name)] if names else self.inventory.files
-        chosen = {file.path: file for file in files if file.path not in self.released}
-        if not chosen:
+        chosen = {file.path: file for file in files}
+        if self.released.issuperset(chosen):
             raise ApplianceError(f"all of that has been released; `appliance fetch {self.job.id}` gets it")
         if len(chosen) > MAX_RELEASED_FILES:
             raise ApplianceError(
@@ -227,8 +231,14 @@ class HeldResults:
         for file in self.inventory.files:
             if (path := _inert(file.path)) != file.path:
                 renamed.append(quote(path))
-            (target / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.folder / file.path, target / path)
+            try:
+                (target / path).parent.mkdir(parents=True, exist_ok=True)
+                # On a disk that ignores letter case, one file must not take another's place.
+                (target / path).touch(exist_ok=False)
+                shutil.copyfile(self.folder / file.path, target / path)
+            except OSError as error:
+                shutil.rmtree(target)
+                raise ApplianceError(f"nothing was saved: {quote(path)}: {error.strerror}") from None
         said = (
             f"The held files are in {target}. A job made them, so open them with care, and then delete them."
         )

@@ -123,5 +123,5 @@ class Release:
         try:
             said = self.results.save(target)
         except (ApplianceError, OSError) as error:
-            said = f"They were not saved: {error}"
+            said = f"error: {error}"
         print_rows([spell(said)])

@@ -67,7 +67,7 @@ def release(
 ) -> None:
     """Decrypt a run's held results here, show them, and sign a receipt that publishes them.
 
-    Without --file that is every file that is still held. `appliance reject` tells the agent why not.
+    Without --file that is every file. `appliance reject` tells the agent why not.
     """
     if first := approve.first_receipt(receipt, expires, None):
         job_id = job_id or first.receipt.job_id
