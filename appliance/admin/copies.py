@@ -8,4 +8,6 @@ from appliance.home.layout import Home
 def discard_copies(home: Home) -> None:
     """A worker makes them again, for the readers that are left."""
     for job_id in filter(is_name, guarded.names(home, home.results)):
+        # The draft goes first, so that it cannot become the copy in between.
+        guarded.discard(home, home.job(job_id).encrypted_draft)
         guarded.discard(home, home.job(job_id).encrypted)

@@ -12,6 +12,7 @@ from pathlib import Path
 from appliance.admin.access import alone
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import Refusal
+from appliance.core.held import release_id
 from appliance.core.model import is_name, parse_time
 from appliance.core.receipt import MAX_RECEIPT_BYTES, parse_receipt
 from appliance.core.verdict import Admission, Verdict
@@ -33,7 +34,7 @@ class Pruned:
     runs: int = 0
     size: int = 0
     queued: int = 0
-    # Old enough, but kept because their held results still wait for a person.
+    # Old enough, but kept because their held results still wait for a person, or for the worker.
     undecided: list[str] = field(default_factory=list)
     # What could not be looked at or deleted, each with its cause.
     faults: list[str] = field(default_factory=list)
@@ -44,10 +45,14 @@ def prune(home: Home, seconds: int, *, dry_run: bool = False, on_each: Callable[
     pruned, before = Pruned(), now().timestamp() - seconds
     closing_of = cache(partial(_closing, home))
     with alone(home):
+        # In this order, because a receipt leaves the inbox only once its admission is published.
+        signed_for = {*_approved(home), *_being_released(home)}
         for job_id in filter(is_name, guarded.names(home, home.jobs)):
             try:
                 paths = _old_files(home, job_id, before, closing_of)
-                if home.held_results(job_id) in paths and _is_undecided(home, job_id):
+                if home.held_results(job_id) in paths and (
+                    job_id in signed_for or _is_undecided(home, job_id)
+                ):
                     pruned.undecided.append(job_id)
                     continue
                 size = sum(size_of(home, path) for path in paths)
@@ -115,6 +120,14 @@ def _is_undecided(home: Home, job_id: str) -> bool:
     folder = home.job(job_id)
     is_plain = Admission.read(guarded.read(home, folder.admission)).job_kind == "job"
     return is_plain and not any(_decisions(home, folder))
+
+
+def _being_released(home: Home) -> Iterator[str]:
+    """The jobs of releases that are spent and not yet published, as when they wait for room."""
+    for name in guarded.names(home, home.jobs):
+        if name.startswith(release_id("")) and is_name(name) and not home.job(name).verdict.exists():
+            with suppress(OSError, BadTree, ValueError):
+                yield Admission.read(guarded.read(home, home.job(name).admission)).route
 
 
 def _decisions(home: Home, folder: JobFolder) -> Iterator[Verdict]:

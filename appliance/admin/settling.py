@@ -1,6 +1,7 @@
 """Ending what a restored ledger had open, before it takes a new audience."""
 
 from appliance.climb.records import ENDED_BY_RESTORE
+from appliance.core.codes import Code
 from appliance.home.layout import Home
 from appliance.worker.boundary import close_unrun
 from appliance.worker.permits import climb_rules
@@ -17,8 +18,9 @@ def settle_all(home: Home, recorder: Recorder) -> tuple[list[str], list[str]]:
     for spend in unfinished:
         job_id = spend.admission.job_id
         cause = "it was running when the backup that has been restored was made"
-        recorder.try_settle(spend, recorder.lost(spend, cause, interrupted=True), home.job(job_id).input)
-        if spend.admission.job_kind not in ("climb", "grant"):
+        lost = recorder.lost(spend, cause, interrupted=True)
+        verdict = recorder.try_settle(spend, lost, home.job(job_id).input)
+        if Code.EXECUTION_INDETERMINATE in (lost.code, verdict.code):
             indeterminate.append(job_id)
     with recorder.ledger.writing() as transaction:
         for climb in store.all_open(transaction):

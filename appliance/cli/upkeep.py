@@ -195,8 +195,8 @@ def _prune_old(home: Home, seconds: int, dry_run: bool) -> None:
     note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} stale queue entries")
     if done.undecided:
         note(
-            f"kept the held results of {len(done.undecided)} jobs, which still wait for a person; release or "
-            f"reject them, or prune them by id: {', '.join(done.undecided[:20])}"
+            f"kept the held results of {len(done.undecided)} jobs, which wait for a person or for a signed "
+            f"release; release or reject them, or prune them by id: {', '.join(done.undecided[:20])}"
         )
     if done.faults:
         raise ApplianceError("\n".join([f"{len(done.faults)} could not be pruned:", *done.faults[:20]]))

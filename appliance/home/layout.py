@@ -25,6 +25,7 @@ class JobFolder:
         self.pruned = path / "pruned"
         # Of a run whose results are held. Its stdout, stderr and output/ get only what is released.
         self.encrypted = path / "held.age"
+        self.encrypted_draft = path / ".held"
         self.commitments = path / "commitments.json"
         self.releases = path / "releases"  # LOG_INDEX.json: the verdict on each
         self.rejection = path / "rejection.json"  # the latest "no" to its results

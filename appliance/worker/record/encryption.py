@@ -86,7 +86,7 @@ class EncryptedCopies:
         folder, published = self._home.held_results(job_id), self._home.job(job_id)
         try:
             with publishing_from(folder):
-                readers, draft = self.readers(), published.path / ".held"
+                readers, draft = self.readers(), published.encrypted_draft
                 if not readers or self._is_current(job_id, readers, commitments):
                     return
                 try:
@@ -110,6 +110,8 @@ class EncryptedCopies:
             if not self._is_current(job_id, readers, commitments):
                 remove(self._home.job(job_id).encrypted)
                 missing[job_id] = commitments
+            if not readers:  # Otherwise the next copy replaces any draft that a crash has left.
+                remove(self._home.job(job_id).encrypted_draft)
         for job_id, commitments in missing.items():
             if readers and commitments and self._retry_at.get(job_id, 0) <= time.monotonic():
                 if not may_write() or self.readers() != readers:

@@ -67,8 +67,9 @@ def publish_release(home: Home, ledger: Ledger, receipt: Receipt) -> Settlement:
                 drafts.mkdir()
                 # After a crash, those that are in place need no room a second time.
                 missing = [file for file in files if not _is_in_place(published.path / file.path, file)]
+                require_room(drafts, sum(file.size for file in missing))
                 for number, file in enumerate(missing):
-                    require_room(drafts, file.size)
+                    require_room(drafts, file.size)  # Running jobs take room too.
                     with (drafts / str(number)).open("wb") as draft:
                         draft.writelines(read_held(held, file))
                 sync_file_system(drafts)
