@@ -311,7 +311,7 @@ def test_a_restore_on_a_new_machine_prints_the_commands_that_allow_each_thing_ag
     ]
 
     wanted = {"kept", "shown", "fresh", READERS["kept"], "<KEY.pub"}
-    for words in {tuple(words) for words in commands if wanted.intersection(words)}:
+    for words in dict.fromkeys(tuple(words) for words in commands if wanted.intersection(words)):
         idle.cli(*(word for word in words if word != "<KEY.pub"), input=public(key))
 
     assert allowed(home) == STILL
