@@ -98,6 +98,7 @@ def test_proofs_over_http_are_those_of_the_home(day, shared):
 @pytest.fixture
 def copy(day, shared, tmp_path):
     """A client of a copy of the outbox, which no worker repairs."""
+    shared.await_checkpoint()
     shutil.copytree(shared.home.outbox, tmp_path / "outbox", ignore=shutil.ignore_patterns(".*", "reserve"))
     (tmp_path / "queue").mkdir()
     return HomeClient(tmp_path)

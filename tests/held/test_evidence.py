@@ -96,6 +96,7 @@ def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_
     attempt = await_held(private, lab.send(climb, solver(20, before="print('hello')"))).job_id
     lab.close(climb)
     private.cli("release", attempt, "--file", "stdout", "--key", private.key, "--yes")
+    private.await_checkpoint()  # A bundle has only the releases that the checkpoint covers.
     export(private.client, climb, tmp_path / "bundle")
     assert [each.job_id for each in check(private, tmp_path / "bundle").releases] == [attempt]
     assert (tmp_path / "bundle/attempts/0/stdout").read_text() == "hello\n"

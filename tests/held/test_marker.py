@@ -83,8 +83,12 @@ def assert_is_held(rig, verdict, code):
 
 
 def await_spill(rig, job_id):
-    stderr = rig.home.held_results(job_id) / "stderr"
-    eventually(lambda: stderr.exists() and MARKER in stderr.read_text(), "the job to print")
+    """Until both streams have the whole line. The image's Python writes the newline separately."""
+    streams = [rig.home.held_results(job_id) / name for name in ("stdout", "stderr")]
+    eventually(
+        lambda: all(path.exists() and f"{MARKER}\n" in path.read_text() for path in streams),
+        "the job to print",
+    )
 
 
 def test_the_search_finds_a_marker_that_is_published(rig):

@@ -62,6 +62,7 @@ def test_lost_records_are_published_again_with_what_was_decided(rig):
     waiting, released, rejected = (run_held(rig) for _ in range(3))
     rig.present(rig.sign(release_fields(rig.home, released, "stdout")))
     rig.cli("reject", rejected, "--reason", "no")
+    eventually(rig.home.job(rejected).rejection.exists)
     states = [rig.client.state(each) for each in (waiting, released, rejected)]
     rig.stop()
     shutil.rmtree(rig.home.undecided)
@@ -69,6 +70,8 @@ def test_lost_records_are_published_again_with_what_was_decided(rig):
     rig.home.job(rejected).rejection.unlink()
     rig.revive()
     eventually(lambda: [rig.client.state(each.id) for each in states] == states)
+    # The marker is put back with the verdict, and goes again only after the rejection is in place.
+    eventually(lambda: not (rig.home.undecided / rejected).exists(), "the rejected job's marker to go")
     assert [each.id for each in rig.client.pending() if each.id in (waiting, released, rejected)] == [waiting]
 
 
@@ -109,7 +112,7 @@ def test_nothing_that_was_signed_as_public_runs_once_the_set_is_private(rig):
 def test_a_job_that_loses_only_what_it_took_from_a_pruned_one_can_still_be_released(rig):
     earlier = rig.run().job_id
     job_id = run_held(rig, from_jobs=[earlier])
-    eventually(lambda: not (rig.home.queue / job_id).exists())
+    rig.await_clearing()
     rig.cli("prune", earlier)
     rig.home.job(job_id).encrypted.unlink()
     eventually(rig.home.job(job_id).encrypted.exists)

@@ -134,6 +134,7 @@ def test_a_rejection_tells_the_agent_why_and_blocks_no_later_release(private, pl
 
     waited = private.cli("wait", job_id, env=agent, check=False)
     assert waited.returncode == 1 and "it has rows" in waited.stderr
+    private.await_checkpoint()
     assert job_id not in [each.id for each in private.client.pending()]
     release(private, job_id, "--file", "table.csv", "--yes", env=operator)
     state = private.client.wait_for_release(job_id, 0)

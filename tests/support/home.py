@@ -24,6 +24,7 @@ from appliance.core.published import WorkerStatus
 from appliance.core.receipt import NAMESPACE
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
+from appliance.home.log import covered_size
 from appliance.home.queue import snapshot_job
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
@@ -190,6 +191,23 @@ class Appliance:
         process = self.workers.pop(name)
         process.send_signal(number)
         return process.wait(120)
+
+    def await_checkpoint(self):
+        """The worker moves it last, so a verdict can be read before the checkpoint covers it."""
+
+        def covered():
+            return covered_size(self.home) == len(list(self.client.entries()))
+
+        eventually(covered, "the checkpoint to cover the log")
+
+    def await_clearing(self):
+        """Until each job that has its verdict is out of the queue, which is later still."""
+
+        def is_finished(name):
+            return name.startswith(".spent-") or (self.home.jobs / name / "verdict.json").exists()
+
+        self.await_checkpoint()
+        eventually(lambda: not any(map(is_finished, os.listdir(self.home.queue))), "the queue to be cleared")
 
     def heartbeat(self, name="worker"):
         path = self.home.workers / f"{name}.json"

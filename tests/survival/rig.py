@@ -15,7 +15,7 @@ from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
-from appliance.home.log import covered_size, read_record
+from appliance.home.log import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk
 from tests.support.home import Appliance, eventually
@@ -120,10 +120,6 @@ class Rig(Appliance):
         """Until it has printed a whole line. The image's Python writes the newline separately."""
         stdout = self.home.job(job_id).stdout
         eventually(lambda: stdout.exists() and b"\n" in stdout.read_bytes(), "the job to start")
-
-    def await_checkpoint(self):
-        """The worker moves it last, so a verdict can be read before the checkpoint covers it."""
-        eventually(lambda: covered_size(self.home) == len(self.records()), "the checkpoint to cover the log")
 
     def is_running(self, job_id):
         return any(container["State"] == "running" for container in self.containers_of(job_id))

@@ -190,6 +190,7 @@ def test_a_job_that_would_fill_the_disk_gets_its_verdict_and_a_full_disk_holds_n
             )
         verdict = rig.run("open('/output/large', 'wb').write(bytes(60 << 20))")
         assert (verdict.code, "No space left" in verdict.detail) == (Code.EXECUTION_INDETERMINATE, True)
+        rig.await_clearing()
         rig.cli("prune", "--older-than", "0")
 
         quiet = rig.begin(HELD)

@@ -31,6 +31,7 @@ def test_prune_frees_a_run_s_files_and_keeps_its_records_and_its_spend(pooled, t
     pooled.revive()
     folder = pooled.home.job(job_id := pooled.run("open('/output/large', 'wb').write(bytes(1 << 20))").job_id)
     running = pooled.begin(HELD)
+    pooled.await_clearing()
     before = contents(pooled.home.log), contents(folder.path)
 
     assert pooled.cli("prune").stdout == ""

@@ -122,6 +122,7 @@ def test_what_is_still_needed_is_refused_and_a_closed_climb_can_go(pooled):
     submit_from(rig, "done", "running", HELD)
     rig.approve("running")
     rig.await_start("running")
+    rig.await_clearing()
 
     steps = {climb: climb, winner: climb, queued: queued, "running": "running"}
     for job_id, step in {name: f"appliance cancel {what}" for name, what in steps.items()}.items():
@@ -135,6 +136,7 @@ def test_what_is_still_needed_is_refused_and_a_closed_climb_can_go(pooled):
     assert "appliance cancel running" in fault and rig.is_running("running")
     rig.let_go()
     assert rig.wait("running").ok and lab.close(climb).winner_id == winner
+    rig.await_clearing()
     assert erase(home, ["done", climb, winner]).faults == []
     assert not any(home.job(name).input.exists() for name in (climb, winner))
     assert rig.verify().pruned == 4 and os.listdir(home.scoring) == []
@@ -147,6 +149,7 @@ def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(
     release(rig, "released", "output/rows")
     rig.client.reject("rejected", "no")
     eventually(home.job("rejected").rejection.exists)
+    rig.await_clearing()
 
     pruned = prune(home, 0, on_each=str)
 
@@ -169,6 +172,7 @@ def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(
     rig.finish()
     rig.revive()
     assert rig.run().ok
+    rig.finish()
     assert places_of(SECRET, home.root) == ["state/datasets/rows/files/rows"]
     assert list(home.outbox.rglob("held.age")) == rig.client.pending() == [] and rig.verify().pruned == 3
 
@@ -203,9 +207,10 @@ def test_held_results_are_backed_up_outside_its_outbox_and_can_be_released_after
     rig.revive()
     assert rig.wait("running").code is Code.EXECUTION_INDETERMINATE
     assert sorted(each.id for each in rig.client.pending()) == ["running", "waiting"]
+    names = "partly", "waiting", "running"
+    eventually(lambda: all(home.job(name).encrypted.exists() for name in names), "the encrypted copies")
     assert places_of(SECRET, home.outbox) == []
-    for name in ("partly", "waiting", "running"):
-        eventually(home.job(name).encrypted.exists)
+    for name in names:
         release(rig, name, "stdout")
         assert home.job(name).stdout.read_bytes().startswith(SECRET)
     rig.await_checkpoint()
