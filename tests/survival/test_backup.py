@@ -53,7 +53,7 @@ def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_t
     assert rig.present(receipts[0]).ok
     with pytest.raises(ApplianceError, match="a worker is already serving"):
         restore(rig.home, backup)
-    rig.await_checkpoint()
+    rig.await_clearing()
     rig.stop(number=signal.SIGKILL)
     said = rig.cli("restore", backup).stdout
 
