@@ -14,7 +14,7 @@ from appliance.core.codes import ApplianceError
 
 OWN_RULES = ".applianceignore"
 GIT_RULES = ".gitignore"
-_MISNAMED = re.compile(r"(?i)\.?appliance[-_.]?ignore(\.txt)?|\.gitignore(\.txt)?")
+_MISNAMED = re.compile(r"(?i)\.?appliance[-_.]?ignore(\.txt)?|\.gitignore|\.?gitignore\.txt")
 _MAX_BYTES = 1 << 20
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 
@@ -59,11 +59,12 @@ class _Glob:
 
 def _meanings(line: str, base: str) -> Iterator[str]:
     """The patterns that a person may have meant by a line of an ignore file in the folder `base`."""
-    line = re.sub("[\ufeff\u200b]", "", line).strip()
+    line = re.sub("[\ufeff\u200b]", "", line).strip().removeprefix("- ")
     texts = [line, re.split(r"^#|#\s|\s(?:#|//)", line)[0]]
-    # Several names on one line, unless it could be one name with a space or a comma.
-    words = re.split(r"[\s,;]+", texts[1].strip(" \t,;"))
-    texts += words if all(re.search(r"\.\w|\w/", word) for word in words) else []
+    # Several names on one line, unless it could be one name. Bash's `echo` leaves a `\n` as it is.
+    for separator in (r"[\s,;]+", r"\\n"):
+        words = list(filter(None, re.split(separator, texts[1])))
+        texts += words if all(re.search(r"\.\w|\w/", word) for word in words) else []
     for text in texts:
         text = text.strip().rstrip(",;").strip(_QUOTES).replace("\\", "/")
         if not text.strip("./"):
@@ -95,6 +96,12 @@ class Line(NamedTuple):
     sends: bool
     as_git: _Glob
     as_meant: list[_Glob]
+
+    @property
+    def is_sweeping(self) -> bool:
+        """Whether it sends by a wildcard, as `!src/**` does, and so sends files that nobody thought of."""
+        name = re.sub(r"\\.", "", self.as_git.pattern).rpartition("/")[2]
+        return self.sends and any(mark in name for mark in "*?[")
 
     @classmethod
     def parse(cls, text: str, place: str, base: str) -> Self:
@@ -198,7 +205,7 @@ class Rules(NamedTuple):
 def refuse_misnamed(path: str) -> None:
     """Raise for a file that was surely meant as an ignore file, and would not be read as one."""
     name = path.rpartition("/")[2]
-    if name not in (OWN_RULES, GIT_RULES) and (_MISNAMED.fullmatch(name) or _is_typo(name.lower())):
+    if name not in (OWN_RULES, GIT_RULES) and (_MISNAMED.fullmatch(name.strip()) or _is_typo(name.lower())):
         right = OWN_RULES if len(name.removesuffix(".txt")) > len(GIT_RULES) + 2 else GIT_RULES
         raise ApplianceError(
             f"{path} is not read under that name, so nothing was sent; rename it to {right}, or if it is "

@@ -191,6 +191,10 @@ class _Walk:
         if match := last_match(rules.own, whole, is_folder):
             reason = Reason.OWN_RULE
             if match.line.sends:
+                # Only a line that spells out the name sends a stray, a credential or a key.
+                named = last_match([line for line in rules.own if not line.is_sweeping], whole, is_folder)
+                if not (named and named.line.sends):
+                    return _usual_reason(whole, is_folder, is_top=not prefix)
                 self._wanted.add(path)
         elif usual := self._entered.get(prefix) or _usual_reason(whole, is_folder, is_top=not prefix):
             return usual

@@ -114,6 +114,7 @@ def test_random_lines_send_nothing_that_git_ignores_and_plain_ones_all_the_rest(
         ),
         *("C:\\Users\\me\\project\\data\\secret.csv", "../project/data/secret.csv"),
         *("*.{csv,xlsx}", "other.txt, secret.csv", "*.xlsx *.csv", "#\rsecret.csv\r"),
+        *("- secret.csv", "other.txt\\ndata/secret.csv\\n"),
         ' ".\\Data\\secret.csv"  # all at once',
     ],
 )
@@ -168,6 +169,7 @@ def test_an_ignore_file_that_would_be_misread_is_refused(tmp_path, name, content
     [
         *(".applianceignore.txt", "applianceignore", ".appliance-ignore", ".GitIgnore"),
         *(".aplianceignore", ".applianceingore", ".gitingore", ".gitignor"),
+        *("gitignore.txt", ".gitignore ", " .applianceignore"),
     ],
 )
 def test_an_ignore_file_under_a_wrong_name_is_refused(tmp_path, name):

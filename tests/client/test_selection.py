@@ -145,6 +145,26 @@ def test_the_advised_line_sends_any_file_but_the_holders_key_and_the_token_in_us
     assert found.exposed == ["key", "old"]
 
 
+@pytest.mark.parametrize(
+    "lines", ["/*\n!/src/\n!/src/**", "*\n!*/\n!src/*", "!*", "/*\n!/src/\n!/src/?*"], ids=repr
+)
+def test_a_wildcard_sends_no_stray_credential_or_key_that_no_line_names(tmp_path, keys, lines):
+    sent = {"src/main.py": "", "src/ignored.csv": "", "src/.env.example": "", "src/test[1].key": keys["age"]}
+    kept_back = {"src/.env": "A=1", "src/.git/config": "", "src/.aws/config": "", "src/id": keys["openssh"]}
+    named = "!/src/.env.example\n!test\\[1\\].key"
+    rules = {".gitignore": "*.csv", ".applianceignore": f"{lines}\n{named}\n!src/*"}
+
+    found = select(write_files(tmp_path, sent | kept_back | rules))
+
+    assert {path for path in found.paths if path.startswith("src/")} == set(sent)
+    assert {path: reason for path, reason in found.left_out.items() if path.startswith("src/")} == {
+        "src/.env": Reason.CREDENTIALS,
+        "src/.git/": Reason.STRAY,
+        "src/.aws/": Reason.CREDENTIALS,
+        "src/id": Reason.KEY,
+    }
+
+
 def test_a_link_is_sent_as_its_file_only_if_that_file_is_sent(tmp_path, keys):
     files = {"lib/real.sh": "echo", ".env": "A=1", "key": keys["openssh"], "data/a": "", ".gitignore": "data"}
     root = write_files(tmp_path / "project", files)
