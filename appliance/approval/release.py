@@ -57,7 +57,7 @@ class Release:
     def _facts(self, *, full: bool) -> Iterator[tuple[str, str]]:
         results, first = self.results, self.signing.first
         job, verdict = results.job, results.verdict
-        public = results.released.union(file.path for file in self.files)
+        chosen = {file.path for file in self.files}
         size = format_size(sum(file.size for file in self.files))
         yield (
             "Release",
@@ -65,11 +65,15 @@ class Release:
         )
         yield (
             "Withheld",
-            some([quote(file.path) for file in results.inventory.files if file.path not in public])
+            some([quote(file.path) for file in results.inventory.files if file.path not in chosen])
             or "nothing",
         )
-        if results.released:
-            yield "Earlier", f"{some([*map(quote, sorted(results.released))])}, already released"
+        # Never of a chosen file: a gateway that lied here would make signing for it seem harmless.
+        if earlier := sorted(results.released - chosen):
+            yield (
+                "Earlier",
+                f"of those, the appliance says that it has released {some([*map(quote, earlier)])}",
+            )
         yield "Job", f"{job.id}, on the {'route' if job.kind == 'job' else 'climb'} {job.route}"
         yield "From", submitter(job.submitter, full=full)
         yield "Ended", f"{verdict.code}, at {verdict.time[:16]}Z"

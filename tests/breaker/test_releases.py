@@ -304,9 +304,9 @@ def test_a_gateway_cannot_show_a_forgery_to_one_command_and_the_results_to_the_n
     with Gateway(bench.home) as gateway:
         client = gateway.client()
         assert shown(client, swapped) == shown(client, swapped) == "nothing"
-        for each in ({}, swapped):
+        for _ in range(2):
             with pytest.raises(Refusal) as raised:
-                shown(client, each)
+                shown(client, {})
             assert raised.value.code == UNBOUND
         without((holding, "require_same_as_before"))(monkeypatch)
         assert shown(client, {}) == MARKER

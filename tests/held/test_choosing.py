@@ -6,6 +6,8 @@ import pyrage
 import pytest
 
 from appliance.approval.held import HeldResults
+from appliance.approval.release import Release
+from appliance.cli.approve import signing_for
 from appliance.core.codes import ApplianceError
 from tests.support.private import ANALYSIS, TABLE, published_results, run_held
 from tests.survival.rig import verify
@@ -22,6 +24,17 @@ def test_a_gateway_cannot_hide_a_file_by_saying_that_it_is_released(private, tmp
     lied_to = replace(honest, released=frozenset({"output/rows.csv"}))
     assert "output/rows.csv" in [file.path for file in lied_to.choose(names)]
     assert lied_to.choose(names) == honest.choose(names)
+
+
+def test_nor_can_it_make_signing_for_a_file_seem_harmless(private, tmp_path):
+    def review(results):
+        signing = signing_for(
+            private.client, private.key, None, None, first=None, expires=None, full=False, show=None
+        )
+        return list(Release(signing, results, results.choose([])).rows(full=False))
+
+    honest = decrypted(private, ANALYSIS, tmp_path)
+    assert review(replace(honest, released=frozenset({"output/rows.csv"}))) == review(honest)
 
 
 def test_a_file_can_be_in_two_releases(private, tmp_path):
