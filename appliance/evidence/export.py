@@ -1,6 +1,7 @@
 """Gather the evidence for one run, grant or climb into a folder."""
 
 from base64 import b64encode
+from collections.abc import Iterator
 from pathlib import Path
 
 from appliance.client.base import Client
@@ -126,6 +127,12 @@ class _Export:
         return refused
 
 
+def _releases_in(client: Client, climb_entries: list[bytes]) -> Iterator[Verdict]:
+    for record in map(read_record, climb_entries):
+        if isinstance(record, AttemptVerdict) and record.held and record.job_id:
+            yield from client.state(record.job_id).releases
+
+
 def export(client: Client, job_id: str, target: Path, progress: Progress | None = None) -> None:
     """Fill a new or empty folder, or leave nothing. What is copied is checked against the log on the way.
 
@@ -153,8 +160,10 @@ def export(client: Client, job_id: str, target: Path, progress: Progress | None 
     opening = client.state(admission.grant.id).admission if admission.grant else admission
     if opening is None:
         raise BadEvidence(f"{job_id} ran under a grant whose own admission.json is missing")
+    # A release is published a moment before the checkpoint covers it.
+    newest = max([last, *state.releases, *_releases_in(client, entries)], key=lambda one: one.log_index or 0)
     with Receiver(target, MAX_BUNDLE_BYTES, progress) as receiver:
-        bundle = _Export(client, receiver, opening, state.releases[-1] if state.releases else last)
+        bundle = _Export(client, receiver, opening, newest)
         bundle.settled(job_id, "")
         if admission.grant:
             bundle.grant(opening)

@@ -90,13 +90,17 @@ def test_the_whole_log_finds_a_file_that_no_release_accounts_for(private, job_id
     assert verify(private.home.root).releases >= 2
 
 
-def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_path):
+def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_path, monkeypatch):
     lab = Lab(private)
     climb = lab.open(dataset=lab.add_dataset(public=False))
     attempt = await_held(private, lab.send(climb, solver(20, before="print('hello')"))).job_id
     lab.close(climb)
+    private.await_checkpoint()
+    lagging = [private.client.checkpoint()]
     private.cli("release", attempt, "--file", "stdout", "--key", private.key, "--yes")
-    private.await_checkpoint()  # A bundle has only the releases that the checkpoint covers.
+    # As just after a release, the first checkpoint that is read does not cover it.
+    current = private.client.checkpoint
+    monkeypatch.setattr(private.client, "checkpoint", lambda: lagging.pop() if lagging else current())
     export(private.client, climb, tmp_path / "bundle")
     assert [each.job_id for each in check(private, tmp_path / "bundle").releases] == [attempt]
     assert (tmp_path / "bundle/attempts/0/stdout").read_text() == "hello\n"
