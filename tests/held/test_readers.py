@@ -129,6 +129,21 @@ def test_a_revocation_does_not_wait_behind_copies_that_are_still_to_be_made(priv
     assert len(written) == 1
 
 
+def test_upkeep_does_not_remove_a_copy_that_arrives_while_it_looks(appliance, monkeypatch):
+    add_private_route(appliance)
+    copy = appliance.home.job(run_held(appliance)).encrypted
+    appliance.stop()
+    arriving, copies = copy.rename(copy.with_name("arriving")), EncryptedCopies(appliance.home)
+
+    def remove_late(path, real=encryption.remove):
+        arriving.rename(copy)
+        real(path)
+
+    monkeypatch.setattr(encryption, "remove", remove_late)
+    copies.tend(copies.readers(), lambda: False)
+    assert arriving.exists() or copy.exists()
+
+
 def test_a_reader_who_is_removed_loses_every_copy_at_once_and_a_restore_leaves_none_in_reach(appliance):
     add_private_route(appliance)
     recipient, leaving = str(pyrage.x25519.Identity.generate().to_public()), appliance.add_signer("leaving")

@@ -106,12 +106,14 @@ class EncryptedCopies:
         """Remove each copy that is not for exactly these readers, and only then make the missing ones."""
         missing = {}
         for job_id in filter(is_name, os.listdir(self._home.results)):
-            commitments = self._commitments(job_id)
-            if not self._is_current(job_id, readers, commitments):
-                remove(self._home.job(job_id).encrypted)
+            published, commitments = self._home.job(job_id), self._commitments(job_id)
+            if not published.encrypted.exists():  # One that appears now has not been judged, and stays.
+                missing[job_id] = commitments
+            elif not self._is_current(job_id, readers, commitments):
+                remove(published.encrypted)
                 missing[job_id] = commitments
             if not readers:  # Otherwise the next copy replaces any draft that a crash has left.
-                remove(self._home.job(job_id).encrypted_draft)
+                remove(published.encrypted_draft)
         for job_id, commitments in missing.items():
             if readers and commitments and self._retry_at.get(job_id, 0) <= time.monotonic():
                 if not may_write() or self.readers() != readers:
