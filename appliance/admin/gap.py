@@ -6,7 +6,8 @@ only of the last, and only if it went on from the backup.
 
 import re
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,7 @@ from appliance.admin.backup import PRIVATE
 from appliance.admin.looks import Looks, read_looks
 from appliance.admin.meter import Meter
 from appliance.admin.prune import files_of, records_of
-from appliance.admin.replaced import Replaced
+from appliance.admin.replaced import Replaced, replaced_homes
 from appliance.admin.unpacking import Source
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import ApplianceError
@@ -30,6 +31,7 @@ from appliance.home.layout import Home
 from appliance.ledger import merkle, notes
 from appliance.ledger.database import Database
 from appliance.ledger.transaction import Transaction
+from appliance.worker.permits.spent import is_cancelled
 
 # Whatever a damaged file or database raises.
 UNREADABLE = (OSError, ValueError, ApplianceError)
@@ -53,8 +55,12 @@ def read_gap(home: Home, old: Replaced, source: Source) -> Gap:
     gap = Gap()
     key = Identity.read(source.read("outbox/appliance.json")).verifier_key
     backed_up = notes.open_checkpoint(source.read("outbox/log/checkpoint"), key)
-    with suppress(*UNREADABLE):
-        _read_ledger(home, old, key, backed_up, gap)
+    with suppress(*UNREADABLE), _with_ledger_copied(home, old) as (copied, url):
+        gap.looks = _looks_in(copied, url)
+        gap.has_ledger = _ledger_follows(copied, url, key, backed_up)
+    for earlier in (each for each in replaced_homes(home) if each.name != old.name):
+        with suppress(*UNREADABLE), _with_ledger_copied(home, earlier) as (copied, url):
+            gap.looks.recorded |= _looks_in(copied, url).recorded
     with suppress(*UNREADABLE):
         gap.follows = gap.has_ledger or _published_more(old, key, backed_up)
     with suppress(*UNREADABLE):
@@ -62,8 +68,9 @@ def read_gap(home: Home, old: Replaced, source: Source) -> Gap:
     return gap
 
 
-def _read_ledger(home: Home, old: Replaced, key: str, backed_up: notes.Checkpoint, gap: Gap) -> None:
-    """SQLite changes the files that it opens, so it is given copies."""
+@contextmanager
+def _with_ledger_copied(home: Home, old: Replaced) -> Iterator[tuple[Replaced, str | None]]:
+    """SQLite changes the files that it opens, so it is given copies. Also yields any database's URL."""
     url, old = None, copy(old)
     with suppress(*UNREADABLE):
         url = Settings.parse_toml(guarded.read(old, old.settings)).database_url
@@ -72,17 +79,24 @@ def _read_ledger(home: Home, old: Replaced, key: str, backed_up: notes.Checkpoin
             with suppress(FileNotFoundError):
                 Meter(None).copy(old, old.state / name, Path(scratch, name))
         old.ledger = Path(scratch, old.ledger.name)
-        with closing(Database(old.ledger, url)) as database, database.transaction(write=False) as connection:
-            gap.looks = read_looks(Transaction(connection, lock_head=False))
-        # Opening it holds it to its own checkpoint. With none, it could have been rolled back unseen.
-        with open_ledger(old, url) as ledger, ledger.reading() as transaction:
-            gap.has_ledger = (
-                ledger.verifier_key == key
-                and ledger.published_checkpoint() is not None
-                and transaction.root_at(backed_up.size) == backed_up.root
-                and (url is not None or transaction.connection.value("PRAGMA integrity_check") == "ok")
-                and _is_whole(transaction)
-            )
+        yield old, url
+
+
+def _looks_in(old: Replaced, url: str | None) -> Looks:
+    with closing(Database(old.ledger, url)) as database, database.transaction(write=False) as connection:
+        return read_looks(Transaction(connection, lock_head=False))
+
+
+def _ledger_follows(old: Replaced, url: str | None, key: str, backed_up: notes.Checkpoint) -> bool:
+    """Opening it holds it to its own checkpoint. With none, it could have been rolled back unseen."""
+    with open_ledger(old, url) as ledger, ledger.reading() as transaction:
+        return (
+            ledger.verifier_key == key
+            and ledger.published_checkpoint() is not None
+            and transaction.root_at(backed_up.size) == backed_up.root
+            and (url is not None or transaction.connection.value("PRAGMA integrity_check") == "ok")
+            and _is_whole(transaction)
+        )
 
 
 def _is_whole(transaction: Transaction) -> bool:
@@ -127,6 +141,20 @@ def _read_log(old: Replaced, source: Source, gap: Gap) -> None:
 
 def _has_job(source: Source, job_id: str) -> bool:
     return f"outbox/jobs/{job_id}/admission.json" in source.backup.items
+
+
+def ended_since(homes: list[Replaced], source: Source) -> list[str]:
+    """The backup's queued requests that have since been answered or cancelled, and so perhaps pruned."""
+
+    def has_ended(old: Replaced, name: str) -> bool:
+        with suppress(*UNREADABLE):
+            return old.job(name).verdict.exists() or is_cancelled(old, "job", name)
+        return False
+
+    queued = {path.split("/")[1] for path in source.files("queue/")}
+    return sorted(
+        name for name in queued if not _has_job(source, name) and any(has_ended(old, name) for old in homes)
+    )
 
 
 def pruned_since(homes: list[Replaced], source: Source) -> tuple[set[str], set[str]]:

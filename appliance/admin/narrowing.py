@@ -139,17 +139,26 @@ def _signer_lines(data: bytes) -> list[tuple[bytes, str]]:
     return list(zip(keys, _lines(data), strict=True))
 
 
-def _signers_now(config: dict[str, bytes], trusted: Home | None) -> list[tuple[bytes, str]]:
-    """None unless the revocations could be kept too, and a line means what it meant at the backup."""
+def _has_all_revocations(config: dict[str, bytes], trusted: Home | None) -> bool:
+    """A key that is revoked stays in the other lists, so without this they vouch for no SSH key."""
     with suppress(*UNREADABLE):
         merge_revoked(config.get(REVOKED, b""), _read(trusted, REVOKED))
-        with suppress(*UNREADABLE):
-            principals = {
-                Settings.parse_toml(each).principal
-                for each in (config.get(SETTINGS, b""), _read(trusted, SETTINGS))
-            }
-            if len(principals) > 1:
-                return []
+        return True
+    return False
+
+
+def _signers_now(config: dict[str, bytes], trusted: Home | None) -> list[tuple[bytes, str]]:
+    """None unless the revocations could be kept too, and a line means what it meant at the backup."""
+    if not _has_all_revocations(config, trusted):
+        return []
+    with suppress(*UNREADABLE):
+        principals = {
+            Settings.parse_toml(each).principal
+            for each in (config.get(SETTINGS, b""), _read(trusted, SETTINGS))
+        }
+        if len(principals) > 1:
+            return []
+    with suppress(*UNREADABLE):
         return _signer_lines(_read(trusted, ALLOWED))
     return []
 
@@ -177,6 +186,8 @@ def _narrow_readers(config: dict[str, bytes], trusted: Home | None, withheld: Wi
     with suppress(*UNREADABLE):
         before = parse_readers(config[READERS])
         still = parse_readers(_read(trusted, READERS))
+    if not _has_all_revocations(config, trusted):
+        still = tuple(reader for reader in still if reader.startswith("age1"))
     withheld.readers = [reader for reader in before if reader not in still]
     if withheld.readers or not before:
         config[READERS] = with_lines(b"", [reader for reader in before if reader in still])

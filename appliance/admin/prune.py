@@ -151,11 +151,12 @@ def _closing(home: Home, climb_id: str) -> ClosingVerdict | None:
 
 
 def size_of(home: Home, path: Path) -> int:
-    """A folder that holds what no run could have left counts as empty."""
-    if not stat.S_ISDIR((found := guarded.status(home, path)).st_mode):
-        return found.st_size
-    with suppress(BadTree), guarded.folder(home, path) as folder:
-        return survey(folder, max_files=MAX_FILES, max_bytes=MAX_BYTES).size
+    """What the worker has just cleared counts as empty, as does a folder that no run could have left."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR((found := guarded.status(home, path)).st_mode):
+            return found.st_size
+        with suppress(BadTree), guarded.folder(home, path) as folder:
+            return survey(folder, max_files=MAX_FILES, max_bytes=MAX_BYTES).size
     return 0
 
 

@@ -13,7 +13,7 @@ from appliance.admin import replaced
 from appliance.admin.access import alone, hand_over, require_root, unserved
 from appliance.admin.backup import PRIVATE, Backup
 from appliance.admin.datasets import removed_folder, removed_record
-from appliance.admin.gap import Gap, pruned_since, read_gap
+from appliance.admin.gap import Gap, ended_since, pruned_since, read_gap
 from appliance.admin.looks import Looks, add_looks, read_looks
 from appliance.admin.meter import Meter
 from appliance.admin.narrowing import TOKENS, Withheld, known_sets, narrow_config, narrow_sets
@@ -59,6 +59,8 @@ class Restored:
     left_postgres: bool = False
     # By route. None if the engine could not be asked.
     missing_images: dict[str, str] | None = None
+    # Queued at the backup, and left out because they have since ended. Those in `gap.admitted` are too.
+    not_queued: list[str] = field(default_factory=list)
     # Queued, though the replaced log went on to reject or cancel them.
     waiting_again: list[str] = field(default_factory=list)
 
@@ -108,9 +110,11 @@ def restore(
 
 
 def _unpack(source: Source, home: Home, owner: tuple[int, int], restored: Restored) -> None:
-    """Left out are what has been pruned, and a queued job that is there already or has since run."""
-    pruned, gone = pruned_since(replaced.replaced_homes(home), source)
-    gone |= {f"queue/{name}" for name in (*restored.gap.admitted, *os.listdir(home.queue))}
+    """Left out are what has been pruned, and a queued job that is there already or has since ended."""
+    homes, known = replaced.replaced_homes(home), {*restored.gap.admitted, *os.listdir(home.queue)}
+    pruned, gone = pruned_since(homes, source)
+    restored.not_queued = [name for name in ended_since(homes, source) if name not in known]
+    gone |= {f"queue/{name}" for name in (*known, *restored.not_queued)}
 
     def is_left_out(path: str) -> bool:
         # A set's record is written once it is known whether the set may be public.

@@ -350,7 +350,11 @@ def reject(
     """Turn down a job, or its held results. A rejection is unsigned, so it blocks no later receipt."""
     with open_client(home, url) as client:
         before = client.state(job_id)
+        if before.is_pruned:
+            raise ApplianceError(f"the results of {job_id} have been pruned, so there is nothing to reject")
         client.reject(job_id, reason)
+        if before.releases:
+            note(f"warning: what was released stays published, until the admin's `appliance prune {job_id}`")
         if before.waits_for == "slot":
             note(
                 f"warning: {job_id} waits for a slot. If a good signature covers it, it will run despite "

@@ -70,7 +70,7 @@ def wait(
             if state.waits_for and not verdict_only:
                 left = timeout and max(0.0, round(timeout - (time.monotonic() - started), 1))
                 note(printable(advice.held_standing(state := client.wait_for_release(job_id, left))))
-            if state.results:
+            if state.results and not state.is_pruned:
                 note(f"`appliance fetch {job_id}` gets what is released.")
             is_withheld = not (state.results or verdict_only or verdict.kind == "attempt")
         note_advice(client, job_id, verdict)

@@ -31,7 +31,7 @@ from appliance.cli.submit import (
     read_text,
     report,
 )
-from appliance.client import Client, JobState, TimedOut, advice, submission
+from appliance.client import ApplianceError, Client, JobState, TimedOut, advice, submission
 from appliance.client.base import poll
 from appliance.client.fetch import is_fetched, is_free
 from appliance.client.released import require_out, still_to_fetch
@@ -73,6 +73,8 @@ def _follow(client: Client, job_id: str, timeout: float | None) -> JobState:
 
 def _await_release(client: Client, state: JobState, seconds: float | None) -> JobState:
     """Wait for a person's decision on held results, and pass on the streams that are released."""
+    if state.is_pruned:
+        raise ApplianceError(advice.held_standing(state))
     note(printable(advice.held_standing(state)))
     if state.waits_for:
         try:

@@ -91,6 +91,7 @@ def _consequences(done: restoring.Restored) -> list[tuple[str, list[str]]]:
             "admitted after the backup and now off the record, so a new receipt would repeat them",
             done.gap.admitted,
         ),
+        ("run or cancelled since the backup, and not queued again", done.not_queued),
         ("queued, though rejected or cancelled after the backup", done.waiting_again),
         ("pruned since the backup, and not brought back", done.still_pruned),
         ("sealed sets used since the backup, which stay used", done.used_sealed),
@@ -147,6 +148,15 @@ def _issuing(token: dict[str, Any]) -> str:
     return shlex.join(map(str, words)) + ending
 
 
+def _parse_age(text: str) -> int:
+    """Whoever writes 30 may mean days, and would lose all that is 30 seconds old."""
+    if (seconds := parse_duration(text)) and text.strip().isdigit():
+        raise typer.BadParameter(
+            f"give {seconds} a unit, such as {seconds}d for days or {seconds}h for hours"
+        )
+    return seconds
+
+
 @app.command()
 def prune(
     ids: Annotated[
@@ -156,7 +166,7 @@ def prune(
     older_than: Annotated[
         int | None,
         typer.Option(
-            parser=parse_duration,
+            parser=_parse_age,
             metavar="AGE",
             help="Such as 12h; 0 for all. Default: 30d.",
             show_default=False,
@@ -195,8 +205,8 @@ def _prune_old(home: Home, seconds: int, dry_run: bool) -> None:
     note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} stale queue entries")
     if done.undecided:
         note(
-            f"kept the held results of {len(done.undecided)} jobs, which wait for a person or for a signed "
-            f"release; release or reject them, or prune them by id: {', '.join(done.undecided[:20])}"
+            f"kept the held results that wait for a person or for a signed release ({len(done.undecided)}); "
+            f"release or reject them, or prune them by id: {', '.join(done.undecided[:20])}"
         )
     if done.faults:
         raise ApplianceError("\n".join([f"{len(done.faults)} could not be pruned:", *done.faults[:20]]))

@@ -25,6 +25,8 @@ def standing(state: JobState, problems: Sequence[str] = ()) -> str:
 
 def held_standing(state: JobState) -> str:
     """What has become of a held run's results."""
+    if state.is_pruned:
+        return f"The results of {state.id} came from private data, and have been pruned"
     said = []
     if state.results:
         said.append(f"a person has released {some_of(file.path for file in state.results)}")
@@ -34,7 +36,7 @@ def held_standing(state: JobState) -> str:
     if state.waits_for:
         said.append(f"they wait for a person to run `appliance release {state.id}`")
     elif not said:
-        said.append(f"none is released; unless they were pruned, `appliance release {state.id}` can do that")
+        said.append(f"none is released, and `appliance release {state.id}` can do that")
     return f"The results of {state.id} come from private data and are held; {'; '.join(said)}"
 
 

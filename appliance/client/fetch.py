@@ -22,7 +22,7 @@ def fetch(client: Client, job_id: str, target: Path, progress: Progress | None) 
         )
     if state.verdict.code is Code.CLIMB_OPENED:
         return _fetch_winner(client, job_id, target, progress)
-    if not (outputs := state.results):
+    if not (outputs := state.results) or state.is_pruned:
         if state.verdict.held:
             raise ApplianceError(held_standing(state))
         raise ApplianceError(f"{job_id} has no outputs: {state.verdict.code}: {state.verdict.detail}")

@@ -51,6 +51,9 @@ def with_decisions(home: Home, state: JobState) -> JobState:
     releases = [read_published(home, path, Verdict) for path in sorted(folder.releases.glob("[0-9]*.json"))]
     rejection = read_published(home, folder.rejection, Verdict)
     waits = is_undecided and not (releases or rejection)
-    return state.model_copy(
-        update={"waits_for": "person" if waits else None, "releases": releases, "rejection": rejection}
+    # A job that has lost only some of its input is marked as pruned too.
+    is_pruned = folder.pruned.exists() and not (
+        is_undecided or folder.input.exists() or folder.encrypted.exists()
     )
+    decisions = {"releases": releases, "rejection": rejection, "is_pruned": is_pruned}
+    return state.model_copy(update={"waits_for": "person" if waits else None, **decisions})

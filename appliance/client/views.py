@@ -74,6 +74,8 @@ class JobState(Model):
     # Of held results: the verdict on each release, oldest first, and an operator's latest "no".
     releases: list[Verdict] = added_later([])
     rejection: Verdict | None = added_later()
+    # Whether held results have been deleted, the released ones included.
+    is_pruned: bool = added_later(False)
 
     @property
     def results(self) -> list[Output]:

@@ -34,7 +34,8 @@ def test_prune_frees_a_run_s_files_and_keeps_its_records_and_its_spend(pooled, t
     pooled.await_clearing()
     before = contents(pooled.home.log), contents(folder.path)
 
-    assert pooled.cli("prune").stdout == ""
+    assert pooled.cli("prune").stdout == pooled.cli("prune", "--older-than", "1h").stdout == ""
+    assert pooled.cli("prune", "--older-than", "1", check=False).returncode == 2
     rehearsal = pooled.cli("prune", "--older-than", "0", "--dry-run")
     assert (rehearsal.stdout, contents(folder.path)) == (f"{job_id}\n", before[1])
     assert "would free 1 MiB of 1 runs" in rehearsal.stderr

@@ -16,6 +16,8 @@ from appliance.admin.erasing import erase
 from appliance.admin.prune import prune
 from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
+from appliance.home import guarded
+from appliance.home.files import remove
 from appliance.home.held import LOCK, publishing_from
 from tests.climb.lab import Lab, solver
 from tests.support.folders import contents
@@ -111,6 +113,54 @@ def test_a_job_that_only_a_replaced_home_has_can_be_pruned(pooled, tmp_path):
     pooled.finish()
     restore(pooled.home, tmp_path / "backup")
     assert erase(pooled.home, ["leak"]).faults == [] and places_of(SECRET, pooled.home.root) == []
+
+
+@pytest.mark.parametrize("fate", ["run", "cancelled", "cancelled by the admin"])
+def test_no_restore_brings_back_a_pruned_job_that_the_backup_has_as_queued(pooled, tmp_path, fate):
+    pooled.revive()
+    pooled.submit(LEAK, id="leak", files={"secret": SECRET})
+    back_up(pooled.home, tmp_path / "backup")
+    if fate == "run":
+        pooled.approve("leak")
+        pooled.wait("leak")
+    elif fate == "cancelled":
+        pooled.client.cancel("leak")
+    pooled.stop()
+    if fate == "cancelled by the admin":
+        control.cancel(pooled.home, "leak")
+    erase(pooled.home, ["leak"])
+
+    for _ in range(2):
+        restored = restore(pooled.home, tmp_path / "backup")
+        assert restored.gap.admitted + restored.not_queued == ["leak"]
+        assert places_of(SECRET, pooled.home.root) == pooled.client.pending() == []
+
+
+def test_what_the_worker_clears_during_a_prune_is_no_fault(pooled, monkeypatch):
+    def clearing_first(home, path, real=guarded.status):
+        remove(spent)
+        return real(home, path)
+
+    control.cancel(pooled.home, pooled.submit(id="leak"))
+    spent = write_files(pooled.home.queue / ".spent-1", {"job.json": ""})
+    monkeypatch.setattr(guarded, "status", clearing_first)
+    assert erase(pooled.home, ["leak"]).faults == [] and os.listdir(pooled.home.queue) == []
+
+
+def test_an_agent_is_told_that_held_results_were_pruned_and_not_to_fetch_them(private, tmp_path):
+    for name in ("released", "waiting"):
+        assert private.run(ANALYSIS, route="private", id=name).held
+    release(private, "released", "output/table")
+    private.await_clearing()
+    assert not private.client.state("released").is_pruned
+    erase(private.home, ["released", "waiting"])
+
+    for name in ("released", "waiting"):
+        assert private.client.state(name).is_pruned
+        for words in (["wait"], ["fetch", "--out", tmp_path / "out"], ["reject", "--reason", "no"]):
+            done = private.cli(*words, name, check=False)
+            assert "pruned" in done.stderr and "`appliance" not in done.stderr
+            assert done.returncode == (0 if (*words, name) == ("wait", "released") else 1)
 
 
 def test_what_is_still_needed_is_refused_and_a_closed_climb_can_go(pooled):

@@ -31,7 +31,7 @@ from appliance.trust.readers import usable_readers
 from appliance.trust.root import read_readers, read_route, read_trust_root, route_files
 from tests.breaker.trial import public
 from tests.climb.lab import Lab, solver
-from tests.support.home import Appliance, write_files
+from tests.support.home import Appliance, make_key, write_files
 from tests.survival.rig import verify
 
 READERS = {name: str(pyrage.x25519.Identity.generate().to_public()) for name in ("kept", "removed")}
@@ -326,3 +326,26 @@ def test_a_route_keeps_the_signers_that_it_has_come_to_ask_for(story, home):
     route.write_text(route.read_text().replace("signers = 1", "signers = 2"))
     restore(home, story / "backup")
     assert read_route(route).signers == 2
+
+
+def test_a_look_stays_on_record_if_only_an_earlier_replaced_ledger_shows_it(story, home):
+    restore(home, story / "backup")
+    home.ledger.write_bytes(b"not a ledger")
+    assert restore(home, story / "backup").used_sealed == ["used"]
+    assert_the_looks_are_on_record(story, home)
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_revoked_key_that_is_listed_as_a_reader_does_not_read_again(idle, tmp_path, is_damaged):
+    key = make_key(tmp_path / "leaving")
+    add_readers(idle.home, (reader := " ".join(public(key).split()[:2]), READERS["kept"]))
+    back_up(idle.home, tmp_path / "backup")
+    signers.revoke(idle.home, keys_of(key))
+    idle.home.revoked_keys.write_bytes(idle.home.revoked_keys.read_bytes() + b"damaged\n" * is_damaged)
+
+    restored = restore(idle.home, tmp_path / "backup")
+
+    idle.add_signer("new")
+    usable = usable_readers(read_trust_root(idle.home), datetime.now(UTC))
+    assert reader not in usable and READERS["kept"] in usable
+    assert restored.withheld.readers == [reader] * is_damaged
