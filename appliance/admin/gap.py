@@ -60,7 +60,8 @@ def read_gap(home: Home, old: Replaced, source: Source) -> Gap:
         gap.has_ledger = _ledger_follows(copied, url, key, backed_up)
     for earlier in (each for each in replaced_homes(home) if each.name != old.name):
         with suppress(*UNREADABLE), _with_ledger_copied(home, earlier) as (copied, url):
-            gap.looks.recorded |= _looks_in(copied, url).recorded
+            if url is None:  # Opening a database that was given up long ago could migrate it.
+                gap.looks.recorded |= _looks_in(copied, url).recorded
     with suppress(*UNREADABLE):
         gap.follows = gap.has_ledger or _published_more(old, key, backed_up)
     with suppress(*UNREADABLE):

@@ -91,7 +91,7 @@ def _consequences(done: restoring.Restored) -> list[tuple[str, list[str]]]:
             "admitted after the backup and now off the record, so a new receipt would repeat them",
             done.gap.admitted,
         ),
-        ("run or cancelled since the backup, and not queued again", done.not_queued),
+        ("run or cancelled in a replaced home, and so not queued again", done.not_queued),
         ("queued, though rejected or cancelled after the backup", done.waiting_again),
         ("pruned since the backup, and not brought back", done.still_pruned),
         ("sealed sets used since the backup, which stay used", done.used_sealed),

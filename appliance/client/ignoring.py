@@ -62,7 +62,10 @@ def _meanings(line: str, base: str) -> Iterator[str]:
     line = re.sub("[\ufeff\u200b]", "", line).strip().removeprefix("- ")
     texts = [line, re.split(r"^#|#\s|\s(?:#|//)", line)[0]]
     # Several names on one line, unless it could be one name. Bash's `echo` leaves a `\n` as it is.
-    for separator in (r"[\s,;]+", r"\\n"):
+    separators = [r"[\s,;]+"]
+    if "\\n" in line and not os.path.lexists(base + texts[1].strip().strip(_QUOTES).replace("\\", "/")):
+        separators.append(r"\\n")
+    for separator in separators:
         words = list(filter(None, re.split(separator, texts[1])))
         texts += words if all(re.search(r"\.\w|\w/", word) for word in words) else []
     for text in texts:

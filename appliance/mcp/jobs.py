@@ -69,8 +69,9 @@ def _held(state: JobState) -> Result:
     if not (state.verdict and state.verdict.held):
         return {}
     step = " Tell the person, and then call wait_for_release." if state.waits_for else ""
+    decided = "released" if state.results else "rejected" if state.rejection else "held"
     return {
-        "results": "released" if state.results else "rejected" if state.rejection else "held",
+        "results": "pruned" if state.is_pruned else decided,
         "waits_for": state.waits_for,
         "rejection": state.rejection and state.rejection.detail,
         "next": f"{advice.held_standing(state)}.{step}",
@@ -271,8 +272,8 @@ class JobTools:
     def wait_for_release(self, id: str, seconds: Seconds = 30) -> Result:
         """Wait for a person's decision on a job's held results, and answer as run_job does.
 
-        `results` is `held`, `released` or `rejected`. Only released files are shown, and a stream that is
-        still held is null. `rejection` is the person's reason. They may release more later.
+        `results` is `held`, `released`, `rejected` or `pruned`. Only released files are shown, and a stream
+        that is still held is null. `rejection` is the person's reason. They may release more later.
         """
         with suppress(TimedOut):
             self._client.wait_for_release(id, seconds)

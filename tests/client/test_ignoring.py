@@ -147,6 +147,11 @@ def test_a_name_is_found_however_it_is_spelled_and_the_line_is_named(tmp_path, n
     assert (found.paths, found.guessed) == ([name], {file: f"{tmp_path / name}, line 2"})
 
 
+def test_a_windows_path_with_a_name_that_starts_with_n_names_only_its_file(tmp_path):
+    files = {".gitignore": ".\\data.v2\\notes.txt", "data.v2/notes.txt": "", "data.v2/main.py": ""}
+    assert list(select(write_files(tmp_path, files)).left_out) == ["data.v2/notes.txt"]
+
+
 def test_the_lines_of_common_templates_name_no_more_than_they_do_for_git(tmp_path):
     lines = "*.py,cover\n*$py.class\n\\#*\\#\n.#*\n*~\n~$*\n* copy.py\nTemporary Items"
     lines += "\nbuild/\n/tmp/*\n  # main.py"

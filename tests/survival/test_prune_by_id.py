@@ -19,6 +19,7 @@ from appliance.core.codes import ApplianceError, Code
 from appliance.home import guarded
 from appliance.home.files import remove
 from appliance.home.held import LOCK, publishing_from
+from appliance.mcp import Tools
 from tests.climb.lab import Lab, solver
 from tests.support.folders import contents
 from tests.support.home import eventually, write_files
@@ -156,7 +157,8 @@ def test_an_agent_is_told_that_held_results_were_pruned_and_not_to_fetch_them(pr
     erase(private.home, ["released", "waiting"])
 
     for name in ("released", "waiting"):
-        assert private.client.state(name).is_pruned
+        eventually(lambda: private.client.state(name).is_pruned)  # noqa: B023 (called at once)
+        assert Tools(private.client, tmp_path, "agent").wait_for_release(name, 0)["results"] == "pruned"
         for words in (["wait"], ["fetch", "--out", tmp_path / "out"], ["reject", "--reason", "no"]):
             done = private.cli(*words, name, check=False)
             assert "pruned" in done.stderr and "`appliance" not in done.stderr
