@@ -97,14 +97,10 @@ class Line(NamedTuple):
     place: str
     base: str
     sends: bool
+    # Whether it sends by a wildcard, as `!src/**` does, and so sends files that nobody thought of.
+    is_sweeping: bool
     as_git: _Glob
     as_meant: list[_Glob]
-
-    @property
-    def is_sweeping(self) -> bool:
-        """Whether it sends by a wildcard, as `!src/**` does, and so sends files that nobody thought of."""
-        name = re.sub(r"\\.", "", self.as_git.pattern).rpartition("/")[2]
-        return self.sends and any(mark in name for mark in "*?[")
 
     @classmethod
     def parse(cls, text: str, place: str, base: str) -> Self:
@@ -117,7 +113,9 @@ class Line(NamedTuple):
             exact = ""  # For git it names nothing, and wcmatch would mend it.
         meant = () if sends else dict.fromkeys(map(_folded, _meanings(text, base)))
         globs = [_Glob(pattern, place, is_exact=False) for pattern in meant]
-        return cls(place, base, sends, _Glob(exact, place, is_exact=True), globs)
+        as_git = _Glob(exact, place, is_exact=True)
+        name = re.sub(r"\\.", "", as_git.pattern).rpartition("/")[2]
+        return cls(place, base, sends, sends and any(mark in name for mark in "*?["), as_git, globs)
 
 
 class Match(NamedTuple):
