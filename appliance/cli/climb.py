@@ -9,15 +9,17 @@ from typing import Annotated
 
 import typer
 
+from appliance.cli.closing import close
 from appliance.cli.common import (
+    ClimbId,
     HomeOption,
     JsonOption,
+    Patience,
     UrlOption,
     login,
     note,
     open_client,
     parse_duration,
-    parse_seconds,
     print_json,
 )
 from appliance.cli.planning import NewId, Submitter, climb
@@ -26,7 +28,7 @@ from appliance.cli.submit import choose_files
 from appliance.client import Client
 from appliance.client.submission import new_request
 from appliance.climb.monitor import WINDOW
-from appliance.climb.records import AttemptVerdict, ClosingVerdict
+from appliance.climb.records import AttemptVerdict
 from appliance.core.canonical import canonical
 from appliance.core.text import printable
 from appliance.experiment import summary
@@ -35,18 +37,9 @@ from appliance.experiment.evaluation import read_evaluation
 from appliance.experiment.listing import list_climbs
 from appliance.experiment.overview import read_overview, require_climb
 from appliance.experiment.packing import missing_script_warnings
-from appliance.experiment.successors import closing_warnings
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")
-
-ClimbId = Annotated[
-    str, typer.Argument(metavar="ID", help="The id that `climb start` or `climb plan` printed.")
-]
-Patience = Annotated[
-    float | None,
-    typer.Option("--timeout", parser=parse_seconds, metavar="SECONDS", help="Stop waiting after this long."),
-]
 
 _RECENT = 50
 
@@ -66,10 +59,6 @@ def _report_verdict(client: Client, job_id: str, timeout: float | None, as_json:
         print_json(verdict.to_bytes())
     elif isinstance(verdict, AttemptVerdict):
         _print(summary.attempt_lines(verdict))
-    elif isinstance(verdict, ClosingVerdict):
-        overview = read_overview(client, verdict.climb_id)
-        _print(summary.answer_lines(overview))
-        print(f"Winner: {summary.standing(overview)}")
     else:
         print(printable(f"{verdict.code}  {verdict.detail}"))
     raise typer.Exit(0 if verdict.ok else 1)
@@ -127,25 +116,7 @@ def try_candidate(
     _print_id(job_id, as_json)
 
 
-@climb.command()
-def close(
-    climb_id: ClimbId,
-    wait: Annotated[bool, typer.Option(help="Wait for the result, or only print the request's id.")] = True,
-    as_json: JsonOption = False,
-    timeout: Patience = None,
-    submitter: Submitter = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
-) -> None:
-    """End a climb after the candidates already queued, test the winner, and say whether the gain is real."""
-    with open_client(home, url) as client:
-        require_climb(client, climb_id)
-        for warning in closing_warnings(client, climb_id):
-            note(f"warning: {printable(warning)}")
-        job_id = client.submit(climb_id, kind="close", submitter=submitter or login())
-        if wait:
-            _report_verdict(client, job_id, timeout, as_json)
-    _print_id(job_id, as_json)
+climb.command()(close)
 
 
 @climb.command("list")

@@ -135,3 +135,12 @@ def print_json(data: bytes) -> None:
 
         data = json.dumps(json.loads(data)).encode()
     sys.stdout.buffer.write(data + b"\n")
+
+
+ClimbId = Annotated[
+    str, typer.Argument(metavar="ID", help="The id that `climb start` or `climb plan` printed.")
+]
+Patience = Annotated[
+    float | None,
+    typer.Option("--timeout", parser=parse_seconds, metavar="SECONDS", help="Stop waiting after this long."),
+]
