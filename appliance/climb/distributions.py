@@ -1,6 +1,8 @@
 """The sign test and Student's t. Computed in software, they give an auditor the same digits anywhere."""
 
+import math
 from decimal import Decimal
+from statistics import NormalDist
 from threading import Lock
 from typing import Any
 
@@ -12,6 +14,9 @@ from appliance.climb.numbers import SMALLEST, precisely
 _MP, _TURN = mpmath.MPContext(), Lock()
 _MP.dps = 25
 _BELOW_ANY_FLOAT = _MP.mpf("1e-330")
+# Newton's method squares its error, so what is left after such a step is far below a float's last bit.
+_LAST_STEP = 1e-10
+_MOST_STEPS = 50
 
 
 def sign_test(wins: int, losses: int) -> float:
@@ -43,18 +48,22 @@ def t_tail(t: float, degrees: float) -> float:
 
 
 def t_beyond(chance: float, degrees: float) -> float:
-    """The `t` whose tail is `chance`, which is below a half."""
+    """The `t` whose tail is `chance`, which is below a half.
+
+    The tail's logarithm is concave in that of `t`, so Newton's method on the two converges, in a few steps.
+    """
+    if not (0 < chance < 0.5 and 0 < degrees < math.inf):
+        raise ValueError("the chance must be between 0 and a half, and the degrees of freedom above 0")
+    # Cut short, so that the platform's last bits play no part.
+    normal = f"{NormalDist().inv_cdf(chance):.6g}"
     with _TURN:
-        freedom, wanted = _MP.mpf(degrees), _MP.log(chance)
-
-        def excess(log_t: Any) -> Any:
-            return _MP.log(_upper_tail(_MP.exp(log_t), freedom)) - wanted
-
-        low = _MP.mpf(-1)
-        while excess(low) < 0:
-            low -= 1
-        while excess(low + 1) > 0:
-            low += 1
-        return float(
-            _MP.exp(_MP.findroot(excess, (low, low + 1), solver="anderson", tol=1e-24, verify=False))
-        )
+        freedom = _MP.mpf(degrees)
+        peak = 1 / (_MP.sqrt(freedom) * _MP.beta(freedom / 2, 0.5))
+        t = _MP.sqrt(freedom * _MP.expm1(_MP.mpf(normal) ** 2 / freedom))
+        for _ in range(_MOST_STEPS):
+            tail, density = _upper_tail(t, freedom), peak * (1 + t * t / freedom) ** (-(freedom + 1) / 2)
+            step = _MP.log(tail / chance) * tail / (t * density)
+            t *= _MP.exp(step)
+            if abs(step) < _LAST_STEP:
+                return float(t)
+    raise ValueError(f"no t was found with a tail of {chance:g} at {degrees:g} degrees of freedom")
