@@ -16,6 +16,7 @@ WORKER = FILES | {"trust", "ledger", "sandbox", "worker"}
 # What each part may import directly. `cli` may import any.
 MAY_IMPORT = {
     "core": set(),
+    "scorekit": set(),
     "climb": PURE,
     "home": PURE,
     "trust": FILES,
@@ -24,9 +25,9 @@ MAY_IMPORT = {
     "worker": WORKER,
     "admin": WORKER,
     "client": CLIENT,
-    "approval": CLIENT,
+    "approval": CLIENT | {"scorekit"},
     "evidence": CLIENT,
-    "experiment": CLIENT | {"sandbox"},
+    "experiment": CLIENT | {"sandbox", "scorekit"},
     "gateway": CLIENT | {"experiment"},
     "mcp": CLIENT | {"experiment"},
     "evaluators": CLIENT | {"experiment"},
@@ -80,6 +81,11 @@ def test_a_part_imports_only_what_lies_below_it(graph, part):
 @pytest.mark.parametrize("part", sorted(PURE))
 def test_a_pure_part_imports_no_io(graph, part):
     assert {to for _, to in imports_of(graph, part) if not to.startswith("appliance")} <= COMPUTATION
+
+
+def test_scorekit_is_one_file_that_needs_only_the_standard_library(graph):
+    assert modules_of(graph, "scorekit") == {"appliance.scorekit"}
+    assert {to for _, to in imports_of(graph, "scorekit")} <= sys.stdlib_module_names
 
 
 @pytest.mark.parametrize("part", ["client", "gateway", "evidence", "mcp", "evaluators"])
