@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from appliance import scorekit
 from appliance.approval.base import Base
 from appliance.approval.kinds import Kind
 from appliance.approval.screen import Screen, count, quote, some
+from appliance.core.canonical import digest_bytes
 from appliance.core.job import File, Job
 from appliance.core.units import format_size
 
@@ -23,6 +25,7 @@ MAX_LISTED = 100
 MAX_DIFF_BYTES = 256 << 10
 MAX_DIFF_LINES = 4000
 _CHUNK = 1 << 16
+_OWN_SCOREKIT = digest_bytes(Path(scorekit.__file__).read_bytes())
 
 # A mark (" ", "+", "-", or "@" for a run of unchanged lines), a line number and the line.
 _Line = tuple[str, int, str]
@@ -170,9 +173,14 @@ class Contents:
             self.omitted.binary.append(name)
             yield from self.screen.heading(f"{heading}: binary, NOT SHOWN")
             return
+        if file.digest == _OWN_SCOREKIT and not whole:
+            yield from self.screen.heading(f"{heading}: your own copy of scorekit")
+            return
         is_large_data = kind == "data" and size > SMALL_DATA_BYTES
         if whole:
             most = sys.maxsize
+        elif Path(file.path).name == "scorekit.py":
+            most = MAX_ROWS  # Any other copy has room to be shown whole.
         elif kind == "named":
             most = MAX_ROWS_EACH
         else:

@@ -1,7 +1,6 @@
 """The small working climbs that `climb init` writes. Their programs and plans are in `starters/`."""
 
 import math
-import re
 import secrets
 import string
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from random import Random
 from typing import Literal
 
+from appliance import scorekit
 from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import ApplianceError
 from appliance.home.tree import BadTree, snapshot
@@ -16,8 +16,6 @@ from appliance.home.tree import BadTree, snapshot
 Kind = Literal["classify", "regress", "speed", "exact"]
 
 _SOURCES = Path(__file__).with_name("starters")
-_SHARED = re.compile(r"^from appliance\.experiment\.starters\.(\w+) import .*\n", re.MULTILINE)
-_IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
 _PUBLIC = """\
 # This data is made up, so what candidates print is published. For real data, remove the next two lines.
 public = true
@@ -38,9 +36,9 @@ def _test_files(features: str, label: str, items: Sequence[Sequence[object]]) ->
 
 
 def _points(rng: Random) -> dict[str, str]:
-    def point() -> tuple[int, int, str]:
-        x, y = rng.randrange(100), rng.randrange(100)
-        return x, y, "high" if rng.gauss(x + y, 8) > 99 else "low"
+    def point() -> tuple[float, float, str]:
+        x, y = round(rng.uniform(0, 100), 3), round(rng.uniform(0, 100), 3)
+        return x, y, "high" if rng.gauss(x + y, 8) > 100 else "low"
 
     train, test = ([point() for _ in range(count)] for count in (200, 400))
     return {"inputs/train.csv": _csv("x,y,label", train), **_test_files("x,y", "label", test)}
@@ -48,7 +46,7 @@ def _points(rng: Random) -> dict[str, str]:
 
 def _curve(rng: Random) -> dict[str, str]:
     def point() -> tuple[float, float]:
-        x = round(rng.uniform(0, 100), 2)
+        x = round(rng.uniform(0, 100), 6)
         return x, round(rng.gauss(100 + 40 * math.sin(x / 15), 10), 2)
 
     train, test = ([point() for _ in range(count)] for count in (400, 800))
@@ -66,7 +64,7 @@ def _numbers(rng: Random) -> dict[str, str]:
 
     items = []
     for _ in range(12):
-        large, small, other = prime(800_000, 1_000_000), prime(500, 1000), prime(2, 1000)
+        large, small, other = prime(800_000, 1_000_000), prime(2000, 20_000), prime(2, 20_000)
         items += [(large, large), (small * small, small), (small * other, min(small, other))]
     rng.shuffle(items)
     return _test_files("number", "factor", items)
@@ -79,25 +77,21 @@ _DATA: dict[Kind, Callable[[Random], dict[str, str]]] = {
 }
 
 
-def _program(kind: Kind, role: str) -> str:
-    """A program with the shared parts that it imports written into it, since people copy one file."""
-    docstring, end, own = (_SOURCES / kind / f"{role}.py").read_text("utf-8").partition('"""\n')
-    shared = [(_SOURCES / f"{name}.py").read_text("utf-8").partition(end)[2] for name in _SHARED.findall(own)]
-    parts = [_SHARED.sub("", code) for code in [*reversed(shared), own]]
-    imports = sorted({*_IMPORT.findall("".join(parts))}, key=lambda line: (line.startswith("from"), line))
-    bodies = [_IMPORT.sub("", code).strip() for code in parts]
-    return f"{docstring}{end}\n{''.join(imports)}\n" + "\n\n\n".join(bodies) + "\n"
-
-
 def _files(kind: Kind | None, seed: int) -> dict[str, str]:
-    files = {f"{role}/main.py": _program(kind or "classify", role) for role in ("scorer", "candidate")}
     source = _SOURCES / (kind or "plain")
+    programs = {"scorer": source / "scorer.py", "candidate": _SOURCES / (kind or "classify") / "candidate.py"}
+    if kind in _DATA:
+        programs["baseline"] = programs["candidate"]
+    files = {}
+    for role, program in programs.items():
+        files[f"{role}/main.py"] = program.read_text("utf-8")
+        # Byte for byte, so that a review knows it.
+        files[f"{role}/scorekit.py"] = Path(scorekit.__file__).read_bytes().decode()
     for path in source.glob("dataset/*/*.csv"):
         files[path.relative_to(source).as_posix()] = path.read_text("utf-8")
     # Each has a generator of its own, so that neither the public name nor the open set gives the sealed away.
     name = f"{kind}-{Random(f'name {seed}').randbytes(4).hex()}"
     if kind in _DATA:
-        files["baseline/main.py"] = files["candidate/main.py"]
         for folder in ("dataset", "sealed"):
             drawn = _DATA[kind](Random(f"{folder} {seed}"))
             files |= {f"{folder}/{path}": text for path, text in drawn.items()}

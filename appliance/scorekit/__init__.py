@@ -221,7 +221,8 @@ def join(
     One in the answers only loses items, since a scorer that kept crashing would suspend the climb.
     """
     places: dict[str, int] = {}
-    truths, groups = [], []
+    truths: list[Any] = []
+    groups: list[str] = []
     columns: list[tuple[str, Parse]] = [("id", str), (column, parse)]
     for line, values in _rows(labels, [*columns, (group, str)] if group else columns, form, sys.exit):
         if values[0] in places:

@@ -1,6 +1,12 @@
 """What the tests of the starters share."""
 
+import io
+import json
 import re
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from types import ModuleType, SimpleNamespace
+from unittest.mock import patch
 
 
 def improve(folder):
@@ -32,3 +38,28 @@ def edit(path, old, new):
 
 def holdings(appliance):
     return appliance.client.identity(), {row.id for row in appliance.client.climbs()}
+
+
+def run_here(program, **mounts):
+    """Run a folder's main.py with its own scorekit.py in this process, with folders for /data and the like."""
+
+    def source(name):
+        text = (program / name).read_text()
+        return re.sub(rf'"/({"|".join(mounts)})/', lambda found: f'"{mounts[found[1]]}/', text)
+
+    kit, out, err, failure = ModuleType("scorekit"), io.StringIO(), io.StringIO(), None
+    with patch.dict(sys.modules, scorekit=kit), redirect_stdout(out), redirect_stderr(err):
+        exec(source("scorekit.py"), vars(kit))
+        try:
+            exec(source("main.py"), {"__name__": "__main__"})
+        except SystemExit as stop:
+            failure = stop.code
+    gauges = json.loads(out.getvalue())["gauges"] if out.getvalue() else None
+    return SimpleNamespace(gauges=gauges, said=err.getvalue(), failure=failure)
+
+
+def gauges_of(folder, method, part="dataset"):
+    """What a starter's scorer reports for `method` on its open or its sealed set."""
+    (answers := folder / "answers").mkdir(exist_ok=True)
+    assert run_here(folder / method, data=folder / part / "inputs", output=answers).failure is None
+    return run_here(folder / "scorer", data=folder / part / "labels", answers=answers).gauges

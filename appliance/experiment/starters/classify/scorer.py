@@ -1,25 +1,17 @@
-"""Marks each answer right or wrong against the data set's labels/, which are at /data.
+"""Scores the answers against the data set's labels/, which are at /data.
 
 The answers, at /answers, are hostile data: parse them, and never import, unpickle or run them. What goes to
 stderr is shown by `climb rehearse`, and in the appliance only to the admin, by `appliance scorer-log`.
 """
 
-import json
-import sys
+import scorekit
 
-from appliance.experiment.starters.matching import match
-from appliance.experiment.starters.rows import word
+# The mean of the classes' recalls, so that always giving the commonest class does not pay. Others:
+# scorekit.accuracy, scorekit.f1("high"), scorekit.auc("high"), or any function(labels, answers).
+METRIC = scorekit.balanced_accuracy
+# If rows belong together, as a patient's do, name the labels' column that says so: GROUP = "patient"
+GROUP = None
+# How labels/test.csv is written.
+FORM = scorekit.Form(separator=",", decimal=".")
 
-
-def main() -> None:
-    pairs = match("label", word)
-    if unused := sorted({label for label, _ in pairs} - {answer for _, answer in pairs}):
-        print(f"Classes that no answer gives, and that may be misspelt: {unused[:10]}", file=sys.stderr)
-    correct = [int(answer == label) for label, answer in pairs]
-    print(f"{sum(correct)} of {len(correct)} correct", file=sys.stderr)
-    # One value for each item, so that the closing can allow for which items were drawn.
-    print(json.dumps({"gauges": {"accuracy": correct}}))
-
-
-if __name__ == "__main__":
-    main()
+scorekit.report(scorekit.score("label", {"quality": METRIC}, group=GROUP, form=FORM))

@@ -4,7 +4,7 @@ This one gives the first ruler that it finds within a length, and allows itself 
 Try `LONGEST = 65`.
 """
 
-import pathlib
+import scorekit
 
 MARKS = 10
 LONGEST = 100
@@ -23,4 +23,4 @@ def extend(marks: list[int], distances: set[int]) -> list[int]:
 
 
 if __name__ == "__main__":
-    pathlib.Path("/output/ruler.csv").write_text("".join(f"{row}\n" for row in ["mark", *extend([0], set())]))
+    scorekit.write_answers(["mark"], ([mark] for mark in extend([0], set())), "/output/ruler.csv")

@@ -5,37 +5,33 @@ stderr is shown by `climb rehearse`, and in the appliance only to the admin, by 
 """
 
 import itertools
-import json
-import os
 import sys
 
-from appliance.experiment.starters.rows import number, read_rows
+import scorekit
 
 MARKS, ANSWER = 10, "/answers/ruler.csv"
 
 
-def refuse(reason: str) -> None:
-    """A wrong answer has no length. A scorer that kept crashing on them would suspend the climb."""
-    print(reason, file=sys.stderr)
-    print(json.dumps({"gauges": {"length": None}}))
-    sys.exit(0)
+def read_marks() -> list[int]:
+    marks = [row["mark"] for row in scorekit.read_answers(ANSWER, {"mark": int}, most_rows=MARKS)]
+    if len(marks) != MARKS or not all(0 <= mark <= 10**9 for mark in marks):
+        raise ValueError(f"{ANSWER} should have {MARKS} marks, each from 0 to 10^9")
+    return marks
 
 
-def main() -> None:
-    if not os.path.isfile(ANSWER) or os.path.getsize(ANSWER) > 100_000:
-        refuse(f"{ANSWER} is missing, or far too long")
-    marks: list[int] = []
-    for place, row in read_rows(ANSWER, {"mark": number}, refuse):
-        if (mark := row["mark"]) % 1 or not 0 <= mark <= 10**9 or mark in marks:
-            refuse(f"{place}: the mark {mark:g} comes twice, or is not a whole number from 0 to 10^9")
-        marks.append(int(mark))
-    if len(marks) != MARKS:
-        refuse(f"{ANSWER} has {len(marks)} marks, not {MARKS}")
+def length(marks: list[int]) -> int:
     distances = [abs(one - other) for one, other in itertools.combinations(marks, 2)]
     if repeated := [distance for distance in distances if distances.count(distance) > 1]:
-        refuse(f"{ANSWER}: two pairs of marks are {repeated[0]} apart")
-    print(json.dumps({"gauges": {"length": max(distances)}}))
+        raise ValueError(f"{ANSWER}: two pairs of marks are {repeated[0]} apart")
+    return max(distances)
 
 
-if __name__ == "__main__":
-    main()
+# A wrong answer has no length. A scorer that kept crashing on them would suspend the climb.
+gauges: dict[str, object] = {"length": None, "answered": 0}
+try:
+    marks = read_marks()
+    gauges["answered"] = 1
+    gauges["length"] = length(marks)
+except ValueError as fault:
+    print(fault, file=sys.stderr)
+scorekit.report(gauges)

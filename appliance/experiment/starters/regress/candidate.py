@@ -4,22 +4,22 @@ This one copies the value of the nearest training point, noise and all. A mean o
 Try `NEIGHBOURS = 10`.
 """
 
-import csv
 import statistics
 
-from appliance.experiment.starters.rows import number, read_rows, word
+import scorekit
 
 NEIGHBOURS = 1
+# How the files in inputs/ are written.
+FORM = scorekit.Form(separator=",", decimal=".")
 
 
 def main() -> None:
-    train = [row for _, row in read_rows("/data/train.csv", {"x": number, "value": number})]
-    with open("/output/answers.csv", "w", newline="", encoding="utf-8") as file:
-        answers = csv.writer(file)
-        answers.writerow(["id", "value"])
-        for _, row in read_rows("/data/test.csv", {"id": word, "x": number}):
-            nearest = sorted((abs(known["x"] - row["x"]), known["value"]) for known in train)[:NEIGHBOURS]
-            answers.writerow([row["id"], statistics.fmean(value for _, value in nearest)])
+    train = scorekit.read_rows("/data/train.csv", {"x": float, "value": float}, FORM)
+    answers = []
+    for row in scorekit.read_rows("/data/test.csv", {"id": str, "x": float}, FORM):
+        nearest = sorted((abs(known["x"] - row["x"]), known["value"]) for known in train)[:NEIGHBOURS]
+        answers.append([row["id"], statistics.fmean(value for _, value in nearest)])
+    scorekit.write_answers(["id", "value"], answers)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """A candidate reads the data set's inputs/ at /data and writes its answers to /output.
 
 This one finds each number's smallest prime factor, and goes on dividing long after it could have stopped.
-Try `last = math.isqrt(whole)`.
+Try `last = int(whole**0.5)`.
 """
 
-import csv
+import scorekit
 
-from appliance.experiment.starters.rows import number, read_rows, word
+# How the files in inputs/ are written.
+FORM = scorekit.Form(separator=",", decimal=".")
 
 
 def smallest_factor(whole: int) -> int:
@@ -15,11 +16,8 @@ def smallest_factor(whole: int) -> int:
 
 
 def main() -> None:
-    with open("/output/answers.csv", "w", newline="", encoding="utf-8") as file:
-        answers = csv.writer(file)
-        answers.writerow(["id", "factor"])
-        for _, row in read_rows("/data/test.csv", {"id": word, "number": number}):
-            answers.writerow([row["id"], smallest_factor(int(row["number"]))])
+    rows = scorekit.read_rows("/data/test.csv", {"id": str, "number": int}, FORM)
+    scorekit.write_answers(["id", "factor"], ([row["id"], smallest_factor(row["number"])] for row in rows))
 
 
 if __name__ == "__main__":

@@ -4,15 +4,9 @@ The answers, at /answers, are hostile data: parse them, and never import, unpick
 stderr is shown by `climb rehearse`, and in the appliance only to the admin, by `appliance scorer-log`.
 """
 
-import json
+import scorekit
 
-from appliance.experiment.starters.matching import match
-from appliance.experiment.starters.rows import word
+# How labels/test.csv is written.
+FORM = scorekit.Form(separator=",", decimal=".")
 
-
-def main() -> None:
-    print(json.dumps({"gauges": {"correct": [answer == factor for factor, answer in match("factor", word)]}}))
-
-
-if __name__ == "__main__":
-    main()
+scorekit.report(scorekit.score("factor", {"correct": scorekit.accuracy}, form=FORM))
