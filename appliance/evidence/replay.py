@@ -1,8 +1,8 @@
 """Make a climb's decisions again, with the code that the worker made them with."""
 
 from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol, commit, read_protocol
-from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.climb.rematch import needs_rematch, rule
+from appliance.climb.records import AttemptVerdict, ClosingVerdict, Rematch
+from appliance.climb.rematch import needs_rematch
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code
 from appliance.core.job import Job
@@ -10,9 +10,9 @@ from appliance.core.model import parse_time
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
 from appliance.core.verdict import Admission, Verdict
-from appliance.evidence.confirmation import check_confirmation
+from appliance.evidence.earlier.rules import EarlierRules
 from appliance.evidence.files import BadEvidence, Files, agree, blaming
-from appliance.evidence.runs import Runs
+from appliance.evidence.runs import NO_COMPARISON, Declared, Runs
 
 PLAN_PATH = "input/" + PLAN_FILE
 _REPLAY = "replaying the climb"
@@ -27,7 +27,8 @@ class Replay:
     def __init__(self, protocol: Protocol, plan_job: Job, scorer: Manifest) -> None:
         self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
         self.is_private = protocol.is_private
-        self._runs = Runs(protocol)
+        self._rules = EarlierRules(protocol)
+        self._runs = Runs(self._rules.allowed_runs())
         self._tried: set[str] = set()
         self._winner_id: str | None = None
         self._winner: str | None = None
@@ -37,7 +38,7 @@ class Replay:
 
     def run(self, folder: str, admission: Admission, verdict: Verdict) -> None:
         with blaming(folder + "verdict.json"):
-            self._runs.add(admission, verdict)
+            self._runs.add(self._rules.owner_of(admission, verdict), admission, verdict)
 
     def attempt(self, folder: str, admission: Admission, verdict: AttemptVerdict, candidate: Job) -> None:
         protocol, number, name = self._protocol, len(self._tried), folder + "verdict.json"
@@ -49,8 +50,8 @@ class Replay:
         gauges = first if verdict.code is Code.EXECUTION_COMPLETED else None
         with blaming(name):
             self._check_rematch(verdict, gauges)
-            self._runs.check_rematch(verdict)
-        ruling = rule(protocol, gauges, self._best, rematch)
+            self._runs.check(verdict, self._rematch_runs(rematch))
+        ruling = self._rules.rule(gauges, self._best, rematch)
         standing = {"attempt": number, "attempts_left": protocol.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
         if rematch:
@@ -88,12 +89,38 @@ class Replay:
         if any((pair.leader is None) != (self._winner_id is None) for pair in rematch.pairs):
             raise ValueError("each pair of its rematch needs a leader's run if and only if there is a leader")
 
+    def _rematch_runs(self, rematch: Rematch | None) -> Declared:
+        if rematch is None:
+            return NO_COMPARISON
+        return Declared(
+            pairs=self._protocol.rematch,
+            runs_per_pair=2 if rematch.leader_id else 1,
+            finished=not rematch.failure,
+            replaced=rematch.replaced,
+            most_replaced=self._protocol.rematch,
+        )
+
     def close(self, name: str, closing: ClosingVerdict) -> None:
         standing = {"winner_id": self._winner_id, "winner": self._winner, "best": self._best}
         agree(name, closing, _REPLAY, **standing, attempts=len(self._tried))
         with blaming(name):
-            check_confirmation(self._protocol, closing, self._open_baseline, self._open_winner)
-            self._runs.check_closing(closing, baseline_was_scored=bool(self._open_baseline))
+            self._check_confirmation(closing)
+            declared = self._rules.closing_runs(closing, self._open_baseline)
+            pairs = len(closing.confirmation.pairs) if closing.confirmation else 0
+            if pairs and pairs != declared.pairs:
+                raise ValueError(f"it has {pairs} pairs of runs, and should have {declared.pairs}")
+            self._runs.check(closing, declared)
+            self._runs.check_none_left(closing)
+
+    def _check_confirmation(self, closing: ClosingVerdict) -> None:
+        protocol, found = self._protocol, closing.confirmation
+        if (found is not None) != (protocol.sealed is not None or protocol.exact):
+            raise ValueError("needs a confirmation if and only if the plan has a sealed set, or is exact")
+        if protocol.sealed:
+            self._rules.check_sealed(closing, self._open_baseline, self._open_winner)
+        elif found and found.result != "NOT_VERIFIED":
+            if not (found.result == "VERIFIED" and closing.winner and found.pairs):
+                raise ValueError(f"{found.result} does not follow from an exact problem's winner and its run")
 
 
 def start_replay(files: Files, plan_job: Job, receipt: Receipt) -> Replay:

@@ -81,6 +81,11 @@ def test_bundles_exported_by_every_earlier_version_still_verify(kept, tmp_path):
     assert verify(tmp_path, "climb").verdict.winner_id == "try-4"
     if kept.parent.name != "v1":
         assert verify(tmp_path, "granted").admission.grant.slot == 1
+    if kept.parent.name == "0.3.0":
+        assert verify(tmp_path, "rematches").verdict.confirmation.result == "CONFIRMED"
+        assert (held := verify(tmp_path, "held")).verdict.held and held.releases == []
+        (release,) = verify(tmp_path, "released").releases
+        assert [file.path for file in release.files] == ["output/sum"]
 
 
 CHANGES = {

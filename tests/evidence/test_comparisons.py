@@ -7,15 +7,13 @@ import zipfile
 import pytest
 
 from appliance.client import connect
-from appliance.climb.protocol import Protocol
-from appliance.climb.records import AttemptVerdict, ClosingVerdict
+from appliance.climb.records import ClosingVerdict
 from appliance.core.canonical import canonical
-from appliance.core.codes import ApplianceError, Code
-from appliance.core.verdict import Admission, Verdict
+from appliance.core.codes import ApplianceError
 from appliance.evidence import outbox
 from appliance.evidence.export import export
 from appliance.evidence.files import BadEvidence
-from appliance.evidence.runs import Runs
+from appliance.evidence.runs import Declared
 from appliance.evidence.trusted import ApplianceKey
 from tests.evidence import keep
 from tests.evidence.test_bundle import command, faults, faults_when_resealed, verify
@@ -161,26 +159,14 @@ def test_a_signed_record_that_breaks_the_rules_fails(kept, kind, name, place, va
         ("", 0, "it was cancelled", True),
     ],
 )
-def test_a_pair_is_replaced_only_for_a_lost_run(kept, outcomes, replaced, failure, fits):
+def test_a_pair_is_replaced_only_for_a_lost_run(outcomes, replaced, failure, fits):
     """`x` is a lost run, in a rematch of five pairs."""
-    bundle = kept / "rematches"
-    runs = Runs(Protocol.read((bundle / "input/plan.json").read_bytes()))
-    admission = Admission.read((bundle / "runs/0/admission.json").read_bytes())
-    verdict = Verdict.read((bundle / "runs/0/verdict.json").read_bytes())
-    for number, outcome in enumerate(outcomes):
-        ended = {"log_index": 101 + 2 * number, "detail": "a run for duel-3"}
-        if outcome == "x":
-            ended |= {"code": Code.EXECUTION_INDETERMINATE, "detail": "a run for duel-3, lost to a fault"}
-        spent = {"log_index": 100 + 2 * number, "job_id": f"run-{number}"}
-        runs.add(admission.model_copy(update=spent), verdict.model_copy(update=ended))
-    won = AttemptVerdict.read((bundle / WON).read_bytes())
-    rematch = won.rematch.model_copy(update={"replaced": replaced, "failure": failure})
-    attempt = won.model_copy(update={"log_index": 200, "rematch": rematch})
+    declared = Declared(pairs=5, runs_per_pair=2, finished=not failure, replaced=replaced, most_replaced=5)
     if fits:
-        runs.check_rematch(attempt)
+        declared.check(len(outcomes), outcomes.count("x"))
     else:
         with pytest.raises(ValueError, match="does not fit"):
-            runs.check_rematch(attempt)
+            declared.check(len(outcomes), outcomes.count("x"))
 
 
 def test_a_pruned_plan_leaves_its_climb_out_of_the_whole_logs_replay(kept):

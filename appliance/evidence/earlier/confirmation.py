@@ -1,24 +1,16 @@
-"""Check a climb's confirmation as far as its published figures allow. Per-item values are never published."""
+"""When versions 1 and 2 confirmed a winner on the sealed set, as far as the published figures show."""
 
-from appliance.climb.confirmation import OpenGauges, open_gain, passes
+from appliance.climb.confirmation import OpenGauges, open_gain
 from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import ClosingVerdict, Confirmation, GaugeTest
 
 
-def check_confirmation(
+def check_sealed(
     protocol: Protocol, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
 ) -> None:
     """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
     found, sealed = closing.confirmation, protocol.sealed
-    if (found is not None) != (sealed is not None or protocol.exact):
-        raise ValueError("needs a confirmation if and only if the plan has a sealed set, or is exact")
-    if found is None:
-        return
-    if sealed is None:
-        was_scored_again = closing.winner and found.pairs
-        if found.result != "NOT_VERIFIED" and not (found.result == "VERIFIED" and was_scored_again):
-            raise ValueError(f"{found.result} does not follow from an exact problem's winner and its run")
-        return
+    assert found and sealed
     if (found.look or 0) > 1 and not sealed.reuse:
         raise ValueError(f"was look {found.look} at the sealed set, which the plan does not declare")
     for name, test in found.gauges.items():
@@ -40,9 +32,10 @@ def _is_earned(sealed: Sealed, found: Confirmation) -> bool:
 def _check_gauge(protocol: Protocol, sealed: Sealed, name: str, test: GaugeTest) -> None:
     if name not in sealed.confirm_gauges:
         raise ValueError(f"{name}: is not one of the plan's confirm_gauges")
-    rulings = {passes(test.p_value, test.sealed_gain, sealed.level)}
-    if protocol.schema_version == 1 and test.p_value is not None:
-        rulings.add(test.p_value <= sealed.level)  # The first release did not look at the mean.
+    is_significant = test.p_value is not None and test.p_value <= sealed.level
+    rulings = {is_significant and test.sealed_gain > 0}
+    if protocol.schema_version == 1:
+        rulings.add(is_significant)  # The first release did not look at the mean.
     if test.passed not in rulings:
         raise ValueError(
             f"{name}: passed does not follow from p = {test.p_value} at level {sealed.level}, "
