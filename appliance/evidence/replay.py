@@ -118,8 +118,9 @@ class Replay:
             raise ValueError("needs a confirmation if and only if the plan has a sealed set, or is exact")
         if protocol.sealed:
             self._rules.check_sealed(closing, self._open_baseline, self._open_winner)
-        elif found and found.result != "NOT_VERIFIED":
-            if not (found.result == "VERIFIED" and closing.winner and found.pairs):
+        elif found:
+            was_scored_again = closing.winner and found.pairs
+            if found.result != "NOT_VERIFIED" and not (found.result == "VERIFIED" and was_scored_again):
                 raise ValueError(f"{found.result} does not follow from an exact problem's winner and its run")
 
 

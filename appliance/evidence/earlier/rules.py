@@ -23,10 +23,9 @@ class EarlierRules:
         if protocol.schema_version == 1:
             return 0
         # A pair is two runs, and as many pairs again may be replaced. A baseline has one open run.
-        closing = (
-            4 * protocol.runs + 1 if protocol.sealed else 1 + _EXACT_REPLACEMENTS if protocol.exact else 0
-        )
-        return protocol.attempts * 4 * protocol.rematch + closing
+        sealed = 4 * protocol.runs + 1 if protocol.sealed else 0
+        exact = 1 + _EXACT_REPLACEMENTS if protocol.exact else 0
+        return protocol.attempts * 4 * protocol.rematch + sealed + exact
 
     def owner_of(self, admission: Admission, verdict: Verdict) -> str | None:
         """These records say it only in words."""
