@@ -80,7 +80,7 @@ ShowOption = Annotated[
     list[str] | None, typer.Option(metavar="PATH", help="Show this file whole, even if binary. Repeatable.")
 ]
 TimeoutOption = Annotated[
-    float, typer.Option(parser=parse_seconds, metavar="SECONDS", help="How long to wait for the answer.")
+    float, typer.Option(parser=parse_seconds, metavar="SECONDS", help="How long to wait to be admitted.")
 ]
 
 ANSWER_SECONDS = 30
@@ -140,8 +140,28 @@ def signing_for(
     )
 
 
+def await_opening(client: Client, climb_id: str) -> None:
+    """Wait for an admitted plan's verdict, for as long as its baseline runs. Raises unless it opened."""
+
+    def describe() -> str:
+        waiting = f"{climb_id} opens once its baseline has been run and checked"
+        return "; ".join([waiting, *client.status().problems])
+
+    try:
+        with Ticker() as ticker:
+            verdict = client.wait(climb_id, watch=lambda _: ticker.show(describe))
+    except KeyboardInterrupt:
+        note(f"The opening goes on. `appliance wait {climb_id}` gives its verdict.")
+        raise
+    if not verdict.ok:
+        raise Refusal(verdict.code, verdict.detail)
+
+
 def deliver_receipt(client: Client, signed: SignedReceipt, timeout: float) -> None:
-    """Drop a receipt and print `ID admitted`, `ID released` or `ID waiting`. Raises the worker's refusal."""
+    """Drop a receipt and print `ID admitted`, `ID released` or `ID waiting`. Raises the worker's refusal.
+
+    A plan counts as admitted only once its climb has opened.
+    """
     job_id, expiry = signed.receipt.job_id, signed.receipt.expires_at
     with Ticker() as ticker:
         waits_for = deliver(client, signed, timeout, lambda: ticker.show(lambda: "Waiting for the worker"))
@@ -157,6 +177,8 @@ def deliver_receipt(client: Client, signed: SignedReceipt, timeout: float) -> No
             )
         if not verdict.ok:
             raise Refusal(verdict.code, verdict.detail)
+    elif signed.receipt.kind == "climb":
+        await_opening(client, job_id)
     print(
         job_id, "waiting" if waits_for else "released" if signed.receipt.release else "admitted", flush=True
     )
