@@ -18,6 +18,7 @@ from appliance.cli.common import (
     UrlOption,
     login,
     note,
+    note_warning,
     open_client,
     parse_duration,
     print_json,
@@ -30,13 +31,15 @@ from appliance.client.submission import new_request
 from appliance.climb.monitor import WINDOW
 from appliance.climb.records import AttemptVerdict
 from appliance.core.canonical import canonical
+from appliance.core.entry import missing_scripts
 from appliance.core.text import printable
 from appliance.experiment import summary
 from appliance.experiment.audit import run_audit
 from appliance.experiment.evaluation import read_evaluation
 from appliance.experiment.listing import list_climbs
+from appliance.experiment.methods import find_attempt, find_baseline, method_of
 from appliance.experiment.overview import read_overview, require_climb
-from appliance.experiment.packing import missing_script_warnings
+from appliance.experiment.patch import make_patch
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")
@@ -101,11 +104,12 @@ def try_candidate(
     except UnicodeEncodeError:
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
     with open_client(home, url) as client:
-        require_climb(client, climb_id)
+        route = client.identity().routes.get(require_climb(client, climb_id))
         request = new_request(client, "candidate", climb_id, job_id, text, submitter or login())
         files = choose_files(client, request, folder)
-        for warning in missing_script_warnings(client, climb_id, files.paths):
-            note(f"warning: {printable(warning)}")
+        if route:
+            for path in missing_scripts(route, set(files.paths)):
+                note_warning(f"the route {route.name} runs {path}, which is not among the candidate's files")
         with copying("Copying the candidate") as progress:
             client.enqueue(request, files, progress)
         job_id = request.id
@@ -170,6 +174,43 @@ def report(
         return
     (out := out or Path(f"{climb_id}.html")).write_bytes(page)
     print(out)
+
+
+def _show_patch(patch: Iterable[bytes]) -> None:
+    """For a terminal: what could move the cursor or hide text is spelled out."""
+    is_altered = False
+    for piece in patch:
+        for line in piece.removesuffix(b"\n").split(b"\n"):
+            shown = printable(line.decode(errors="backslashreplace").expandtabs())
+            is_altered |= shown.encode() != line
+            print(shown)
+    if is_altered:
+        note("Tabs and special characters are not shown as they are. A pipe or a file gets the exact patch.")
+
+
+@climb.command()
+def diff(
+    climb_id: ClimbId,
+    attempt: Annotated[
+        str | None, typer.Argument(metavar="[ATTEMPT]", help="Its number or its id. Default: the winner.")
+    ] = None,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Print a patch from the baseline to the winner, or to any attempt, that `git apply` takes."""
+    with open_client(home, url) as client:
+        overview = read_overview(client, climb_id)
+        new = method_of(find_attempt(overview, attempt))
+        old, words = find_baseline(client, overview)
+        if old.digest == new.digest:
+            note(f"The patch is empty: {new.name} ({new.job_id}) has the files of {words}.")
+            return
+        note(f"{new.name} ({new.job_id}) against {words}.")
+        patch = make_patch(client, old, new)
+        if sys.stdout.isatty():
+            _show_patch(patch)
+        else:
+            sys.stdout.buffer.writelines(patch)
 
 
 @app.command()

@@ -1,16 +1,14 @@
 """What a climb's winner changed from the baseline, and what each accepted attempt changed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from appliance.client import Client
-from appliance.climb.protocol import files_under
-from appliance.climb.records import AttemptVerdict
-from appliance.core.job import File, digest_files
+from appliance.core.job import File
 from appliance.experiment.diffs import Allowance, Line, diff_lines, lines_of
+from appliance.experiment.methods import Method, find_baseline, method_of
 from appliance.experiment.overview import Overview
-from appliance.experiment.recorded import Unreadable, recorded_input, recorded_job
-from appliance.experiment.wording import label
+from appliance.experiment.recorded import Unreadable, recorded_input
 
 MAX_FILE_BYTES = 256 << 10
 MAX_STEPS = 100
@@ -54,52 +52,32 @@ class Changes:
     steps: Mapping[int | None, Diff] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Method:
-    """Where a method's files are: in `folder` of a job's input, or in all of it."""
-
-    name: str
-    digest: str
-    job_id: str
-    job_digest: str | None
-    folder: str = ""
-
-
-def _method_of(attempt: AttemptVerdict) -> _Method:
-    assert attempt.digests and attempt.job_id
-    return _Method(label(attempt.attempt), attempt.digests.method, attempt.job_id, attempt.job_digest)
-
-
 class _Comparer:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._listed: dict[_Method, dict[str, File]] = {}
+        self._listed: dict[Method, dict[str, File]] = {}
         # By digest, so that a pruned file still shows if the winner or the plan has the same bytes.
         self._contents: dict[str, bytes] = {}
         self._files_left, self._lines_left = MAX_COMPARED_FILES, MAX_COMPARED_LINES
         self._allowance = Allowance()
 
-    def files(self, method: _Method) -> dict[str, File]:
+    def files(self, method: Method) -> dict[str, File]:
         if method not in self._listed:
-            job = recorded_job(self._client, method.job_id, method.job_digest)
-            files = files_under(job, method.folder) if method.folder else job.files
-            if digest_files(files) != method.digest:
-                raise Unreadable(f"the files of {method.name} are not in {method.job_id}")
-            self._listed[method] = {file.path: file for file in files}
+            self._listed[method] = method.files(self._client)
         return self._listed[method]
 
-    def _lines(self, method: _Method, path: str) -> list[str]:
+    def _lines(self, method: Method, path: str) -> list[str]:
         if not (file := self.files(method).get(path)):
             return []
         if file.digest not in self._contents:
-            placed = file.model_copy(update={"path": f"{method.folder}/{path}"}) if method.folder else file
+            placed = method.placed(file)
             self._contents[file.digest] = recorded_input(self._client, method.job_id, placed, MAX_FILE_BYTES)
         try:
             return lines_of(self._contents[file.digest])
         except ValueError:
             raise Unreadable("it is not UTF-8 text") from None
 
-    def _change(self, old: _Method, new: _Method, path: str, room: int) -> FileChange:
+    def _change(self, old: Method, new: Method, path: str, room: int) -> FileChange:
         before, after = self.files(old).get(path), self.files(new).get(path)
         status = "added" if not before else "removed" if not after else "changed"
         if before and after and before.executable != after.executable:
@@ -124,7 +102,7 @@ class _Comparer:
             path, status, "", lines[:room], len(lines[room:]), kinds.count("added"), kinds.count("removed")
         )
 
-    def compare(self, old: _Method, new: _Method, most_files: int, most_lines: int) -> Diff:
+    def compare(self, old: Method, new: Method, most_files: int, most_lines: int) -> Diff:
         try:
             before, after = self.files(old), self.files(new)
         except Unreadable as fault:
@@ -138,33 +116,12 @@ class _Comparer:
         return Diff(old.name, changes, len(paths) - len(listed))
 
 
-def _find_baseline(client: Client, overview: Overview) -> tuple[_Method, str]:
-    """The method that the winner is compared with, and the words for it."""
-    plan, first = overview.plan, _method_of(overview.accepted[0])
-    if not plan.sealed:
-        return first, f"{first.name}, the first accepted attempt, as the plan names no baseline"
-    digest, opening = plan.sealed.baseline, overview.opening
-    folders = [
-        "baseline",
-        *([f"candidates/{plan.candidates.index(digest)}"] if digest in plan.candidates else []),
-    ]
-    job = client.job(overview.climb_id)
-    for folder in folders:
-        if opening and digest_files(files_under(job, folder)) == digest:
-            packed = _Method("the baseline", digest, overview.climb_id, opening.job_digest, folder)
-            return packed, "the baseline that is packed in the plan"
-    for tried in map(_method_of, overview.attempts):
-        if tried.digest == digest:
-            return replace(tried, name="the baseline"), f"the baseline, which was tried as {tried.name}"
-    return first, f"{first.name}, the first accepted attempt, as the plan's baseline has not been tried"
-
-
 def read_changes(client: Client, overview: Overview) -> Changes:
     """The winner's diff, and those of the latest accepted attempts, each against the leader before it."""
     if not (accepted := overview.accepted):
         return Changes()
-    comparer, (baseline, words) = _Comparer(client), _find_baseline(client, overview)
-    methods = [baseline, *map(_method_of, accepted)]
+    comparer, (baseline, words) = _Comparer(client), find_baseline(client, overview)
+    methods = [baseline, *map(method_of, accepted)]
     winner = None
     if methods[-1].digest != baseline.digest:
         winner = comparer.compare(baseline, methods[-1], *WINNER_LIMITS)

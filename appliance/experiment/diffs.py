@@ -5,11 +5,13 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 MAX_LINE_CHARACTERS = 400
 _CONTEXT_LINES, _CONTEXT_CHARACTERS = 2, 80
 _MAX_COMPARISONS = 5_000_000
+
+_Text = TypeVar("_Text", bound=str | bytes)
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,14 @@ class Line:
 class Allowance:
     """The comparisons that are left to all the diffs that share it."""
 
-    def __init__(self) -> None:
-        self.left = _MAX_COMPARISONS
+    def __init__(self, comparisons: int | None = None) -> None:
+        self.left = _MAX_COMPARISONS if comparisons is None else comparisons
 
 
-class _Matcher(difflib.SequenceMatcher[str]):
+class BoundedMatcher(difflib.SequenceMatcher[_Text]):
     """Crafted lines take `difflib` cubic time. Past its allowance, this leaves the rest unmatched."""
 
-    def __init__(self, old: list[str], new: list[str], allowance: Allowance) -> None:
+    def __init__(self, old: list[_Text], new: list[_Text], allowance: Allowance) -> None:
         super().__init__(None, old, new)
         # `difflib` looks at each old line, and at every place where `b2j` has it among the new ones.
         costs = (1 + len(self.b2j.get(line, ())) for line in old)  # type: ignore[attr-defined]
@@ -63,7 +65,7 @@ def _cut(line: str, other: str = "") -> str:
 
 
 def diff_lines(old: list[str], new: list[str], allowance: Allowance | None = None) -> Iterator[Line]:
-    for hunk in _Matcher(old, new, allowance or Allowance()).get_grouped_opcodes(_CONTEXT_LINES):
+    for hunk in BoundedMatcher(old, new, allowance or Allowance()).get_grouped_opcodes(_CONTEXT_LINES):
         yield Line("hunk", f"line {hunk[0][3] + 1}")
         for tag, old_start, old_end, new_start, new_end in hunk:
             before, after = old[old_start:old_end], new[new_start:new_end]

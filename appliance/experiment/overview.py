@@ -74,14 +74,16 @@ def fetch_protocol(client: Client, climb_id: str) -> Protocol:
         raise ApplianceError(f"the {PLAN_FILE} of {climb_id} is not a valid plan") from None
 
 
-def require_climb(client: Client, climb_id: str) -> None:
-    """Raise unless this is the id of a plan, signed or not."""
+def require_climb(client: Client, climb_id: str) -> str:
+    """The route of its candidates. Raises unless this is the id of a plan, signed or not."""
     try:
         admission = client.state(climb_id).admission
     except NotFound:
         raise NotFound(f"there is no climb {climb_id}; `appliance climb plan` prints a climb's id") from None
-    if (kind := admission.job_kind if admission else client.job(climb_id).kind) != "climb":
+    plan = admission or client.job(climb_id)
+    if (kind := plan.job_kind if isinstance(plan, Admission) else plan.kind) != "climb":
         raise NotFound(f"{climb_id} is a {kind}, not a climb")
+    return plan.route
 
 
 def status_of(

@@ -1,10 +1,12 @@
 """A job's input files, read back only if they are the ones that the log names."""
 
+from collections.abc import Iterable
+
 from appliance.client import Client, NotFound
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
+from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol, files_under
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError, Unavailable
-from appliance.core.job import File, Job
+from appliance.core.job import File, Job, digest_files
 
 
 class Unreadable(ApplianceError):
@@ -23,18 +25,31 @@ def recorded_job(client: Client, job_id: str, digest: str | None) -> Job:
     return job
 
 
-def recorded_input(client: Client, job_id: str, file: File, limit: int) -> bytes:
+def checked(file: File, chunks: Iterable[bytes], limit: int) -> bytes:
+    """The chunks joined, if they are this file and no longer than `limit`."""
     data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > limit:
+            raise Unreadable(f"it is larger than {limit} bytes")
+    if digest_bytes(whole := bytes(data)) != file.digest:
+        raise Unreadable("it is not the file on record")
+    return whole
+
+
+def recorded_input(client: Client, job_id: str, file: File, limit: int) -> bytes:
     try:
-        for chunk in client.read_input(job_id, file.path):
-            data += chunk
-            if len(data) > limit:
-                raise Unreadable(f"it is larger than {limit} bytes")
+        return checked(file, client.read_input(job_id, file.path), limit)
     except NotFound:
         raise Unreadable("it cannot be read, and may have been pruned") from None
-    if digest_bytes(bytes(data)) != file.digest:
-        raise Unreadable("it is not the file on record")
-    return bytes(data)
+
+
+def packed_folder(plan_job: Job, plan: Protocol, digest: str) -> str | None:
+    """The folder of a plan's input that holds the method with this digest, if one does."""
+    folders = ["baseline"]
+    if digest in plan.candidates:
+        folders.append(f"candidates/{plan.candidates.index(digest)}")
+    return next((each for each in folders if digest_files(files_under(plan_job, each)) == digest), None)
 
 
 def recorded_plan(client: Client, climb_id: str, job_digest: str | None) -> Protocol | None:
