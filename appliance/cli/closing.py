@@ -1,6 +1,10 @@
-"""`climb close`."""
+"""`climb close`, which says how far the closing is while it waits."""
 
 import json
+import re
+import sys
+import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -17,12 +21,56 @@ from appliance.cli.common import (
     print_json,
 )
 from appliance.cli.planning import Submitter
-from appliance.cli.progress import await_verdict
+from appliance.cli.progress import Ticker
+from appliance.client import ApplianceError, Client, JobState
+from appliance.client.advice import standing
+from appliance.client.closings import closing_words
+from appliance.client.views import ClosingProgress
 from appliance.climb.records import ClosingVerdict
 from appliance.core.text import printable
 from appliance.experiment import summary
 from appliance.experiment.overview import read_overview, require_climb
 from appliance.experiment.successors import closing_warnings
+
+_LOOK_SECONDS = 1
+_BAR_COLUMNS = 20
+
+
+class _Watcher:
+    """Shows a closing's progress, and each of the appliance's problems on a line of its own, once."""
+
+    def __init__(self, client: Client, climb_id: str, ticker: Ticker) -> None:
+        self._client, self._climb_id, self._ticker = client, climb_id, ticker
+        self._closing: ClosingProgress | None = None
+        self._problems: set[str] = set()
+        self._look_at = time.monotonic() + _LOOK_SECONDS / 2
+
+    def show(self, state: JobState) -> None:
+        if time.monotonic() >= self._look_at:
+            with suppress(ApplianceError):  # The verdict can still be waited for.
+                self._look()
+            self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._ticker.show(lambda: _progress_line(self._closing) if self._closing else standing(state))
+
+    def _look(self) -> None:
+        status = self._client.status()
+        self._closing = next((each for each in status.closings if each.climb_id == self._climb_id), None)
+        # A problem is the same one while only its figures change.
+        problems = {
+            re.sub(r"\d+", "", each): each for each in status.problems if " is stranded: " not in each
+        }
+        for kind, problem in problems.items():
+            if kind not in self._problems:
+                self._ticker.clear()
+                note(f"warning: {printable(problem)}")
+        self._problems = set(problems)
+
+
+def _progress_line(closing: ClosingProgress) -> str:
+    if closing.is_waiting or not sys.stderr.isatty():
+        return closing_words(closing)
+    filled = "#" * (_BAR_COLUMNS * closing.pairs_done // closing.pairs_planned)
+    return f"[{filled:.<{_BAR_COLUMNS}}] {closing_words(closing)}"
 
 
 def close(
@@ -43,7 +91,8 @@ def close(
         if not wait:
             print(json.dumps({"job_id": job_id}) if as_json else job_id)
             return
-        verdict = await_verdict(client, job_id, timeout)
+        with Ticker() as ticker:
+            verdict = client.wait(job_id, timeout, _Watcher(client, climb_id, ticker).show)
         if as_json:
             print_json(verdict.to_bytes())
         elif isinstance(verdict, ClosingVerdict):

@@ -21,6 +21,7 @@ from appliance.cli.common import (
 )
 from appliance.cli.progress import await_verdict, copying
 from appliance.client import ApplianceError, Client, Status, Verdict, advice
+from appliance.client.closings import closing_words
 from appliance.client.views import Stream
 from appliance.core.model import parse_time
 from appliance.core.text import printable
@@ -213,6 +214,7 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
             if worker.is_alive(parse_time(status.time))
         ),
         ("Running", ", ".join(status.running) or "nothing"),
+        *(("Closing", f"{closing.climb_id}: {closing_words(closing)}") for closing in status.closings),
         ("Receipts", f"{status.waiting_receipts} waiting" if status.workers_alive else "not known"),
         ("Pending", pending),
         *(

@@ -26,7 +26,7 @@ def admitted_ids(home: Home) -> list[str]:
     return [climb_id for *_, climb_id in sorted(found)]
 
 
-def _newest_first(home: Home, climb_id: str) -> Iterator[Record | None]:
+def newest_first(home: Home, climb_id: str) -> Iterator[Record | None]:
     folder = home.climb(climb_id)
     names = sorted((name for name in os.listdir(folder) if name[0].isdigit()), reverse=True)
     return (read_published(home, folder / name, Record, outputs=False) for name in names)
@@ -41,7 +41,7 @@ def _read_end(home: Home, climb_id: str) -> tuple[list[AttemptVerdict], ClosingV
     is_closed = home.climb_attestation(climb_id).exists()
     latest: list[AttemptVerdict] = []
     has_passed_admission = False
-    for record in _newest_first(home, climb_id):
+    for record in newest_first(home, climb_id):
         if isinstance(record, ClosingVerdict):
             return [], record
         if isinstance(record, Admission) and record.job_kind == "candidate":

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from appliance.client.backlog import Count
+from appliance.client.closings import read_closings
 from appliance.client.grant_states import LiveGrants
 from appliance.client.held import undecided
 from appliance.client.outbox import read_heartbeats
-from appliance.client.views import GrantState, Status
+from appliance.client.views import ClosingProgress, GrantState, Status
 from appliance.core.codes import ApplianceError
 from appliance.core.model import format_time, parse_time
 from appliance.core.published import Identity, Metrics, WorkerStatus
@@ -89,7 +90,8 @@ def read_status(
     with _noting(problems):
         grants = live_grants.read(identity, now)
     held_ages = [max(0.0, now.timestamp() - ended) for ended, _ in undecided(home)]
-    return summarize(identity, now, problems, workers, waiting, held_ages, metrics, grants)
+    closings = read_closings(home, workers, now)
+    return summarize(identity, now, problems, workers, waiting, held_ages, metrics, grants, closings)
 
 
 def summarize(
@@ -101,6 +103,7 @@ def summarize(
     held_ages: list[float],
     metrics: Metrics,
     grants: list[GrantState],
+    closings: list[ClosingProgress],
 ) -> Status:
     """It reads nothing, so it says no more than its caller may see. The oldest held job comes first."""
     alive = [worker for worker in workers if worker.is_alive(now)]
@@ -124,4 +127,5 @@ def summarize(
         executions=metrics.executions,
         refusals=metrics.refusals,
         grants=[grant for grant in grants if grant.phase == "open"],
+        closings=closings,
     )

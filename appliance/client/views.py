@@ -8,7 +8,7 @@ from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Kind
 from appliance.core.model import Model, Name, Nonce, Time, added_later
-from appliance.core.published import WorkerStatus
+from appliance.core.published import Awaited, WorkerStatus
 from appliance.core.verdict import Admission, Output, Verdict
 
 Phase = Literal["queued", "refused", "running", "finished"]
@@ -117,6 +117,19 @@ class ClimbOutline(Model):
     is_damaged: bool = False
 
 
+class ClosingProgress(Model):
+    """A closing under way. It may stop before the last of its planned pairs of runs."""
+
+    climb_id: Name
+    pairs_done: int
+    pairs_planned: int
+    # A timed one has a worker to itself, or is waiting for that.
+    is_timed: bool
+    is_waiting: bool = False
+    # The part of that worker's work which the caller may see, the latest limit first.
+    waits_for: list[Awaited] = Field(default_factory=list)
+
+
 class Status(Model):
     """The appliance at a glance. `problems` says what is wrong, one sentence each."""
 
@@ -141,6 +154,7 @@ class Status(Model):
     # Finished jobs whose results wait to be released or rejected. `pending` does not count them.
     held: int = added_later(0)
     oldest_held_seconds: float | None = added_later()
+    closings: list[ClosingProgress] = added_later([])
 
 
 class PublishedFile(Model):

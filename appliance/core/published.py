@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from appliance.core.codes import Code
-from appliance.core.model import Digest, Model, Time, added_later, parse_time
+from appliance.core.model import Digest, Model, Name, Time, added_later, parse_time
 from appliance.core.route import Manifest
 
 HEARTBEAT_SECONDS = 2
@@ -56,6 +56,13 @@ class Health(Model):
     detail: str
 
 
+class Awaited(Model):
+    """A running job or attempt, or the climb of a running comparison. Its time limit ends by `until`."""
+
+    id: Name
+    until: Time
+
+
 class WorkerStatus(Model):
     """`outbox/workers/NAME.json`, rewritten at each heartbeat."""
 
@@ -69,6 +76,10 @@ class WorkerStatus(Model):
     waiting_receipts: int
     # Some of the queued ids that a waiting receipt names. Its signature has not been verified yet.
     signed_jobs: list[str] = Field(default_factory=list)
+    # The climbs whose timed closings wait to have this worker to themselves.
+    waiting_closings: list[Name] = added_later([])
+    # What they wait for, the latest limit first.
+    awaited: list[Awaited] = added_later([])
 
     def is_alive(self, now: datetime) -> bool:
         age = abs((now - parse_time(self.time)).total_seconds())

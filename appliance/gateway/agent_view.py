@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 from appliance.client import queue
 from appliance.client.climbs import admitted_ids, read_outline, read_outlines
+from appliance.client.closings import read_closings
 from appliance.client.grant_states import read_grant_states, read_granted_jobs
 from appliance.client.held import undecided
 from appliance.client.home import HomeClient
@@ -186,6 +187,7 @@ class AgentView(View):
     def _worker(self, worker: WorkerStatus) -> WorkerStatus:
         """A worker's own words for a problem can name any job."""
         signed = list(filter(self._rules.is_own, worker.signed_jobs))
+        closings = list(filter(self._rules.follows, worker.waiting_closings))
         return WorkerStatus(
             name=worker.name,
             time=worker.time,
@@ -195,6 +197,8 @@ class AgentView(View):
             running=[job_id for job_id in worker.running if is_name(job_id) and self._rules.find(job_id)],
             waiting_receipts=len(signed),
             signed_jobs=signed,
+            waiting_closings=closings,
+            awaited=[each for each in worker.awaited if closings and self._rules.find(each.id)],
         )
 
     def _stranded_climbs(self, identity: Identity) -> Iterator[str]:
@@ -217,10 +221,11 @@ class AgentView(View):
         waiting, held_ages = count.of(self._name), [held.age_seconds for held in self._own_held()]
         workers = [self._worker(each) for each in read_heartbeats(self._home).values() if each]
         problems = [problem for worker in workers for problem in worker_problems(worker, now)]
-        size, codes, grants = 0, {}, []
+        size, codes, grants, closings = 0, {}, [], []
         try:
             size, codes = covered_size(self._home), dict(self._index.codes(self._name))
             problems += self._stranded_climbs(identity)
+            closings = read_closings(self._home, workers, now, self._rules.follows)
             live = self._client.live_grants.read(identity, now)
             grants = [grant for grant in live if grant.submitter == self._name]
         except ApplianceError:
@@ -230,7 +235,7 @@ class AgentView(View):
             executions={code: number for code, number in codes.items() if code in EXECUTIONS},
             refusals={code: number for code, number in codes.items() if code in REFUSALS},
         )
-        status = summarize(identity, now, problems, workers, waiting, held_ages, totals, grants)
+        status = summarize(identity, now, problems, workers, waiting, held_ages, totals, grants, closings)
         return status, list(itertools.islice(self._own_pending(waiting.pending), limit))
 
     # Grants

@@ -14,6 +14,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from appliance.client import wire
+from appliance.client.closings import closing_words
 from appliance.client.queue import signed_jobs
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Job
@@ -71,6 +72,7 @@ _templates.globals.update(style=Markup(_STYLE), rows=ROWS, file_rows=FILE_ROWS)
 _templates.filters.update(
     lines=_lines,
     tone=_tone,
+    closing_words=closing_words,
     figure=figure,
     label=label,
     outcome=outcome,

@@ -7,7 +7,7 @@ from threading import Lock
 
 from appliance.core.codes import Code, Refusal
 from appliance.core.route import Manifest, Pin
-from appliance.home.datasets import Datasets
+from appliance.home.datasets import Datasets, stored_datasets
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.image import Image, find_pins, inspect_image
@@ -20,7 +20,7 @@ Labels = Callable[[], AbstractContextManager[Mapping[str, str]]]
 class Routes:
     def __init__(self, home: Home, engine: Engine, labels: Labels = lambda: nullcontext({})) -> None:
         self.datasets = Datasets(home)
-        self._engine, self._labels = engine, labels
+        self._home, self._engine, self._labels = home, engine, labels
         # An image ID names its content, so what was measured in it once stays true.
         self._images: dict[str, Image] = {}
         self._pins: dict[tuple[str, ...], tuple[Pin | None, Pin | None]] = {}
@@ -33,6 +33,22 @@ class Routes:
 
     def check(self, signed: Manifest) -> None:
         """Refuse unless its image, this version's policies and the stored data set fit it."""
+        self._check_image(signed)
+        if signed.dataset:
+            self.datasets.check(signed.dataset, sealed=False)
+            self.datasets.check_privacy(signed.dataset)
+
+    def can_be_parked(self, manifest: Manifest) -> bool:
+        """For what nobody has signed: `check`, but it goes through none of the data set's files."""
+        pin = manifest.dataset
+        try:
+            self._check_image(manifest)
+            stored = stored_datasets(self._home).get(pin.name) if pin else None
+        except (Refusal, ValueError, FileNotFoundError):
+            return False  # A receipt for the route would be told why.
+        return not pin or (stored is not None and not stored.sealed and stored.pin(pin.name) == pin)
+
+    def _check_image(self, signed: Manifest) -> None:
         image = self._images.get(signed.image) or self.require_image(signed)
         interpreter, script = self._measure(signed)
         actual = {
@@ -48,9 +64,6 @@ class Routes:
                 f"the route {signed.name} would not run as its file says, in: {', '.join(stale)}; "
                 f"the admin pins it again with `appliance route update {signed.name}`",
             )
-        if signed.dataset:
-            self.datasets.check(signed.dataset, sealed=False)
-            self.datasets.check_privacy(signed.dataset)
 
     def watch_engine(self) -> Callable[[], bool]:
         """Returns a test of whether the engine has stopped or restarted since now."""

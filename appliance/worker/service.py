@@ -31,6 +31,7 @@ from appliance.worker.intake.dispatcher import Dispatcher
 from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.intake.queue import Queue, clear_if_finished
+from appliance.worker.intake.timetable import EmptyPool, Timetable
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import Site
 from appliance.worker.record.recorder import Recorder
@@ -70,10 +71,12 @@ class Worker:
         self._routes = Routes(home, engine, self._pool.labels)
         site = Site(home, self._ledger, self._routes, self._condition.report)
         self._boundary = Boundary(site, name, self._pool, self._recorder, clock)
+        refusing = Boundary(site, name, EmptyPool(engine, home.work, name, 0), self._recorder, clock)
+        self._timetable = Timetable(self._boundary, refusing)
         self._inbox, self._queue = Inbox(home), Queue(home, self._expect)
-        self._handlers = Handlers(home, self._inbox, self._boundary, self._recorder, self._peers)
+        self._handlers = Handlers(home, self._inbox, self._timetable, self._recorder, self._peers)
         self._dispatcher = Dispatcher(
-            home, self._inbox, self._queue, self._handlers, self._condition, settings
+            home, self._inbox, self._queue, self._handlers, self._timetable, self._condition, settings
         )
         self._manifests: dict[str, Manifest] = {}
         self._expected: set[str] = set()
@@ -154,6 +157,7 @@ class Worker:
         with self._condition.probing("disk"):
             check_disk(self._home)
         with self._condition.probing("heartbeat"):
+            closings = [ticket.permit_id for ticket in self._dispatcher.waiting_closings()]
             status = WorkerStatus(
                 name=self._name,
                 time=format_time(now()),
@@ -163,6 +167,8 @@ class Worker:
                 running=[job or "(being checked)" for job in list(self._dispatcher.slots.values())],
                 waiting_receipts=len(self._inbox),
                 signed_jobs=self._inbox.signed_jobs()[:_MAX_SIGNED_JOBS],
+                waiting_closings=closings,
+                awaited=self._timetable.running() if closings else [],
             )
             self._heartbeat.write(status)
 
@@ -188,10 +194,9 @@ class Worker:
         with self._condition.probing("sandboxes"), suppress(Unavailable):
             manifests = self._manifests
             while self._expected:
-                if manifest := manifests.get(self._expected.pop()):
-                    with suppress(Refusal):
-                        self._routes.check(manifest)
-                        self._pool.warm(self._routes.spec(manifest))
+                manifest = manifests.get(self._expected.pop())
+                if manifest and self._routes.can_be_parked(manifest):
+                    self._pool.warm(self._routes.spec(manifest))
             self._pool.tend(list(manifests.values()))
             self._pool.show_jobs()
             if time.monotonic() >= self._sweep_at:

@@ -21,6 +21,7 @@ from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.intake.queue import Lane, Queue
 from appliance.worker.intake.ration import Ration
+from appliance.worker.intake.timetable import AFTER_THE_CLOSING, Timetable, TooLong
 from appliance.worker.permits.slots import NotYet, Ticket
 
 POLL_SECONDS = 0.25
@@ -52,6 +53,7 @@ class Dispatcher:
         inbox: Inbox,
         queue: Queue,
         handlers: Handlers,
+        timetable: Timetable,
         condition: Condition,
         settings: Settings,
     ) -> None:
@@ -61,7 +63,7 @@ class Dispatcher:
         # The one ticket in hand that can run nothing, and so is given no slot.
         self._slotless: Slots = {}
         self._home, self._inbox, self._queue = home, inbox, queue
-        self._handlers, self._condition = handlers, condition
+        self._handlers, self._timetable, self._condition = handlers, timetable, condition
         self._threads = ThreadPoolExecutor(258, "slot")
         self._messages: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._bell = os.eventfd(0, os.EFD_NONBLOCK)
@@ -73,6 +75,8 @@ class Dispatcher:
         # By climb: the next run of each comparison that waits for a slot, in turn, and of each that has one.
         self._comparisons: dict[str, Ticket] = {}
         self._comparing: dict[str, Ticket] = {}
+        # The climbs whose comparisons were put off until after a timed closing.
+        self._put_off: set[str] = set()
         self._own_slotless: list[Ticket] = []
         self._other_is_busy = self._notice_is_busy = False
         self._inbox_scan_at = self._queue_scan_at = 0.0
@@ -91,6 +95,7 @@ class Dispatcher:
             more = False
             with self._condition.probing("inbox"):
                 self._hear_messages()
+                self._reserve()
                 # Reading takes CPU, so agents could slow whichever timed run they chose.
                 if not self.is_timing():
                     self._look()
@@ -142,11 +147,23 @@ class Dispatcher:
         """From any thread: whether a timed closing has the worker to itself."""
         return any(ticket.runs_alone for ticket in self._comparing.copy().values())
 
+    def waiting_closings(self) -> list[Ticket]:
+        """From any thread: the next run of each timed closing that waits to have the worker to itself."""
+        return [ticket for ticket in self._comparisons.copy().values() if ticket.runs_alone]
+
+    def _reserve(self) -> None:
+        self._timetable.is_reserved = self.is_timing() or bool(self.waiting_closings())
+        if not self._timetable.is_reserved:
+            self._inbox.resume()
+            self._queue.resume()
+            self._put_off.clear()
+
     def _fill_slots(self) -> None:
-        timed = [ticket for ticket in self._comparisons.values() if ticket.runs_alone]
-        if timed or self.is_timing():
-            # Timed runs wait for every slot to empty, and nothing else is taken up until they are done.
-            if timed and not (self.slots or self._slotless):
+        if self.is_timing():
+            return
+        # Once a timed closing waits for no signed work, nothing is taken up, so junk cannot keep it waiting.
+        if (timed := self.waiting_closings()) and not self._timetable.running():
+            if not (self.slots or self._slotless):
                 self._compare(timed[0])
             return
         idle = 0
@@ -230,7 +247,8 @@ class Dispatcher:
         self._comparisons = {name: runs[name] for name in (*self._comparisons, *runs) if name in runs}
 
     def _start_comparison(self) -> bool:
-        if ticket := next(iter(self._comparisons.values()), None):
+        untimed = (each for each in self._comparisons.values() if not each.runs_alone)
+        if ticket := next((each for each in untimed if each.permit_id not in self._put_off), None):
             self._compare(ticket)
         return ticket is not None
 
@@ -247,12 +265,14 @@ class Dispatcher:
             is_crowded = len(self.slots) >= self.settings.slots
             return run.runs_alone or not (begins_another_pair and is_crowded)
 
-        def ended() -> None:
+        def ended(retry: float | None) -> None:
             del self._comparing[ticket.permit_id], self.slots[slot]
+            if retry == AFTER_THE_CLOSING:
+                self._put_off.add(ticket.permit_id)
 
         def work() -> None:
             retry = self._try(partial(self._handlers.comparison, ticket, goes_on))
-            self.tell(ended)
+            self.tell(partial(ended, retry))
             if retry is None:
                 self._handlers.climb_moved.set()
 
@@ -300,6 +320,8 @@ class Dispatcher:
         """Returns the seconds after which to try again, or None if the arrival has its answer."""
         try:
             handle()
+        except TooLong:
+            return AFTER_THE_CLOSING
         except NotYet:
             return _SOON_SECONDS
         except Unavailable as error:

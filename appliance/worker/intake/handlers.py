@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import Event, Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal, Unavailable
@@ -18,7 +18,6 @@ from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.home.queue import read_holder_file, read_request
 from appliance.home.records import read_record
-from appliance.worker.boundary import Boundary
 from appliance.worker.intake.inbox import REJECTION, Arrival, Inbox
 from appliance.worker.intake.queue import clear_if_finished, clear_refused, drop_holder_file
 from appliance.worker.permits import climb_rules
@@ -32,11 +31,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class Presenter(Protocol):
+    """The boundary, or the timetable that stands before it."""
+
+    def present(self, presentation: Presentation) -> Verdict: ...
+
+
 class Handlers:
     """Each handler raises `NotYet` or `Unavailable` if its subject must wait."""
 
     def __init__(
-        self, home: Home, inbox: Inbox, boundary: Boundary, recorder: Recorder, peers: "Peers | None"
+        self, home: Home, inbox: Inbox, boundary: Presenter, recorder: Recorder, peers: "Peers | None"
     ) -> None:
         self._home, self._inbox, self._boundary = home, inbox, boundary
         self._recorder, self._peers = recorder, peers

@@ -18,6 +18,7 @@ from appliance.core.receipt import MAX_RECEIPT_BYTES, Unfinished, parse_receipt
 from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.tree import open_folder, read_regular
+from appliance.worker.intake.timetable import AFTER_THE_CLOSING
 
 RECEIPT, REJECTION, CANCELLATION = ".receipt", ".rejection", ".cancellation"
 KEPT_REFUSED = 1000
@@ -61,6 +62,7 @@ class Inbox:
         # By file: the queued job that it names.
         self._named: dict[str, str] = {}
         self._later: list[tuple[float, str]] = []
+        self._after_closing: list[str] = []
         self._growing: dict[str, tuple[Stamp, float]] = {}
         self._alike: Counter[int] = Counter()
         self._order = itertools.count()
@@ -142,7 +144,15 @@ class Inbox:
         return list(dict.fromkeys(self._named.copy().values()))
 
     def postpone(self, name: str, seconds: float) -> None:
-        heapq.heappush(self._later, (time.monotonic() + seconds, name))
+        if seconds == AFTER_THE_CLOSING:
+            self._after_closing.append(name)
+        else:
+            heapq.heappush(self._later, (time.monotonic() + seconds, name))
+
+    def resume(self) -> None:
+        """Line up again what was put off until after a timed closing."""
+        self._unsorted.extendleft(reversed(self._after_closing))
+        self._after_closing.clear()
 
     def forget(self, name: str) -> None:
         self._arrived.pop(name, None)

@@ -19,6 +19,7 @@ from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.queue import HOLDER_FILE, REQUEST_FILE, open_entry, read_holder_file, read_request
 from appliance.worker.intake.ration import Ration
+from appliance.worker.intake.timetable import AFTER_THE_CLOSING
 from appliance.worker.permits.slots import Ticket
 
 _SMALL_BYTES = 64 << 10
@@ -46,6 +47,8 @@ class Lane:
     # How many there were when the dead ones were last dropped.
     live_tickets: int = 0
     rests_until: float = 0.0
+    # Whether its first ticket was put off until after a timed closing.
+    is_put_off: bool = False
     # Charged for each presentation that spends nothing.
     ration: Ration = field(default_factory=Ration)
 
@@ -172,7 +175,7 @@ class Queue:
         if self._unread:  # One of them may be older.
             return None
         for name, lane in list(self._lanes.items()):
-            if lane.rests_until > time.monotonic():
+            if lane.rests_until > time.monotonic() or (lane.is_put_off and not self._has_ended(name)):
                 continue
             if not (ticket := self._head_of(name, lane)):
                 if lane.ration.is_whole():
@@ -201,11 +204,17 @@ class Queue:
 
     def done(self, lane: Lane, ticket: Ticket, retry: float | None) -> None:
         """The ticket has been answered, or else is to be tried again in `retry` seconds."""
-        lane.rests_until = time.monotonic() + (retry or 0)
+        lane.is_put_off = retry == AFTER_THE_CLOSING
+        lane.rests_until = 0 if lane.is_put_off else time.monotonic() + (retry or 0)
         if retry is None:
             self._own.discard(ticket)
             if (entry := self.entries.get(ticket.id)) and entry.ticket is ticket:
                 entry.ticket = None
+
+    def resume(self) -> None:
+        """Give their turns again to the lanes that were put off until after a timed closing."""
+        for lane in self._lanes.values():
+            lane.is_put_off = False
 
 
 def _grant_named_in(holder_file: bytes) -> str:
