@@ -39,6 +39,7 @@ COMPUTATION = {
     *(
         "numbers",
         "re",
+        "statistics",
         "sys",
         "textwrap",
         "tomllib",

@@ -15,6 +15,7 @@ import math
 import os
 import re
 import sys
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -63,9 +64,9 @@ def _parser(kind: Parse, form: Form) -> Parse:
         if cell in ("", "#N/A"):
             raise ValueError("is missing")
         if is_damaged(cell):
-            raise ValueError("is not UTF-8, or has a quote left open")
+            raise ValueError("is not UTF-8, or has a NUL or a line break, as when a quote is left open")
         found = form.decimal in cell and as_whole(cell)
-        return found[1] if found else cell
+        return found[1] if found else unicodedata.normalize("NFC", cell)
 
     def number(cell: str) -> float:
         if not is_number(cell):
@@ -487,7 +488,8 @@ def score(
             gauges[name] = jackknife(metric, *items)
         except ValueError as error:
             sys.exit(f"{labels}: {error}")
-    return {**gauges, "answered": min(items.answered for items in joined.values())}
+    answered = [None not in row for row in zip(*(items.answers for items in joined.values()))]
+    return {**gauges, "answered": sum(answered) / len(answered)}
 
 
 def report(gauges: Mapping[str, Any], message: str | None = None) -> None:

@@ -41,7 +41,7 @@ def holdings(appliance):
 
 
 def run_here(program, **mounts):
-    """Run a folder's main.py with its own scorekit.py in this process, with folders for /data and the like."""
+    """Run a folder's main.py and scorekit.py in this process, with folders for /data and the like."""
 
     def source(name):
         text = (program / name).read_text()

@@ -1,196 +1,167 @@
-"""The starters' programs as `climb init` writes them, on files as people and spreadsheets save them."""
+"""The starters as `climb init` writes them, run in this process and judged by their own plans."""
 
-import io
-import json
-import re
-from contextlib import redirect_stderr, redirect_stdout
-from types import SimpleNamespace
+from pathlib import Path
+from random import Random
+from statistics import fmean
 
 import pytest
+from sklearn import metrics
 
+from appliance import scorekit
+from appliance.climb import Plan, compare, judge
 from appliance.experiment.planfile import PlanFile
 from appliance.experiment.starter import write_starter
 from appliance.home.tree import snapshot
-from tests.climb.starters import improve
+from tests.climb.starters import edit, gauges_of, improve, run_here
 from tests.support.home import write_files
 
-
-def each_row(change):
-    return lambda text: "".join(f"{change(row.split(','))}\n" for row in text.splitlines())
+SEALED_KINDS = ("classify", "regress", "speed")
 
 
-def reordered(text):
-    header, *rows = text.splitlines(keepends=True)
-    return "".join([header, *reversed(rows)])
+def plan_of(folder):
+    written = PlanFile.load(folder / "plan.toml")
+    return Plan(gauges=written.gauges, guards=written.guards)
 
 
-FORMS = {
-    "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-    "cr": lambda text: text.replace("\n", "\r"),
-    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
-    "empty rows": lambda text: text + ",\n,,\n",
-    "empty column": each_row(lambda cells: ",".join(cells) + ","),
-    "whole numbers as 1.0": each_row(lambda cells: ",".join(c + ".0" if c.isdigit() else c for c in cells)),
-    "spaces and quotes": each_row(lambda cells: ", ".join(f'"{cell}" ' for cell in cells)),
-    "reordered rows": reordered,
-    "reordered columns": each_row(lambda cells: ",".join(reversed(cells))),
-    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ",") + ";\n",
-    "tabs": lambda text: text.replace(",", "\t"),
-    "capitals in the header": lambda text: re.sub(".*", lambda top: top[0].upper(), text, count=1),
-}
-LABELS = {
-    "classify": "id,label\n1,low\n2,high\n3,0\n",
-    "regress": "id,value\n1,1.5\n2,11.5\n3,4\n",
-    "speed": "id,factor\n1,7\n2,3\n3,2\n",
-}
-# The second item is wrong.
-ANSWERS = {
-    "classify": ("id,label\n1,low\n2,low\n3,0\n", {"accuracy": [1, 0, 1]}),
-    "regress": ("id,value\n1,1.5\n2,9.25\n3,4\n", {"absolute_error": [0, 2.25, 0]}),
-    "speed": ("id,factor\n1,7\n2,9\n3,2\n", {"correct": [True, False, True]}),
-}
+def judged(folder, method, part="dataset"):
+    return judge(plan_of(folder), gauges_of(folder, method, part) | {"wall_seconds": 1})
 
 
-@pytest.fixture(scope="module")
-def starters(tmp_path_factory):
-    root = tmp_path_factory.mktemp("starters")
-    for kind in (*LABELS, "exact"):
-        write_starter(root / kind, kind, seed=1)
-        improve(root / kind)
-    return root
+def column(path, name, parse=str):
+    return [row[name] for row in scorekit.read_rows(str(path), {name: parse})]
 
 
-@pytest.fixture
-def run(starters, tmp_path):
-    """Runs a program here, with the sandbox's folders under `tmp_path`."""
-
-    def run(kind, role, files):
-        (write_files(tmp_path, files) / "output").mkdir(exist_ok=True)
-        source = (starters / kind / role / "main.py").read_text()
-        source = re.sub(r'"/(data|answers|output)/', rf'"{tmp_path}/\1/', source)
-        out, err, failure = io.StringIO(), io.StringIO(), None
-        try:
-            with redirect_stdout(out), redirect_stderr(err):
-                exec(source, {"__name__": "__main__"})
-        except SystemExit as stop:
-            failure = stop.code and stop.code.replace(str(tmp_path), "")
-        gauges = json.loads(out.getvalue())["gauges"] if out.getvalue() else None
-        return SimpleNamespace(gauges=gauges, said=err.getvalue().replace(str(tmp_path), ""), failure=failure)
-
-    return run
+@pytest.mark.parametrize("kind", [None, *SEALED_KINDS, "exact"])
+def test_every_program_has_the_packages_scorekit_and_the_plan_an_answered_guard(tmp_path, kind):
+    write_starter(tmp_path, kind)
+    copies = {path.with_name("scorekit.py").read_bytes() for path in tmp_path.glob("*/main.py")}
+    assert copies == {Path(scorekit.__file__).read_bytes()}
+    assert plan_of(tmp_path).guards["answered"].at_least == 1
+    improve(tmp_path)
+    assert judged(tmp_path, "candidate").gate == "TRUE"
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", LABELS)
-def test_labels_and_answers_mean_the_same_however_they_were_saved(run, kind, form):
-    (answers, gauges), labels, saved = ANSWERS[kind], LABELS[kind], FORMS[form]
-    for pair in (saved(labels), answers), (labels, saved(answers)):
-        done = run(kind, "scorer", dict(zip(("data/test.csv", "answers/answers.csv"), pair, strict=True)))
-        assert done.gauges == gauges and "line" not in done.said
-
-
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("kind", "inputs", "expected"),
+    ("kind", "metric", "reference", "answer"),
     [
+        ("classify", None, metrics.balanced_accuracy_score, ("label", str)),
         (
             "classify",
-            {"train.csv": "x,y,label\n1,1.5,0\n1,9.5,1\n", "test.csv": "id,x,y\n7,1,2\n8,1,8.25\n"},
-            ["7,0", "8,1"],
+            'scorekit.f1("high")',
+            lambda *both: metrics.f1_score(*both, pos_label="high"),
+            ("label", str),
         ),
-        ("regress", {"train.csv": "x,value\n1,1.5\n2.5,3\n", "test.csv": "id,x\n7,1.25\n"}, ["7,2.25"]),
-        ("speed", {"test.csv": "id,number\n7,49\n8,13\n"}, ["7,7", "8,13"]),
+        ("classify", 'scorekit.auc("low")', metrics.roc_auc_score, ("p_low", float)),
+        ("regress", None, metrics.mean_absolute_error, ("value", float)),
+        ("regress", "scorekit.rmse", metrics.root_mean_squared_error, ("value", float)),
     ],
 )
-def test_a_candidate_reads_its_inputs_however_they_were_saved(run, tmp_path, kind, inputs, expected, form):
-    run(kind, "candidate", {f"data/{name}": FORMS[form](text) for name, text in inputs.items()})
-    assert sorted((tmp_path / "output/answers.csv").read_text().splitlines()[1:]) == expected
+def test_another_metric_is_one_line_and_the_suggested_change_is_confirmed(
+    tmp_path, kind, metric, reference, answer
+):
+    write_starter(tmp_path, kind, seed=1)
+    improve(tmp_path)
+    if metric:
+        default = "balanced_accuracy" if kind == "classify" else "mae"
+        edit(tmp_path / "scorer/main.py", f"METRIC = scorekit.{default}", f"METRIC = {metric}")
+    baseline, winner = (gauges_of(tmp_path, method, "sealed") for method in ("baseline", "candidate"))
+    (name,) = PlanFile.load(tmp_path / "plan.toml").sealed.confirm_gauges
+    labels = column(tmp_path / "sealed/labels/test.csv", *(("label", str) if kind == "classify" else answer))
+    assert fmean(winner[name]) == pytest.approx(
+        reference(labels, column(tmp_path / "answers/answers.csv", *answer))
+    )
+    assert judge(plan_of(tmp_path), baseline).gate == "TRUE"
+    assert compare(plan_of(tmp_path), [name], [baseline] * 30, [winner] * 30).result == "CONFIRMED"
+
+
+@pytest.mark.parametrize(("kind", "name"), [("classify", "quality"), ("regress", "error")])
+def test_groups_are_one_line(tmp_path, kind, name):
+    write_starter(tmp_path, kind)
+    ungrouped = gauges_of(tmp_path, "baseline")[name]
+    header, *rows = (labels := tmp_path / "dataset/labels/test.csv").read_text().splitlines()
+    labels.write_text(f"{header},patient\n" + "".join(f"{row},p{n % 20}\n" for n, row in enumerate(rows)))
+    edit(tmp_path / "scorer/main.py", "GROUP = None", 'GROUP = "patient"')
+    grouped = gauges_of(tmp_path, "baseline")[name]
+    assert (len(ungrouped), len(grouped)) == (100, 20) and fmean(grouped) == pytest.approx(fmean(ungrouped))
+
+
+def test_semicolons_and_decimal_commas_are_read_only_when_the_programs_say_so(tmp_path):
+    write_starter(tmp_path, "regress")
+    before = gauges_of(tmp_path, "candidate")
+    for path in tmp_path.glob("dataset/*/*.csv"):
+        path.write_text(path.read_text().replace(",", ";").replace(".", ","))
+    done = run_here(tmp_path / "scorer", data=tmp_path / "dataset/labels", answers=tmp_path / "answers")
+    assert done.gauges is None and "test.csv, line 1: " in done.failure
+    for role in "scorer", "candidate":
+        edit(tmp_path / role / "main.py", 'separator=",", decimal="."', 'separator=";", decimal=","')
+    assert gauges_of(tmp_path, "candidate") == before
+
+
+def answering(folder, method, answer, header="label"):
+    (folder / method / "main.py").write_text(
+        "import scorekit\n"
+        'rows = scorekit.read_rows("/data/test.csv", {"id": str, "x": float})\n'
+        f"scorekit.write_answers(['id', '{header}'], ([row['id'], {answer}] for row in rows))\n"
+    )
+
+
+def test_always_giving_the_common_class_loses_to_a_baseline_that_finds_the_rare_one(tmp_path):
+    write_starter(tmp_path, "classify")
+    rng, labels = Random(1), ["sick"] * 30 + ["well"] * 970
+    inputs = "".join(f"{n},{rng.gauss(2.5 * (label == 'sick'), 1)}\n" for n, label in enumerate(labels))
+    rows = "".join(f"{n},{label}\n" for n, label in enumerate(labels))
+    write_files(
+        tmp_path / "dataset", {"inputs/test.csv": f"id,x\n{inputs}", "labels/test.csv": f"id,label\n{rows}"}
+    )
+    answering(tmp_path, "baseline", "'sick' if row['x'] > 1.3 else 'well'")
+    answering(tmp_path, "candidate", "'well'")
+    baseline = judged(tmp_path, "baseline")
+    assert baseline.gate == "TRUE" and baseline.score > 0.8
+    assert judged(tmp_path, "candidate").score == pytest.approx(0.5)
+
+
+def test_answers_under_another_header_show_as_unanswered(tmp_path):
+    write_starter(tmp_path, "classify")
+    answering(tmp_path, "baseline", "'high'", header="prediction")
+    assert gauges_of(tmp_path, "baseline")["answered"] == 0 and judged(tmp_path, "baseline").gate == "ZERO"
+
+
+def test_labels_in_another_case_put_the_baseline_at_the_floor(tmp_path):
+    write_starter(tmp_path, "classify")
+    (labels := tmp_path / "sealed/labels/test.csv").write_text(labels.read_text().title())
+    assert [judged(tmp_path, "baseline", part).gate for part in ("dataset", "sealed")] == ["TRUE", "ZERO"]
+
+
+def test_skipping_one_item_breaks_the_guard(tmp_path):
+    write_starter(tmp_path, "regress")
+    edit(tmp_path / "candidate/main.py", '"value"], answers)', '"value"], answers[1:])')
+    assert judged(tmp_path, "candidate").gate == "FALSE"
 
 
 @pytest.mark.parametrize(
-    ("kind", "labels", "message"),
+    ("marks", "length", "answered", "message"),
     [
-        ("classify", "id,label\n1,a\n\n1.0,a\n", ", line 4: the id '1' comes twice"),
-        ("classify", "id,label\n1,a\n2,\n", ", line 3: the label '' is missing"),
-        ("classify", "id,label\n1,#N/A\n", ", line 2: the label '#N/A' is missing"),
-        ("classify", "id,label\n,a\n", ", line 2: the id '' is missing"),
-        (
-            "classify",
-            'id,label\n1,"a\n2,b\n',
-            ", line 3: the label 'a\\n2,b' is missing, is not UTF-8, or has a",
-        ),
-        (
-            "classify",
-            "id,label\n1,café\n".encode("cp1252"),
-            ", line 2: the label 'caf\ufffd' is missing, is not",
-        ),
-        ("classify", "id,label\n1,a\n".encode("utf-16"), ", line 1: the header should name ['id', 'label']"),
-        ("classify", "Results\nid,label\n1,a\n", ", line 1: the header should name"),
-        ("classify", "id,label,label\n1,a,b\n", ", line 1: the header should name"),
-        ("classify", "id,label\n,\n", " has no items"),
-        ("regress", "id,value\n1,2,5\n", ", line 2: ['1', '2', '5'] has more cells than the header"),
-        ("regress", "id;value\n1;1,234\n", ", line 2: the value '1,234' should be a number such as 1234.5"),
-        ("regress", "id,value\n1,2\nTotal,2\n", ", line 3: 'Total' looks like a sum"),
-        ("regress", "id,value\n1,nan\n", ", line 2: the value 'nan' should be a number"),
-        ("regress", "id,value\n1,1e999\n", ", line 2: the value '1e999' is too large"),
+        ("0 1 6 10 23 26 34 41 53 55", 55, 1, ""),
+        ("56.0 1 2 7 11 24 27 35 42 54", 55, 1, ""),
+        ("0 1 6 10 23 26 34 41 53 54", None, 1, "1 apart"),
+        ("0 1 6 10 23 26 34 41 53 53", None, 1, "apart"),
+        ("0 1 6 10 23 26 34 41 53", None, 0, "10 marks"),
+        ("0 1 6 10 23 26 34 41 53 " + "9" * 400, None, 0, "10 marks"),
+        ("0 1 6 10 23 26 34 41 53 55 999", None, 0, "line 12"),
+        ("0 1 6 10 23 26 34 41 53 54.5", None, 0, "line 11: the mark '54.5'"),
+        ("0 one", None, 0, "line 3: the mark 'one'"),
     ],
+    ids=range(9),
 )
-def test_labels_that_cannot_be_read_fail_the_scorer_by_line_and_value(run, kind, labels, message):
-    done = run(kind, "scorer", {"data/test.csv": labels, "answers/answers.csv": ANSWERS[kind][0]})
-    assert done.gauges is None and done.failure.startswith(f"/data/test.csv{message}")
+def test_a_ruler_is_measured_only_if_it_is_one(tmp_path, marks, length, answered, message):
+    write_starter(tmp_path, "exact")
+    write_files(tmp_path, {"ruler.csv": "\r\n".join(["\ufeffmark", *marks.split(), ","])})
+    done = run_here(tmp_path / "scorer", answers=tmp_path)
+    assert (done.failure, done.gauges) == (None, {"length": length, "answered": answered})
+    assert message in done.said
 
 
-@pytest.mark.parametrize(
-    ("answers", "correct", "message"),
-    [
-        ("id,label\n1,high\n1,low\n1,low\n2,high\n", [0, 1, 0], "csv, line 3: the id '1' comes twice"),
-        ("id,label\n9,low\n2,high\n", [0, 1, 0], "csv, line 2: no item has the id '9'"),
-        ("id,label\n1,low,high\n2,high\n", [0, 1, 0], "csv, line 2: ['1', 'low', 'high'] has more cells"),
-        ("id,label\n1,low\n2," + "x" * 200_000, [1, 0, 0], "csv, line 3: field larger"),
-        ("id,label\n" + "x,\x1b\n" * 9999, [0, 0, 0], "no usable answer: 3, such as the ids ['1', '2', '3']"),
-        (bytes(range(256)), [0, 0, 0], "the header should name"),
-        ("\n" * 2_000_000, [0, 0, 0], "far too long"),
-        (None, [0, 0, 0], "answers.csv is missing"),
-    ],
-    ids=range(8),
-)
-def test_answers_that_cannot_be_read_are_wrong_and_named(run, answers, correct, message):
-    files = {"answers/answers.csv": answers} if answers else {"answers/answers.csv/folder": ""}
-    done = run("classify", "scorer", {"data/test.csv": LABELS["classify"], **files})
-    assert (done.failure, done.gauges) == (None, {"accuracy": correct})
-    assert message in done.said and len(done.said) < 5000
-
-
-def test_a_class_that_is_spelt_another_way_is_named(run):
-    files = {"data/test.csv": "id,label\n1,Low\n2,low\n", "answers/answers.csv": "id,label\n1,low\n2,low\n"}
-    done = run("classify", "scorer", files)
-    assert done.gauges == {"accuracy": [0, 1]} and "misspelt: ['Low']" in done.said
-
-
-def test_leaving_an_item_out_of_a_regression_is_no_better_than_any_answer(run):
-    files = {"data/test.csv": LABELS["regress"], "answers/answers.csv": "id,value\n1,-1e308\n2,inf\n"}
-    done = run("regress", "scorer", files)
-    assert done.gauges == {"absolute_error": [10, 10, 10]} and "line 3: the value 'inf'" in done.said
-
-
-@pytest.mark.parametrize(
-    ("marks", "length", "message"),
-    [
-        ("0 1 6 10 23 26 34 41 53 55", 55, ""),
-        ("56.0 1 2 7 11 24 27 35 42 54", 55, ""),
-        ("0 1 6 10 23 26 34 41 53 54", None, "two pairs of marks are 1 apart"),
-        ("0 1 6 10 23 26 34 41 53", None, "has 9 marks, not 10"),
-        ("0 1 6 10 23 26 34 41 53 53", None, "line 11: the mark 53 comes twice"),
-        ("0 1 6 10 23 26 34 41 53 54.5", None, "line 11: the mark 54.5"),
-        ("0 one", None, "line 3: the mark 'one'"),
-    ],
-)
-def test_a_ruler_is_measured_only_if_it_is_one(run, marks, length, message):
-    done = run("exact", "scorer", {"answers/ruler.csv": "\r\n".join(["\ufeffmark", *marks.split(), ","])})
-    assert (bool(done.failure), done.gauges) == (False, {"length": length}) and message in done.said
-
-
-@pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.parametrize("kind", SEALED_KINDS)
 def test_no_two_starters_share_a_name_or_a_data_set(tmp_path, kind):
     names, contents = set(), set()
     for folder in tmp_path / "one", tmp_path / "two":
