@@ -1,11 +1,35 @@
 """A confirmation in plain words. They go into its record, so that every place says the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR
 
-from appliance.climb.comparison import confidence
-from appliance.climb.records import GaugeTest
+from appliance.climb.comparison import RUNS, confidence
+from appliance.climb.numbers import rounded, written
+from appliance.climb.records import Confirmation, GaugeTest, Novelty
+from appliance.climb.tally import Tally
 
+ONE_NUMBER = (
+    "One number for a whole set cannot show the luck of which items were drawn, so it confirms nothing. "
+    "Have the scorer give one value for each independent unit: `scorekit` makes such a list of any metric."
+)
 _FLATTERED = "The open figure has no interval: a lucky run can raise it, as can fitting the open set."
+# A failure that strikes in a share of runs is called possible if all the pairs could miss it this often.
+_UNSEEN = 0.05
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known of a comparison besides its runs. `pairs` is how many were planned."""
+
+    level: float
+    pairs: int
+    look: int = 1
+    open_baseline: Mapping[str, float] | None = None
+    open_winner: Mapping[str, float] | None = None
+    baseline_at_floor: bool = False
+    overlap: Novelty | None = None
+    earlier_closings: int | None = None
 
 
 def _figures(*numbers: float | None, digits: int) -> list[str]:
@@ -20,28 +44,46 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def result_of(name: str, test: GaugeTest, runs: int, level: float) -> str:
+def _claim(found: Confirmation, pairs: int) -> str:
+    """What a yes claims, and no more."""
+    margins = []
+    for name, test in found.gauges.items():
+        least = f"{rounded(written(test.low or 0), 3, ROUND_FLOOR):g}"
+        margins.append(f"{least} in {name}" if test.speed_up is None else f"a factor of {least} in {name}")
+    said = "this program, as written, beats the baseline on items like these, by at least "
+    said += " and ".join(margins)
+    if found.score and not found.score.baseline:
+        said += "; the baseline is at the floor, so that is a low bar"
+    if pairs < RUNS:
+        share = 1 - _UNSEEN ** (1 / pairs)
+        said += (
+            f"; after only {_count(pairs, 'pair')} of runs, it could still fail in {share:.0%} of its runs"
+        )
+    return said
+
+
+def _result_of(name: str, test: GaugeTest, pairs: int, level: float) -> str:
     """Both methods' values and the gain with its interval, and then whether luck could explain that."""
     baseline, winner = _figures(test.baseline, test.winner, digits=4)
-    sure = f"with {100 * confidence(level):.4g}% confidence"
+    values, sure = (
+        f"{winner} against the baseline's {baseline}",
+        f"with {100 * confidence(level):.4g}% confidence",
+    )
+    if test.p_value is None:
+        return f"The winner's {name} is {values}. {ONE_NUMBER}"
     if test.speed_up is not None:
         ratio, low, high = _figures(test.speed_up, test.low, test.high, digits=2)
         found = (
             f"The winner runs {ratio} times as fast ({low} to {high}, {sure}), "
-            f"in {_count(runs, 'timed pair')} on sealed inputs: "
-            f"{winner} s against the baseline's {baseline} s."
+            f"in {_count(pairs, 'timed pair')} on sealed inputs: its {name} is {values}."
         )
     else:
         gain, low, high = _figures(test.sealed_gain, test.low, test.high, digits=3)
-        interval = "" if test.p_value is None or test.low == test.high else f" ({low} to {high}, {sure})"
-        where = _count(test.items, "sealed item") if test.items else "the sealed set"
+        interval = "" if low == high else f" ({low} to {high}, {sure})"
         found = (
-            f"The winner's {name} is {winner} against the baseline's {baseline}: a gain of {gain}{interval}, "
-            f"in {_count(runs, 'pair')} of runs on {where}."
+            f"The winner's {name} is {values}: a gain of {gain}{interval}, "
+            f"in {_count(pairs, 'pair')} of runs on {_count(test.items or 0, 'sealed unit')}."
         )
-    if test.p_value is None:
-        what = "from one run" if runs == 1 else "that never varies"
-        return f"{found} One number {what} confirms nothing: have the scorer give per-item values."
     if test.passed:
         return f"{found} Luck is an unlikely cause (p = {test.p_value:g})."
     if test.sealed_gain <= 0:
@@ -49,23 +91,11 @@ def result_of(name: str, test: GaugeTest, runs: int, level: float) -> str:
     return f"{found} Luck could explain that (p = {test.p_value:g}, level {level:g})."
 
 
-def _coverage(test: GaugeTest, runs: int) -> str:
-    if test.items and runs > 1:
-        return "which items were drawn, and of how each run went"
-    if test.items:
-        return "which items were drawn, but NOT for a run's own luck: each method ran once"
-    return "how each run went, but NOT for which items were drawn: it is one number for the whole set"
-
-
-def _coverages(tests: Mapping[str, GaugeTest], runs: int) -> list[str]:
-    """One sentence for all the gauges that are covered alike."""
-    alike: dict[str, list[str]] = {}
-    for name, test in tests.items():
-        alike.setdefault(_coverage(test, runs), []).append(name)
-    return [
-        f"For {', '.join(others) + ' and ' if others else ''}{last}, this allows for the luck of {luck}."
-        for luck, (*others, last) in alike.items()
-    ]
+def _got_worse(found: Confirmation) -> Iterator[str]:
+    for name in found.worse:
+        baseline, winner = _figures(found.values[name].baseline, found.values[name].winner, digits=4)
+        if name not in found.gauges:
+            yield f"Its {name} got worse: {winner} against the baseline's {baseline}."
 
 
 def _carry_over(name: str, test: GaugeTest) -> str | None:
@@ -77,30 +107,62 @@ def _carry_over(name: str, test: GaugeTest) -> str | None:
     is_short = test.speed_up is None and test.high < test.open_gain and opened != sealed
     if not test.passed and (is_short or test.sealed_gain < test.open_gain / 2):
         return f"The open gain in {name} did not carry over: {gains}."
-    if is_short and test.p_value is not None:
-        return f"Only part of the open gain in {name} carried over: {gains}."
-    return None
+    return f"Only part of the open gain in {name} carried over: {gains}." if is_short else None
 
 
-def notes(tests: Mapping[str, GaugeTest], runs: int, steady: Sequence[str], level: float) -> list[str]:
-    """What the answer covers and what it does not. `steady` names the methods that never varied."""
-    said = [note for name, test in tests.items() if (note := _carry_over(name, test))]
-    if said:
-        said[-1] += f" {_FLATTERED}"
-    tested = {name: test for name, test in tests.items() if test.p_value is not None}
-    if not tested:
-        return said
-    said += _coverages(tested, runs)
-    if steady:
-        said.append(
+def _about_the_items(setting: Setting) -> Iterator[str]:
+    if setting.baseline_at_floor:
+        yield "The plan allows the baseline to be at the floor, so beating it may take very little."
+    if setting.earlier_closings is not None:
+        yield (
+            "There is no sealed set: the scorer made its items from each pair's fresh seed, and any fixed "
+            f"tests were the open ones. Earlier closings with the same scorer: {setting.earlier_closings}."
+        )
+    if not (overlap := setting.overlap):
+        return
+    shared = f"About {overlap.shared}" if overlap.is_estimate else str(overlap.shared)
+    yield f"{shared} of the {overlap.items} sealed items are also in a set that was open or spent before."
+    if overlap.unsplit:
+        more = overlap.unsplit_count - len(overlap.unsplit)
+        yield (
+            "These files could not be split into items, so rows shared with another set would not be "
+            f"seen: {', '.join(map(repr, overlap.unsplit))}{f', and {more} more' if more else ''}."
+        )
+
+
+def _about_the_luck(tests: Sequence[GaugeTest], tally: Tally, level: float) -> Iterator[str]:
+    """Which luck the tests allow for, and what they can miss."""
+    units = [test.items for test in tests if test.items]
+    if tally.pairs == 1:
+        yield "This does NOT allow for a run's own luck: each method ran once."
+    if units:
+        yield (
+            "The units are taken to be independent. Rows that belong together, as one patient's do, must be "
+            "one unit, and a slow drift in a time series can pass for a gain."
+        )
+    if len(units) < len(tests):
+        yield "A time that is one number a run allows for how each run went, but not for other workloads."
+    methods = {"baseline": tally.baseline, "winner": tally.winner}
+    steady = [method for method, runs in methods.items() if len({run.shape for run in runs}) == 1]
+    if steady and tally.pairs > 1 and any(test.speed_up is None for test in tests):
+        yield (
             f"The {' and the '.join(steady)} never varied between runs, so this holds for the seeds fixed in "
             "the code, if any, and not for the method under other seeds."
         )
-    samples = [f"3 runs in {runs}"] if runs > 1 else []
-    if items := [test.items for test in tested.values() if test.items]:
-        samples.append(f"3 items in {min(items)}")
-    said.append(f"A failure can be missed if it strikes fewer than about {', or '.join(samples)}.")
-    return [
-        *said,
-        f"Each interval has {100 * confidence(level):.4g}% confidence, to match the one-sided test.",
-    ]
+    samples = [f"3 runs in {tally.pairs}"] if tally.pairs > 1 else []
+    if samples := samples + ([f"3 units in {min(units)}"] if units else []):
+        yield f"A failure can be missed if it strikes fewer than about {', or '.join(samples)}."
+    yield f"Each interval has {100 * confidence(level):.4g}% confidence, to match the one-sided test."
+
+
+def in_words(found: Confirmation, tally: Tally, objections: Sequence[str], setting: Setting) -> Confirmation:
+    """`found` with its claim, its reason and its notes."""
+    reason = [_result_of(name, test, tally.pairs, setting.level) for name, test in found.gauges.items()]
+    reason += [*_got_worse(found), *(f"It fails because {objection}." for objection in objections)]
+    if notes := [note for name, test in found.gauges.items() if (note := _carry_over(name, test))]:
+        notes[-1] += f" {_FLATTERED}"
+    notes += _about_the_items(setting)
+    if tests := [test for test in found.gauges.values() if test.p_value is not None]:
+        notes += _about_the_luck(tests, tally, setting.level)
+    claim = _claim(found, tally.pairs) if found.result == "CONFIRMED" else None
+    return found.model_copy(update={"claim": claim, "reason": " ".join(reason), "notes": notes})

@@ -1,28 +1,20 @@
 """Sealed confirmation: does the winner beat the baseline on items that played no part in choosing it?"""
 
-import math
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 
 from appliance.climb import answer
-from appliance.climb.comparison import (
-    LEVEL,
-    Difference,
-    compare_items,
-    compare_numbers,
-    confidence,
-    published_p,
-)
-from appliance.climb.gate import judge_runs
+from appliance.climb.answer import Setting
+from appliance.climb.comparison import LEVEL, MIN_RUNS, confidence, difference, published_p
+from appliance.climb.gate import Judgement, judge, judge_runs
 from appliance.climb.numbers import PUBLISHED_DIGITS, mean, precisely, rounded, written
 from appliance.climb.plan import WALL_SECONDS, Gauge, Plan
-from appliance.climb.records import Confirmation, GaugeTest
-from appliance.climb.scores import Scores, gather
+from appliance.climb.records import Both, Confirmation, GaugeTest
+from appliance.climb.scores import gather
+from appliance.climb.tally import Gains, Tally
 
 # A method chooses how long it runs, so a finer time could spell out more of what it has seen.
 _TIME_DIGITS = 3
-# The clock's own step, so that no time is 0.
-_SHORTEST_SECONDS = 1e-4
 
 OpenGauges = Mapping[str, float] | None
 
@@ -34,6 +26,14 @@ def check_confirm_gauges(plan: Plan, names: Sequence[str]) -> None:
     for name in names:
         if name not in plan.gauges:
             raise ValueError(f"{name!r} is not one of the plan's gauges ({', '.join(plan.gauges)})")
+
+
+def check_runs(runs: int, level: float) -> None:
+    """Raises ValueError unless a comparison can be made with this many pairs, at this level."""
+    if not 0 < level <= 0.5:
+        raise ValueError("the level must be above 0 and at most 0.5")
+    if runs != 1 and runs < MIN_RUNS:
+        raise ValueError(f"a comparison takes at least {MIN_RUNS} pairs of runs, or 1 where no method varies")
 
 
 def not_confirmed(reason: str, look: int | None) -> Confirmation:
@@ -59,129 +59,105 @@ def open_gain(plan: Plan, name: str, baseline: OpenGauges, winner: OpenGauges) -
     return None
 
 
-def _log_speed_up(before: float, after: float) -> float:
-    with precisely():
-        return float((written(max(before, _SHORTEST_SECONDS)) / written(max(after, _SHORTEST_SECONDS))).ln())
+def got_worse(plan: Plan, values: Mapping[str, Both]) -> list[str]:
+    """The gauges, and the guards with one limit, in which the winner is behind the baseline."""
+    return [name for name, both in values.items() if (both.winner - both.baseline) * plan.direction(name) < 0]
 
 
-def _speed_up(logarithm: float) -> float:
-    with precisely():
-        return rounded(Decimal(min(logarithm, 1000)).exp(), _TIME_DIGITS)
+def sealed_score(plan: Plan, values: Mapping[str, Both]) -> Both | None:
+    """Each method's score. It follows from the published values, so it tells nothing more than they do."""
+    baseline = judge(plan, {name: both.baseline for name, both in values.items()}).score
+    winner = judge(plan, {name: both.winner for name, both in values.items()}).score
+    return None if baseline is None or winner is None else Both(baseline=baseline, winner=winner)
 
 
-def _varies(name: str, runs: Sequence[Scores]) -> bool:
-    return any(
-        (run.gauges[name], run.items.get(name)) != (runs[0].gauges[name], runs[0].items.get(name))
-        for run in runs
-    )
+def _digits(plan: Plan, name: str) -> int:
+    return _TIME_DIGITS if name == WALL_SECONDS or plan.is_time(name) else PUBLISHED_DIGITS
 
 
-def _is_time(plan: Plan, name: str, run: Scores) -> bool:
-    return name == WALL_SECONDS and plan.gauges[name].direction < 0 and name not in run.items
-
-
-def _difference(
-    plan: Plan, name: str, before: Sequence[Scores], after: Sequence[Scores], level: float
-) -> Difference:
-    """Raises ValueError, in words that may be published, if the runs cannot be paired on this gauge."""
-    runs, pairs = [*before, *after], list(zip(before, after, strict=True))
-    sign = plan.gauges[name].direction
-    if any(name not in run.gauges for run in runs):
-        raise ValueError(f"{name} was missing, or not finite, in a run")
-    if len({len(run.items.get(name, ())) for run in runs}) > 1:
-        raise ValueError(f"{name} did not come out as lists of one length in every run")
-    if name in runs[0].items:
-        gains = [
-            [sign * (y - x) for x, y in zip(old.items[name], new.items[name], strict=True)]
-            for old, new in pairs
-        ]
-    elif _is_time(plan, name, runs[0]):
-        gains = [[_log_speed_up(old.gauges[name], new.gauges[name])] for old, new in pairs]
-    else:
-        gains = [[sign * (new.gauges[name] - old.gauges[name])] for old, new in pairs]
-    if not all(all(map(math.isfinite, pair)) for pair in gains):
-        raise ValueError(f"{name} has values too large to subtract")
-    if name in runs[0].items:
-        return compare_items(gains, level)
-    return compare_numbers(
-        [pair[0] for pair in gains], level, varies=_varies(name, before) or _varies(name, after)
-    )
-
-
-def _test(
-    plan: Plan,
-    name: str,
-    before: Sequence[Scores],
-    after: Sequence[Scores],
-    level: float,
-    opened: float | None,
-) -> GaugeTest:
-    found = _difference(plan, name, before, after, level)
-    baseline, winner = (mean([run.gauges[name] for run in runs]) for runs in (before, after))
-    if _is_time(plan, name, before[0]):
-        digits, sealed_gain = _TIME_DIGITS, gain(plan.gauges[name], baseline, winner)
-        speed_up, low, high = (_speed_up(each) for each in (found.gain, found.low, found.high))
-    else:
-        digits, sealed_gain, speed_up = PUBLISHED_DIGITS, found.gain, None
-        low, high = (rounded(written(end)) for end in (found.low, found.high))
-    p_value = published_p(found.p_value)
-    return GaugeTest(
-        open_gain=opened,
-        sealed_gain=rounded(written(sealed_gain), digits),
-        p_value=p_value,
-        passed=passes(p_value, sealed_gain, level),
-        baseline=rounded(written(baseline), digits),
-        winner=rounded(written(winner), digits),
-        low=low,
-        high=high,
-        speed_up=speed_up,
-        items=len(before[0].items.get(name, ())) or None,
-        test=found.test,
-    )
-
-
-def confirm(
-    plan: Plan,
-    names: Sequence[str],
-    level: float,
-    *,
-    baseline: Sequence[Scores],
-    winner: Sequence[Scores],
-    open_baseline: OpenGauges = None,
-    open_winner: OpenGauges = None,
-    look: int = 1,
-) -> Confirmation:
-    """CONFIRMED only if each named gauge passes, the winner's mean has a TRUE gate, and its guards held."""
-    tests, said, faults = {}, [], []
-    for name in dict.fromkeys(names):
-        try:
-            tests[name] = _test(
-                plan, name, baseline, winner, level, open_gain(plan, name, open_baseline, open_winner)
+def _means(plan: Plan, tally: Tally) -> Iterator[tuple[str, Both]]:
+    """Of each gauge and guard that every run had."""
+    for name in plan.names:
+        if all(name in run.gauges for run in (*tally.baseline, *tally.winner)):
+            baseline, winner = (
+                mean([run.gauges[name] for run in runs]) for runs in (tally.baseline, tally.winner)
             )
-        except ValueError as error:
-            faults.append(str(error))
-        else:
-            said.append(answer.result_of(name, tests[name], len(winner), level))
-    judged = judge_runs(plan, [run.gauges for run in winner])
-    if judged.gate != "TRUE":
-        faults.append(f"the winner's gate on the sealed set is {judged.gate}: {judged.reason}")
-    # A time varies whatever the method does, so it says nothing of seeds.
-    untimed = [name for name in tests if name != WALL_SECONDS]
-    steady = [
-        method
-        for method, runs in (("baseline", baseline), ("winner", winner))
-        if len(runs) > 1 and untimed and not any(_varies(name, runs) for name in untimed)
-    ]
-    return Confirmation(
-        result="CONFIRMED" if not faults and all(test.passed for test in tests.values()) else "NOT_CONFIRMED",
-        reason=" ".join([*said, *(f"It fails because {fault}." for fault in faults)]),
-        look=look,
-        sealed_gate=judged.gate,
-        gauges=tests,
-        runs=len(winner),
-        confidence=rounded(written(confidence(level))),
-        notes=answer.notes(tests, len(winner), steady, level),
+            yield name, Both(baseline=baseline, winner=winner)
+
+
+def _published(both: Both, digits: int) -> Both:
+    return Both(**{method: rounded(written(value), digits) for method, value in both})
+
+
+def _test(plan: Plan, name: str, gains: Gains, means: Both, setting: Setting) -> GaugeTest:
+    is_time, digits, units = plan.is_time(name), _digits(plan, name), gains.units
+    untested = GaugeTest(
+        open_gain=open_gain(plan, name, setting.open_baseline, setting.open_winner),
+        sealed_gain=rounded(written(gain(plan.gauges[name], means.baseline, means.winner)), digits),
+        p_value=None,
+        passed=False,
+        **dict(_published(means, digits)),
     )
+    if not (units or is_time):
+        return untested
+    found = difference(gains.pairs, units, setting.level, is_steady=len(gains.shapes) == 1)
+
+    def figure(value: float, rounding: str = ROUND_HALF_EVEN) -> float:
+        with precisely():
+            return rounded(Decimal(min(value, 1000)).exp() if is_time else written(value), digits, rounding)
+
+    p_value, sealed_gain = published_p(found.p_value), untested.sealed_gain if is_time else figure(found.gain)
+    tested = {
+        "sealed_gain": sealed_gain,
+        "p_value": p_value,
+        "passed": passes(p_value, sealed_gain, setting.level),
+        "low": figure(found.low, ROUND_FLOOR),
+        "high": figure(found.high, ROUND_CEILING),
+        "speed_up": figure(found.gain) if is_time else None,
+        "items": len(units) or None,
+        "test": found.test,
+    }
+    return untested.model_copy(update=tested)
+
+
+def _objections(tally: Tally, winner: Judgement, score: Both | None, setting: Setting) -> Iterator[str]:
+    """What keeps the answer from being yes, whatever the tests say."""
+    yield from tally.faults.values()
+    if winner.gate != "TRUE":
+        yield f"the winner's gate on the sealed set is {winner.gate}: {winner.reason}"
+    elif score is None:
+        yield "the baseline has no score on the sealed set: a gauge was missing, or not finite, in a run"
+    elif score.winner <= score.baseline:
+        yield f"the winner's sealed score, {score.winner:g}, is not above the baseline's, {score.baseline:g}"
+    if tally.pairs < setting.pairs and not tally.faults:
+        yield f"it showed no gain in {tally.pairs} of its {setting.pairs} pairs of runs, and was stopped"
+    if setting.look > 1:
+        yield f"this is look {setting.look} at the sealed set, and only the first can say yes"
+
+
+def confirm(plan: Plan, tally: Tally, setting: Setting) -> Confirmation:
+    """CONFIRMED only if each tested gauge passes, and nothing else speaks against the winner."""
+    means = dict(_means(plan, tally))
+    tests = {name: _test(plan, name, gains, means[name], setting) for name, gains in tally.gains.items()}
+    values = {name: _published(both, _digits(plan, name)) for name, both in means.items()}
+    score, after = sealed_score(plan, values), judge_runs(plan, [run.gauges for run in tally.winner])
+    objections = list(_objections(tally, after, score, setting))
+    is_yes = not objections and all(test.passed for test in tests.values())
+    found = Confirmation(
+        result="CONFIRMED" if is_yes else "NOT_CONFIRMED",
+        reason="",
+        look=setting.look,
+        sealed_gate=after.gate,
+        gauges=tests,
+        runs=tally.pairs,
+        confidence=rounded(written(confidence(setting.level))),
+        values=values,
+        score=score,
+        worse=got_worse(plan, values),
+        overlap=setting.overlap,
+        earlier_closings=setting.earlier_closings,
+    )
+    return answer.in_words(found, tally, objections, setting)
 
 
 def compare(
@@ -199,13 +175,8 @@ def compare(
     if not all(isinstance(run, Mapping) for run in (*baseline, *winner)):
         raise TypeError("give a list of runs for each method, each run a mapping of gauges")
     check_runs(len(winner), level)
-    before, after = ([gather(plan, run) for run in runs] for runs in (baseline, winner))
-    return confirm(plan, gauges, level, baseline=before, winner=after)
-
-
-def check_runs(runs: int, level: float) -> None:
-    """Raises ValueError unless a comparison can be made with this many pairs, at this level."""
-    if not 0 < level <= 0.5:
-        raise ValueError("the level must be above 0 and at most 0.5")
-    if runs != 1 and runs < 5:
-        raise ValueError("a comparison takes at least 5 pairs of runs, or 1 where every gauge is per item")
+    tally = Tally(names=tuple(gauges))
+    for before, after in zip(baseline, winner, strict=True):
+        tally = tally.with_run(plan, gather(plan, before), is_winner=False)
+        tally = tally.with_run(plan, gather(plan, after), is_winner=True)
+    return confirm(plan, tally, Setting(level, len(winner)))

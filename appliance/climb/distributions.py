@@ -19,15 +19,16 @@ _LAST_STEP = 1e-10
 _MOST_STEPS = 50
 
 
-def sign_test(wins: int, losses: int) -> float:
-    """The exact one-sided p-value: the chance of at least `wins` heads in `wins + losses` fair tosses."""
+def sign_test(wins: int, losses: int, chance: float = 0.5) -> float:
+    """The exact one-sided p-value of `wins` heads in `wins + losses` tosses, each with this `chance`."""
     if wins < 0 or losses < 0:
         raise ValueError("wins and losses are counts, so neither can be negative")
     tosses = wins + losses
     with precisely():
-        total = term = Decimal(2) ** -tosses
+        odds_against = 1 / Decimal(chance) - 1
+        total = term = (odds_against + 1) ** -tosses
         for tails in range(losses):
-            term = term * (tosses - tails) / (tails + 1)
+            term = term * (tosses - tails) / (tails + 1) * odds_against
             total += term
     return max(float(total), SMALLEST)
 

@@ -5,7 +5,8 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Literal
 
-from appliance.climb.comparison import LEVEL
+from appliance.climb.answer import Setting
+from appliance.climb.comparison import LEVEL, RUNS
 from appliance.climb.confirmation import check_confirm_gauges, check_runs, confirm, not_confirmed
 from appliance.climb.gate import decide
 from appliance.climb.limits import LIMITS
@@ -13,6 +14,7 @@ from appliance.climb.monitor import Monitor
 from appliance.climb.plan import Plan
 from appliance.climb.records import Confirmation, Finding, Gate
 from appliance.climb.scores import Scores, gather
+from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.model import Model, Time, format_time
 from appliance.core.text import printable
@@ -140,9 +142,12 @@ class Explorer:
         return self.compare(baseline, sealed, gauges, runs=1, level=level)
 
     def compare(
-        self, baseline: Any, sealed: Any, gauges: Sequence[str], *, runs: int = 5, level: float = LEVEL
+        self, baseline: Any, sealed: Any, gauges: Sequence[str], *, runs: int = RUNS, level: float = LEVEL
     ) -> Result:
-        """Close the climb: score `baseline` and the winner on the `sealed` samples, in `runs` pairs."""
+        """Close the climb: score `baseline` and the winner on the `sealed` samples, in `runs` pairs.
+
+        It stops after 10 pairs that show no gain.
+        """
         self._require_open()
         check_confirm_gauges(self._plan, gauges)
         check_runs(runs, level)
@@ -154,27 +159,17 @@ class Explorer:
             return self.result()
         # The sealed set is spent before it is scored, so an interruption buys no second look.
         self._confirmation = not_confirmed("the scorer failed on the sealed set", 1)
-        before: list[Scores] = []
-        after: list[Scores] = []
-        sides = (before, baseline), (after, self._winner[1])
+        tally, sides = Tally(names=tuple(gauges)), ((False, baseline), (True, self._winner[1]))
         try:
-            for pair in range(runs):
+            while tally.pairs < runs and not tally.is_futile:
                 # They take turns to go first, so that a warm cache or a drifting clock favours neither.
-                for scores, candidate in reversed(sides) if pair % 2 else sides:
-                    scores.append(self._score(candidate, sealed))
+                for is_winner, candidate in reversed(sides) if tally.pairs % 2 else sides:
+                    tally = tally.with_run(self._plan, self._score(candidate, sealed), is_winner=is_winner)
         except Exception:
             return self.result()
         tried = (each.gauges for each in self._attempts if each.digests.method == method and each.gauges)
-        self._confirmation = confirm(
-            self._plan,
-            gauges,
-            level,
-            baseline=before,
-            winner=after,
-            open_baseline=next(tried, None),
-            open_winner=self._winner[0].gauges,
-            look=1,
-        )
+        setting = Setting(level, runs, open_baseline=next(tried, None), open_winner=self._winner[0].gauges)
+        self._confirmation = confirm(self._plan, tally, setting)
         return self.result()
 
     def result(self) -> Result:

@@ -7,6 +7,6 @@ LIMITS = (
     "Digests see bytes, not meaning: a changed comment or seed is a new method.",
     "Pattern D (triple-shift) fires often by design: it is a reason to look, not an accusation.",
     "Open scores leak a little with each attempt, so the best of them is inflated.",
-    "A confirmation shows that the winner beats the baseline on the sealed set by more than luck explains. "
-    "It assumes independent items, can miss a rare failure, and says nothing of other data.",
+    "A confirmation shows that the winner, as written, beats the baseline on items like the sealed ones. "
+    "It assumes independent units, can miss a rare failure, and says nothing of other data.",
 )

@@ -31,6 +31,10 @@ def written(number: float) -> Decimal:
     return Decimal(repr(float(number)))
 
 
+def as_typed(number: float) -> str:
+    return repr(number).removesuffix(".0")
+
+
 def rounded(number: Decimal, digits: int = PUBLISHED_DIGITS, rounding: str = ROUND_HALF_EVEN) -> float:
     """The nearest finite float to the number's first `digits` significant digits."""
     nearest = float(_context(digits, rounding).plus(number))

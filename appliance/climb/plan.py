@@ -4,6 +4,7 @@ from typing import Annotated, Any, NoReturn, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from appliance.climb.numbers import as_typed
 from appliance.core.model import Model, Name, added_later
 
 MAX_GAUGES = 64
@@ -36,11 +37,15 @@ class Gauge(Model):
     weight: Annotated[float, Field(gt=0)] = 1.0
     # Whether the share may pass 1, so that a record can be beaten.
     beyond_target: bool = added_later(False)
+    # Whether it is a time that the scorer measures, which a comparison takes as a ratio.
+    time: bool = added_later(False)
 
     @model_validator(mode="after")
     def _has_headroom(self) -> Self:
         if self.floor == self.target:
             raise ValueError("floor and target must differ")
+        if self.time and self.direction > 0:
+            raise ValueError("a shorter time is better, so its target must be below its floor")
         return self
 
     @property
@@ -68,6 +73,11 @@ class Guard(Model):
         too_high = self.at_most is not None and value > self.at_most
         return not (too_low or too_high)
 
+    @property
+    def in_words(self) -> str:
+        limits = (("at least", self.at_least), ("at most", self.at_most))
+        return " and ".join(f"{words} {as_typed(limit)}" for words, limit in limits if limit is not None)
+
 
 class Plan(Model):
     """Gauges, guards and thresholds."""
@@ -82,3 +92,14 @@ class Plan(Model):
     def names(self) -> list[str]:
         """Every number that an attempt must report: the gauges, then the guards."""
         return list(dict.fromkeys([*self.gauges, *self.guards]))
+
+    def direction(self, name: str) -> int:
+        """1 if more of this gauge or guard is better, -1 if less is, and 0 for a guard with two limits."""
+        if name in self.gauges:
+            return self.gauges[name].direction
+        return (self.guards[name].at_most is None) - (self.guards[name].at_least is None)
+
+    def is_time(self, name: str) -> bool:
+        """Whether this is a gauge that a comparison takes as a ratio, and gives as a speed-up."""
+        gauge = self.gauges.get(name)
+        return gauge is not None and (gauge.time or (name == WALL_SECONDS and gauge.direction < 0))

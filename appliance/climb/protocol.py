@@ -6,10 +6,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from appliance.climb.comparison import LEVEL
+from appliance.climb.comparison import LEVEL, MIN_RUNS, RUNS
 from appliance.climb.confirmation import check_confirm_gauges
 from appliance.climb.numbers import PUBLISHED_DIGITS
-from appliance.climb.plan import WALL_SECONDS, Plan
+from appliance.climb.plan import Plan
 from appliance.core.canonical import canonical, digest_value, load_json
 from appliance.core.job import File, Job, digest_files
 from appliance.core.model import Digest, Model, Name, Time, added_later, parse_time
@@ -21,9 +21,12 @@ PLAN_FILE = "plan.json"
 MAX_PLAN_BYTES = 1 << 20
 MAX_ATTEMPTS = 1_000_000
 MAX_LISTED = 10_000
-RUNS, MAX_RUNS = 5, 100
+MAX_RUNS = 100
+# Plans of every version are read, but only those of this one are admitted.
+VERSION = 3
 
 _Prose = Annotated[str, Field(min_length=1, max_length=10_000)]
+_Path = Annotated[str, Field(pattern=r"^[^\x00-\x1f\\]+$", max_length=1000)]
 
 
 class Supersedes(Model):
@@ -38,19 +41,24 @@ class SealedTerms(Model):
     min_attempts: Annotated[int, Field(ge=0)] = 1
     level: Annotated[float, Field(gt=0, le=0.5)] = LEVEL
     reuse: bool = False
-    # Pairs of runs. A version 1 plan has none, and one of version 2 has `RUNS` unless it says otherwise.
+    # Pairs of runs.
     runs: Annotated[int, Field(ge=1, le=MAX_RUNS)] | None = added_later()
+    # The paths, such as a training set, whose items need not be new.
+    shared: Annotated[list[_Path], Field(max_length=100)] = added_later([])
+    baseline_at_floor: bool = added_later(False)
+    # Whether the scorer makes its items from each pair's seed, in place of a sealed data set.
+    generated: bool = added_later(False)
 
 
 class Sealed(SealedTerms):
-    dataset: DatasetPin
+    dataset: DatasetPin | None = added_later()
     baseline: Digest
 
 
 class Terms(Model):
     """The parts of `Protocol` that read the same in `plan.toml`."""
 
-    schema_version: Annotated[int, Field(ge=1, le=2)] = 1
+    schema_version: Annotated[int, Field(ge=1, le=VERSION)] = 1
     hypothesis: _Prose
     candidate_route: Name
     scorer_route: Name
@@ -72,7 +80,7 @@ def stdin_for(seed: int) -> bytes:
 
 
 class Protocol(Terms):
-    """`input/plan.json`. Beside it are `scorer/` and, if packed, `baseline/` and `candidates/N/`.
+    """`input/plan.json`. Beside it are `scorer/`, any `baseline/` and, if packed, `candidates/N/`.
 
     Packed candidates are there to be read by the signer. Only `candidates` decides what may run.
     """
@@ -88,7 +96,7 @@ class Protocol(Terms):
         """The pairs of runs in its sealed confirmation."""
         if not self.sealed:
             return 0
-        return self.sealed.runs or (1 if self.schema_version == 1 else RUNS)
+        return self.sealed.runs or {1: 1, 2: 5}.get(self.schema_version, RUNS)
 
     @property
     def is_private(self) -> bool:
@@ -97,36 +105,20 @@ class Protocol(Terms):
 
     @property
     def is_timed(self) -> bool:
-        return self.sealed is not None and WALL_SECONDS in self.sealed.confirm_gauges
+        return self.sealed is not None and any(map(self.plan.is_time, self.sealed.confirm_gauges))
+
+    @property
+    def needs_no_data(self) -> bool:
+        """Whether it can do without an open data set, or with only one part of one."""
+        return self.exact or (self.sealed is not None and self.sealed.generated)
 
     def most_runs(self) -> tuple[int, int]:
         """The most sandboxes that its signature allows: on the candidates' route, and on the scorer's."""
-        # A pair is two scored runs, and as many pairs again may be replaced. A baseline has one open run.
-        closing = 0 if not self.sealed else 3 if self.schema_version == 1 else 4 * self.runs + 1
-        scored = self.attempts * (1 + 4 * self.rematch) + closing
-        return scored, scored + (1 + RUNS if self.exact else 0)
-
-    @model_validator(mode="after")
-    def _fits_its_version(self) -> Self:
-        later: list[str] = [
-            name for name in ("digits", "feedback", "rematch", "exact") if name in self.model_dump()
-        ]
-        later += [
-            f"gauges.{name}.beyond_target" for name, gauge in self.plan.gauges.items() if gauge.beyond_target
-        ]
-        if self.sealed and self.sealed.runs:
-            later.append("sealed.runs")
-        if later and self.schema_version == 1:
-            raise ValueError(f"{later[0]}: needs schema_version 2")
-        if 0 < self.rematch < RUNS:
-            raise ValueError(f"rematch: should be at least {RUNS}")
-        if self.exact and (self.sealed or self.rematch):
-            raise ValueError(
-                "exact: the scorer checks an answer outright, so it takes no sealed set or rematch"
-            )
-        if not (self.dataset or self.exact):
-            raise ValueError("dataset: missing")
-        return self
+        opening = (self.rematch or 1) + 1 + MIN_RUNS if self.sealed else 0
+        # A pair is two scored runs, and as many pairs again may be replaced. A timed run follows a warm-up.
+        closing = 4 * self.runs
+        scored = opening + self.attempts * (1 + 4 * self.rematch) + closing
+        return scored + (closing if self.is_timed else 0), scored + (1 + MIN_RUNS if self.exact else 0)
 
     @model_validator(mode="after")
     def _publishes_nothing_private(self) -> Self:
@@ -139,22 +131,41 @@ class Protocol(Terms):
     def _can_be_carried_out(self) -> Self:
         if bool(self.candidates) == self.open_candidates:
             raise ValueError("candidates: either list them or say open_candidates = true, and not both")
-        if self.sealed is None or self.dataset is None:
+        if 0 < self.rematch < MIN_RUNS:
+            raise ValueError(f"rematch: should be at least {MIN_RUNS}")
+        if self.exact and (self.sealed or self.rematch):
+            raise ValueError(
+                "exact: the scorer checks an answer outright, so it takes no sealed set or rematch"
+            )
+        if not (self.dataset or self.needs_no_data):
+            raise ValueError("dataset: missing")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_confirmed(self) -> Self:
+        if not (sealed := self.sealed):
             return self
-        if self.sealed.dataset.name == self.dataset.name or self.sealed.dataset.digest == self.dataset.digest:
+        if bool(sealed.dataset) == sealed.generated:
+            raise ValueError("sealed.dataset: either name one or say generated = true, and not both")
+        if sealed.generated and (sealed.reuse or sealed.shared):
+            raise ValueError(
+                "sealed.generated: there is no sealed data set for `reuse` or `shared` to speak of"
+            )
+        ours, theirs = sealed.dataset, self.dataset
+        if ours and theirs and (ours.name == theirs.name or ours.digest == theirs.digest):
             raise ValueError("sealed.dataset: is the open data set, so it could confirm nothing")
         try:
-            check_confirm_gauges(self.plan, self.sealed.confirm_gauges)
+            check_confirm_gauges(self.plan, sealed.confirm_gauges)
         except ValueError as error:
             raise ValueError(f"sealed.confirm_gauges: {error}") from None
-        if 1 < self.runs < RUNS:
-            raise ValueError(f"sealed.runs: should be at least {RUNS}, or 1 where every gauge is per item")
+        if sealed.level > LEVEL and self.schema_version == VERSION:
+            raise ValueError(f"sealed.level: should be at most {LEVEL}")
+        if 1 < self.runs < MIN_RUNS:
+            raise ValueError(f"sealed.runs: should be at least {MIN_RUNS}, or 1 where no method varies")
         if self.is_timed and self.runs == 1:
-            raise ValueError(
-                f"sealed.confirm_gauges: {WALL_SECONDS} has no per-item values, so it needs {RUNS} runs"
-            )
+            raise ValueError(f"sealed.confirm_gauges: a time varies, so it needs at least {MIN_RUNS} runs")
         possible = min(self.attempts, len(set(self.candidates)) or self.attempts)
-        if self.sealed.min_attempts > possible:
+        if sealed.min_attempts > possible:
             raise ValueError(f"sealed.min_attempts: is more than the {possible} that this plan allows")
         return self
 
@@ -175,15 +186,13 @@ def read_protocol(plan_job: Job, data: bytes) -> Protocol:
         raise ValueError(f"candidate_route: should be {plan_job.route}, the route of the job that carries it")
     if protocol.hypothesis != plan_job.text:
         raise ValueError("hypothesis: should be the text of the job that carries it")
-    if protocol.sealed:
-        baseline = protocol.sealed.baseline
-        if packed := files_under(plan_job, "baseline"):
-            if digest_files(packed) != baseline:
-                raise ValueError("sealed.baseline: is not the digest of the files in baseline/")
-        elif protocol.candidates and baseline not in protocol.candidates:
-            raise ValueError(
-                "sealed.baseline: could never be run; give its folder, or list it as a candidate"
-            )
+    packed = files_under(plan_job, "baseline")
+    if protocol.sealed and packed and digest_files(packed) != protocol.sealed.baseline:
+        raise ValueError("sealed.baseline: is not the digest of the files in baseline/")
+    if protocol.sealed and not packed and protocol.schema_version == VERSION:
+        raise ValueError(
+            "sealed.baseline: is run before the climb opens, so give its folder and not a digest"
+        )
     return protocol
 
 
@@ -199,10 +208,19 @@ def find_dataset(field: str, name: str, datasets: Mapping[str, Dataset], *, seal
     return DatasetPin(name=name, digest=datasets[name].digest, private=datasets[name].private and not sealed)
 
 
+def check_version(protocol: Protocol) -> None:
+    if protocol.schema_version != VERSION:
+        raise ValueError(
+            f"schema_version: only version {VERSION} plans run, and this is {protocol.schema_version}; "
+            "queue it again with `climb start` or `climb plan`"
+        )
+
+
 def check_fit(
     protocol: Protocol, routes: Mapping[str, Manifest], datasets: Mapping[str, Dataset], now: datetime
 ) -> None:
     """Raises ValueError, naming the field, unless an appliance with these could open the climb now."""
+    check_version(protocol)
     for field, name in ("candidate_route", protocol.candidate_route), ("scorer_route", protocol.scorer_route):
         if name not in routes:
             known = ", ".join(sorted(routes)) or "none yet; the admin adds one with `appliance route add`"
@@ -210,7 +228,7 @@ def check_fit(
         if routes[name].dataset:
             raise ValueError(f"{field}: {name} mounts a data set of its own at /data, where the climb's goes")
     pins = [("dataset", protocol.dataset, False)] if protocol.dataset else []
-    if protocol.sealed:
+    if protocol.sealed and protocol.sealed.dataset:
         pins.append(("sealed.dataset", protocol.sealed.dataset, True))
     for field, pin, sealed in pins:
         stored = find_dataset(field, pin.name, datasets, sealed=sealed)
@@ -223,7 +241,7 @@ def check_fit(
                 f"have the admin run `appliance dataset update {pin.name} --{wanted}`"
             )
         lacking = [f"{part}/" for part in datasets[pin.name].lacks]
-        if len(lacking) > (1 if protocol.exact else 0):
+        if len(lacking) > (1 if protocol.needs_no_data else 0):
             raise ValueError(f"{field}: {pin.name} has no files in {' or '.join(lacking)}, as a climb's must")
     if parse_time(protocol.deadline) <= now:
         raise ValueError(f"deadline: {protocol.deadline} has passed")

@@ -36,7 +36,7 @@ class Pair(Model):
 
 
 class RematchPair(Pair):
-    """With the open gauges of both runs. The first attempt to pass the gate has no `leader`."""
+    """With the open gauges of both runs. `leader` is empty if that run failed, or None with no leader."""
 
     challenger: dict[str, float]
     leader: dict[str, float] | None
@@ -45,6 +45,7 @@ class RematchPair(Pair):
 class Rematch(Model):
     """The fresh runs that decided an attempt. After a `failure` there are no `pairs`."""
 
+    # While the baseline leads, this is the climb's own id.
     leader_id: Name | None
     # Those of the attempt's own run, which earned it the rematch.
     first_gauges: dict[str, float]
@@ -87,7 +88,7 @@ class GaugeTest(Model):
 
     open_gain: float | None
     sealed_gain: float
-    # None for one number that never varies.
+    # None for one number that is not a time.
     p_value: float | None
     passed: bool
     # The rest are absent under a version 1 plan. `low` and `high` bound the gain, or else the speed-up.
@@ -98,6 +99,24 @@ class GaugeTest(Model):
     speed_up: float | None = added_later()
     items: int | None = added_later()
     test: Literal["t", "sign"] | None = added_later()
+
+
+class Both(Model):
+    """One figure on the sealed set, for each method."""
+
+    baseline: float
+    winner: float
+
+
+class Novelty(Model):
+    """`shared` of the sealed set's `items` are also in the open or spent set that has most of them."""
+
+    items: int
+    shared: int
+    is_estimate: bool
+    # A few of the files that could not be split into items, and how many there are.
+    unsplit: list[str]
+    unsplit_count: int
 
 
 class Confirmation(Model):
@@ -115,6 +134,15 @@ class Confirmation(Model):
     # In the appliance. The challenger is the winner.
     pairs: list[Pair] = added_later([])
     replaced: int = added_later(0)
+    # The rest came with version 3 plans. Only CONFIRMED has a `claim`, which follows the word "Yes".
+    claim: str | None = added_later()
+    # Every gauge and guard, the score, and the names of those in which the winner is behind.
+    values: dict[str, Both] = added_later({})
+    score: Both | None = added_later()
+    worse: list[str] = added_later([])
+    overlap: Novelty | None = added_later()
+    # Where the scorer makes the items: how many closings had the same scorer before this one.
+    earlier_closings: int | None = added_later()
 
 
 class ClosingVerdict(Verdict):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from appliance.climb.comparison import LEVEL, compare_numbers, published_p
+from appliance.climb.comparison import LEVEL, difference, published_p
 from appliance.climb.gate import Decision, decide, improves, judge, judge_runs
 from appliance.climb.numbers import mean, rounded, written
 from appliance.climb.protocol import Protocol
@@ -69,33 +69,43 @@ def _why_not(protocol: Protocol, gauges: Mapping[str, float], decision: Decision
     return "its score is below the best"
 
 
+def mean_gauges(protocol: Protocol, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Over a method's runs on the open set, rounded as open gauges are."""
+    names = protocol.plan.names
+    return {name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in names}
+
+
+def _against_leader(ours: Sequence[float], theirs: Sequence[float | None]) -> tuple[bool, float | None]:
+    """Whether our scores beat the leader's, and the p-value if either varies. None is a run that failed."""
+    gains = [new - (old or 0.0) for new, old in zip(ours, theirs, strict=True)]
+    contested = [gain for gain, old in zip(gains, theirs, strict=True) if old is not None]
+    # A failed run is a large gain among small ones, which a t-test takes for noise. So the test is also made
+    # with those gains cut to the largest of the others, lest a failure count against the challenger.
+    cut = [min(gain, max(contested, default=gain)) for gain in gains]
+    if len(set(ours)) == 1 and len(set(theirs) - {None}) <= 1:
+        return mean(gains) > 0, None
+    p_value = published_p(min(difference(each, (), LEVEL).p_value for each in (gains, cut)))
+    return p_value <= LEVEL, p_value
+
+
 def _by_rematch(protocol: Protocol, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
     plan, runs = protocol.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges) for gauges in runs]
-    theirs = [judge(plan, pair.leader) for pair in pairs if pair.leader is not None]
-    for whose, judgements in ("its own", ours), ("the leader's", theirs):
-        if lacking := next((each for each in judgements if each.score is None), None):
-            why = f"rematch lost: in one of {whose} runs, {lacking.reason}"
-            return Ruling(Decision("ABSTAIN", None, False, best), {}, why)
-    scores, leaders = [each.score or 0.0 for each in ours], [each.score or 0.0 for each in theirs]
-    gauges = {
-        name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in plan.names
-    }
+    if lacking := next((each for each in ours if each.score is None), None):
+        why = f"rematch lost: in one of its own runs, {lacking.reason}"
+        return Ruling(Decision("ABSTAIN", None, False, best), {}, why)
+    scores = [each.score or 0.0 for each in ours]
     score, reason, p_value = mean(scores), None, None
     judged = judge_runs(plan, runs, score)
-    if leaders:
-        varies = len(set(scores)) > 1 or len(set(leaders)) > 1
-        found = compare_numbers(
-            [new - old for old, new in zip(leaders, scores, strict=True)], LEVEL, varies=varies
-        )
-        p_value = published_p(found.p_value)
-        if not (found.passes(LEVEL) if varies else found.gain > 0):
+    # A run with no score, or with the score 0, has failed.
+    if leaders := [judge(plan, pair.leader).score or None for pair in pairs if pair.leader is not None]:
+        has_won, p_value = _against_leader(scores, leaders)
+        if not has_won:
             luck = "" if p_value is None else f" (p = {p_value:g})"
             reason = f"rematch lost: it did not beat the leader in {len(pairs)} fresh pairs{luck}"
     if not reason and judged.gate != "TRUE":
         reason = f"rematch lost: {judged.reason}"
     if not reason and not improves(plan, score, best):
         reason = "rematch lost: the mean score of its fresh runs is not enough above the best"
-    return Ruling(
-        Decision(judged.gate, score, not reason, best if reason else score), gauges, reason, p_value
-    )
+    decision = Decision(judged.gate, score, not reason, best if reason else score)
+    return Ruling(decision, mean_gauges(protocol, runs), reason, p_value)

@@ -1,6 +1,7 @@
 """What a scorer reported: an aggregate for each gauge, and any per-item values behind it."""
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,5 +43,5 @@ def gather(plan: Plan, reported: Mapping[str, object]) -> Scores:
             if (number := finite(value)) is not None:
                 scores.gauges[name] = number
         elif (number := _mean(value)) is not None:
-            scores.gauges[name], scores.items[name] = number, tuple(map(float, value))
+            scores.gauges[name], scores.items[name] = number, array("d", value)
     return scores

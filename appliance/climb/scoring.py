@@ -19,6 +19,8 @@ DATA_FOLDERS: dict[Role, str] = {"candidate": "inputs", "scorer": "labels"}
 MAX_SCORER_BYTES = 16 << 20
 MAX_MESSAGE_BYTES = 4096
 RESULT_FILE = "output/gauges.json"
+# Beside the messages of a comparison's run that failed: why it did.
+FAULT_FILE = "fault"
 
 _NOT_THE_SCORERS = (
     Code.EXECUTION_INDETERMINATE,
@@ -67,16 +69,16 @@ def run_and_score(
             candidate, scorer, Code.SCORER_FAILED, "the scorer did not exit with 0 within its limits"
         )
     try:
-        scores = read_scores(terms, plan, _reported(terms, read), candidate.wall_seconds or 0.0)
+        scores = read_scores(terms, plan, _reported(read), candidate.wall_seconds or 0.0)
     except ValueError as error:
         return ScoredRun(candidate, scorer, Code.SCORER_FAILED, str(error))
     return ScoredRun(candidate, scorer, candidate.code, candidate.detail, scores)
 
 
-def _reported(terms: Terms, read: Callable[[str], bytes | None]) -> bytes:
+def _reported(read: Callable[[str], bytes | None]) -> bytes:
     """The scorer's stdout, or its result file. Never one of two: a candidate might have steered it."""
     printed = read("stdout") or b""
-    if terms.schema_version == 1 or (written_out := read(RESULT_FILE)) is None:
+    if (written_out := read(RESULT_FILE)) is None:
         return printed
     try:
         _parse(printed, feedback=True)

@@ -52,6 +52,8 @@ class Code(StrEnum):
     IMAGE_NOT_PRESENT = "IMAGE_NOT_PRESENT", 7
     GRANT_NOT_ALLOWED = "GRANT_NOT_ALLOWED", 7
     NO_USABLE_READER = "NO_USABLE_READER", 7
+    SEALED_SET_NOT_NEW = "SEALED_SET_NOT_NEW", 7
+    NO_ROOM_FOR_COMPARISON = "NO_ROOM_FOR_COMPARISON", 7
 
     JOB_ALREADY_RUN = "JOB_ALREADY_RUN", 8
     JOB_CANCELLED = "JOB_CANCELLED", 8
@@ -81,6 +83,11 @@ class Code(StrEnum):
     GRANT_OPENED = "GRANT_OPENED", 10
     COMPARISON_RUN_ENDED = "COMPARISON_RUN_ENDED", 10
     RESULTS_RELEASED = "RESULTS_RELEASED", 10
+    BASELINE_FAILED = "BASELINE_FAILED", 10
+    BASELINE_AT_FLOOR = "BASELINE_AT_FLOOR", 10
+    BASELINE_BREAKS_GUARD = "BASELINE_BREAKS_GUARD", 10
+    GAUGE_NOT_PER_UNIT = "GAUGE_NOT_PER_UNIT", 10
+    CLIMB_NOT_OPENED = "CLIMB_NOT_OPENED", 10
 
 
 _OF_PERMITS = (
@@ -90,9 +97,17 @@ _OF_PERMITS = (
     Code.COMPARISON_RUN_ENDED,
     Code.RESULTS_RELEASED,
 )
+# A plan whose nonce was spent, and whose baseline then kept the climb from opening.
+NOT_OPENED = (
+    Code.BASELINE_FAILED,
+    Code.BASELINE_AT_FLOOR,
+    Code.BASELINE_BREAKS_GUARD,
+    Code.GAUGE_NOT_PER_UNIT,
+    Code.CLIMB_NOT_OPENED,
+)
 SUCCESSES = frozenset({Code.EXECUTION_COMPLETED, *_OF_PERMITS})
-EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in _OF_PERMITS)
-REFUSALS = tuple(code for code in Code if code.step < 10)
+EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in (*_OF_PERMITS, *NOT_OPENED))
+REFUSALS = tuple(code for code in Code if code.step < 10 or code in NOT_OPENED)
 
 
 class ApplianceError(Exception):

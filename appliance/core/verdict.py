@@ -63,6 +63,16 @@ class Commitment(Model):
     gauges: str
 
 
+class Baseline(Model):
+    """A climb's first leader: its score and gauges on the open set, and those of each run behind them."""
+
+    score: float
+    gauges: dict[str, float]
+    runs: list[dict[str, float]]
+    # The runs that a fault of the appliance cut short, and that were made again.
+    replaced: int
+
+
 class UnderGrant(Model):
     """The grant whose slot a job spent. `holder` is the fingerprint of the key that signed for the job."""
 
@@ -94,6 +104,8 @@ class Admission(Record):
     holder_signature: str | None = added_later()
     # Whether the run can read private data, so that whatever it prints or writes is held.
     held: bool = added_later(False)
+    # For a run of a comparison: the opening, attempt or closing that waits for it.
+    run_for: Name | None = added_later()
 
 
 class Verdict(Record):
@@ -120,6 +132,8 @@ class Verdict(Record):
     commitments: Digest | None = added_later()
     # In the verdict on a release.
     released: Released | None = added_later()
+    # In the verdict that opens a climb whose plan has a baseline.
+    baseline: Baseline | None = added_later()
 
     @property
     def ok(self) -> bool:

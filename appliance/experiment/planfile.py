@@ -9,8 +9,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from appliance.climb.comparison import RUNS
 from appliance.climb.plan import Plan
-from appliance.climb.protocol import MAX_LISTED, MAX_PLAN_BYTES, RUNS, Protocol, SealedTerms, Terms
+from appliance.climb.protocol import MAX_LISTED, MAX_PLAN_BYTES, VERSION, Protocol, SealedTerms, Terms
 from appliance.core.codes import ApplianceError
 from appliance.core.model import Digest, Name, format_time, parse_time
 from appliance.core.route import DatasetPin, Word
@@ -38,13 +39,19 @@ def _valid_deadline(text: str) -> str:
     return text
 
 
+def _not_a_digest(place: str) -> str:
+    if is_digest(place):
+        raise ValueError("is run before the climb opens, so give its folder and not a digest")
+    return place
+
+
 class SealedTable(SealedTerms):
-    dataset: Name
-    baseline: _Place
+    dataset: Name | None = None
+    baseline: Annotated[_Place, AfterValidator(_not_a_digest)]
 
 
 class PlanFile(Plan, Terms):
-    """`baseline` and each of `candidates` is a method digest or a folder.
+    """Each of `candidates` is a method digest or a folder.
 
     `public` is None if the plan does not say. `made_up` is the data that a starter's `public` is meant for.
     """
@@ -116,12 +123,12 @@ class PlanFile(Plan, Terms):
         return found
 
     def to_protocol(self, now: datetime, pin: _Pinner, method: Callable[[str, str], str]) -> Protocol:
-        """The plan to sign, which is of version 2 whatever the file says. Raises ValueError naming the field.
+        """The plan to sign, which is always of the current version. Raises ValueError naming the field.
 
         `pin(field, name, is_sealed)` finds a data set, and `method(field, place)` gives a method's digest.
         """
         fields = self.model_dump(include=set(Terms.model_fields)) | {
-            "schema_version": 2,
+            "schema_version": VERSION,
             "dataset": self._pin_open_set(pin),
             "plan": self.plan,
             "deadline": self.deadline_from(now),
@@ -129,7 +136,7 @@ class PlanFile(Plan, Terms):
         }
         if sealed := self.sealed:
             fields["sealed"] = sealed.model_dump(include=set(SealedTerms.model_fields)) | {
-                "dataset": pin("sealed.dataset", sealed.dataset, True),
+                "dataset": pin("sealed.dataset", sealed.dataset, True) if sealed.dataset else None,
                 "runs": sealed.runs or RUNS,
                 "baseline": method("sealed.baseline", sealed.baseline),
             }

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
@@ -16,6 +18,7 @@ from appliance.home.tree import BadTree, snapshot
 
 MAX_FILES = 2_000_000
 MAX_BYTES = 4 << 40
+_QUICK_ENTRIES = 256
 
 
 class StoredDataset(Model):
@@ -52,10 +55,27 @@ def published_datasets(home: Home) -> dict[str, Dataset]:
     return found
 
 
-def _stamp(folder: Path) -> int:
-    """Changes whenever a file under `folder` does: nobody can set a ctime."""
-    paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in (".", *names))
-    return hash(tuple((path, os.lstat(path).st_ctime_ns) for path in paths))
+def _ctimes(folder: str) -> Iterator[tuple[str, int]]:
+    """These change whenever anything under `folder` does, and nobody can set them."""
+    yield folder, os.lstat(folder).st_ctime_ns
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _ctimes(entry.path)
+            else:
+                yield entry.path, entry.stat(follow_symlinks=False).st_ctime_ns
+
+
+def _stamp(folder: Path, most: int | None = None) -> int:
+    return hash(tuple(islice(_ctimes(str(folder)), most)))
+
+
+class _Checked(NamedTuple):
+    """The stamps of a set's first entries and of all, and whether its files then had their digest."""
+
+    quick_stamp: int
+    stamp: int
+    is_whole: bool
 
 
 @contextmanager
@@ -75,7 +95,7 @@ class Datasets:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._checked: dict[tuple[str, str], int] = {}
+        self._checked: dict[tuple[str, str], _Checked] = {}
 
     def folder(self, name: str) -> Path:
         return self._home.datasets / require_name(name) / "files"
@@ -89,14 +109,20 @@ class Datasets:
             if not pin.private and self._stored(pin.name).private:
                 raise ValueError("it is private now, and what was signed would publish results made from it")
 
-    def check(self, pin: DatasetPin, *, sealed: bool) -> StoredDataset:
+    def check(self, pin: DatasetPin, *, sealed: bool, quickly: bool = False) -> StoredDataset:
+        """`quickly` looks at a fixed number of entries in a set that has been checked in full before."""
         folder = self.folder(pin.name)
         with _blaming(pin):
             stored = self._stored(pin.name)
             if (stored.published.digest, stored.sealed) != (pin.digest, sealed):
                 raise ValueError("it is not the one that was signed for")
-            if self._checked.get((pin.name, stored.content)) != (stamp := _stamp(folder)):
-                if digest_files(snapshot(folder, max_files=MAX_FILES, max_bytes=MAX_BYTES)) != stored.content:
-                    raise ValueError("its stored files have changed")
-                self._checked[pin.name, stored.content] = stamp
+            last, quick_stamp = self._checked.get((pin.name, stored.content)), _stamp(folder, _QUICK_ENTRIES)
+            if not (last and quickly and last.quick_stamp == quick_stamp):
+                stamp = _stamp(folder)
+                if not (last and last.stamp == stamp):
+                    files = snapshot(folder, max_files=MAX_FILES, max_bytes=MAX_BYTES)
+                    last = _Checked(quick_stamp, stamp, digest_files(files) == stored.content)
+                    self._checked[pin.name, stored.content] = last
+            if not last.is_whole:
+                raise ValueError("its stored files have changed")
         return stored

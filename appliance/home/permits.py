@@ -63,7 +63,7 @@ def open_climbs(home: Home) -> Iterator[Receipt]:
     """The receipt of each open climb."""
     with suppress(FileNotFoundError):
         for climb_id in sorted(filter(is_name, os.listdir(home.climbs))):
-            if home.job(climb_id).verdict.exists() and not home.climb_attestation(climb_id).exists():
+            if home.job(climb_id).admission.exists() and not home.climb_attestation(climb_id).exists():
                 yield read_receipt(home, climb_id)
 
 

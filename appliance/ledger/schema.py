@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -51,9 +51,17 @@ climbs = Table(
     "climbs",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("protocol", LargeBinary, nullable=False),
     Column("state", LargeBinary, nullable=False),
     Column("open", Boolean, nullable=False, index=True),
+)
+
+# Apart from the state, which every attempt rewrites. `open_set` is the published digest of its open data set.
+plans = Table(
+    "plans",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("open_set", Text),
+    Column("protocol", LargeBinary, nullable=False),
 )
 
 methods = Table(
@@ -65,11 +73,23 @@ methods = Table(
 )
 
 # Each use of a sealed set, by its unsalted digest: storing it again under another name does not reset it.
+# A closing whose scorer makes the items is counted here too, as "scorer:" and the digest of its files.
 looks = Table(
     "looks",
     metadata,
     Column("content", Text, primary_key=True),
     Column("climb_id", Text, primary_key=True),
+)
+
+# The items of each set that an admitted plan names, less its `shared` paths. A sealed one counts once spent.
+fingerprints = Table(
+    "fingerprints",
+    metadata,
+    Column("content", Text, primary_key=True),
+    Column("shared", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("sealed", Boolean, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )
 
 # How many refusals the log has taken about each nonce, and from unsigned notices. Anyone can cause those.

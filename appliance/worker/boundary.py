@@ -50,10 +50,21 @@ _PASSING = {
     Code.SIGNATURE_VERIFIER_UNAVAILABLE,
     Code.LEDGER_DAMAGED,
 }
+# Nothing can put these right: a cancellation, a restore, an upgrade, and the loss of a method's files.
+_FINAL = {
+    Code.JOB_CANCELLED,
+    Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
+    Code.SCHEMA_VERSION_NOT_ACCEPTED,
+    Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
+}
 # After these a climb can run nothing more, so a request to close it needs no run.
-_STRANDING = {Code.NOT_ENOUGH_SIGNERS, Code.ROUTE_UNKNOWN, Code.ROUTE_MANIFEST_MISMATCH}
-# Nothing can put these right: the admin's cancellation, a restore, and the loss of a method's files.
-_FINAL = {Code.JOB_CANCELLED, Code.RECEIPT_FOR_ANOTHER_APPLIANCE, Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT}
+_STRANDING = {
+    Code.NOT_ENOUGH_SIGNERS,
+    Code.ROUTE_UNKNOWN,
+    Code.ROUTE_MANIFEST_MISMATCH,
+    Code.SCHEMA_VERSION_NOT_ACCEPTED,
+    Code.CLIMB_NOT_OPENED,
+}
 _STRANDED_ADVICE = {
     "climb": "end the climb with `appliance climb close`, and plan one that supersedes it",
     "grant": "that voids the grant; ask for another",

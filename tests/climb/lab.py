@@ -67,14 +67,19 @@ class Lab:
     def digest(self, code):
         return digest_files(snapshot(self.folder(code)))
 
-    def add_dataset(self, sealed=False, public=True):
-        start = next(self._numbers)
-        items = list(range(start, start + 20))
+    def fresh_items(self):
+        start = 21 * next(self._numbers)
+        return list(range(start, start + 20))
+
+    def add_dataset(self, sealed=False, public=True, items=None, more=None):
+        start, items = next(self._numbers), items or self.fresh_items()
         files = {
             "inputs/items.json": json.dumps({"items": items, "marker": SEALED_ITEM * sealed}),
             "labels/labels.json": json.dumps({"labels": [x % 2 for x in items], "marker": LABEL}),
         }
-        add_dataset(self.home, f"set-{start}", self.folder(files), sealed=sealed, public=public)
+        add_dataset(
+            self.home, f"set-{start}", self.folder(files | (more or {})), sealed=sealed, public=public
+        )
         return f"set-{start}"
 
     def sealed(self, **fields):
@@ -97,12 +102,11 @@ class Lab:
         given = {name: value for name, value in (plain | fields).items() if value is not None}
         return self.folder({"plan.toml": tomli_w.dumps(given), "scorer/main.py": scorer}) / "plan.toml"
 
-    def plan(self, version=2, **fields):
+    def plan(self, version=None, **fields):
         climb = submit_plan(self.client, self.plan_file(**fields), datetime.now(UTC))[0]
-        if version == 1:  # which no command makes any more
+        if version:  # which no command makes any more
             plan = json.loads((path := self.home.queue / climb / "input/plan.json").read_bytes())
-            (plan["sealed"] or {}).pop("runs", None)
-            path.write_text(json.dumps(plan | {"schema_version": 1}))
+            path.write_text(json.dumps(plan | {"schema_version": version}))
         return climb
 
     def admit(self, climb, **changes):

@@ -33,6 +33,7 @@ _VERDICT = {"time": "2030-01-01T00:00:00Z", "audience": "a", "step": 10, "detail
 
 def protocol(**fields):
     plain = {
+        "schema_version": 3,
         "hypothesis": "It gets better.",
         "candidate_route": "python",
         "scorer_route": "python",

@@ -287,9 +287,9 @@ def test_no_question_of_the_workers_scans_a_table_that_grows(home):
             transaction.answer_to("claim"), transaction.body_at(1), transaction.entries_from(0)
             transaction.find_spend("nonce"), transaction.spend_of("id"), transaction.slots_spent("nonce")
             transaction.unfinished_spends(), transaction.has_open_climb(), store.all_open(transaction)
-            store.find(transaction, "id"), store.tried_as(transaction, "id", "method")
+            store.tried_as(transaction, "id", "method")
             store.looks_at(transaction, "content"), list(store.attempts_from(transaction, 0))
             transaction.connection.driver.set_trace_callback(None)
             plans = {sql: transaction.connection.run(f"EXPLAIN QUERY PLAN {sql}")[0][-1] for sql in asked}
-    assert len(plans) == 14
+    assert len(plans) == 13
     assert {sql: plan for sql, plan in plans.items() if not plan.startswith("SEARCH")} == {}

@@ -25,7 +25,7 @@ class ClimbRules(Rules, Protocol):
     """A climb also has verdicts of its own, and an end that comes by itself."""
 
     def settle(self, transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
-        """Record what came of an attempt, a comparison's run or a closing."""
+        """Record what came of an opening, an attempt, a comparison's run or a closing."""
 
     def refuse(self, transaction: Transaction, verdict: Verdict, ticket: Ticket, refusal: Refusal) -> Verdict:
         """The climb's form of a ticket's refusal, added to the log if the climb's allowance has room."""

@@ -14,7 +14,7 @@ from appliance.core.codes import Code, Unavailable
 from appliance.core.job import Job
 from appliance.core.model import Model
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Output, Released, Signer
+from appliance.core.verdict import Baseline, Output, Released, Signer
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -140,6 +140,9 @@ class Settlement(Model):
     message: str | None = None
     rematch: Rematch | None = None
     confirmation: Confirmation | None = None
+    baseline: Baseline | None = None
+    # How many per-unit values a comparison's run had.
+    units: int = 0
 
     @classmethod
     def of(cls, outcome: Outcome, arrived: float) -> Self:

@@ -31,7 +31,7 @@ from appliance.worker.record.reserve import using_reserve
 T = TypeVar("T")
 
 _FROM_ADMISSION = ("audience", "receipt_name", "job_id", "job_digest", "nonce", "signers", "grant")
-# These run nothing, so their spend decides their verdict.
+# These run nothing, so their spend decides what comes of them. A climb may then wait for its baseline.
 _DECIDED = {"climb": Code.CLIMB_OPENED, "grant": Code.GRANT_OPENED, "release": Code.RESULTS_RELEASED}
 _RETRY_SECONDS = 0.5
 
@@ -49,7 +49,7 @@ def verdict_on(admission: Admission, settlement: Settlement) -> Verdict:
 
 
 def add_verdict(transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
-    if admission.job_kind in ("candidate", "close", "run"):
+    if admission.job_kind in ("climb", "candidate", "close", "run"):
         return climb_rules().settle(transaction, admission, settlement)
     return transaction.settle(verdict_on(admission, settlement), admission.job_id)
 

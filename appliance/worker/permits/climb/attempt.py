@@ -16,7 +16,7 @@ from appliance.ledger.transaction import Transaction
 from appliance.trust.root import TrustRoot
 from appliance.worker.permits.climb import data, store
 from appliance.worker.permits.climb.closing import is_due
-from appliance.worker.permits.climb.opened import OpenedClimb, answers, check_open
+from appliance.worker.permits.climb.opened import OpenedClimb, answers, check_open, why_stopped
 from appliance.worker.permits.climb.referee import MethodRefusal
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
@@ -34,7 +34,7 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
     job, dataset, digests = copy.job, climb.protocol.dataset, _commit(climb, copy.job)
     climb.copy_from_plan("scorer", copy)
-    data.check_open_set(climb.site, climb.protocol)
+    data.check_open_set(climb.site, climb.protocol, quickly=True)
     is_held = climb.protocol.is_private
 
     def confirm(root: TrustRoot) -> None:
@@ -51,7 +51,7 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
 
     def perform(run: Run) -> Settlement:
         results = climb.site.home.results_of(job.id, held=is_held)
-        scored = climb.score(run, copy, copy.input, dataset, "open", results=results)
+        scored = climb.score(run, copy, copy.input, "open", seed=climb.protocol.seed, results=results)
         scores, outputs = scored.scores, scored.candidate.outputs
         # The best can only rise, so this publishes the answer of every attempt that will be accepted.
         if (
@@ -76,7 +76,10 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
 def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:
     check_open(state)
     if is_due(climb.site.home, state, moment):
-        raise Refusal(Code.CLIMB_CLOSED, f"the climb {state.id} is past its deadline, or was cancelled")
+        stopped = why_stopped(climb.site.home, state)
+        raise Refusal(
+            Code.CLIMB_CLOSED, stopped.detail if stopped else f"the climb {state.id} is past its deadline"
+        )
     if state.suspended:
         raise Refusal(
             Code.CLIMB_SUSPENDED,
@@ -105,14 +108,13 @@ def _check_wanted(
         raise Refusal(Code.CLIMB_BUDGET_SPENT, f"all {state.budget} attempts are spent; close the climb")
     if not protocol.open_candidates and digests.method not in protocol.candidates:
         detail = (
-            f"the plan does not list the method {digests.method}{_stray_files(climb.plan_job, candidate)}"
+            f"the plan does not list the method {digests.method}{_stray_files(climb.listed_paths, candidate)}"
         )
         raise MethodRefusal(Code.CANDIDATE_NOT_LISTED, detail, candidate, digests)
 
 
-def _stray_files(plan_job: Job, candidate: Job) -> str:
+def _stray_files(listed: frozenset[str], candidate: Job) -> str:
     """Words for the files that may be why a candidate is not a listed one."""
-    listed = {file.path.split("/", 2)[-1] for file in plan_job.files if file.path.startswith("candidates/")}
     paths = [file.path for file in candidate.files if file.path not in listed]
     names = ", ".join(map(repr, paths[:10]))
     if not paths:

@@ -4,20 +4,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self, TypeVar
 
 from appliance.climb.numbers import PUBLISHED_DIGITS
-from appliance.climb.protocol import Protocol, files_under, stdin_for
+from appliance.climb.protocol import VERSION, Protocol, files_under, stdin_for
 from appliance.climb.scoring import MAX_SCORER_BYTES, Role, ScoredRun, run_and_score
 from appliance.core.checks import check_bound
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin
+from appliance.home.files import remove
 from appliance.home.layout import Home
-from appliance.home.room import require_room, while_there_is_room
+from appliance.home.room import while_there_is_room
 from appliance.home.tree import OUR_FAULTS, BadTree, read_regular, snapshot
+from appliance.ledger.store import Ledger
 from appliance.sandbox.runner import Outcome, Spec
 from appliance.worker.condition import storage_fault
 from appliance.worker.permits.climb import data, store
@@ -35,10 +38,31 @@ def check_open(climb: Climb) -> None:
         raise Refusal(Code.CLIMB_CLOSED, f"the climb {climb.id} is closed")
 
 
-def cancelled_id(home: Home, climb: Climb) -> str | None:
-    """The climb's id, or that of the attempt or closing under comparison, if the admin has cancelled it."""
-    names = [climb.id, climb.comparison.owner] if climb.comparison else [climb.id]
-    return next((name for name in names if is_cancelled(home, "climb", name)), None)
+def why_stopped(home: Home, climb: Climb) -> Refusal | None:
+    """Why the climb, or the comparison that it is making, may run nothing more."""
+    if climb.version != VERSION:
+        return Refusal(
+            Code.SCHEMA_VERSION_NOT_ACCEPTED,
+            "its plan is of a version that no longer runs, and `climb start` on its folder opens a successor",
+        )
+    if climb.failed_to_open:
+        return Refusal(Code.CLIMB_NOT_OPENED, f"the climb {climb.id} did not pass the checks of its opening")
+    for name in [climb.id, climb.comparison.owner] if climb.comparison else [climb.id]:
+        if is_cancelled(home, "climb", name):
+            return Refusal(Code.JOB_CANCELLED, f"the admin cancelled {name}")
+    return None
+
+
+@lru_cache(maxsize=64)
+def _plan_job(ledger: Ledger, climb_id: str) -> tuple[Job, str, frozenset[str]]:
+    """The job less its packed candidates, which may be many; its whole digest; and their paths."""
+    with ledger.reading() as transaction:
+        opening = transaction.spend_of(climb_id)
+    assert opening
+    job = Job.read(opening.job)
+    listed = frozenset(file.path.split("/", 1)[-1] for file in files_under(job, "candidates"))
+    rest = [file for file in job.files if not file.path.startswith("candidates/")]
+    return job.model_copy(update={"files": rest}), job.to_digest(), listed
 
 
 def copy_published(source: Path, target: Path, digest: str) -> None:
@@ -60,16 +84,16 @@ class OpenedClimb:
     state: Climb
     protocol: Protocol
     plan_job: Job
+    # Every path that any packed candidate has.
+    listed_paths: frozenset[str]
 
     @classmethod
     def load(cls, site: Site, permit: Permit) -> Self:
         with site.ledger.reading() as transaction:
             state, protocol = store.get(transaction, permit.receipt.job_id)
-            opening = transaction.spend_of(state.id)
-        assert opening
-        plan_job = Job.read(opening.job)
-        check_bound(permit.receipt, plan_job, plan_job.to_digest())
-        return cls(site, permit.receipt, state, protocol, plan_job)
+        plan_job, digest, listed_paths = _plan_job(site.ledger, state.id)
+        check_bound(permit.receipt, plan_job, digest)
+        return cls(site, permit.receipt, state, protocol, plan_job, listed_paths)
 
     def specs(self, dataset: DatasetPin | None) -> dict[Role, Spec]:
         return data.specs(self.site, self.receipt, self.protocol, dataset)
@@ -78,20 +102,6 @@ class OpenedClimb:
         source = self.site.home.job(self.state.id).input / name
         copy_published(source, copy.folder / name, digest_files(files_under(self.plan_job, name)))
 
-    def copy_baseline(self, copy: Copy) -> None:
-        """From the attempt that tried it, or else from the plan."""
-        assert self.protocol.sealed
-        if baseline_id := self.baseline_id():
-            source = self.site.home.job(baseline_id).input
-            copy_published(source, copy.folder / "baseline", self.protocol.sealed.baseline)
-        else:
-            self.copy_from_plan("baseline", copy)
-
-    def baseline_id(self) -> str | None:
-        assert self.protocol.sealed
-        with self.site.ledger.reading() as transaction:
-            return store.tried_as(transaction, self.state.id, self.protocol.sealed.baseline)
-
     def copy_attempt(self, attempt_id: str | None, name: str, copy: Copy) -> None:
         with self.site.ledger.reading() as transaction:
             spend = transaction.spend_of(attempt_id or "")
@@ -99,18 +109,13 @@ class OpenedClimb:
         source = self.site.home.job(spend.admission.job_id).input
         copy_published(source, copy.folder / name, spend.admission.digests.method)
 
-    def require_room_for_runs(self, copy: Copy) -> None:
-        """For each sandbox's files, and as much for what it prints, so that no method can fill the disk."""
-        routes = self.receipt.routes.values()
-        require_room(copy.folder, sum(2 * route.limits.output_bytes for route in routes))
-
     def outwait(self, use_disk: Callable[[], T]) -> T:
         """Try again for as long as our own storage fails, unless the admin cancels what waits."""
         while True:
             try:
                 return use_disk()
             except OSError as error:
-                if error.errno not in OUR_FAULTS or cancelled_id(self.site.home, self.state):
+                if error.errno not in OUR_FAULTS or why_stopped(self.site.home, self.state):
                     raise
                 self.site.report(storage_fault(error, f"a run of {self.state.id} waits to be stored"))
             time.sleep(_RETRY_SECONDS)
@@ -120,40 +125,42 @@ class OpenedClimb:
         run: Run,
         copy: Copy,
         method: Path | None,
-        dataset: DatasetPin | None,
         name: str,
         *,
-        seed: int | None = None,
+        seed: int,
+        is_sealed: bool = False,
+        warm_up: bool = False,
         results: Path | None = None,
     ) -> ScoredRun[Outcome]:
         """Run `method` and then the scorer, or with no method the scorer alone, on `answers(copy, name)`.
 
-        Their messages stay private, unless the method's go to `results`.
+        Their messages stay private, unless the method's go to `results`. A `warm_up` is an unscored run of
+        the same method just before, so that the run that counts finds the caches as this method leaves them,
+        and not as its rival did.
         """
-        specs, private = self.specs(dataset), self.site.home.scoring / copy.job.id
-        stdin = stdin_for(self.protocol.seed if seed is None else seed)
+        terms, private = self.protocol, self.site.home.scoring / copy.job.id
+        specs = self.specs(data.for_closing(terms) if is_sealed else terms.dataset)
+        messages, written = results or private / f"{name}-candidate", answers(copy, name)
 
         def run_role(role: Role) -> Outcome:
             if role == "scorer":
                 return run(
-                    specs[role], copy.folder / "scorer", stdin, private / name, answers=answers(copy, name)
+                    specs[role], copy.folder / "scorer", stdin_for(seed), private / name, answers=written
                 )
             if not method:
                 return Outcome(Code.EXECUTION_COMPLETED, "its answer was stored")
-            return run(
-                specs[role],
-                method,
-                stdin,
-                results or private / f"{name}-candidate",
-                output=answers(copy, name),
-            )
+            if warm_up:
+                outcome = run(specs[role], method, stdin_for(terms.seed), messages, output=written)
+                if outcome.code is not Code.EXECUTION_COMPLETED:
+                    return outcome
+                remove(written)
+            return run(specs[role], method, stdin_for(seed), messages, output=written)
 
         def read(path: str) -> bytes | None:
             file = private / name / path
             return read_regular(file, MAX_SCORER_BYTES) if file.is_file() else None
 
-        terms = self.protocol
-        if dataset != terms.dataset:  # Few `digits` guard the open set. Sealed figures keep theirs.
+        if is_sealed:  # Few `digits` guard the open set. Sealed figures keep theirs.
             terms = terms.model_copy(update={"digits": max(terms.digits, PUBLISHED_DIGITS)})
         return run_and_score(terms, self.protocol.plan, run_role, read)
 

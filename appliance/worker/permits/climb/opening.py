@@ -1,4 +1,4 @@
-"""Admitting a plan, which spends the nonce."""
+"""Admitting a plan, which spends the nonce. If it has a baseline, its verdict waits for the runs of that."""
 
 from datetime import datetime
 from typing import Any
@@ -8,6 +8,7 @@ from appliance.climb.protocol import (
     PLAN_FILE,
     Protocol,
     check_fit,
+    check_version,
     files_under,
     read_protocol,
 )
@@ -18,7 +19,7 @@ from appliance.home.datasets import published_datasets
 from appliance.home.tree import read_regular
 from appliance.ledger.transaction import Transaction
 from appliance.trust.readers import require_reader
-from appliance.worker.permits.climb import data, store
+from appliance.worker.permits.climb import data, room, schedule, seen, store
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
 
@@ -26,17 +27,25 @@ from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
 def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
     receipt, protocol = permit.receipt, _read_plan(copy)
     _check_fit(site, permit, protocol)
-    data.check_open_set(site, protocol)
     if protocol.is_private:
         require_reader(permit.root, now())
     sealed = protocol.sealed
-    sealed_content = data.check_sealed_set(site, sealed) if sealed else ""
+    if sealed and (lacking := room.shortage(site.home, receipt, protocol, 0)):
+        raise Refusal(Code.NO_ROOM_FOR_COMPARISON, f"{lacking}, and approve the plan again")
+    data.check_open_set(site, protocol)
+    fingerprints = seen.next_look(site, protocol, sealed).fingerprints if sealed and sealed.dataset else {}
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
-        if sealed:
-            data.next_look(transaction, sealed, sealed_content)
+        for data_set, found in fingerprints.items():
+            seen.remember(transaction, data_set, found)
         climb = Climb(
-            id=copy.job.id, nonce=receipt.nonce, deadline=protocol.deadline, budget=protocol.attempts
+            id=copy.job.id,
+            nonce=receipt.nonce,
+            deadline=protocol.deadline,
+            budget=protocol.attempts,
+            version=protocol.schema_version,
+            is_timed=protocol.is_timed,
+            comparison=schedule.for_opening(copy.job.id, protocol) if sealed else None,
         )
         store.add(transaction, climb, protocol)
         return "", {"climb_id": climb.id}
@@ -56,6 +65,10 @@ def _read_plan(copy: Copy) -> Protocol:
 
 
 def _check_fit(site: Site, permit: Permit, protocol: Protocol) -> None:
+    try:
+        check_version(protocol)
+    except ValueError as error:
+        raise Refusal(Code.SCHEMA_VERSION_NOT_ACCEPTED, f"{PLAN_FILE}: {error}", step=7) from None
     if protocol.scorer_route != (signed := permit.receipt.routes["scorer"].name):
         raise Refusal(
             Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,

@@ -1,12 +1,13 @@
 """A climb's verdicts. Attempts may finish in any order, and are decided in the order they were admitted."""
 
+from collections.abc import Callable
 from typing import Any
 
 from appliance.climb.confirmation import not_confirmed
 from appliance.climb.exact import not_verified
 from appliance.climb.limits import LIMITS
-from appliance.climb.protocol import Protocol
-from appliance.climb.records import AttemptVerdict, ClosingVerdict, Rematch
+from appliance.climb.protocol import VERSION, Protocol
+from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.climb.rematch import needs_rematch, rule
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
@@ -14,9 +15,9 @@ from appliance.core.model import to_the_minute
 from appliance.core.verdict import Admission, Commitment, Verdict
 from appliance.home.clock import now
 from appliance.ledger.transaction import Transaction
-from appliance.worker.permits.climb import schedule, store
+from appliance.worker.permits.climb import results, schedule, store
 from appliance.worker.permits.climb.monitored import MONITORED
-from appliance.worker.permits.climb.store import Climb
+from appliance.worker.permits.climb.store import Climb, Comparison
 from appliance.worker.permits.slots import REFUSALS_LOGGED, NotYet, Settlement, Ticket
 from appliance.worker.record.recorder import verdict_on
 
@@ -51,9 +52,12 @@ def refuse(transaction: Transaction, verdict: Verdict, ticket: Ticket, refusal: 
 
 def settle(transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
     """Returns its verdict or, if that must wait for its turn or for a comparison, what is known so far."""
-    climb, protocol = store.get(transaction, admission.route)
+    assert admission.climb_id
+    climb, protocol = store.get(transaction, admission.climb_id)
     if admission.job_kind == "run":
         return _settle_run(transaction, climb, protocol, admission, settlement)
+    if admission.job_kind == "climb" and not climb.comparison:
+        return _open(transaction, climb, protocol, admission, settlement)
     if admission.job_kind == "close" and not climb.comparison:
         return _close(transaction, climb, protocol, admission, settlement)
     transaction.hold_result(admission.job_id, settlement.model_dump_json().encode())
@@ -78,7 +82,7 @@ def _settle_run(
     transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
 ) -> Verdict:
     """A run's own verdict says only whether the appliance lost it."""
-    comparison, is_scored = climb.comparison, settlement.code is Code.COMPARISON_RUN_ENDED
+    comparison = climb.comparison
     assert comparison and comparison.todo[0].id == admission.job_id
     shown = Settlement(code=Code.COMPARISON_RUN_ENDED, detail=f"a run for {comparison.owner}")
     if settlement.interrupted:
@@ -86,26 +90,46 @@ def _settle_run(
     verdict = verdict_on(admission, shown).model_copy(update={"time": to_the_minute(now())})
     verdict = transaction.settle(verdict, admission.job_id)
 
-    if comparison.todo[0].pair is None:
-        rest = schedule.after_run(comparison)
-        store.change(transaction, climb, comparison=rest, baseline_gauges=settlement.gauges)
-    elif is_scored and comparison.todo[1:]:
-        store.change(transaction, climb, comparison=schedule.after_run(comparison))
-    elif is_scored:
-        _finish(transaction, climb, settlement)
-    elif settlement.interrupted and (again := schedule.with_pair_replaced(comparison, protocol)):
-        store.change(transaction, climb, comparison=again)
-    elif settlement.interrupted:
-        _fail(transaction, climb, "faults of the appliance cut too many of its runs short")
-    elif comparison.kind == "sealed":
-        # Which method failed, and how, is the candidate's to choose, and could spell out sealed items.
-        _fail(transaction, climb, "a run on the sealed set failed")
-    elif comparison.kind == "exact":
-        _fail(transaction, climb, f"the scorer did not score the stored answer again: {settlement.code}")
+    has_failed = settlement.code is not Code.COMPARISON_RUN_ENDED
+    # A rival's failure never counts against the challenger: a leader scores 0, and a baseline is run again.
+    is_rivals = not comparison.todo[0].is_challenger and settlement.code is not Code.EXECUTION_CANCELLED
+    if climb.version != VERSION:
+        _fail(transaction, climb, "an upgrade cut its runs short")
+    elif settlement.interrupted or (has_failed and is_rivals and comparison.kind == "sealed"):
+        if again := schedule.with_pair_replaced(comparison, protocol):
+            store.change(transaction, climb, comparison=again)
+        else:
+            blamed = " or failed runs of the baseline" if comparison.kind == "sealed" else ""
+            _fail(transaction, climb, f"faults of the appliance{blamed} cut too many of its runs short")
+    elif has_failed and not (is_rivals and comparison.kind == "rematch"):
+        _fail(transaction, climb, _failure(comparison, settlement), settlement.code)
+    elif (
+        comparison := schedule.after_run(comparison, settlement.gauges or {})
+    ).todo and not settlement.confirmation:
+        store.change(transaction, climb, comparison=comparison)
     else:
-        who = "its own" if comparison.todo[0].is_challenger else "the leader's"
-        _fail(transaction, climb, f"one of {who} runs ended in {settlement.code}")
+        _hand_over(
+            transaction, climb, lambda held: results.finished(climb, protocol, comparison, held, settlement)
+        )
     return verdict
+
+
+def _failure(comparison: Comparison, settlement: Settlement) -> str:
+    """Words that may be published. A method chooses how a sealed run fails, and could so spell out items."""
+    is_sealed = comparison.todo[0].is_sealed
+    if settlement.code is Code.EXECUTION_CANCELLED:
+        return "the admin cancelled it"
+    if comparison.kind == "opening":
+        cause = "on the sealed set" if is_sealed else f"on the open set: {settlement.detail}"
+        return (
+            f"the baseline did not pass its check {cause}. `appliance climb rehearse` gives the cause in "
+            f"full, as does the admin's `appliance scorer-log {comparison.owner}`. No sealed set was spent"
+        )
+    if comparison.kind == "sealed":
+        return "a run of the winner on the sealed set failed"
+    if comparison.kind == "exact":
+        return f"the scorer did not score the stored answer again: {settlement.code}"
+    return f"one of its own runs ended in {settlement.code}"
 
 
 def abandon(transaction: Transaction, climb_id: str, run_id: str, reason: str) -> Verdict:
@@ -115,39 +139,35 @@ def abandon(transaction: Transaction, climb_id: str, run_id: str, reason: str) -
     return _fail(transaction, climb, reason)
 
 
-def _fail(transaction: Transaction, climb: Climb, reason: str) -> Verdict:
-    assert climb.comparison
-    failed, kind = Settlement(code=Code.EXECUTION_FAILED, detail=reason), climb.comparison.kind
-    if kind == "rematch":
-        rematch = Rematch(leader_id=climb.winner_id, first_gauges={}, pairs=[], replaced=0, failure=reason)
-        return _finish(transaction, climb, failed.model_copy(update={"rematch": rematch}))
-    confirmation = not_verified(reason) if kind == "exact" else not_confirmed(reason, climb.look)
-    return _finish(transaction, climb, failed.model_copy(update={"confirmation": confirmation}))
+def _fail(transaction: Transaction, climb: Climb, reason: str, code: Code = Code.EXECUTION_FAILED) -> Verdict:
+    comparison = climb.comparison
+    assert comparison
+    return _hand_over(transaction, climb, lambda held: results.failed(climb, comparison, held, code, reason))
 
 
-def _finish(transaction: Transaction, climb: Climb, last: Settlement) -> Verdict:
-    """Hand a comparison's result to the attempt or the closing that has waited for it."""
+def _hand_over(transaction: Transaction, climb: Climb, result: Callable[[Settlement], Settlement]) -> Verdict:
+    """End the comparison, and settle its owner. `result` is given the settlement that was held for that."""
     assert climb.comparison
-    owner, replaced = transaction.spend_of(climb.comparison.owner), climb.comparison.replaced
+    owner = transaction.spend_of(climb.comparison.owner)
     assert owner and owner.result
     store.change(transaction, climb, comparison=None)
-    if last.rematch:
-        held = Settlement.read(owner.result)
-        rematch = last.rematch.model_copy(update={"first_gauges": held.gauges, "replaced": replaced})
-        return settle(transaction, owner.admission, held.model_copy(update={"rematch": rematch}))
-    assert last.confirmation
-    notes = last.confirmation.notes
-    if replaced:
-        notes = [
-            *notes,
-            f"Pairs of runs that a fault of the appliance cut short, and that were replaced: {replaced}.",
-        ]
-    confirmation = last.confirmation.model_copy(update={"replaced": replaced, "notes": notes})
-    return settle(
-        transaction,
-        owner.admission,
-        Settlement(code=Code.CLIMB_CONCLUDED, detail="", confirmation=confirmation),
-    )
+    return settle(transaction, owner.admission, result(Settlement.read(owner.result)))
+
+
+def _open(
+    transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
+) -> Verdict:
+    """The baseline becomes the first leader. A climb that fails to open is due to be closed."""
+    verdict = verdict_on(admission, settlement)
+    if baseline := settlement.baseline:
+        store.change(
+            transaction, climb, best=baseline.score, baseline_gauges=baseline.gauges, units=settlement.units
+        )
+    elif settlement.code is not Code.CLIMB_OPENED:
+        store.change(transaction, climb, failed_to_open=True)
+    if protocol.sealed:
+        verdict = verdict.model_copy(update={"time": to_the_minute(now())})
+    return transaction.settle(verdict, admission.job_id)
 
 
 def _decide(
@@ -160,8 +180,6 @@ def _decide(
     if ruling.decision.accepted:
         changes |= {"winner_id": admission.job_id, "winner": method, "winner_gauges": ruling.gauges}
         changes["winner_answer"] = _digest_answer(settlement) if protocol.exact else None
-    if protocol.sealed and method == protocol.sealed.baseline:
-        changes["baseline_gauges"] = ruling.gauges or None
     if settlement.code is Code.SCORER_FAILED:
         changes["scorer_failures"] = failures = climb.scorer_failures + 1
         changes["suspended"] = climb.suspended or failures >= protocol.max_scorer_failures

@@ -1,24 +1,27 @@
 """One run of a comparison, which spends a slot of its own. Its records do not say which method it was."""
 
-import json
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from appliance.climb.answer import Setting
+from appliance.climb.baseline import Fault, baseline_fault
 from appliance.climb.confirmation import confirm
-from appliance.climb.exact import verify_answer
-from appliance.climb.records import Confirmation, Pair, Rematch, RematchPair
+from appliance.climb.gate import judge
 from appliance.climb.scores import Scores
-from appliance.core.codes import Code, Refusal
+from appliance.climb.scoring import FAULT_FILE, ScoredRun
+from appliance.climb.tally import Tally
+from appliance.core.codes import Code
 from appliance.core.model import to_the_minute
-from appliance.core.route import DatasetPin
-from appliance.home.files import sync, write_atomic
+from appliance.home.files import remove, sync, write_atomic
 from appliance.home.layout import Home
+from appliance.home.room import require_room
 from appliance.ledger.transaction import Transaction
-from appliance.worker.permits.climb import data, schedule, store
-from appliance.worker.permits.climb.opened import OpenedClimb, answers, cancelled_id, copy_published
-from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
+from appliance.sandbox.runner import Outcome
+from appliance.worker.permits.climb import data, room, store
+from appliance.worker.permits.climb.opened import OpenedClimb, answers, copy_published, why_stopped
+from appliance.worker.permits.climb.store import Climb, Comparison
 from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
 
 
@@ -29,8 +32,8 @@ def next_runs(home: Home, transaction: Transaction) -> list[Ticket]:
             "run",
             state.id,
             is_own=True,
-            runs_alone=comparison.kind == "sealed" and store.get(transaction, state.id)[1].is_timed,
-            needs_slot=not cancelled_id(home, state),
+            runs_alone=comparison.kind == "sealed" and state.is_timed,
+            needs_slot=not why_stopped(home, state),
             ends_pair=any(run.pair == comparison.todo[0].pair for run in comparison.done),
         )
         for state in store.all_open(transaction)
@@ -52,42 +55,41 @@ def _in_hand(state: Climb, run_id: str) -> Comparison:
 
 def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
     _in_hand(climb.state, ticket.id)
-    if name := cancelled_id(climb.site.home, climb.state):
-        raise Refusal(Code.JOB_CANCELLED, f"the admin cancelled {name}")
+    if refusal := why_stopped(climb.site.home, climb.state):
+        raise refusal
 
 
 def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
-    comparison = _in_hand(climb.state, copy.job.id)
+    protocol, comparison = climb.protocol, _in_hand(climb.state, copy.job.id)
     planned = comparison.todo[0]
-    dataset, method = _checked_dataset(climb, comparison), _copy_method(climb, comparison, copy)
+    dataset = data.for_closing(protocol) if planned.is_sealed else protocol.dataset
+    if dataset and dataset != protocol.dataset:
+        data.check(climb.site, dataset, sealed=True)
+    else:
+        data.check_open_set(climb.site, protocol, quickly=True)
+    method = _copy_method(climb, comparison, copy)
     climb.copy_from_plan("scorer", copy)
-    climb.require_room_for_runs(copy)
+    require_room(copy.folder, room.for_one_run(climb.receipt))
     has_engine_left = climb.site.routes.watch_engine()
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
         _in_hand(store.get(transaction, climb.state.id)[0], planned.id)
-        return planned.id, {"climb_id": climb.state.id, "time": to_the_minute(moment)}
+        fields = {"climb_id": climb.state.id, "time": to_the_minute(moment), "run_for": comparison.owner}
+        return planned.id, fields
 
     def perform(run: Run) -> Settlement:
-        scored = climb.score(run, copy, method, dataset, "run", seed=planned.seed)
-        if scored.scores:
-            return climb.outwait(partial(_conclude, climb, comparison, scored.scores))
+        is_timed = comparison.kind == "sealed" and climb.state.is_timed
+        scored = climb.score(
+            run, copy, method, "run", seed=planned.seed, is_sealed=planned.is_sealed, warm_up=is_timed
+        )
         # Of the method's sandbox or the scorer's.
         was_not_launched = scored.code is Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
-        engine_left = scored.code is Code.EXECUTION_INDETERMINATE and has_engine_left()
-        return Settlement(code=scored.code, detail=scored.detail, interrupted=was_not_launched or engine_left)
+        if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and has_engine_left()):
+            return Settlement(code=scored.code, detail=scored.detail, interrupted=True)
+        return climb.outwait(partial(_settlement, climb, comparison, scored))
 
     first = climb.specs(dataset)["candidate" if method else "scorer"]
     return Slot(take=take, perform=perform, first_sandbox=first, outwait=climb.outwait)
-
-
-def _checked_dataset(climb: OpenedClimb, comparison: Comparison) -> DatasetPin | None:
-    sealed = climb.protocol.sealed
-    if comparison.kind == "sealed" and sealed and comparison.todo[0].pair is not None:
-        data.check_sealed_set(climb.site, sealed)
-        return sealed.dataset
-    data.check_open_set(climb.site, climb.protocol)
-    return climb.protocol.dataset
 
 
 def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path | None:
@@ -97,76 +99,73 @@ def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path
         assert state.winner_id and state.winner_answer
         copy_published(climb.site.home.job(state.winner_id).output, answers(copy, "run"), state.winner_answer)
         return None
-    if comparison.kind == "sealed" and not is_challenger:
-        climb.copy_baseline(copy)
-        return copy.folder / "baseline"
-    is_attempt = comparison.kind == "rematch" and is_challenger
-    climb.copy_attempt(comparison.owner if is_attempt else state.winner_id, "method", copy)
-    return copy.folder / "method"
-
-
-def _conclude(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> Settlement:
-    """A scored run's settlement. The last one's carries the comparison's result."""
-    _keep(climb.site.home, comparison.todo[0], scores)
-    ended = Settlement(code=Code.COMPARISON_RUN_ENDED, detail="", gauges=scores.gauges)
-    if (finished := schedule.after_run(comparison)).todo:
-        return ended
     if comparison.kind == "rematch":
-        return ended.model_copy(update={"rematch": _rematch(climb, finished)})
-    return ended.model_copy(update={"confirmation": _confirmation(climb, finished)})
-
-
-def _keep(home: Home, run: PlannedRun, scores: Scores) -> None:
-    """Per-item values stay in `state/`. They are on disk before the run counts."""
-    kept = json.dumps({"gauges": scores.gauges, "items": scores.items}).encode()
-    write_atomic(home.scoring / run.id / "scores.json", kept)
-    sync(home.scoring)
-
-
-def _scores(home: Home, runs: list[PlannedRun], *, is_challenger: bool) -> list[Scores]:
-    wanted = [run for run in runs if run.pair is not None and run.is_challenger == is_challenger]
-    return [Scores(**json.loads((home.scoring / run.id / "scores.json").read_bytes())) for run in wanted]
-
-
-def _pairs(runs: list[PlannedRun]) -> list[Pair]:
-    firsts: dict[int, PlannedRun] = {}
-    for run in runs:
-        if run.pair is not None:
-            firsts.setdefault(run.pair, run)
-    return [Pair(seed=run.seed, challenger_first=run.is_challenger) for run in firsts.values()]
-
-
-def _rematch(climb: OpenedClimb, finished: Comparison) -> Rematch:
-    ours, theirs = (_scores(climb.site.home, finished.done, is_challenger=each) for each in (True, False))
-    pairs = [
-        RematchPair(
-            **dict(pair), challenger=ours[number].gauges, leader=theirs[number].gauges if theirs else None
-        )
-        for number, pair in enumerate(_pairs(finished.done))
-    ]
-    return Rematch(
-        leader_id=climb.state.winner_id,
-        first_gauges={},
-        pairs=pairs,
-        replaced=finished.replaced,
-        failure=None,
-    )
-
-
-def _confirmation(climb: OpenedClimb, finished: Comparison) -> Confirmation:
-    state, sealed = climb.state, climb.protocol.sealed
-    winner, baseline = (_scores(climb.site.home, finished.done, is_challenger=each) for each in (True, False))
-    if sealed:
-        found = confirm(
-            climb.protocol.plan,
-            sealed.confirm_gauges,
-            sealed.level,
-            baseline=baseline,
-            winner=winner,
-            open_baseline=state.baseline_gauges,
-            open_winner=state.winner_gauges,
-            look=state.look or 1,
-        )
+        attempt_id = comparison.owner if is_challenger else state.winner_id
     else:
-        found = verify_answer(state.winner_gauges, winner[0].gauges)
-    return found.model_copy(update={"pairs": _pairs(finished.done)})
+        attempt_id = state.winner_id if is_challenger else None
+    if attempt_id:
+        climb.copy_attempt(attempt_id, "method", copy)
+    else:
+        climb.copy_from_plan("baseline", copy)
+    return copy.folder / ("method" if attempt_id else "baseline")
+
+
+def _fault(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Outcome]) -> Fault | None:
+    """Why the run has failed, if it has."""
+    if not scored.scores:
+        is_baselines = comparison.kind == "opening" and scored.code is not Code.EXECUTION_CANCELLED
+        return Fault(Code.BASELINE_FAILED if is_baselines else scored.code, f"the run ended in {scored.code}")
+    if comparison.kind == "opening":
+        return baseline_fault(climb.protocol, scored.scores, sealed=comparison.todo[0].is_sealed)
+    if (
+        comparison.kind == "sealed"
+        and (judged := judge(climb.protocol.plan, scored.scores.gauges)).score is None
+    ):
+        return Fault(Code.SCORER_FAILED, f"the gate abstains, since these are {judged.reason}")
+    return None
+
+
+def _settlement(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Outcome]) -> Settlement:
+    planned, scores = comparison.todo[0], scored.scores
+    folder = climb.site.home.scoring / planned.id
+    for name in ("run", "run-candidate"):
+        room.trim(folder / name)
+    if fault := _fault(climb, comparison, scored):
+        folder.mkdir(parents=True, exist_ok=True)
+        words = fault.words if scores else f"{fault.words}: {scored.detail}"
+        write_atomic(folder / FAULT_FILE, f"{words}\n".encode(errors="backslashreplace"))
+        return Settlement(code=fault.code, detail=fault.words)
+    assert scores
+    ended = Settlement(code=Code.COMPARISON_RUN_ENDED, detail="", units=sum(map(len, scores.items.values())))
+    if comparison.kind == "sealed":
+        return ended.model_copy(update=_count(climb, comparison, scores))
+    return ended if planned.is_sealed else ended.model_copy(update={"gauges": scores.gauges})
+
+
+def _count(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> dict[str, Any]:
+    """Add a sealed run to the tally, which stays in `state/`. The last run's settlement has the result."""
+    protocol, state, sealed, planned = climb.protocol, climb.state, climb.protocol.sealed, comparison.todo[0]
+    assert sealed and state.look
+    # Each run has its own, so that a pair that is replaced finds the tally as it was before that pair.
+    (folder := climb.site.home.scoring / comparison.owner / ".units").mkdir(parents=True, exist_ok=True)
+    needed = [folder / run.id for run in comparison.done[-2:]]
+    for path in {*folder.iterdir()} - {*needed}:
+        remove(path)
+    tally = Tally.read(needed[-1].read_bytes()) if needed else Tally(names=tuple(sealed.confirm_gauges))
+    tally = tally.with_run(protocol.plan, scores, is_winner=planned.is_challenger)
+    if comparison.todo[1:] and not tally.is_futile:
+        write_atomic(folder / planned.id, tally.model_dump_json().encode())
+        for above in folder.parents[:2]:
+            sync(above)
+        return {}
+    setting = Setting(
+        level=sealed.level,
+        pairs=protocol.runs,
+        look=state.look,
+        open_baseline=state.baseline_gauges,
+        open_winner=state.winner_gauges,
+        baseline_at_floor=sealed.baseline_at_floor,
+        overlap=state.overlap,
+        earlier_closings=state.earlier_closings,
+    )
+    return {"confirmation": confirm(protocol.plan, tally, setting)}

@@ -2,52 +2,68 @@
 
 import secrets
 
-from appliance.climb.protocol import RUNS, Protocol
+from appliance.climb.comparison import MIN_RUNS
+from appliance.climb.protocol import Protocol
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
 
-
-def _draw_pair(number: int, *, has_rival: bool) -> list[PlannedRun]:
-    seed = secrets.randbelow(1 << 31)
-    order = secrets.choice([(True, False), (False, True)]) if has_rival else (True,)
-    return [PlannedRun(is_challenger=each, pair=number, seed=seed) for each in order]
+_BOTH = (True, False)
 
 
-def _draw_pairs(count: int, *, has_rival: bool) -> list[PlannedRun]:
-    return [run for number in range(count) for run in _draw_pair(number, has_rival=has_rival)]
+def _seed() -> int:
+    return secrets.randbelow(1 << 31)
+
+
+def _draw_pair(number: int, methods: tuple[bool, ...], seed: int, *, is_sealed: bool) -> list[PlannedRun]:
+    """`methods` says of each run whether it is the challenger's."""
+    order = secrets.SystemRandom().sample(methods, len(methods))
+    return [PlannedRun(is_challenger=each, pair=number, seed=seed, is_sealed=is_sealed) for each in order]
+
+
+def _draw_pairs(count: int, methods: tuple[bool, ...], *, is_sealed: bool = False) -> list[PlannedRun]:
+    return [
+        run for number in range(count) for run in _draw_pair(number, methods, _seed(), is_sealed=is_sealed)
+    ]
+
+
+def for_opening(climb_id: str, protocol: Protocol) -> Comparison:
+    """The baseline is run on the open set as any first leader is, and then once on the sealed set."""
+    todo = _draw_pairs(protocol.rematch, (False,)) or _draw_pair(0, (False,), protocol.seed, is_sealed=False)
+    todo += _draw_pair(len(todo), (False,), _seed(), is_sealed=True)
+    return Comparison(kind="opening", owner=climb_id, todo=todo)
 
 
 def for_rematch(attempt_id: str, protocol: Protocol, state: Climb) -> Comparison:
-    todo = _draw_pairs(protocol.rematch, has_rival=state.winner_id is not None)
+    todo = _draw_pairs(protocol.rematch, _BOTH if state.leader_id else (True,))
     return Comparison(kind="rematch", owner=attempt_id, todo=todo)
 
 
-def for_sealed_set(closing_id: str, protocol: Protocol, state: Climb) -> Comparison:
-    todo = _draw_pairs(protocol.runs, has_rival=True)
-    if state.baseline_gauges is None:  # So that the open gain can be shown beside the sealed one.
-        todo.insert(0, PlannedRun(is_challenger=False, pair=None, seed=protocol.seed))
-    return Comparison(kind="sealed", owner=closing_id, todo=todo)
+def for_sealed_set(closing_id: str, protocol: Protocol) -> Comparison:
+    return Comparison(kind="sealed", owner=closing_id, todo=_draw_pairs(protocol.runs, _BOTH, is_sealed=True))
 
 
 def for_answer(closing_id: str) -> Comparison:
-    return Comparison(kind="exact", owner=closing_id, todo=_draw_pair(0, has_rival=False))
+    return Comparison(kind="exact", owner=closing_id, todo=_draw_pairs(1, (True,)))
 
 
-def after_run(comparison: Comparison) -> Comparison:
-    return comparison.model_copy(
-        update={"todo": comparison.todo[1:], "done": [*comparison.done, comparison.todo[0]]}
-    )
+def after_run(comparison: Comparison, gauges: dict[str, float]) -> Comparison:
+    made = comparison.todo[0].model_copy(update={"gauges": gauges})
+    return comparison.model_copy(update={"todo": comparison.todo[1:], "done": [*comparison.done, made]})
 
 
 def with_pair_replaced(comparison: Comparison, protocol: Protocol) -> Comparison | None:
-    """Both runs of the pair in hand are drawn afresh. None once as many were replaced as there are pairs."""
-    if comparison.replaced >= (protocol.rematch if comparison.kind == "rematch" else protocol.runs or RUNS):
+    """Both runs of the pair in hand are drawn afresh. None once too many have been replaced."""
+    if comparison.replaced >= {"rematch": protocol.rematch, "sealed": protocol.runs}.get(
+        comparison.kind, MIN_RUNS
+    ):
         return None
-    number, planned = comparison.todo[0].pair, [*comparison.done, *comparison.todo]
-    assert number is not None
-    fresh = _draw_pair(number, has_rival=sum(run.pair == number for run in planned) > 1)
+    cut = comparison.todo[0]
+    methods = tuple(run.is_challenger for run in (*comparison.done, *comparison.todo) if run.pair == cut.pair)
+    fresh = _draw_pair(
+        cut.pair, methods, cut.seed if comparison.kind == "opening" else _seed(), is_sealed=cut.is_sealed
+    )
     changes = {
-        "todo": [*fresh, *(run for run in comparison.todo if run.pair != number)],
-        "done": [run for run in comparison.done if run.pair != number],
+        "todo": [*fresh, *(run for run in comparison.todo if run.pair != cut.pair)],
+        "done": [run for run in comparison.done if run.pair != cut.pair],
         "replaced": comparison.replaced + 1,
     }
     return comparison.model_copy(update=changes)

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
 
 from appliance.climb.protocol import Protocol
-from appliance.climb.records import AttemptVerdict
+from appliance.climb.records import AttemptVerdict, Novelty
 from appliance.core.canonical import load_json
 from appliance.core.model import Model
 from appliance.ledger.transaction import Transaction
 
 _ATTEMPTS = "SELECT body FROM entries WHERE kind = 'attempt' AND position >= ? ORDER BY position LIMIT 1000"
+# A plan can list 10,000 candidates, so each is parsed once. It is kept by its climb's random `closing_id`.
+_PLANS: dict[str, Protocol] = {}
+_MOST_PLANS = 64
 
 
 class PlannedRun(Model):
@@ -21,15 +23,17 @@ class PlannedRun(Model):
 
     id: str = Field(default_factory=lambda: f"run-{os.urandom(8).hex()}")
     is_challenger: bool
-    # None for a baseline's run on the open set, which is in no pair.
-    pair: int | None
+    pair: int
     seed: int
+    is_sealed: bool = False
+    # Of a run on the open set that has been made, unless it failed.
+    gauges: dict[str, float] = Field(default_factory=dict)
 
 
 class Comparison(Model):
-    """Runs that an attempt or a closing, the `owner`, waits for. `todo` is never empty."""
+    """Runs that an opening, an attempt or a closing, the `owner`, waits for."""
 
-    kind: Literal["rematch", "sealed", "exact"]
+    kind: Literal["opening", "rematch", "sealed", "exact"]
     owner: str
     todo: list[PlannedRun]
     done: list[PlannedRun] = Field(default_factory=list)
@@ -43,6 +47,9 @@ class Climb(Model):
     nonce: str
     deadline: str
     budget: int
+    # Of its plan. A state that does not say is of an earlier version.
+    version: int = 0
+    is_timed: bool = False
     # The id under which the appliance itself would close it. It is secret until then, so nobody can take it.
     closing_id: str = Field(default_factory=lambda: f"close-{os.urandom(8).hex()}")
     started: int = 0
@@ -53,34 +60,48 @@ class Climb(Model):
     winner: str | None = None
     winner_gauges: dict[str, float] = Field(default_factory=dict)
     baseline_gauges: dict[str, float] | None = None
+    # How many per-unit values the baseline's run on the sealed set had.
+    units: int = 0
+    failed_to_open: bool = False
     scorer_failures: int = 0
     suspended: bool = False
     closed: bool = False
     look: int | None = None
+    overlap: Novelty | None = None
+    earlier_closings: int | None = None
     # In an exact problem, the digest of the files that the winner wrote.
     winner_answer: str | None = None
     comparison: Comparison | None = None
 
+    @property
+    def leader_id(self) -> str | None:
+        """The last accepted attempt or, while the baseline leads, the climb itself."""
+        return self.winner_id or (self.id if self.best is not None else None)
 
-@lru_cache(maxsize=64)
-def _protocol(data: bytes) -> Protocol:
-    return Protocol.parse(load_json(data))
+    @property
+    def is_settled(self) -> bool:
+        """Whether its opening and all its attempts have their verdicts."""
+        return self.decided == self.started and not self.comparison
 
 
 def add(transaction: Transaction, climb: Climb, protocol: Protocol) -> None:
-    row = climb.id, protocol.to_bytes(), climb.to_bytes()
-    transaction.connection.run("INSERT INTO climbs (id, protocol, state, open) VALUES (?, ?, ?, TRUE)", *row)
-
-
-def find(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol] | None:
-    rows = transaction.connection.run("SELECT state, protocol FROM climbs WHERE id = ?", climb_id)
-    return next(((Climb.read(state), _protocol(protocol)) for state, protocol in rows), None)
+    run, open_set = transaction.connection.run, protocol.dataset.digest if protocol.dataset else None
+    run("INSERT INTO climbs (id, state, open) VALUES (?, ?, TRUE)", climb.id, climb.to_bytes())
+    run(
+        "INSERT INTO plans (id, open_set, protocol) VALUES (?, ?, ?)", climb.id, open_set, protocol.to_bytes()
+    )
 
 
 def get(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol]:
-    if found := find(transaction, climb_id):
-        return found
-    raise LookupError(f"the ledger has no climb {climb_id}")
+    if not (state := transaction.connection.value("SELECT state FROM climbs WHERE id = ?", climb_id)):
+        raise LookupError(f"the ledger has no climb {climb_id}")
+    climb = Climb.read(state)
+    if not (protocol := _PLANS.get(climb.closing_id)):
+        stored = transaction.connection.value("SELECT protocol FROM plans WHERE id = ?", climb_id)
+        if len(_PLANS) >= _MOST_PLANS:
+            _PLANS.clear()
+        protocol = _PLANS[climb.closing_id] = Protocol.parse(load_json(stored))
+    return climb, protocol
 
 
 def change(transaction: Transaction, climb: Climb, **changes: object) -> Climb:

@@ -1,0 +1,53 @@
+"""The disk that a comparison takes. What it keeps of each run is bounded, so that it can ask beforehand."""
+
+import os
+import shutil
+from pathlib import Path
+
+from appliance.climb.protocol import Protocol
+from appliance.climb.scoring import RESULT_FILE
+from appliance.core.receipt import Receipt
+from appliance.home.files import remove
+from appliance.home.layout import Home
+from appliance.home.room import MIN_FREE_BYTES
+
+_KEPT_BYTES = 64 << 10
+# Five messages of that size, and the run's records.
+_BYTES_PER_RUN = 512 << 10
+# A tally has two floats for each unit, in base64, and up to three tallies are on disk.
+_BYTES_PER_UNIT = 64
+
+
+def for_one_run(receipt: Receipt) -> int:
+    """For each sandbox's files, and as much for what it prints, so that no method can fill the disk."""
+    return sum(2 * route.limits.output_bytes for route in receipt.routes.values())
+
+
+def shortage(home: Home, receipt: Receipt, protocol: Protocol, units: int) -> str | None:
+    """Words for the room that the closing's runs would lack now, if any."""
+    kept = 4 * protocol.runs * _BYTES_PER_RUN + MIN_FREE_BYTES
+    for folder, needed in (
+        (home.state, kept + for_one_run(receipt) + units * _BYTES_PER_UNIT),
+        (home.outbox, kept),
+    ):
+        if shutil.disk_usage(folder).free < needed:
+            return (
+                f"its closing needs {(needed >> 20) + 1} MiB free for {folder.name}/; make room, as with "
+                "`appliance prune`"
+            )
+    return None
+
+
+def trim(folder: Path) -> None:
+    """Of what a sandbox has left in `folder`, keep only the end of each message."""
+    for path in list((folder / "output").glob("*")):
+        if path != folder / RESULT_FILE or not path.is_file():
+            remove(path)
+    for path in filter(Path.is_file, (folder / name for name in ("stdout", "stderr", RESULT_FILE))):
+        if path.stat().st_size > _KEPT_BYTES:
+            with path.open("r+b") as file:
+                file.seek(-_KEPT_BYTES, os.SEEK_END)
+                end = file.read()
+                file.seek(0)
+                file.write(end)
+                file.truncate()

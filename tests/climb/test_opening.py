@@ -1,0 +1,186 @@
+"""What is checked before a climb opens, on a real appliance. No refusal spends the sealed set."""
+
+import pytest
+
+from appliance.admin import control
+from appliance.core.codes import Code
+from tests.climb.lab import SCORER, answering, solver
+from tests.support.home import eventually
+
+ONE_NUMBER = SCORER.replace('"a": correct', '"a": sum(correct) / 20')
+NOT_ANSWERED = SCORER.replace('"spy": [', '"answered": int(9 not in answers), "spy": [')
+GUARDED = {"scorer": NOT_ANSWERED, "guards": {"answered": {"at_least": 1}}}
+
+
+def with_baseline(lab, code, **fields):
+    return lab.sealed(baseline=str(lab.folder(code)), **fields)
+
+
+def runs_for(lab, climb):
+    return [
+        each.job_id for each in lab.client.climb_records(climb) if getattr(each, "run_for", None) == climb
+    ]
+
+
+def test_the_baseline_is_the_first_leader_and_no_sealed_figure_is_published(lab):
+    verdict = lab.admit(climb := lab.plan(sealed=with_baseline(lab, solver(8, when_sealed=13))))
+    assert (verdict.code, verdict.baseline.score, len(runs_for(lab, climb))) == (Code.CLIMB_OPENED, 0.4, 2)
+    assert [run["a"] for run in verdict.baseline.runs] == [0.4]
+    assert not any(
+        b"0.65" in entry.replace(verdict.time.encode(), b"") for entry in lab.client.climb_entries(climb)
+    )
+    worse, better = lab.attempt(climb, solver(7)), lab.attempt(climb, solver(9))
+    assert (worse.gate, worse.accepted, worse.best, better.accepted) == ("TRUE", False, 0.4, True)
+    assert lab.markers_in(lab.home.outbox) == set()
+
+
+@pytest.mark.parametrize(
+    ("baseline", "plan", "code", "runs"),
+    [
+        (solver(8, "sys.exit(3)"), {}, Code.BASELINE_FAILED, 1),
+        (solver(8, "assert not data['marker'], data"), {}, Code.BASELINE_FAILED, 2),
+        (answering("'crash' if data['marker'] else [0] * 20"), {}, Code.BASELINE_FAILED, 2),
+        (solver(8), {"guards": {"absent": {"at_least": 0}}}, Code.BASELINE_FAILED, 1),
+        (solver(8, when_sealed=0), {}, Code.BASELINE_AT_FLOOR, 2),
+        ("pass", GUARDED, Code.BASELINE_BREAKS_GUARD, 1),
+        (solver(8), {"scorer": ONE_NUMBER}, Code.GAUGE_NOT_PER_UNIT, 1),
+    ],
+    ids=["crash", "sealed-crash", "sealed-scorer", "abstain", "sealed-zero", "guard", "one-number"],
+)
+def test_a_baseline_that_fails_a_check_keeps_the_climb_shut(lab, baseline, plan, code, runs):
+    climb = lab.plan(sealed=with_baseline(lab, baseline), **plan)
+    early = lab.send(climb, solver(20))
+    verdict = lab.admit(climb)
+    assert (verdict.code, verdict.baseline, len(runs_for(lab, climb))) == (code, None, runs)
+    assert f"scorer-log {climb}" in verdict.detail
+    assert (lab.home.scoring / runs_for(lab, climb)[-1] / "fault").stat().st_size
+    refused = lab.appliance.wait(early)
+    assert (refused.code, lab.ran(refused)) == (Code.CLIMB_CLOSED, False)
+    closing = eventually(lambda: lab.overview(climb).closing, "the closing")
+    assert (closing.attempts, closing.confirmation.result, closing.confirmation.look) == (
+        0,
+        "NOT_CONFIRMED",
+        None,
+    )
+    assert lab.markers_in(lab.home.outbox) == set()
+
+
+def test_a_baseline_may_be_at_the_floor_if_the_plan_says_so_but_must_still_keep_the_guards(lab):
+    silent = with_baseline(lab, "pass", baseline_at_floor=True)
+    assert lab.admit(lab.plan(sealed=silent, **GUARDED)).code is Code.BASELINE_BREAKS_GUARD
+    climb = lab.open(sealed=silent | {"baseline": str(lab.folder(solver(0)))}, **GUARDED)
+    assert lab.attempt(climb, solver(12)).accepted
+    found = lab.close(climb).confirmation
+    assert (found.result, found.look, found.score.baseline) == ("CONFIRMED", 1, 0)
+    assert "floor" in found.claim
+
+
+def test_a_cancellation_during_the_baselines_runs_keeps_the_climb_shut(lab):
+    climb = lab.plan(sealed=with_baseline(lab, solver(8, "time.sleep(50)")))
+    lab.appliance.approve(climb)
+    eventually(lambda: lab.home.climb(climb).exists() and runs_for(lab, climb))
+    control.cancel(lab.home, climb)
+    assert lab.appliance.wait(climb).code is Code.CLIMB_NOT_OPENED
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_plan_of_an_earlier_version_is_refused_unspent(lab, version):
+    verdict = lab.admit(lab.plan(version=version))
+    assert (verdict.code, lab.appliance.is_spent(verdict.nonce)) == (Code.SCHEMA_VERSION_NOT_ACCEPTED, False)
+
+
+def refusal_of(lab, **plan):
+    verdict = lab.admit(lab.plan(**plan))
+    assert not lab.appliance.is_spent(verdict.nonce)
+    return verdict
+
+
+def test_a_sealed_set_must_be_new_beside_every_set_that_a_climb_has_had_open(lab):
+    items = lab.fresh_items()
+    seen = lab.add_dataset(items=items)
+    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[:14] + lab.fresh_items()[:6]))
+    own = refusal_of(lab, dataset=seen, sealed=sealed)
+    assert (own.code, "'inputs/items.json'" in own.detail) == (Code.SEALED_SET_NOT_NEW, True)
+
+    # No climb has had `seen` open yet. Once one has, the climb that is open on this sealed set cannot use it.
+    climb = lab.open(sealed=sealed)
+    assert lab.attempt(climb, solver(20)).accepted
+    lab.open(dataset=seen)
+    assert refusal_of(lab, sealed=sealed | {"reuse": True}).code is Code.SEALED_SET_NOT_NEW
+    closing = lab.close(climb)
+    assert (closing.code, closing.confirmation.look) == (Code.SEALED_SET_NOT_NEW, None)
+
+
+def test_a_spent_set_is_known_by_its_items_and_a_later_look_cannot_say_yes(lab):
+    items = lab.fresh_items()
+    first = lab.open(sealed=lab.sealed(dataset=lab.add_dataset(sealed=True, items=items)))
+    stray = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items, more={"inputs/.DS_Store": "\0"}))
+    rival = lab.open(sealed=stray)
+    assert lab.attempt(first, solver(20)).accepted and lab.attempt(rival, solver(19)).accepted
+    assert lab.close(first).confirmation.result == "CONFIRMED"
+
+    late = lab.close(rival)
+    assert (late.code, late.confirmation.look) == (Code.SEALED_SET_ALREADY_USED, None)
+    shorter = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[1:]))
+    for sealed in stray, shorter:
+        assert refusal_of(lab, sealed=sealed).code is Code.SEALED_SET_ALREADY_USED
+
+    again = lab.open(sealed=shorter | {"reuse": True})
+    assert lab.attempt(again, solver(18)).accepted
+    found = lab.close(again).confirmation
+    assert (found.result, found.look, found.gauges["a"].passed, found.claim) == (
+        "NOT_CONFIRMED",
+        2,
+        True,
+        None,
+    )
+    assert (found.overlap.items, found.overlap.shared) == (19, 19)
+
+
+def test_a_training_file_may_be_in_both_sets_if_the_plan_lists_it(lab):
+    rows = "x,label\n" + "".join(f"{x},odd\n" for x in lab.fresh_items())
+    more = {"inputs/train.csv": rows}
+    opened = lab.add_dataset(more=more)
+    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, more=more | {"inputs/weights.npy": "\0\1"}))
+    assert "'inputs/train.csv'" in refusal_of(lab, dataset=opened, sealed=sealed).detail
+    everything = sealed | {"shared": ["inputs", "labels/"]}
+    assert refusal_of(lab, dataset=opened, sealed=everything).code is Code.SEALED_SET_NOT_NEW
+    climb = lab.open(dataset=opened, sealed=sealed | {"shared": ["train.csv"]})
+    assert lab.attempt(climb, solver(20)).accepted
+    found = lab.close(climb).confirmation
+    assert (found.result, found.overlap.shared, found.overlap.unsplit) == (
+        "CONFIRMED",
+        0,
+        ["inputs/weights.npy"],
+    )
+
+
+GAME = """
+import json, random, sys
+draw = random.Random(json.load(sys.stdin)["seed"])
+items = [draw.randrange(1000) for _ in range(30)]
+"""
+GAME_SCORER = (
+    GAME
+    + """
+answers = json.load(open("/answers/answers.json"))
+print(json.dumps({"gauges": {"a": [int(answer == x % 2) for answer, x in zip(answers, items)]}}))
+"""
+)
+
+
+def player(expression):
+    return GAME + f"json.dump([{expression} for x in items], open('/output/answers.json', 'w'))"
+
+
+def test_a_scorer_can_make_its_items_from_each_pairs_seed(lab):
+    sealed = {"generated": True, "baseline": str(lab.folder(player("1"))), "confirm_gauges": ["a"], "runs": 5}
+    found = []
+    for code in player("x % 2"), player("x & 1"):
+        climb = lab.open(dataset=None, sealed=sealed, scorer=GAME_SCORER, guards=None)
+        assert lab.attempt(climb, code).accepted
+        found.append(lab.close(climb).confirmation)
+    assert [(each.result, each.earlier_closings, each.overlap) for each in found] == [
+        ("CONFIRMED", 0, None),
+        ("CONFIRMED", 1, None),
+    ]
