@@ -64,7 +64,7 @@ def test_an_installed_appliance_runs_a_signed_job(kind, repository, tmp_path):
     assert Path(call("python", "-c", "import appliance; print(appliance.__file__)")).is_relative_to(tmp_path)
     call("appliance", "climb", "init", "first")
     shipped = (tmp_path / "first/scorer/scorekit.py").read_bytes()
-    assert shipped == (repository / "appliance/scorekit/__init__.py").read_bytes()
+    assert shipped == (ROOT / "appliance/scorekit/__init__.py").read_bytes()
     make_key(tmp_path / "key")
     write_files(tmp_path / "job", {"main.py": "print(input().upper())"})
     call("appliance", "init", "--signer", "key.pub")
