@@ -1,29 +1,42 @@
 """What scorers printed. It is kept in `state/`, because it can hold labels."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
-from appliance.climb.scoring import RESULT_FILE
-from appliance.core.codes import ApplianceError, Code
+from appliance.climb.scoring import FAULT_FILE, RESULT_FILE
+from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
 from appliance.home.log import read_record
 
-_RUN_FOR = "a run for "
+# Runs that were recorded by version 0.3 or earlier name their owner only in their verdict's detail, and
+# kept this file only if they were scored.
+_RUN_FOR, _SCORES_FILE = "a run for ", "scores.json"
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """One scored run. `owner` is the attempt or the closing that it was made for, or is."""
+    """One scored run. `owner` is the opening, attempt or closing that it was made for, or is."""
 
-    id: str
+    admission: Admission
     owner: Admission
     # None while it is under way.
     verdict: Verdict | None
+    # How many of its owner's runs had ended before it, leaving out those that the appliance lost.
+    position: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.admission.job_id
+
+    @property
+    def did_not_open(self) -> bool:
+        return self.admission.job_kind == "climb" and bool(self.verdict and self.verdict.code in NOT_OPENED)
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,7 @@ class Stream:
 
 
 def _scorings(home: Home, climb_id: str) -> list[Scoring]:
-    """A climb's attempts, closing and finished comparison runs, in the order they were admitted."""
+    """A climb's opening, attempts, closing and comparison runs, in the order they were admitted."""
     admissions: dict[str, Admission] = {}
     verdicts: dict[str | None, Verdict] = {}
     for name in guarded.names(home, home.climb(climb_id)):
@@ -44,38 +57,45 @@ def _scorings(home: Home, climb_id: str) -> list[Scoring]:
                 admissions[record.job_id] = record
             elif isinstance(record, Verdict) and record.admission_index is not None:
                 verdicts[record.job_id] = record
-    found = []
+    found, ended = [], Counter[str]()
     for job_id, admission in admissions.items():
         verdict = verdicts.get(job_id)
-        if admission.job_kind in ("candidate", "close"):
-            found.append(Scoring(job_id, admission, verdict))
-        elif admission.job_kind == "run" and verdict:
-            owner = verdict.detail.removeprefix(_RUN_FOR).partition(",")[0]
+        if admission.job_kind != "run":
+            found.append(Scoring(admission, admission, verdict))
+        elif verdict:
+            owner = admission.run_for or verdict.detail.removeprefix(_RUN_FOR).partition(",")[0]
             if owner in admissions:
-                found.append(Scoring(job_id, admissions[owner], verdict))
+                found.append(Scoring(admission, admissions[owner], verdict, ended[owner]))
+                ended[owner] += verdict.code is Code.COMPARISON_RUN_ENDED
     return found
 
 
 def _has_failed(home: Home, scoring: Scoring) -> bool:
-    """A comparison's run does not publish that, but keeps `scores.json` only if it was scored."""
-    if scoring.id == scoring.owner.job_id:
+    """A comparison's run does not publish that, so its files tell."""
+    if scoring.admission.job_kind != "run":
         return scoring.verdict is not None and scoring.verdict.code is Code.SCORER_FAILED
     kept = guarded.names(home, home.scoring / scoring.id)
-    return bool(kept) and "scores.json" not in kept
+    return FAULT_FILE in kept if scoring.admission.run_for else bool(kept) and _SCORES_FILE not in kept
 
 
 def find_scorings(home: Home, job_id: str) -> list[Scoring]:
-    """An attempt or a closing with those of its runs that failed, one run, or a climb's latest failure."""
+    """One run; an attempt or a closing, with those of its runs that failed; or a climb's latest failure.
+
+    That of a climb that did not open is its opening, with the run that failed.
+    """
     try:
         admission = Admission.read(guarded.read(home, home.job(job_id).admission))
         if not admission.climb_id:
             raise ApplianceError(f"{job_id} is no part of a climb; `appliance logs` shows what a job printed")
         every = _scorings(home, admission.climb_id)
     except FileNotFoundError:
-        raise ApplianceError(f"nothing has run as {job_id}; `appliance climb show` lists attempts") from None
+        raise ApplianceError(
+            f"nothing has run as {job_id}; `appliance climb show` lists attempts, and `appliance log` says "
+            "why a plan was refused"
+        ) from None
     except ValueError:
         raise ApplianceError(f"a record of {job_id} is damaged; a worker publishes it again") from None
-    if admission.job_kind == "climb":
+    if admission.job_kind == "climb" and not any(each.did_not_open for each in every):
         if failed := next((each for each in reversed(every) if _has_failed(home, each)), None):
             return [failed]
         raise ApplianceError(f"no failed scoring of {job_id} is kept; give an attempt's id to read any other")
@@ -89,19 +109,22 @@ def find_scorings(home: Home, job_id: str) -> list[Scoring]:
 
 
 def is_sealed(home: Home, scoring: Scoring) -> bool:
-    """Whether it may have seen the sealed set: any run of a closing, unless the plan is seen to have none."""
-    if scoring.owner.job_kind != "close":
+    """Whether it may have seen a sealed set: any run of a closing, and the last of an opening."""
+    owner = scoring.owner
+    if owner.job_kind == "candidate":
         return False
     with suppress(FileNotFoundError, ValueError):
-        plan = guarded.read(home, home.job(scoring.owner.route).input / PLAN_FILE, MAX_PLAN_BYTES)
-        return Protocol.read(plan).sealed is not None
+        path = home.job(owner.climb_id or owner.route).input / PLAN_FILE
+        protocol = Protocol.read(guarded.read(home, path, MAX_PLAN_BYTES))
+        is_on_open_set = owner.job_kind == "climb" and scoring.position < (protocol.rematch or 1)
+        return bool(protocol.sealed and protocol.sealed.dataset) and not is_on_open_set
     return True
 
 
 def streams(home: Home, scoring: Scoring) -> Iterator[Stream]:
     """Those that are kept, empty or not. In a comparison the method's are private too, and come along."""
     for name in guarded.names(home, folder := home.scoring / scoring.id):
-        if name.startswith(".") or name == "scores.json":
+        if name.startswith(".") or name in (FAULT_FILE, _SCORES_FILE):
             continue
         run = name.removesuffix("-candidate")
         who = "scorer" if run == name else "candidate"
@@ -111,6 +134,8 @@ def streams(home: Home, scoring: Scoring) -> Iterator[Stream]:
             with suppress(FileNotFoundError):
                 size = guarded.status(home, folder / name / part).st_size
                 yield Stream(f"{prefix}{who} {Path(part).name}", folder / name / part, size)
+    with suppress(FileNotFoundError):
+        yield Stream("fault", folder / FAULT_FILE, guarded.status(home, folder / FAULT_FILE).st_size)
 
 
 def why_none_kept(home: Home, scoring: Scoring) -> str:
@@ -124,6 +149,6 @@ def why_none_kept(home: Home, scoring: Scoring) -> str:
         return f"no scorer ran; `appliance logs {scoring.id} --stderr` shows what the candidate printed"
     if verdict.code is Code.EXECUTION_INDETERMINATE:
         return "the run was lost to a fault"
-    if home.climb_attestation(owner.route).exists():
+    if home.climb_attestation(owner.climb_id or owner.route).exists():
         return "its messages have been pruned"
     return "its messages are missing from state/scoring"

@@ -41,24 +41,25 @@ def scorer_log(
     job_id: Annotated[
         str,
         typer.Argument(
-            metavar="ID", help="An attempt, a closing or a run; or a climb, for its last failure."
+            metavar="ID",
+            help="An attempt, a closing or a run; or a climb, for its last failure or why it did not open.",
         ),
     ],
     sealed: Annotated[
-        bool, typer.Option("--sealed", help="Show a closing's runs, which can give the sealed set away.")
+        bool, typer.Option("--sealed", help="Show runs on the sealed set, which can give it away.")
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Not only the end of each stream.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Print what a climb's scorer wrote, with that of any run that failed in the rematch or the closing."""
+    """Print what a climb's scorer wrote, and why any run failed in its opening, a rematch or its closing."""
     opened = admin_home(home)
     kept = [(scoring, list(streams(opened, scoring))) for scoring in find_scorings(opened, job_id)]
-    if not any(found for _, found in kept):
+    if not any(found or scoring.did_not_open for scoring, found in kept):
         raise ApplianceError(f"{kept[0][0].id} has nothing to show: {why_none_kept(opened, kept[0][0])}")
     if not sealed and any(found and is_sealed(opened, scoring) for scoring, found in kept):
         raise ApplianceError(
-            "that is a run of a closing, and its messages can show sealed items and labels. Add --sealed to "
-            "read them; the set is then no longer sealed from you, should a plan reuse it"
+            "that run was on the sealed set, and its messages can show sealed items and labels. Add --sealed "
+            "to read them; the set is then no longer sealed from you"
         )
     for scoring, found in kept:
         print(printable(_heading(scoring)))
