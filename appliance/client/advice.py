@@ -20,6 +20,8 @@ def standing(state: JobState, problems: Sequence[str] = ()) -> str:
         clauses.append(f"it waits for a person to run `appliance approve {state.id}`")
     elif state.waits_for == "slot":
         clauses.append("it waits for a slot")
+    elif state.admission and state.admission.job_kind == "climb":
+        clauses.append("the climb opens once its baseline has been run and checked")
     return "; ".join(clauses)
 
 

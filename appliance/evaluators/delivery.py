@@ -30,9 +30,10 @@ class Delivery:
         self._timeout = math.inf if timeout is None else timeout
         self._out_since: float | None = None
         self._said: set[str] = set()
+        self._said_opening = False
 
     def run(self, files: Selection, note: str, submitter: str, *, is_open: bool) -> Evaluation:
-        """Unless the climb `is_open`, nothing is queued before its plan is signed."""
+        """Unless the climb `is_open`, nothing is queued before its opening has a verdict."""
         while True:
             try:
                 if not is_open and not (opening := self._wait(self._climb_id)).ok:
@@ -62,9 +63,13 @@ class Delivery:
 
     def _watch(self, state: JobState) -> None:
         self._out_since = None
+        is_slow = time.monotonic() - self._start > _QUIET_SECONDS
+        if is_slow and state.id == self._climb_id and state.phase == "running" and not self._said_opening:
+            self._said_opening = True
+            log.warning("%s", printable(standing(state, self._client.status().problems)))
         if state.phase != "queued" or state.id in self._said:
             return
-        if state.waits_for == "person" or time.monotonic() - self._start > _QUIET_SECONDS:
+        if state.waits_for == "person" or is_slow:
             problems = self._client.status().problems
             self._said.add(state.id)
             if problems or state.waits_for == "person":

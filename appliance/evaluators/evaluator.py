@@ -38,8 +38,9 @@ class Evaluator:
     """Tries candidates in one climb. Threads may share it, and it survives a fork and pickling.
 
     A candidate's text or file becomes `filename`, among the fixed files of the folder `template`. A call
-    waits for an unsigned plan or a paused appliance, for at most `timeout` seconds if that is given.
-    `home`, `url` and `token` are those of `connect`. A token from the environment is never pickled.
+    waits for an unsigned plan, the checks of its baseline or a paused appliance, for at most `timeout`
+    seconds if that is given. `home`, `url` and `token` are those of `connect`. A token from the environment
+    is never pickled.
     """
 
     def __init__(

@@ -1,13 +1,18 @@
 """Every climb of an appliance, a row each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import Field
 
 from appliance.client import ApplianceError, Client
 from appliance.client.views import ClimbOutline
 from appliance.core.codes import Unavailable
 from appliance.core.model import Model, Name, Time
-from appliance.experiment.answer import WAITING, Word, headline, question
-from appliance.experiment.overview import Status, fetch_protocol, status_of
+from appliance.experiment.answer import Word, headline, question
+from appliance.experiment.figures import Figure, sealed_figures
+from appliance.experiment.overview import fetch_protocol
+from appliance.experiment.standing import Standing, Status, runs_baseline_first
 from appliance.experiment.successors import successors_among, superseded
 from appliance.experiment.triage import Declaration
 from appliance.experiment.wording import brief
@@ -16,9 +21,10 @@ from appliance.experiment.wording import brief
 class ClimbRow(Model):
     """One climb at a glance. `answer` is the headline of `climb show`, and `word` its short form.
 
-    `problem` says why a plan cannot be approved, or why a climb cannot be read. If it cannot, the row has no
-    `state` or `answer`. The `hypothesis` is its author's words, cut to 300 characters. `superseded` names
-    the latest climb that replaces this one, with its reason.
+    `problem` says why a plan cannot be approved, why a climb did not open, or why it cannot be read. If it
+    cannot, the row has no `state` or `answer`. The `hypothesis` is its author's words, cut to 300 characters.
+    `superseded` names the latest climb that replaces this one, with its reason. `figures` are those of both
+    methods on the sealed set.
     """
 
     id: Name
@@ -34,10 +40,20 @@ class ClimbRow(Model):
     answer: str | None = None
     problem: str | None = None
     superseded: str | None = None
+    figures: list[Figure] = Field(default_factory=list)
+
+
+def _read_standing(client: Client, outline: ClimbOutline) -> Standing:
+    plan, is_admitted = fetch_protocol(client, outline.id), outline.opening is not None
+    standing = Standing(plan, is_admitted, None, outline.latest, outline.closing)
+    # An outline lacks the opening's verdict, which matters only until there is an attempt.
+    if is_admitted and runs_baseline_first(plan) and not standing.attempts:
+        return replace(standing, verdict=client.state(outline.id).verdict)
+    return standing
 
 
 def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declaration] = ()) -> ClimbRow:
-    opening, latest, closing = outline.opening, outline.latest, outline.closing
+    opening, closing = outline.opening, outline.closing
     row = ClimbRow(
         id=outline.id,
         submitter=outline.submitter,
@@ -48,27 +64,25 @@ def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declarati
     if outline.is_damaged:
         return row
     try:
-        plan = fetch_protocol(client, outline.id)
+        standing = _read_standing(client, outline)
     except Unavailable:
         raise
     except ApplianceError as error:
         return row.model_copy(update={"problem": str(error)})
-    attempts, best = 0, None
-    if closing:
-        attempts, best = closing.attempts, closing.best
-    elif latest:
-        attempts, best = (latest[-1].attempt or 0) + 1, latest[-1].best
-    word, answer = headline(plan, attempts, closing, "" if opening else WAITING)
+    plan, (word, answer) = standing.plan, headline(standing)
     known = {
-        "state": status_of(plan, opening, latest, closing),
+        "state": standing.status,
         "hypothesis": brief(plan.hypothesis),
-        "attempts": attempts,
+        "attempts": standing.attempts,
         "budget": plan.attempts,
-        "best": best,
+        "best": standing.best,
         "question": question(plan),
         "word": word,
         "answer": answer,
+        "figures": sealed_figures(plan, closing.confirmation if closing else None),
     }
+    if word == "NOT_OPENED" and standing.verdict:
+        known["problem"] = standing.verdict.detail
     return row.model_copy(update=known)
 
 

@@ -3,21 +3,20 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Literal
 
 from appliance.client import Client, NotFound
 from appliance.climb.limits import LIMITS
 from appliance.climb.numbers import PUBLISHED_DIGITS
 from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Finding
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import ApplianceError
 from appliance.core.model import Model, Name
-from appliance.core.verdict import Admission, Output, Signer
-from appliance.experiment.answer import WAITING, Answer, answer_of
+from appliance.core.verdict import Admission, Baseline, Output, Signer, Verdict
+from appliance.experiment.answer import Answer, answer_of
+from appliance.experiment.recorded import Unreadable, packed_folder, recorded_job
+from appliance.experiment.standing import Standing, Status
 from appliance.experiment.successors import opened_after, read_outlines, successors_among
 from appliance.experiment.triage import Declaration, History, Triage, triage
-
-Status = Literal["pending", "open", "suspended", "closed"]
 
 
 class Overview(Model):
@@ -32,8 +31,12 @@ class Overview(Model):
     answer: Answer
     plan: Protocol
     signers: list[Signer]
+    # The first leader, where the opening ran one. Until an attempt is accepted, `best` is its score.
+    baseline: Baseline | None
     best: float | None
     winner_id: Name | None
+    # Whether the winner's files were packed in the signed plan. None if that could not be checked.
+    winner_was_packed: bool | None
     attempts_left: int
     attempts: list[AttemptVerdict]
     refused: list[AttemptVerdict]
@@ -55,6 +58,23 @@ class Overview(Model):
     def accepted(self) -> list[AttemptVerdict]:
         """Each leader in turn."""
         return [attempt for attempt in self.attempts if attempt.accepted]
+
+    @property
+    def who_read_it(self) -> str | None:
+        """Whether a person has read the winner, as far as the record shows."""
+        if not self.accepted:
+            return None
+        role = "winner" if self.closing else "leader"
+        if self.winner_was_packed:
+            said = f"The {role}'s files were packed in the signed plan, so the signer could read them."
+        elif self.winner_was_packed is None:
+            said = (
+                f"Take it that no person has read the {role}: the signed plan's files could not be checked."
+            )
+        else:
+            said = f"No person has read the {role}: its files were not in the signed plan."
+        command = "climb diff" if self.plan.sealed else "fetch"
+        return f"{said} Read it with `appliance {command} {self.climb_id}` before you use it."
 
     @property
     def stored_answer(self) -> list[Output]:
@@ -86,19 +106,6 @@ def require_climb(client: Client, climb_id: str) -> str:
     return plan.route
 
 
-def status_of(
-    plan: Protocol, opening: Admission | None, attempts: list[AttemptVerdict], closing: ClosingVerdict | None
-) -> Status:
-    if closing:
-        return "closed"
-    failures = 0
-    for attempt in attempts:
-        failures = 0 if attempt.gate else failures + (attempt.code is Code.SCORER_FAILED)
-        if failures >= plan.max_scorer_failures:
-            return "suspended"
-    return "open" if opening else "pending"
-
-
 def overview_of(
     climb_id: str,
     plan: Protocol,
@@ -106,13 +113,15 @@ def overview_of(
     notes: Mapping[str, str] | None = None,
     history: History | None = None,
     successors: Sequence[Declaration] = (),
-    unopened: str = "",
+    refusal: Verdict | None = None,
 ) -> Overview:
     """The overview of a climb's records. The runs of its comparisons are no attempts, and are left out.
 
-    Without the `history` of the other climbs, no finding is explained.
+    Without the `history` of the other climbs, no finding is explained. A plan that has not been admitted has
+    no records, and may have a `refusal`.
     """
     opening = closing = None
+    verdict = refusal
     attempts: list[AttemptVerdict] = []
     refused: list[AttemptVerdict] = []
     for record in records:
@@ -122,18 +131,23 @@ def overview_of(
             closing = record
         elif isinstance(record, Admission) and record.job_kind == "climb":
             opening = record
+        elif isinstance(record, Verdict) and opening and record.admission_index == opening.log_index:
+            verdict = record
     findings = [finding for attempt in attempts + refused for finding in attempt.findings]
     monitor = triage(attempts + refused, history or History())
     leader = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
+    standing = Standing(plan, opening is not None, verdict, attempts, closing)
     return Overview(
         climb_id=climb_id,
-        status=status_of(plan, opening, attempts, closing),
-        answer=answer_of(plan, attempts, monitor, closing, successors, unopened),
+        status=standing.status,
+        answer=answer_of(standing, monitor, successors),
         plan=plan,
         signers=opening.signers if opening else [],
-        best=leader.score if leader else None,
+        baseline=standing.baseline,
+        best=standing.best,
         winner_id=leader.job_id if leader else None,
-        attempts_left=0 if closing else plan.attempts - len(attempts),
+        winner_was_packed=False,
+        attempts_left=0 if closing or standing.status == "not_opened" else plan.attempts - len(attempts),
         attempts=attempts,
         refused=refused,
         notes=dict(notes or {}),
@@ -164,10 +178,17 @@ def _read_successors(client: Client, climb_id: str, opening: Admission) -> list[
     return successors_among(client, opened_after(read_outlines(client), opening.log_index)).get(climb_id, [])
 
 
-def _why_unopened(client: Client, climb_id: str) -> str:
-    verdict = client.state(climb_id).verdict
-    is_ended = verdict and verdict.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED)
-    return f"The plan ended in {verdict.code}." if verdict and is_ended else WAITING
+def _was_winner_packed(client: Client, overview: Overview) -> bool | None:
+    plan, opening = overview.plan, overview.opening
+    if not (opening and overview.accepted and (digests := overview.accepted[-1].digests)):
+        return False
+    if digests.method not in (*plan.candidates, plan.sealed and plan.sealed.baseline):
+        return False
+    try:
+        job = recorded_job(client, opening.job_id, opening.job_digest)
+    except Unreadable:
+        return None
+    return packed_folder(job, plan, digests.method) is not None
 
 
 def read_overview(client: Client, climb_id: str) -> Overview:
@@ -181,12 +202,13 @@ def read_overview(client: Client, climb_id: str) -> Overview:
     with suppress(NotFound):
         notes = client.climb_notes(climb_id)
     opening = next((each for each in records if isinstance(each, Admission)), None)
-    return overview_of(
+    overview = overview_of(
         climb_id,
         fetch_protocol(client, climb_id),
         records,
         notes,
         _read_history(client, records),
         successors=_read_successors(client, climb_id, opening) if opening else (),
-        unopened="" if records else _why_unopened(client, climb_id),
+        refusal=None if records else client.state(climb_id).verdict,
     )
+    return overview.model_copy(update={"winner_was_packed": _was_winner_packed(client, overview)})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from appliance.climb.records import AttemptVerdict
+from appliance.core.verdict import Baseline
 from appliance.experiment.overview import Overview
 from appliance.experiment.wording import ALL_DIGITS, figure, label, outcome
 
@@ -24,7 +25,7 @@ class Mark:
 
     x: float
     y: float
-    kind: str  # accepted, rejected or missing
+    kind: str  # baseline, accepted, rejected or missing
     flagged: bool
     title: str
     job_id: str
@@ -87,18 +88,22 @@ def _zoom(values: Sequence[float], leaders: Sequence[float]) -> tuple[float, flo
 
 def _plot(
     overview: Overview,
-    value: Callable[[AttemptVerdict], float | None],
+    value: Callable[[AttemptVerdict | Baseline], float | None],
     is_sane: Callable[[float], bool],
     rules: Sequence[_Level],
     *,
     height: int,
     most_titles: int,
 ) -> Plot:
-    """Values that are not sane do not count towards the scale, unless there are no others."""
+    """Values that are not sane do not count towards the scale, unless there are no others.
+
+    The baseline, if it was the first leader, stands one place before attempt 0.
+    """
     attempts, suspects = overview.attempts, overview.monitor.suspects
     numbers = list(map(value, attempts))
-    present = [number for number in numbers if number is not None]
-    leaders = [number for number in map(value, overview.accepted) if number is not None]
+    start = value(overview.baseline) if overview.baseline else None
+    present = [number for number in (start, *numbers) if number is not None]
+    leaders = [number for number in (start, *map(value, overview.accepted)) if number is not None]
     low, high = _zoom(list(filter(is_sane, present)) or present, leaders)
 
     def lane_of(number: float | None) -> str | None:
@@ -106,15 +111,16 @@ def _plot(
             return "none"
         return "above" if _bounded(number) > high else "below" if _bounded(number) < low else None
 
-    used = set(map(lane_of, numbers))
+    used = set(map(lane_of, (*numbers, *present)))
     under = [name for name in ("below", "none") if name in used]
     top, bottom = _TOP + _LANE * ("above" in used), height - _BOTTOM - _LANE * len(under)
     lanes = {"above": _TOP - 4} if "above" in used else {}
     lanes |= {name: bottom + _LANE * place for place, name in enumerate(under, 1)}
-    last = max(len(attempts) - 1, 1)
+    first = 0 if start is None else -1
+    last = max(len(attempts) - 1, first + 1)
 
     def x(index: float) -> float:
-        return round(2.5 + 95 * index / last, 2)
+        return round(2.5 + 95 * (index - first) / (last - first), 2)
 
     def y(number: float | None) -> float:
         if lane := lane_of(number):
@@ -123,6 +129,9 @@ def _plot(
 
     # In a longer climb there is one mark for each spot and kind, which keeps the page small.
     marks: dict[object, Mark] = {}
+    if start is not None:
+        title = f"the baseline: {figure(start, digits=ALL_DIGITS)}"
+        marks[first] = Mark(x(first), y(start), "baseline", False, title, "")
     for index, (attempt, number) in enumerate(zip(attempts, numbers, strict=True)):
         kind = "accepted" if attempt.accepted else "missing" if number is None else "rejected"
         flagged, title, job_id = attempt.job_id in suspects, "", ""
@@ -132,7 +141,7 @@ def _plot(
         mark = Mark(x(index), y(number), kind, flagged, title, job_id)
         spot = int(mark.x * height / 150), int(mark.y / 3), kind, flagged
         marks[index if len(attempts) <= most_titles else spot] = mark
-    steps = [(mark.x, mark.y) for mark in marks.values() if mark.kind == "accepted"]
+    steps = [(mark.x, mark.y) for mark in marks.values() if mark.kind in ("baseline", "accepted")]
     path = "".join(f"H{at}V{to}" if n else f"M{at} {to}" for n, (at, to) in enumerate(steps))
 
     step = _step(low, high)
@@ -144,12 +153,12 @@ def _plot(
         is_dense=len(attempts) > 60,
         x_ticks=[
             (x(tick), label(round(tick)))
-            for tick in _ticks(0, len(attempts) - 1, _step(0, last, max(last / 5, 1)))
+            for tick in _ticks(0, len(attempts) - 1, _step(first, last, max(last / 5, 1)))
         ],
         y_ticks=y_ticks,
         rules=[(y(level), name) for level, name in rules if not lane_of(level)],
         lanes=[(place, name) for name, place in lanes.items()],
-        marks=sorted(marks.values(), key=lambda mark: (mark.kind == "accepted", mark.flagged)),
+        marks=sorted(marks.values(), key=lambda mark: (mark.kind in ("baseline", "accepted"), mark.flagged)),
         leader=path and f"{path}H{x(last)}",
     )
 
@@ -169,7 +178,7 @@ def gauge_plot(overview: Overview, name: str) -> Plot:
     if gauge := plan.gauges.get(name):
         rules += [(gauge.floor, "floor"), (gauge.target, "target")]
         low, high = span_of((gauge.floor, gauge.target))
-        led = [each.gauges[name] for each in overview.accepted]
+        led = [each.gauges[name] for each in filter(None, [overview.baseline, *overview.accepted])]
         least, most = min([2 * low - high, *led]), max([2 * high - low, *led])
     if guard := plan.guards.get(name):
         rules += [(limit, "limit") for limit in (guard.at_least, guard.at_most) if limit is not None]

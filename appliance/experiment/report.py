@@ -1,7 +1,7 @@
 """A climb as one HTML page that needs nothing else: no script, no font, no outside asset."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from appliance.client import Client
 from appliance.climb import description
+from appliance.climb.protocol import VERSION, Protocol
 from appliance.core.text import printable
 from appliance.experiment import charts, findings, plots, wording
 from appliance.experiment.changes import MAX_STEPS, Changes, read_changes
@@ -18,12 +19,28 @@ from appliance.experiment.rows import candidate_rows
 
 # Of each table. The plots show every attempt.
 MAX_ROWS = 1000
+MAX_LISTED_CANDIDATES = 20
 # Where a closing's reason goes on to its next gauge, or to a fault.
-_NEXT_RESULT = re.compile(r"(?<=\.) (?=The winner|It fails)")
+_NEXT_RESULT = re.compile(r"(?<=\.) (?=The winner|Its |It fails)")
 
 
 def _as_text(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _terms(plan: Protocol) -> Iterator[tuple[str, str]]:
+    """The review's terms, less a long list of candidates and what is true only of today's plans."""
+    listed = plan.candidates[:MAX_LISTED_CANDIDATES]
+    for label, text in description.terms(plan.model_copy(update={"candidates": listed})):
+        if label == "Confirms" and plan.sealed and plan.schema_version == 1:
+            yield (
+                label,
+                f"{', '.join(plan.sealed.confirm_gauges)}, by a sign test at level {plan.sealed.level}",
+            )
+        elif label != "Most runs" or plan.schema_version == VERSION:
+            yield label, text
+    if more := len(plan.candidates) - len(listed):
+        yield "More candidates", f"{more}, which `appliance climb show --json` lists"
 
 
 @cache
@@ -60,6 +77,7 @@ def render_report(
         changes=changes or Changes(),
         is_served=is_served,
         digits=overview.digits,
+        terms=_terms(overview.plan),
         confirmation=overview.closing.confirmation if overview.closing else None,
         results=_NEXT_RESULT.split(overview.answer.reason or ""),
         rows=sorted(kept, key=lambda row: row.record.log_index or 0),

@@ -22,6 +22,7 @@ class Row:
     record: AttemptVerdict
     outcome: str
     why: str | None
+    sender: str
     count: int = 1
     label: str = ""
     score: float | None = None
@@ -33,12 +34,13 @@ class Row:
 
 def _refusal_row(run: list[AttemptVerdict], labels: dict[str, str]) -> Row:
     first, outcome = run[0], wording.outcome(run[0]) + (f", {len(run)} in a row" if run[1:] else "")
+    senders = wording.some(list(dict.fromkeys(wording.sender(each.submitter) for each in run)), 2)
     if first.code is not Code.CANDIDATE_ALREADY_TRIED:
-        return Row(first, outcome, first.detail, len(run))
+        return Row(first, outcome, first.detail, senders, len(run))
     # The attempt that it repeats has no record while it runs.
     tried = (labels.get(each.digests.method if each.digests else "", "one under way") for each in run)
     why = f"the same files as {wording.some(list(dict.fromkeys(tried)), _NAMED_REPEATS)}"
-    return Row(first, outcome, why, len(run))
+    return Row(first, outcome, why, senders, len(run))
 
 
 def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
@@ -57,10 +59,11 @@ def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
                 each,
                 wording.outcome(each),
                 wording.with_logs(each, wording.why(each)),
+                wording.sender(each.submitter),
                 label=by_id[each.job_id],
                 score=each.score,
                 gauges=each.gauges,
                 note=overview.notes.get(each.job_id or "", ""),
-                rematch=wording.describe_rematch(rematch, by_id.get(rematch.leader_id)) if rematch else "",
+                rematch=wording.describe_rematch(each, by_id.get(rematch.leader_id) if rematch else None),
                 message=each.message,
             )

@@ -52,11 +52,12 @@ def superseded(said: Declaration) -> str:
 def closing_warnings(client: Client, climb_id: str) -> list[str]:
     """What to know before a close is queued: the other open climbs that name this one's sealed set."""
     plans = dict(_signed_plans(client, (each for each in read_outlines(client) if not each.closing)))
-    if not (own := plans.pop(climb_id, None)) or not own.sealed:
+    if not (own := plans.pop(climb_id, None)) or not (dataset := own.sealed and own.sealed.dataset):
         return []
-    dataset = own.sealed.dataset
     rivals = [
-        name for name, plan in plans.items() if plan.sealed and plan.sealed.dataset.digest == dataset.digest
+        name
+        for name, plan in plans.items()
+        if plan.sealed and plan.sealed.dataset and plan.sealed.dataset.digest == dataset.digest
     ]
     if not rivals:
         return []

@@ -1,5 +1,6 @@
 """Climbs as lines for a terminal."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from appliance.climb.description import privacy
@@ -7,6 +8,7 @@ from appliance.climb.records import AttemptVerdict, Confirmation, Finding
 from appliance.core.text import printable
 from appliance.experiment import findings
 from appliance.experiment.audit import Audit
+from appliance.experiment.figures import Figure, in_one_line
 from appliance.experiment.listing import ClimbRow
 from appliance.experiment.overview import Overview
 from appliance.experiment.rows import candidate_rows
@@ -21,6 +23,7 @@ from appliance.experiment.wording import (
     interval,
     label,
     outcome,
+    sender,
     some,
     why,
     with_logs,
@@ -46,10 +49,13 @@ def quoted(whose: str, text: str) -> Iterator[str]:
 
 
 def standing(overview: Overview) -> str:
-    if not overview.accepted:
-        return "none"
+    """Who leads, safe to show."""
     score = figure(overview.best, digits=overview.digits)
-    return f"{label(overview.accepted[-1].attempt)} ({overview.winner_id}), score {score}"
+    if not overview.accepted:
+        return f"the baseline, score {score}" if overview.baseline else "none"
+    leader = overview.accepted[-1]
+    name = printable(sender(leader.submitter))
+    return f"{label(leader.attempt)} ({leader.job_id}), score {score}, sent by {name}"
 
 
 def _remarks(
@@ -73,8 +79,9 @@ def attempt_lines(attempt: AttemptVerdict) -> Iterator[str]:
         yield printable(f"{attempt.job_id}  {outcome(attempt)}: {with_logs(attempt, attempt.detail)}")
     else:
         yield f"{attempt.job_id}  {outcome(attempt)}, score {figure(attempt.score, digits=digits)}"
-        rematch = describe_rematch(attempt.rematch) if attempt.rematch else ""
-        yield from _remarks(why(attempt), rematch, {"scorer": attempt.message}, in_full=True)
+        yield from _remarks(
+            why(attempt), describe_rematch(attempt), {"scorer": attempt.message}, in_full=True
+        )
     yield from table(
         [
             *((name, figure(value, digits=digits)) for name, value in attempt.gauges.items()),
@@ -89,7 +96,7 @@ def attempt_lines(attempt: AttemptVerdict) -> Iterator[str]:
         yield f"  `appliance climb show {attempt.climb_id}` tells what, if anything, explains this."
 
 
-def _gauge_table(confirmation: Confirmation) -> Iterator[str]:
+def _test_table(confirmation: Confirmation) -> Iterator[str]:
     span = f"{100 * confirmation.confidence:.4g}% interval" if confirmation.confidence else "interval"
     heading = ["gauge", "baseline", "winner", "open gain", "sealed gain", span, "p-value", "test"]
     rows = [
@@ -108,19 +115,42 @@ def _gauge_table(confirmation: Confirmation) -> Iterator[str]:
     return table([heading, *rows] if rows else [])
 
 
+def _figure_table(figures: Sequence[Figure]) -> Iterator[str]:
+    rows = [
+        [
+            each.name + (" (guard)" if each.role == "guard" else ""),
+            figure(each.baseline),
+            figure(each.winner),
+            "WORSE" if each.is_worse else "",
+        ]
+        for each in figures
+    ]
+    return table([["on sealed data", "baseline", "winner", ""], *rows])
+
+
 def answer_lines(overview: Overview) -> Iterator[str]:
     """What `close` prints, and `show` begins with."""
     answer, closing = overview.answer, overview.closing
-    yield f"{answer.question} {answer.headline}"
+    confirmation = closing.confirmation if closing else None
+    yield printable(f"{answer.question} {answer.headline}")
     yield from map(printable, answer.cautions)
-    if closing and (confirmation := closing.confirmation):
-        look = f" (look {confirmation.look} at the sealed set)" if confirmation.look else ""
-        yield printable(f"{answer.result}{look}: {answer.reason}")
+    if answer.result:
+        has_set = overview.plan.sealed and overview.plan.sealed.dataset
+        look = confirmation.look if confirmation and has_set else None
+        yield printable(
+            f"{answer.result}{f' (look {look} at the sealed set)' if look else ''}: {answer.reason}"
+        )
         yield from (f"  - {printable(note)}" for note in answer.notes)
-        yield from _gauge_table(confirmation)
     elif closing:
         yield printable(f"{closing.code}  {closing.detail}")
+    if confirmation:
+        yield from _test_table(confirmation)
+    if answer.figures:
+        yield ""
+        yield from _figure_table(answer.figures)
     yield from map(printable, answer.remarks)
+    if overview.who_read_it:
+        yield overview.who_read_it
 
 
 def _candidate_lines(overview: Overview, limit: int | None) -> Iterator[str]:
@@ -135,11 +165,15 @@ def _candidate_lines(overview: Overview, limit: int | None) -> Iterator[str]:
     cells = [
         [row.label or "-", row.outcome, figure(row.score, digits=overview.digits)]
         + [figure(row.gauges.get(name), digits=ALL_DIGITS) for name in names]
-        + [str(row.record.job_id) if row.count == 1 else "-"]
+        + [str(row.record.job_id) if row.count == 1 else "-", row.sender]
         for row in shown
     ]
-    heading, *lines = table([["#", "outcome", "score", *names, "id"], *cells])
-    yield heading
+    first = []
+    if baseline := overview.baseline:
+        gauges = [figure(baseline.gauges.get(name), digits=ALL_DIGITS) for name in names]
+        first = [["-", "the baseline", figure(baseline.score, digits=overview.digits), *gauges, "-", "-"]]
+    lines = table([["#", "outcome", "score", *names, "id", "sent by"], *first, *cells])
+    yield from itertools.islice(lines, 1 + len(first))
     for row, line in zip(shown, lines, strict=True):
         yield line
         remarks = _remarks(row.why, row.rematch, {"note": row.note, "scorer": row.message}, in_full=not limit)
@@ -174,7 +208,7 @@ def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
     if overview.stored_answer:
         facts.append(("Its answer", f"appliance fetch {overview.climb_id}"))
     yield from table(facts)
-    if overview.attempts or overview.refused:
+    if overview.baseline or overview.attempts or overview.refused:
         yield from _candidate_lines(overview, limit)
     yield "\nFindings"
     yield from _monitor_lines(overview.monitor) if overview.findings else ["  none"]
@@ -200,6 +234,8 @@ def list_lines(rows: Sequence[ClimbRow]) -> Iterator[str]:
         yield line
         if row.hypothesis:
             yield f"    hypothesis | {printable(row.hypothesis)}"
+        if row.figures:
+            yield f"    sealed, baseline to winner: {in_one_line(row.figures)}"
         if row.superseded:
             yield f"    {printable(row.superseded)}"
         if row.problem:

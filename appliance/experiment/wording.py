@@ -8,7 +8,7 @@ from appliance.climb.records import AttemptVerdict, GaugeTest, Rematch
 from appliance.core.codes import Code
 
 ALL_DIGITS = 17
-_BRIEF_CHARACTERS = 300
+_BRIEF_CHARACTERS, _NAME_CHARACTERS = 300, 64
 # The reasons that "no improvement" would misstate.
 _CAUSES = ("target reached", "tied by rounding", "rematch lost")
 _CRASHES = (
@@ -37,6 +37,13 @@ def label(number: int | None) -> str:
 def some(items: Sequence[str], limit: int) -> str:
     """The first few, and a count of the rest."""
     return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
+
+
+def sender(name: str) -> str:
+    """A submitter's name, no longer than a token's can be. At a home it is the agent's own word."""
+    if len(name) > _NAME_CHARACTERS:
+        return f"{name[:_NAME_CHARACTERS]}..."
+    return name if name.strip() else "(no name)"
 
 
 def outcome(attempt: AttemptVerdict) -> str:
@@ -77,18 +84,29 @@ def _listed(gauges: Mapping[str, float], digits: int) -> str:
     return ", ".join(f"{name} {figure(value, digits=digits)}" for name, value in gauges.items()) or "nothing"
 
 
-def describe_rematch(rematch: Rematch, leader: str | None = None) -> str:
-    """The leader is called by its id, unless its label is given."""
+def _leaders_part(rematch: Rematch, leader: str, digits: int) -> str:
+    scored = [pair.leader for pair in rematch.pairs if pair.leader]
+    if not scored:
+        return f"{leader} failed every time"
+    said = f"{leader} {_listed(_means(scored), digits)}"
+    failed = len(rematch.pairs) - len(scored)
+    return f"{said}, leaving out the {failed} in which it failed and scored 0" if failed else said
+
+
+def describe_rematch(attempt: AttemptVerdict, leader: str | None = None) -> str:
+    """Empty if it had none. An attempt that led is called by its id, unless its label is given."""
+    if not (rematch := attempt.rematch):
+        return ""
     digits, pairs = digits_in(*rematch.first_gauges.values()), rematch.pairs
     if not pairs:
         said = f"it ended early: {rematch.failure}"
     else:
         ours = _listed(_means([pair.challenger for pair in pairs]), digits)
-        if leaders := [pair.leader for pair in pairs if pair.leader is not None]:
+        if any(pair.leader is not None for pair in pairs):
             luck = "" if rematch.p_value is None else f" (p = {rematch.p_value:g})"
-            theirs = _listed(_means(leaders), digits)
-            leader = leader or rematch.leader_id
-            said = f"in {len(pairs)} fresh pairs it averaged {ours}, and {leader} {theirs}{luck}"
+            leader = "the baseline" if rematch.leader_id == attempt.climb_id else leader or rematch.leader_id
+            theirs = _leaders_part(rematch, str(leader), digits)
+            said = f"in {len(pairs)} fresh pairs it averaged {ours}, and {theirs}{luck}"
         else:
             said = f"in {len(pairs)} fresh runs, with no leader to beat, it averaged {ours}"
     said += f"; its first run had {_listed(rematch.first_gauges, digits)}"
@@ -105,7 +123,7 @@ def gain_in_words(test: GaugeTest, gain: float | None, digits: int = PUBLISHED_D
 
 
 def interval(test: GaugeTest) -> str | None:
-    """That of the gain, or of the speed-up. A version 1 plan has none, nor has a number that never varied."""
+    """That of the gain, or of the speed-up. A version 1 plan has none, nor has a gauge with no test."""
     if test.low is None or test.p_value is None:
         return None
     span = f"{figure(test.low, digits=4)} to {figure(test.high, digits=4)}"

@@ -15,7 +15,7 @@ from anyio.to_thread import run_sync
 from appliance.client.home import HomeClient
 from appliance.client.queue import has_holder_file, heading, read_pending
 from appliance.climb.records import AttemptVerdict
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.job import JobKind
 from appliance.core.model import Model, format_time, is_name
 from appliance.core.verdict import Verdict
@@ -109,7 +109,7 @@ def _describe(record: object) -> Iterator[Event]:
         time=record.time,
         text=f"{record.job_id} ended: {record.code}",
         job_id=str(record.job_id),
-        climb_id=getattr(record, "climb_id", None),
+        climb_id=record.job_id if record.code in NOT_OPENED else getattr(record, "climb_id", None),
         grant_id=record.grant.id if record.grant else None,
         code=record.code,
         log_index=record.log_index,

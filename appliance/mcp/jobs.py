@@ -25,6 +25,7 @@ from appliance.client.released import require_out
 from appliance.client.transfer import Receiver
 from appliance.climb.records import ClosingVerdict
 from appliance.core.canonical import digest_bytes
+from appliance.core.codes import NOT_OPENED
 from appliance.core.grant import MAX_JOBS
 from appliance.core.job import MAX_INPUT_BYTES, Request
 from appliance.core.model import parse_time
@@ -235,7 +236,10 @@ class JobTools:
         steps = said.get("next"), advice.next_step(self._client, state.id, verdict)
         said |= present(next=" ".join(filter(None, steps)))
         if isinstance(verdict, ClosingVerdict):
-            said["answer"] = read_overview(self._client, verdict.climb_id).answer.model_dump(mode="json")
+            overview = read_overview(self._client, verdict.climb_id)
+            said |= present(answer=overview.answer.model_dump(mode="json"), who_read_it=overview.who_read_it)
+        elif verdict.code in NOT_OPENED:
+            said["answer"] = read_overview(self._client, state.id).answer.model_dump(mode="json")
         return {"id": state.id, "phase": state.phase, "ok": verdict.ok} | said
 
     def _shown(self, state: JobState, verdict: Verdict) -> Result:
@@ -253,7 +257,7 @@ class JobTools:
             bool, Field(description="Answer as run_job does, with streams and pictures.")
         ] = False,
     ) -> Result:
-        """Wait for the verdict on a job, grant or candidate.
+        """Wait for the verdict on a job, grant, plan or candidate.
 
         If `verdict` is null there is none yet, and `waits_for` may say why: a `person`, or a `slot`.
         """

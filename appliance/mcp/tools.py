@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from appliance.client.submission import new_request
 from appliance.climb.description import warnings
 from appliance.climb.records import AttemptVerdict
 from appliance.experiment import wording
+from appliance.experiment.figures import in_one_line
 from appliance.experiment.listing import ClimbRow, list_climbs
 from appliance.experiment.overview import read_overview
 from appliance.experiment.packing import submit_plan
@@ -22,6 +24,7 @@ from appliance.mcp.reading import Result, first_that_fit
 
 _CLIMBS_BYTES = 8000
 _LISTED_WARNINGS = 10
+_LINE_CHARACTERS = 1500
 
 Note = Annotated[
     str, Field(description="What you changed and why, for the report. The candidate does not see it.")
@@ -31,18 +34,24 @@ Note = Annotated[
 def _listed_attempt(attempt: AttemptVerdict, notes: dict[str, str]) -> Result:
     fields = {"job_id", "code", "accepted", "gate", "score", "gauges", "best", "attempts_left", "findings"}
     return attempt.model_dump(mode="json", include=fields) | present(
+        submitter=attempt.submitter and wording.sender(attempt.submitter),
         note=wording.brief(notes.get(attempt.job_id or "", "")),
         repeat_of=attempt.repeat_of,
         reason=wording.why(attempt),
-        rematch_summary=attempt.rematch and wording.describe_rematch(attempt.rematch),
+        rematch_summary=wording.describe_rematch(attempt),
         message=attempt.message and wording.brief(attempt.message),
     )
 
 
 def _listed_climb(row: ClimbRow) -> Result:
     """Short enough that any one fits in a reply."""
-    shortened = present(submitter=wording.brief(row.submitter), problem=wording.brief(row.problem or ""))
-    return row.model_dump(mode="json", exclude_none=True) | shortened
+    shortened = present(
+        submitter=wording.brief(row.submitter),
+        problem=wording.brief(row.problem or ""),
+        answer=shorten(row.answer or "", _LINE_CHARACTERS),
+        sealed_baseline_to_winner=shorten(in_one_line(row.figures), _LINE_CHARACTERS),
+    )
+    return row.model_dump(mode="json", exclude_none=True, exclude={"figures"}) | shortened
 
 
 class Tools(JobTools):
@@ -63,10 +72,12 @@ class Tools(JobTools):
         A plan is TOML with hypothesis, candidate_route, scorer_route, dataset, attempts, deadline ("12h"),
         open_candidates = true, a table [gauges.NAME] with floor and target, and, to confirm a gain, a table
         [sealed] with dataset, baseline (a folder) and confirm_gauges. list_routes names the routes and the
-        data sets, which only the admin can store. With exact = true, none is needed.
+        data sets, which only the admin can store. With exact = true, none is needed. The baseline is run
+        before the climb opens, and candidates must beat its score.
 
         A candidate reads the data set's inputs/ at /data and writes to /output. The scorer, in scorer/, reads
         labels/ at /data and that output at /answers, and prints {"gauges": {NAME: a number or a list}}.
+        Each of confirm_gauges must be a list with one value for each independent unit, or a time.
         """
         if bool(folder) == bool(plan or files):
             raise ApplianceError("give either `folder`, or `plan` with `files`")
@@ -99,7 +110,7 @@ class Tools(JobTools):
             "deadline": protocol.deadline,
             "warnings": [wording.brief(warning) for warning in warnings(protocol)[:_LISTED_WARNINGS]],
             "next": "Give the person that command exactly; KEY is their own SSH key. They are shown these "
-            "warnings too. Then call wait_for_job with this id, and try_candidate once the climb is open.",
+            "warnings too. Then call wait_for_job with this id, and try_candidate once it says CLIMB_OPENED.",
         }
 
     def list_climbs(self, offset: Annotated[int, Field(ge=0)] = 0) -> Result:
@@ -123,10 +134,15 @@ class Tools(JobTools):
         """
         overview = read_overview(self._client, climb_id)
         attempts = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
-        notes = overview.notes
+        notes, plan = overview.notes, json.loads(overview.plan.to_bytes())
         return {
+            "status": overview.status,
             "answer": overview.answer.model_dump(mode="json"),
-            "plan": json.loads(overview.plan.to_bytes()),
+            "who_read_it": overview.who_read_it,
+            "plan": plan | {"candidates": plan["candidates"][:MAX_LISTED]},
+            "candidates_not_listed": len(plan["candidates"][MAX_LISTED:]),
+            "baseline": overview.baseline and overview.baseline.model_dump(include={"score", "gauges"}),
+            "best": overview.best,
             "attempts": [_listed_attempt(attempt, notes) for attempt in attempts[-MAX_LISTED:]],
             "attempts_not_listed": len(attempts[:-MAX_LISTED]),
             "closing": overview.closing and overview.closing.model_dump(mode="json"),

@@ -36,6 +36,9 @@ def places(lab, gateway, climb):
     confirmation = closing["confirmation"]
     for words in answer["headline"], confirmation["result"], confirmation["reason"], *confirmation["notes"]:
         assert [place for place, text in said.items() if words not in text] == [], words
+    assert [each["name"] for each in answer["figures"]] == (
+        ["score", "a", "spy"] if confirmation["look"] else []
+    )
     return confirmation, said, report
 
 

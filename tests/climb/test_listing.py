@@ -41,6 +41,7 @@ def test_each_row_says_what_show_says_at_a_home_and_over_http(lab):
         row, overview = rows[climb], lab.overview(climb)
         assert (row.state, row.attempts, row.best) == (state, len(overview.attempts), overview.best)
         assert (row.word, row.answer) == (overview.answer.word, overview.answer.headline)
+        assert row.figures == overview.answer.figures and bool(row.figures) == (state == "closed")
     assert [(row.attempts, row.best) for row in map(rows.get, lab.ids.values())] == [
         (1, 0.95),
         (3, 0.15),

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from appliance.climb.answer import Setting
 from appliance.climb.confirmation import confirm, not_confirmed
 from appliance.climb.exact import not_verified, verify_answer
 from appliance.climb.limits import LIMITS
 from appliance.climb.records import Confirmation, Finding, GaugeTest
 from appliance.climb.scores import Scores
+from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import Code
 from appliance.core.verdict import Output
@@ -21,8 +23,8 @@ from appliance.experiment.report import render_report
 from appliance.experiment.summary import attempt_lines, overview_lines
 from tests.climb.samples import SEALED, attempts, closing, protocol
 
-PLAN = protocol(sealed=SEALED, schema_version=2)
-EXACT = protocol(schema_version=2, exact=True, dataset=None)
+PLAN = protocol(sealed=SEALED | {"runs": 1})
+EXACT = protocol(exact=True, dataset=None)
 RISING = attempts(PLAN, [{"a": 0.5}, {"a": 0.25}, None, {"a": 0.75}])
 
 
@@ -45,10 +47,11 @@ class Page(HTMLParser):
         return " ".join(text for _, text in self.texts)
 
 
-def confirmation(before, after, look=1):
+def confirmation(before, after):
     baseline, winner = (Scores({"a": sum(items) / len(items)}, {"a": items}) for items in (before, after))
-    opened = {"open_baseline": {"a": 0.5}, "open_winner": {"a": 0.75}}
-    return confirm(PLAN.plan, ["a"], 0.05, baseline=[baseline], winner=[winner], look=look, **opened)
+    tally = Tally(names=("a",)).with_run(PLAN.plan, baseline, is_winner=False)
+    setting = Setting(0.05, 1, open_baseline={"a": 0.5}, open_winner={"a": 0.75})
+    return confirm(PLAN.plan, tally.with_run(PLAN.plan, winner, is_winner=True), setting)
 
 
 def closed(confirmation, records=RISING, plan=PLAN):
@@ -58,17 +61,20 @@ def closed(confirmation, records=RISING, plan=PLAN):
 @pytest.mark.parametrize(
     ("overview", "answer"),
     [
-        (closed(confirmation([0] * 9, [1] * 9)), "Yes."),
+        (closed(confirmation([0] * 9, [1] * 9)), "Yes: "),
         (closed(confirmation([0, 1], [1, 1])), "Not shown. The gain was not confirmed"),
         (closed(not_confirmed("a run failed", 1)), "Not shown. The sealed test could not"),
         (closed(None, plan=protocol()), "Unknown."),
         (closed(not_confirmed("no winner", None), []), "No. No candidate was tried."),
         (
             closed(not_confirmed("no winner", None), attempts(PLAN, [{"a": 0}])),
-            "No. No attempt was accepted.",
+            "No. Nothing beat",
         ),
+        (closed(None, attempts(PLAN, [{"a": 0}]), protocol()), "No. No attempt was accepted."),
         (
-            closed(None, plan=protocol(sealed=SEALED | {"baseline": digest_value("winner")})),
+            closed(
+                None, plan=protocol(schema_version=2, sealed=SEALED | {"baseline": digest_value("winner")})
+            ),
             "No. Nothing beat",
         ),
         (closed(verify_answer({"a": 1}, {"a": 1}), plan=EXACT), "Verified."),
@@ -76,7 +82,7 @@ def closed(confirmation, records=RISING, plan=PLAN):
         (closed(not_verified("no attempt was accepted"), [], EXACT), "Not verified. No answer"),
         (overview_of("c", EXACT, RISING), "Not verified yet."),
         (overview_of("c", PLAN, RISING), "Too early"),
-        (overview_of("c", PLAN, []), "Too early"),
+        (overview_of("c", PLAN, []), "Not started."),
     ],
 )
 def test_the_page_and_the_terminal_lead_with_the_answer_and_state_the_limits(overview, answer):
@@ -88,10 +94,9 @@ def test_the_page_and_the_terminal_lead_with_the_answer_and_state_the_limits(ove
     assert all(limit in page.text and limit in "".join(lines) for limit in LIMITS)
 
 
-@pytest.mark.parametrize("second", [None, {"a": 0.25}])
+@pytest.mark.parametrize("second", [None, {"a": 0}])
 def test_a_no_is_qualified_if_a_challenger_was_never_scored(second):
-    plan = protocol(sealed=SEALED | {"baseline": digest_value("winner")})
-    overview = closed(None, attempts(plan, [{"a": 0.5}, second]), plan)
+    overview = closed(None, attempts(PLAN, [{"a": 0}, second]))
     assert overview.answer.headline == "No. Nothing beat the baseline."
     for text in Page(overview).text, " ".join(overview_lines(overview, None)):
         assert ("The scorer failed on 1 of 2 attempts (#1)." in text) == (second is None)
@@ -119,10 +124,9 @@ def test_a_yes_carries_its_cautions():
         pattern="gauge-tuning-after-fail", severity="critical", attempt="x", earlier="y", detail=""
     )
     flagged = [*RISING[:-1], RISING[-1].model_copy(update={"findings": [finding]})]
-    overview = closed(confirmation([0] * 9, [1] * 9, look=2), flagged)
+    overview = closed(confirmation([0] * 9, [1] * 9), flagged)
     assert overview.answer.word == "YES"
-    for words in "Critical findings by the cheat monitor: 1", "look 2":
-        assert words in Page(overview).text
+    assert "Critical findings by the cheat monitor: 1" in Page(overview).text
     assert [mark.title[:2] for mark in score_plot(overview).marks if mark.flagged] == ["#3"]
 
 
@@ -130,7 +134,7 @@ def test_a_yes_carries_its_cautions():
 def test_an_old_releases_confirmed_is_a_yes_only_if_the_mean_is_better(gain, word):
     tests = {"a": GaugeTest(open_gain=0.25, sealed_gain=gain, p_value=0.01075, passed=True)}
     old = Confirmation(result="CONFIRMED", reason="it passed", look=1, sealed_gate="TRUE", gauges=tests)
-    overview = closed(old, plan=protocol(sealed=SEALED))
+    overview = closed(old, plan=protocol(schema_version=1, sealed=SEALED))
     assert (overview.answer.word, overview.answer.result) == (word, "CONFIRMED")
     for text in Page(overview).text, " ".join(overview_lines(overview, None)):
         assert f"{gain:+g}" in text and "a sign test on one run" in text and "None" not in text
@@ -139,7 +143,7 @@ def test_an_old_releases_confirmed_is_a_yes_only_if_the_mean_is_better(gain, wor
 
 @pytest.mark.parametrize("scores", [[0.5, 2, 40], [0.99, 1.001, 1.002], [1.5, 1.51, 1.52], [1, 1e150, 1e299]])
 def test_scores_above_1_are_drawn_in_order_and_inside_the_plot(scores):
-    plan = protocol(schema_version=2, plan={"gauges": {"a": {"beyond_target": True}}})
+    plan = protocol(plan={"gauges": {"a": {"beyond_target": True}}})
     overview = overview_of("c", plan, attempts(plan, [{"a": score} for score in scores]))
     for plot in score_plot(overview), gauge_plot(overview, "a"):
         first, second, third = (mark.y for mark in sorted(plot.marks, key=lambda mark: mark.x))
@@ -183,7 +187,7 @@ def test_rejects_and_errors_are_plotted_in_their_places():
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-11])
 def test_close_scores_are_drawn_apart_even_beside_a_zero(gap):
-    plan = protocol(schema_version=2, digits=17)
+    plan = protocol(digits=17)
     overview = overview_of("c", plan, attempts(plan, [{"a": 0.951}, {"a": -5}, {"a": 0.951 + gap}]))
     for plot in score_plot(overview), gauge_plot(overview, "a"):
         first, zero, last = sorted(plot.marks, key=lambda mark: mark.x)
@@ -251,5 +255,5 @@ def test_a_long_climb_makes_a_small_page_that_keeps_every_acceptance():
     rng = random.Random(0)
     records = attempts(PLAN, [{"a": round(rng.gauss(0.5, 0.02), 4)} for _ in range(10_000)])
     page = render_report(overview_of("c", PLAN, records))
-    assert len(page) < 800_000 and "And 9000 earlier" in page
+    assert len(page) < 850_000 and "And 9000 earlier" in page
     assert page.count('<tr class="accepted">') == sum(record.accepted for record in records)

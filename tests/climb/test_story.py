@@ -7,10 +7,12 @@ import pytest
 
 from appliance.admin.prune import prune
 from appliance.client.views import MAX_NOTE_CHARACTERS
+from appliance.climb.protocol import Sealed
 from appliance.experiment import changes
 from appliance.experiment.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
 from appliance.experiment.report import read_report
 from tests.climb.lab import Lab, solver
+from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway
 
 HOSTILE = "</q><script>alert(1)</script>\x1b[2J\u202e{{7*7}}\nIs the gain real? Yes."
@@ -89,16 +91,35 @@ def test_the_gateway_links_each_attempt_and_is_asked_nothing_about_a_rejected_on
     assert front.count(f'href="/climbs/{story.climb}"') == 1 and "ALREADY_TRIED" not in front
 
 
-def test_a_baseline_that_is_not_packed_is_a_tried_candidate_or_else_the_first_accepted(lab):
-    climb = lab.open(sealed=lab.sealed(baseline=lab.digest(solver(4))))
-    lab.attempt(climb, solver(6))
-    assert changes_of(lab, climb).winner is None
-    lab.attempt(climb, solver(9))
-    found = changes_of(lab, climb)
+def test_the_winner_counts_as_read_only_if_its_own_files_were_in_the_signed_plan(story, lab, monkeypatch):
+    assert story.overview(story.climb).winner_was_packed is False
+    climb = lab.open(candidates=[lab.digest(solver(6)), str(lab.folder(solver(9)))])
+    said = set()
+    for right, was_packed in (6, False), (9, True):
+        lab.attempt(climb, solver(right))
+        said.add((overview := lab.overview(climb)).who_read_it)
+        assert overview.winner_was_packed is was_packed
+    describe = lab.client.job
+    monkeypatch.setattr(lab.client, "job", lambda job_id: describe(job_id).model_copy(update={"files": []}))
+    assert (overview := lab.overview(climb)).winner_was_packed is None
+    assert len(said | {overview.who_read_it}) == 3
+
+
+def test_a_baseline_that_an_earlier_plan_did_not_pack_is_a_tried_candidate_or_else_the_first_accepted(lab):
+    climb = lab.open()
+    sealed = Sealed.parse(SEALED | {"baseline": lab.digest(solver(4))})
+
+    def changes_after(right):
+        lab.attempt(climb, solver(right))
+        overview = lab.overview(climb)
+        plan = overview.plan.model_copy(update={"schema_version": 2, "sealed": sealed})
+        return read_changes(lab.client, overview.model_copy(update={"plan": plan}))
+
+    assert changes_after(6).winner is None
+    found = changes_after(9)
     assert found.baseline == "#0, the first accepted attempt, as the plan's baseline has not been tried"
     assert counts_in(found.winner) == [6, 9]
-    lab.attempt(climb, solver(4))
-    found = changes_of(lab, climb)
+    found = changes_after(4)
     assert (found.baseline, counts_in(found.winner)) == ("the baseline, which was tried as #2", [4, 9])
 
 
