@@ -73,17 +73,10 @@ class PackedPlan:
                 )
 
     def warnings(self) -> Iterator[str]:
-        protocol, unseen = self.protocol, []
-        if protocol.sealed and protocol.sealed.baseline not in self.packed:
-            unseen.append("the baseline")
-            if protocol.attempts == 1:
-                yield "NOTHING CAN BE CONFIRMED: the baseline must be tried, and there is only one attempt."
-        if listed := set(protocol.candidates) - self.packed.keys():
-            unseen.append(count(len(listed), "listed candidate"))
-        if unseen:
+        if unseen := set(self.protocol.candidates) - self.packed.keys():
             yield (
-                f"ONLY A DIGEST is given for {' and '.join(unseen)}: code may run that you were not shown. "
-                "A plan that names folders brings their files along."
+                f"ONLY A DIGEST is given for {count(len(unseen), 'listed candidate')}: code may run that you "
+                "were not shown. A plan that names folders brings their files along."
             )
         # The gravest comes last, next to the question.
-        yield from reversed(description.warnings(protocol))
+        yield from reversed(description.warnings(self.protocol))

@@ -1,11 +1,13 @@
 """The `climb` group, and its commands that come before a climb is open."""
 
+import os
 import shlex
 import sys
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -22,11 +24,16 @@ from appliance.cli.common import (
 )
 from appliance.cli.progress import copying
 from appliance.climb.description import warnings
-from appliance.climb.protocol import MAX_RUNS, RUNS
+from appliance.climb.protocol import MAX_RUNS
+from appliance.climb.scoring import Role
+from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.experiment.packing import shared_set_warnings, submit_plan
-from appliance.experiment.planfile import PlanFile, locate
+from appliance.experiment.planfile import locate
 from appliance.experiment.starter import Kind, write_starter
+
+if TYPE_CHECKING:
+    from appliance.core.published import Identity
 
 climb = typer.Typer(
     no_args_is_help=True, help="One signature, a budget of attempts, and a referee who is honest about luck."
@@ -42,6 +49,7 @@ Submitter = Annotated[
 ]
 
 _IMAGE, _PYTHON = "appliance-python:local", "/usr/bin/python3 /input/main.py"
+_REHEARSED_RUNS = 5
 
 
 def _quoted(path: Path) -> str:
@@ -68,6 +76,26 @@ def init(
     print(folder)
 
 
+def _words(command: str | None) -> list[str] | None:
+    try:
+        words = None if command is None else shlex.split(command)
+    except ValueError as error:
+        raise typer.BadParameter(f"the command cannot be split into words: {error}") from None
+    if words == []:
+        raise typer.BadParameter("the command is empty")
+    return words
+
+
+def _identity_or_why_not(home: Path | None, url: str | None) -> "Identity | str":
+    if not (home or url or os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
+        return "no appliance is named; see --home and --url"
+    try:
+        with open_client(home, url) as client:
+            return client.identity()
+    except (ApplianceError, OSError) as error:
+        return f"the appliance was not reached: {error}"
+
+
 @climb.command()
 def rehearse(
     path: PlanPath = Path(),
@@ -80,8 +108,12 @@ def rehearse(
         typer.Option(metavar="DIR", help="Has inputs/ and labels/. Default: dataset/ by the plan."),
     ] = None,
     sealed: SealedFolder = None,
-    image: Annotated[str, typer.Option(metavar="REF", help="The candidate's image.")] = _IMAGE,
-    command: Annotated[str, typer.Option(metavar="ARGV", help="The candidate's command.")] = _PYTHON,
+    image: Annotated[
+        str | None, typer.Option(metavar="REF", help=f"Default: the route's, or else {_IMAGE}.")
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="ARGV", help=f"Default: the route's, or else {_PYTHON}.")
+    ] = None,
     scorer_image: Annotated[str | None, typer.Option(metavar="REF", help="Default: --image.")] = None,
     scorer_command: Annotated[str | None, typer.Option(metavar="ARGV", help="Default: --command.")] = None,
     timeout: Annotated[
@@ -92,30 +124,36 @@ def rehearse(
     ] = None,
     runs: Annotated[
         int, typer.Option(min=1, max=MAX_RUNS, help="Of the baseline, to measure its spread. 1 skips that.")
-    ] = RUNS,
+    ] = _REHEARSED_RUNS,
+    home: HomeOption = None,
+    url: UrlOption = None,
 ) -> None:
-    """Run candidates through the sandboxes and the gate on your own engine, with no appliance or record."""
-    from appliance.experiment.rehearsal import Rehearsal
-    from appliance.sandbox.engine import Engine
-    from appliance.sandbox.pinning import make_limits, pin_route
+    """Make the opening's checks and try candidates on your own engine, with no receipt or record.
 
-    try:
-        argv, scorer_argv = shlex.split(command), shlex.split(scorer_command or command)
-    except ValueError as error:
-        raise typer.BadParameter(f"the command cannot be split into words: {error}") from None
-    rehearsal = Rehearsal(locate(path), dataset, candidates or [], sealed)
-    engine, limits = Engine(), make_limits(wall_seconds=timeout, memory_bytes=memory)
-    route = pin_route(engine, "candidate", image, argv, limits=limits).manifest
-    scorer = pin_route(engine, "scorer", scorer_image or image, scorer_argv, limits=limits).manifest
-    for line in rehearsal.run(engine, route, scorer, runs):
+    It uses the plan's own routes if it can reach the appliance, and exits 1 if the climb would not open.
+    """
+    from appliance.experiment.rehearsal.folders import LocalPlan
+    from appliance.experiment.rehearsal.routes import ChosenRoute, Overrides, choose_route
+    from appliance.experiment.rehearsal.steps import Rehearsal
+    from appliance.sandbox.engine import Engine
+
+    for_candidate = Overrides(image, _words(command), timeout, memory)
+    for_scorer = Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory)
+    local = LocalPlan.load(locate(path), candidates or [], dataset, sealed)
+    engine, appliance = Engine(), _identity_or_why_not(home, url)
+    fallback = _IMAGE, shlex.split(_PYTHON)
+    routes: dict[Role, ChosenRoute] = {
+        "candidate": choose_route(
+            engine, local.protocol.candidate_route, appliance, for_candidate, *fallback
+        ),
+        "scorer": choose_route(engine, local.protocol.scorer_route, appliance, for_scorer, *fallback),
+    }
+    rehearsal = Rehearsal(local, engine, routes)
+    for line in rehearsal.run(runs):
         print(line, flush=True)
     for warning in rehearsal.warnings():
         note(f"warning: {printable(warning)}")
-    # Only a warning, because `climb plan` accepts this plan on a set that the admin has stored as public.
-    written = PlanFile.load(locate(path))
-    if not written.public and (conflict := written.conflict_with_private_data()):
-        note(f"warning: `climb start` would refuse this plan: {conflict}")
-    raise typer.Exit(1 if rehearsal.errors else 0)
+    raise typer.Exit(1 if rehearsal.has_failed else 0)
 
 
 @climb.command()
@@ -178,9 +216,9 @@ def start(
 ) -> None:
     """As admin and operator in one: store the data, queue the plan, review and sign it, and print its id.
 
-    It is safe to run again, and then does only what is left to do.
+    It waits until the climb opens. It is safe to run again, and then does only what is left to do.
     """
-    from appliance.cli.approve import approve_checked, require_terminal, signing_for
+    from appliance.cli.approve import approve_checked, await_opening, require_terminal, signing_for
     from appliance.cli.provision import find_admin
     from appliance.experiment.starting import Check, Start
 
@@ -200,6 +238,6 @@ def start(
     with open_client(home, url) as client:
         steps = Start(client, locate(path), key, dataset, sealed, lambda done: note(printable(done)))
         admin = find_admin(client, compose, image, shlex.split(_PYTHON))
-        climb_id = steps.run(admin, sign, climb_id, submitter or login())
+        climb_id = steps.run(admin, sign, partial(await_opening, client), climb_id, submitter or login())
     note(f"Next: appliance climb try {climb_id} {_quoted(locate(path).parent / 'candidate')} --wait")
     print(climb_id)

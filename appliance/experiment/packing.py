@@ -75,7 +75,7 @@ def _check_history(client: Client, protocol: Protocol) -> None:
             client.climb_entries(earlier.id)
         except NotFound:
             raise ValueError(f"supersedes.id: no climb {earlier.id} has been admitted") from None
-    if not protocol.sealed or protocol.sealed.reuse:
+    if not (protocol.sealed and protocol.sealed.dataset) or protocol.sealed.reuse:
         return
     for closing in (ClosingVerdict.read(entry) for entry in client.entries() if b'"kind":"closing"' in entry):
         if not (closing.confirmation and closing.confirmation.look):
@@ -84,17 +84,17 @@ def _check_history(client: Client, protocol: Protocol) -> None:
             spent = fetch_protocol(client, closing.climb_id).sealed
         except NotFound:
             continue  # Pruned. The worker has the last word.
-        if spent and spent.dataset.digest == protocol.sealed.dataset.digest:
+        if spent and spent.dataset and spent.dataset.digest == protocol.sealed.dataset.digest:
             raise Refusal(
                 Code.SEALED_SET_ALREADY_USED,
                 f"sealed.dataset: {spent.dataset.name} was spent on the climb {closing.climb_id}; "
-                "store a fresh set, or declare a further look with `reuse = true`",
+                "store a fresh set. With `reuse = true`, a further look gives figures and confirms nothing",
             )
 
 
 def shared_set_warnings(client: Client, climb_id: str, protocol: Protocol) -> Iterator[str]:
     """One for each other open climb that has this plan's sealed set."""
-    if not protocol.sealed:
+    if not (protocol.sealed and protocol.sealed.dataset):
         return
     ours, others = protocol.sealed.dataset, []
     with suppress(ApplianceError):  # A gateway of the first release lists no climbs.
@@ -102,7 +102,7 @@ def shared_set_warnings(client: Client, climb_id: str, protocol: Protocol) -> It
     for other in others:
         with suppress(ApplianceError):  # `climb list` tells of a plan that cannot be read.
             theirs = fetch_protocol(client, other).sealed
-            if other != climb_id and theirs and theirs.dataset.digest == ours.digest:
+            if other != climb_id and theirs and theirs.dataset and theirs.dataset.digest == ours.digest:
                 yield (
                     f"the open climb {other} also has the sealed set {ours.name}, and whichever closes first "
                     f"spends it; `appliance cancel {other}` ends that one and leaves the set unspent"

@@ -5,19 +5,18 @@ import re
 import shlex
 import tempfile
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from appliance.client import Client, NotFound
-from appliance.climb.protocol import PLAN_FILE, Protocol
-from appliance.climb.scoring import DATA_FOLDERS
-from appliance.core.canonical import digest_value
-from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.climb.protocol import PLAN_FILE, VERSION, Protocol
+from appliance.core.codes import NOT_OPENED, ApplianceError, Code, Refusal
 from appliance.core.job import File, Job
 from appliance.core.model import parse_time, require_name
 from appliance.core.published import Dataset, Identity
+from appliance.experiment.localsets import as_if_stored, find_shared_items
 from appliance.experiment.overview import fetch_protocol, read_overview
 from appliance.experiment.packing import pack, shared_set_warnings, submit_plan
 from appliance.experiment.planfile import PlanFile, find_folder
@@ -29,7 +28,6 @@ ROUTE = "python"
 # A deadline may be a span from now, so the same file gives a later one each time. A queued plan whose
 # deadline is earlier by more than this is not taken for the same.
 _DEADLINE_DRIFT = timedelta(hours=1)
-_OPENING_SECONDS = 60
 
 # Given the job that would be signed and its plan, if it has one. Raises unless it may be.
 Check = Callable[[Job, Protocol | None], None]
@@ -53,14 +51,7 @@ class _Data:
     public: bool
 
     def as_if_stored(self) -> Dataset:
-        lacks = [
-            part
-            for part in DATA_FOLDERS.values()
-            if not (self.folder and any(path.is_file() for path in (self.folder / part).rglob("*")))
-        ]
-        return Dataset(
-            digest=digest_value(self.name), sealed=self.sealed, private=not self.public, lacks=lacks
-        )
+        return as_if_stored(self.name, self.folder, sealed=self.sealed, private=not self.public)
 
 
 def _is_inside(path: Path, folder: Path) -> bool:
@@ -105,6 +96,11 @@ def _ids(folder: Path) -> Iterator[str]:
     return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
 
 
+def _fresh_name(name: str, taken: Container[str]) -> str:
+    stem = re.sub(r"-[0-9]{1,3}$", "", name)[:56]
+    return next(fresh for number in itertools.count(2) if (fresh := f"{stem}-{number}") not in taken)
+
+
 class Start:
     """Checks what it can when it is made. Each step of `run` first looks whether it is already done."""
 
@@ -119,6 +115,9 @@ class Start:
     ) -> None:
         self._client, self._path, self._say = client, path, say
         self._done: list[str] = []
+        self._folder_options = [
+            f"--{word}={folder}" for word, folder in (("dataset", dataset), ("sealed", sealed)) if folder
+        ]
         self._data: list[_Data] = []
         try:
             self._written = written = PlanFile.load(path)
@@ -181,27 +180,55 @@ class Start:
             )
 
     def run(
-        self, admin: Admin, sign: Callable[[str, Check], None], climb_id: str | None, submitter: str
+        self,
+        admin: Admin,
+        sign: Callable[[str, Check], None],
+        await_opening: Callable[[str], None],
+        climb_id: str | None,
+        submitter: str,
     ) -> str:
-        """The id of the open climb. `sign` checks one copy of the queued plan, and has that copy approved."""
+        """The id of the open climb. `sign` checks one copy of the queued plan, and has that copy approved.
+
+        `await_opening` waits for an admitted plan's verdict, and raises it unless the climb opened.
+        """
         ids = _ids(self._path.parent) if climb_id is None else iter([require_name(climb_id)])
         try:
+            self._check_overlap()
             self._provide(admin)
             packed = self._pack(identity := self._client.identity())
             self._warn_of_public_copies(packed.protocol, identity)
             climb_id = self._queue(ids, packed, submitter)
             if not self._client.state(climb_id).admission:
-                self._advise_rehearsal()
                 sign(climb_id, packed.check)
-            self._await_opening(climb_id)
+            if not self._client.state(climb_id).admission:
+                raise ApplianceError(f"{climb_id} is signed, and waits for a worker to take its receipt")
+            await_opening(climb_id)
+            self._say(f"the climb {climb_id} is open until {fetch_protocol(self._client, climb_id).deadline}")
             for warning in shared_set_warnings(self._client, climb_id, packed.protocol):
                 self._say(f"warning: {warning}")
         except (ApplianceError, OSError) as error:
+            if isinstance(error, Refusal) and error.code in NOT_OPENED:
+                raise Refusal(error.code, f"{error.detail}\n{self._after_a_failed_opening()}") from None
             if not self._done:
                 raise
             kept = f"Done so far, and kept: {'; '.join(self._done)}."
             raise ApplianceError(f"{error}\n{kept}\nThe same command goes on from there.") from error
         return climb_id
+
+    def _check_overlap(self) -> None:
+        """The worker checks the stored sets too, but only once they are stored and the plan is signed."""
+        folders = {data.sealed: data.folder for data in self._data if data.folder}
+        if self._written.sealed and len(folders) == 2:
+            found = find_shared_items(folders[False], folders[True], self._written.sealed.shared)
+            if found.refusal:
+                raise found.refusal
+
+    def _after_a_failed_opening(self) -> str:
+        how = shlex.join(["appliance", "climb", "rehearse", str(self._path), *self._folder_options])
+        return (
+            f"The climb did not open. To see the cause, run: {how}\n"
+            "Once it is mended, run `climb start` again, which opens the climb under a new id."
+        )
 
     def _did(self, what: str) -> None:
         self._done.append(what)
@@ -258,20 +285,20 @@ class Start:
                     f"run `appliance dataset update {name} --private`"
                 )
 
-    def _advise_rehearsal(self) -> None:
-        """A fault in the sealed set shows only at the closing. Checking runs code, so it is not done here."""
-        if sealed := next((data.folder for data in self._data if data.sealed), None):
-            how = shlex.join(["appliance", "climb", "rehearse", str(self._path), "--sealed", str(sealed)])
-            self._say(f"{sealed} was not checked here; to see that it can be scored, use: {how}")
-
     def _store(self, admin: Admin, data: _Data) -> None:
         try:
             if data.folder:
                 admin.add_dataset(data.name, data.folder, sealed=data.sealed, public=data.public)
         except ApplianceError as error:
-            raise ApplianceError(
-                f"{self._path}: {data.field}: {data.folder} was not stored: {error}"
-            ) from None
+            message = f"{self._path}: {data.field}: {data.folder} was not stored: {error}"
+            if data.name in (taken := self._client.identity().datasets):
+                line = f'dataset = "{data.name}"{" under [sealed]" if data.sealed else ""}'
+                message += (
+                    f"\nA stored set never changes. If you have changed {data.folder}, edit {self._path}: "
+                    f'replace {line} with dataset = "{_fresh_name(data.name, taken)}". Then run this '
+                    "command again."
+                )
+            raise ApplianceError(message) from None
 
     def _queue(self, ids: Iterator[str], packed: _Pack, submitter: str) -> str:
         """The first id that is free, which gets the plan, or that has this plan, queued or open."""
@@ -305,22 +332,21 @@ class Start:
             theirs = fetch_protocol(self._client, climb_id) if job.kind == "climb" else None
         except (NotFound, Refusal):
             return "is taken"
+        if theirs and theirs.schema_version != VERSION:
+            return f"is a plan of version {theirs.schema_version}, which can no longer run"
         if theirs is None or not packed.matches(job, theirs):
             return f"is another {'plan' if theirs else job.kind}, and is left as it is"
         if parse_time(theirs.deadline) <= datetime.now(UTC):
             return "has this plan, but is past its deadline"
         if state.verdict and state.verdict.code is Code.JOB_CANCELLED:
             return "has this plan, but was cancelled"
+        if state.admission and not state.verdict:
+            return None  # Its baseline is still being run.
+        if state.admission and state.verdict and not state.verdict.ok:
+            return f"has this plan, but did not open: {state.verdict.code}"
         if state.admission:
             status = read_overview(self._client, climb_id).status
             return None if status == "open" else f"has this plan, but is {status}"
         if not packed.matches_deadline(theirs):
             return "has this plan with another deadline, and is left unsigned"
         return None
-
-    def _await_opening(self, climb_id: str) -> None:
-        if not self._client.state(climb_id).admission:
-            raise ApplianceError(f"{climb_id} is signed, and opens once a worker takes its receipt")
-        if (verdict := self._client.wait(climb_id, _OPENING_SECONDS)).code is not Code.CLIMB_OPENED:
-            raise Refusal(verdict.code, verdict.detail)
-        self._say(f"the climb {climb_id} is open until {fetch_protocol(self._client, climb_id).deadline}")

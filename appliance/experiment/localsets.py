@@ -1,0 +1,58 @@
+"""Data sets that are still folders on this machine, checked as the appliance would check them once stored."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.climb.overlap import overlap
+from appliance.climb.scoring import DATA_FOLDERS
+from appliance.core.canonical import digest_value
+from appliance.core.codes import Code, Refusal
+from appliance.core.published import Dataset
+from appliance.experiment.wording import some
+from appliance.home.items import files_holding, fingerprint
+
+_NAMED_FILES = 10
+
+
+def as_if_stored(name: str, folder: Path | None, *, sealed: bool, private: bool) -> Dataset:
+    """What the appliance would publish of the folder, with a digest of the mere name."""
+    lacks = [
+        part
+        for part in DATA_FOLDERS.values()
+        if folder and not any(path.is_file() for path in (folder / part).rglob("*"))
+    ]
+    return Dataset(digest=digest_value(name), sealed=sealed, private=private, lacks=lacks)
+
+
+@dataclass(frozen=True)
+class SharedItems:
+    """`refusal` is None if the sealed set is new enough. `unsplit` names each set's unsplit files."""
+
+    count: int
+    refusal: Refusal | None
+    unsplit: list[str]
+
+
+def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> SharedItems:
+    """The opening's check for overlap between two folders. `shared` is the plan's `sealed.shared`."""
+    salt = os.urandom(32)
+    prints = {folder: fingerprint(folder, shared, salt) for folder in (sealed_set, open_set)}
+    unsplit = [
+        f"{each.unsplit_count} of the files in {folder} ({', '.join(each.unsplit)})"
+        for folder, each in prints.items()
+        if each.unsplit_count
+    ]
+    found = overlap(prints[sealed_set], prints[open_set])
+    if not found.is_too_much:
+        return SharedItems(found.shared, None, unsplit)
+    ours, theirs = (files_holding(folder, shared, salt, found.hashes) for folder in (sealed_set, open_set))
+    about = "about " if found.is_estimate else ""
+    detail = (
+        f"{sealed_set} shares {about}{found.shared} items with {open_set}, so a winner could have learned "
+        f"them by heart. They are in {some(ours, _NAMED_FILES)} of {sealed_set}, and in "
+        f"{some(theirs, _NAMED_FILES)} of {open_set}. Take them out of one set. If a file is meant to be in "
+        "both and is not scored, as with a training set, list it in the plan's sealed.shared, by its path "
+        'under inputs/: shared = ["train.csv"]'
+    )
+    return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
