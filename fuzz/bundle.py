@@ -49,10 +49,13 @@ def _load(archive_name: str, kind: str) -> _Kept:
 
 _KEPT = {kind: _load("v1/bundles.zip", kind) for kind in ("job", "climb")}
 _KEPT |= {kind: _load("v2/comparisons.zip", kind) for kind in ("exact", "rematches")}
+_KEPT |= {kind: _load("0.4.0/comparisons.zip", kind) for kind in ("stopped", "generated", "unopened")}
+_KEPT["baseline"] = _load("0.4.0/comparisons.zip", "rematches")
 _KEPT["granted"] = _load("v2/bundles.zip", "granted")
 # Of the later bundles, only the records that the earlier ones have no like of.
 _SEEDS = re.compile(
     r"(job|climb|granted)/.*|(exact|rematches)/(runs/0/.*|(closing|attempts/[023])/verdict\.json)"
+    r"|(stopped|generated|unopened|baseline)/(runs/0/admission|(closing/|attempts/0/|)verdict)\.json"
 )
 
 

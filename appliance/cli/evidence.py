@@ -9,8 +9,9 @@ import typer
 
 from appliance.cli.common import HomeOption, UrlOption, note, open_client
 from appliance.cli.progress import Ticker, copying
+from appliance.climb.protocol import VERSION
 from appliance.climb.records import Confirmation
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import NOT_OPENED, ApplianceError
 from appliance.core.text import printable
 from appliance.evidence.bundle import Proven, ProvenClimb, verify_bundle
 from appliance.evidence.export import export as export_bundle
@@ -66,7 +67,8 @@ def _show(headline: str, rows: list[tuple[str, str]]) -> None:
 
 def _confirmation_rows(found: Confirmation) -> list[tuple[str, str]]:
     label = "exact" if found.result in ("VERIFIED", "NOT_VERIFIED") else "sealed"
-    rows = [(label, f"{found.result}: {found.reason}"), *(("note", each) for each in found.notes)]
+    rows = [("claim", found.claim)] if found.claim else []
+    rows += [(label, f"{found.result}: {found.reason}"), *(("note", each) for each in found.notes)]
     for name, test in found.gauges.items():
         opened = "not measured" if test.open_gain is None else gain_in_words(test, test.open_gain)
         luck = "" if test.p_value is None else f" (p = {test.p_value:g})"
@@ -74,25 +76,35 @@ def _confirmation_rows(found: Confirmation) -> list[tuple[str, str]]:
         rows.append(("gain", f"{name}: {opened} on the open set, {sealed} on the sealed one{luck}"))
         if test.passed and test.sealed_gain <= 0:
             rows.append(("WARNING", f"the mean of {name} was no better, which this version never confirms"))
+    for name, both in found.values.items():
+        figures = f"{name}: {both.winner:g} for the winner, {both.baseline:g} for the baseline"
+        rows.append(("WORSE" if name in found.worse else "value", figures))
     if (found.look or 0) > 1:
         rows.append(("look", f"this was use {found.look} of the sealed set"))
     return rows
 
 
 def _climb_rows(climb: ProvenClimb) -> list[tuple[str, str]]:
-    closing = climb.closing
+    opening, closing, rows = climb.opening, climb.closing, []
+    if opening.code in NOT_OPENED:
+        rows.append(("NOT OPENED", f"{opening.code}: {opening.detail}"))
+    if opening.baseline:
+        rows.append(("baseline", f"score {opening.baseline.score} on the open set"))
     missing = "up to the backup" if closing.has_gap else "none missing"
-    rows = [("attempts", f"{closing.attempts}, {missing}, each decision recomputed")]
+    rows.append(("attempts", f"{closing.attempts}, {missing}, each decision recomputed"))
     if closing.has_gap:
         rows.append(("WARNING", closing.detail))
     if climb.runs:
-        rows.append(("runs", f"{climb.runs} in comparisons, which fits the pairs on record"))
+        rows.append(("runs", f"{climb.runs} besides the attempts' own, which fits the results on record"))
     rows.append(("winner", f"{closing.winner_id}, score {closing.best}" if closing.winner_id else "none"))
     rows += [("answer", f"{file.path}, {file.digest}") for file in climb.answer[:_MAX_ANSWER_ROWS]]
     if more := climb.answer[_MAX_ANSWER_ROWS:]:
         rows.append(("answer", f"and {len(more)} more files"))
     if closing.confirmation:
         rows += _confirmation_rows(closing.confirmation)
+        if closing.confirmation.result == "CONFIRMED" and climb.plan_version < VERSION:
+            unchecked = "the baseline, whether the sealed items were new, or the sealed score"
+            rows.append(("WARNING", f"a plan of version {climb.plan_version} did not check {unchecked}"))
     return rows
 
 

@@ -50,6 +50,8 @@ _R = TypeVar("_R", bound=Record)
 
 @dataclass(frozen=True)
 class ProvenClimb:
+    plan_version: int
+    opening: Verdict
     closing: ClosingVerdict
     runs: int
     # The files that the winner wrote, which only an exact problem publishes, by their paths in the bundle.
@@ -142,7 +144,7 @@ class _Bundle:
         )
         if index.kind == "grant":
             grant = Grant.of(admission, signed, job)
-        climb = self.climb(admission, job, signed) if index.kind == "climb" else None
+        climb = self.climb(settled, job, signed) if index.kind == "climb" else None
         verdict = climb.closing if climb else settled.verdict
         self.refusals(index, verdict)
         self.files.finish()
@@ -193,7 +195,7 @@ class _Bundle:
         return settled
 
     def runs(self, opening: Admission, replay: Replay) -> int:
-        """Replay the runs of its comparisons, and count them. They have records, and no files."""
+        """Replay the runs of its opening and comparisons, and count them. They have records, and no files."""
         folders = {found[0] for name in self.files.sizes if (found := re.match(r"runs/[0-9]+/", name))}
         for folder in map(run_folder, range(len(folders))):
             settled = self.settled(folder, Verdict)
@@ -201,10 +203,11 @@ class _Bundle:
             replay.run(folder, settled.admission, settled.verdict)
         return len(folders)
 
-    def climb(self, opening: Admission, plan_job: Job, signed: SignedReceipt) -> ProvenClimb:
+    def climb(self, plan: Settled, plan_job: Job, signed: SignedReceipt) -> ProvenClimb:
         """The closing says how many attempts there were, and each must be here under its own number."""
-        replay = start_replay(self.files, plan_job, signed.receipt)
+        opening, replay = plan.admission, start_replay(self.files, plan_job, signed.receipt)
         runs, answer = self.runs(opening, replay), []
+        replay.open("verdict.json", plan.verdict)
         closing = self.climb_part(CLOSING, ClosingVerdict, opening, signed).verdict
         assert isinstance(closing, ClosingVerdict)
         for number in range(closing.attempts):
@@ -225,7 +228,7 @@ class _Bundle:
                 # A key that expires stops a climb, so it must have been good at the last attempt too.
                 self.operators.check(signed, settled.admission, self.key.principal)
         replay.close(CLOSING + "verdict.json", closing)
-        return ProvenClimb(closing, runs, answer)
+        return ProvenClimb(replay.plan_version, plan.verdict, closing, runs, answer)
 
     def refusals(self, index: Index, last: Verdict) -> None:
         """The candidates that spent no budget, such as resubmissions."""

@@ -84,6 +84,8 @@ class _Walk:
         self.climb_entries: dict[str, list[int]] = defaultdict(list)
         self.closed: set[str | None] = set()
         self.replays: dict[str | None, Replay] = {}
+        # The climb that took each look, by the sealed set's digest and the look's number.
+        self.looks: dict[tuple[str, int], str] = {}
         self.repeats = Repeats()
         # By the grant's id: what it allows, and its first revocation.
         self.grants: dict[str, Grant] = {}
@@ -140,6 +142,9 @@ class _Walk:
         elif admission.job_kind == "grant":
             self.summary.grants += 1
             self.run(partial(self.open_grant, admission))
+        elif admission.job_kind == "climb":
+            self.summary.climbs += 1
+            self.run(partial(self.begin_climb, admission))
 
     def expect_copy(self, path: Path, index: int) -> None:
         self.grant_copies.setdefault(path.as_posix(), index)
@@ -149,6 +154,15 @@ class _Walk:
             files = Files.published(self.client, opening.job_id)
             grant = Grant.of(opening, read_receipt(files, opening), read_job(files, opening))
         self.grants[opening.job_id] = grant
+
+    def begin_climb(self, opening: Admission) -> None:
+        """At its admission, since the baseline's runs are settled before the opening itself."""
+        with _within(opening.job_id):
+            files = Files.published(self.client, opening.job_id)
+            self.climb_receipts[opening.job_id] = receipt = self.own_receipt(files, opening)
+            if PLAN_PATH in files.sizes:
+                self.replays[opening.job_id] = start_replay(files, read_job(files, opening), receipt)
+                self.summary.replayed_climbs += 1
 
     def check_granted(self, admission: Admission, grant_id: str) -> None:
         with _within(admission.job_id):
@@ -178,7 +192,6 @@ class _Walk:
                 f"{entry_name(index)}: settles entry {verdict.admission_index}, which is not open"
             )
         if admission.job_kind == "climb":
-            self.summary.climbs += 1
             self.climb_entries[admission.job_id].append(index)
         elif admission.job_kind == "run" and admission.climb_id:
             self.climb_entries[admission.climb_id].append(index)
@@ -216,15 +229,16 @@ class _Walk:
             files.expect("receipt", admission.receipt_digest, MAX_RECEIPT_BYTES)
             grant = self.grants.get(admission.grant.id)
             return grant.signed.receipt if grant else None
-        if admission.job_kind in ("candidate", "close", "run"):
+        if climb_id := _climb_of(admission):
             files.expect("receipt", admission.receipt_digest, MAX_RECEIPT_BYTES)
-            return self.climb_receipts.get(admission.climb_id)
+            return self.climb_receipts.get(climb_id)
+        return self.own_receipt(files, admission)
+
+    def own_receipt(self, files: Files, admission: Admission) -> Receipt:
         signed = read_receipt(files, admission)
         if self.operators:
             self.operators.check(signed, admission, self.key.principal)
         check_in_time(signed, admission)
-        if admission.job_kind == "climb":
-            self.climb_receipts[admission.job_id] = signed.receipt
         return signed.receipt
 
     def check_settled(self, admission: Admission, verdict: Verdict, verdict_file: bytes) -> None:
@@ -253,7 +267,7 @@ class _Walk:
             if copied != files.read("attestation.json", MAX_DOCUMENT_BYTES):
                 raise BadEvidence(f"{name}: was changed: it is not the closing's attestation")
         with _within(admission.job_id):
-            self.replay(files, settled, job, receipt)
+            self.replay(settled, job)
         self.summary.pruned += pruned
 
     def check_holding(self, files: Files, settled: Settled, receipt: Receipt) -> None:
@@ -295,14 +309,13 @@ class _Walk:
                 files.unread.clear()  # A release's files come before its verdict.
             files.finish()
 
-    def replay(self, files: Files, settled: Settled, job: Job, receipt: Receipt) -> None:
+    def replay(self, settled: Settled, job: Job) -> None:
         """Take a record into its climb's replay. A fault stops that: all that follows would fail too."""
         admission, verdict = settled.admission, settled.verdict
-        if admission.job_kind == "climb" and PLAN_PATH in files.sizes:
-            self.replays[admission.job_id] = start_replay(files, job, receipt)
-            self.summary.replayed_climbs += 1
-        elif self.faults or not (replay := self.replays.get(admission.climb_id)):
+        if self.faults or not (replay := self.replays.get(_climb_of(admission))):
             return
+        if admission.job_kind == "climb":
+            replay.open("verdict.json", verdict)
         elif admission.job_kind == "run":
             replay.run("", admission, verdict)
         elif admission.job_kind == "candidate" and isinstance(verdict, AttemptVerdict):
@@ -312,8 +325,16 @@ class _Walk:
                 if other.climb_id == admission.climb_id:
                     raise BadEvidence(f"verdict.json: closes the climb while {other.job_id} has no verdict")
             replay.close("verdict.json", verdict)
+            self.count_look(replay, verdict)
             self.replays.pop(admission.climb_id)
             self.closed.add(admission.climb_id)
+
+    def count_look(self, replay: Replay, closing: ClosingVerdict) -> None:
+        """Only the first look at a sealed set can say yes, so no two closings may claim the same one."""
+        if replay.sealed_set and closing.confirmation and (look := closing.confirmation.look):
+            taker = self.looks.setdefault((replay.sealed_set.digest, look), closing.climb_id)
+            if taker != closing.climb_id:
+                raise BadEvidence(f"verdict.json: claims look {look} at its sealed set, which {taker} took")
 
     def check_unsettled(self, job_id: str) -> None:
         with _within(job_id):

@@ -1,6 +1,6 @@
 """Make a climb's decisions again, with the code that the worker made them with."""
 
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol, commit, read_protocol
+from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, VERSION, Protocol, commit, read_protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Rematch
 from appliance.climb.rematch import needs_rematch
 from appliance.core.canonical import digest_bytes
@@ -12,6 +12,7 @@ from appliance.core.route import Manifest
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.earlier.rules import EarlierRules
 from appliance.evidence.files import BadEvidence, Files, agree, blaming
+from appliance.evidence.rules import Rules
 from appliance.evidence.runs import NO_COMPARISON, Declared, Runs
 
 PLAN_PATH = "input/" + PLAN_FILE
@@ -19,17 +20,21 @@ _REPLAY = "replaying the climb"
 
 
 class Replay:
-    """Give it each attempt in turn, then the closing, and each run before the verdict that waited for it.
+    """Give it the opening, each attempt in turn and the closing, and each run before what waited for it.
 
     It fails at the first record that it cannot repeat, and is then as it was before that record.
     """
 
     def __init__(self, protocol: Protocol, plan_job: Job, scorer: Manifest) -> None:
         self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
-        self.is_private = protocol.is_private
-        self._rules = EarlierRules(protocol)
+        self.plan_version, self.is_private = protocol.schema_version, protocol.is_private
+        self.sealed_set = protocol.sealed.dataset if protocol.sealed else None
+        self._rules = Rules(protocol) if protocol.schema_version == VERSION else EarlierRules(protocol)
         self._runs = Runs(self._rules.allowed_runs())
         self._tried: set[str] = set()
+        self._opening: Verdict | None = None
+        # The winner's id or, while the baseline leads, the climb's own.
+        self._leader_id: str | None = None
         self._winner_id: str | None = None
         self._winner: str | None = None
         self._best: float | None = None
@@ -39,6 +44,14 @@ class Replay:
     def run(self, folder: str, admission: Admission, verdict: Verdict) -> None:
         with blaming(folder + "verdict.json"):
             self._runs.add(self._rules.owner_of(admission, verdict), admission, verdict)
+
+    def open(self, name: str, opening: Verdict) -> None:
+        with blaming(name):
+            self._runs.check(opening, self._rules.check_opening(opening))
+        self._runs.account_for(opening)
+        self._opening = opening
+        if baseline := opening.baseline:
+            self._leader_id, self._best, self._open_baseline = opening.job_id, baseline.score, baseline.gauges
 
     def attempt(self, folder: str, admission: Admission, verdict: AttemptVerdict, candidate: Job) -> None:
         protocol, number, name = self._protocol, len(self._tried), folder + "verdict.json"
@@ -55,18 +68,20 @@ class Replay:
         standing = {"attempt": number, "attempts_left": protocol.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
         if rematch:
-            agree(name + ": rematch", rematch, _REPLAY, leader_id=self._winner_id, p_value=ruling.p_value)
+            agree(name + ": rematch", rematch, _REPLAY, leader_id=self._leader_id, p_value=ruling.p_value)
         self._runs.account_for(verdict)
         self._tried.add(digests.method)
         self._best = ruling.decision.best
         if ruling.decision.accepted:
             self._winner_id, self._winner, self._open_winner = candidate.id, digests.method, ruling.gauges
-        if protocol.sealed and digests.method == protocol.sealed.baseline:
+            self._leader_id = candidate.id
+        if self._rules.scores_baseline(digests.method):
             self._open_baseline = ruling.gauges
 
     def _check_admitted(self, folder: str, admission: Admission, method: str) -> None:
         protocol = self._protocol
         rules = {
+            "the climb had not opened": not self._was_open_before(admission),
             f"the plan allows only {protocol.attempts} attempts": len(self._tried) >= protocol.attempts,
             "the plan's deadline had passed": parse_time(admission.time) > parse_time(protocol.deadline),
             "the candidate had been tried before": method in self._tried,
@@ -78,6 +93,13 @@ class Replay:
             if broken:
                 raise BadEvidence(f"{folder}admission.json: should have been refused: {words}")
 
+    def _was_open_before(self, admission: Admission) -> bool:
+        """With no baseline to wait for, a climb is open from its own admission."""
+        opening, protocol = self._opening, self._protocol
+        if not protocol.sealed or protocol.schema_version < VERSION:
+            return True
+        return bool(opening and opening.baseline and (opening.log_index or 0) < (admission.log_index or 0))
+
     def _check_rematch(self, verdict: AttemptVerdict, gauges: dict[str, float] | None) -> None:
         rematch = verdict.rematch
         if needs_rematch(self._protocol, gauges, self._best) != (rematch is not None):
@@ -86,7 +108,7 @@ class Replay:
             return
         if len(rematch.pairs) != (wanted := 0 if rematch.failure else self._protocol.rematch):
             raise ValueError(f"its rematch has {len(rematch.pairs)} pairs, and should have {wanted}")
-        if any((pair.leader is None) != (self._winner_id is None) for pair in rematch.pairs):
+        if any((pair.leader is None) != (self._leader_id is None) for pair in rematch.pairs):
             raise ValueError("each pair of its rematch needs a leader's run if and only if there is a leader")
 
     def _rematch_runs(self, rematch: Rematch | None) -> Declared:

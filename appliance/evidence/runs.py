@@ -23,22 +23,27 @@ class Declared:
     pairs: int
     runs_per_pair: int
     finished: bool
-    replaced: int
+    # None if the result does not say, as that of a climb which did not open does not.
+    replaced: int | None
     most_replaced: int
+    # Whether a pair is replaced after a failed run of the baseline too, which its records do not show.
+    replaces_failures: bool = False
     # Runs that are in no pair, and are not replaced if they are lost.
     unpaired: int = 0
 
     def check(self, made: int, lost: int) -> None:
-        if not 0 <= self.replaced <= self.most_replaced:
-            raise ValueError(f"{self.replaced} pairs were replaced, and the plan allows {self.most_replaced}")
+        replaced = min(lost, self.most_replaced) if self.replaced is None else self.replaced
+        if not 0 <= replaced <= self.most_replaced:
+            raise ValueError(f"{replaced} pairs were replaced, and the plan allows {self.most_replaced}")
         # Each replaced pair ended at its first run or at its last.
-        least = self.replaced + (self.pairs * self.runs_per_pair + self.unpaired if self.finished else 0)
-        most = (self.pairs + self.replaced) * self.runs_per_pair + self.unpaired
-        most_lost = self.replaced + self.unpaired + (0 if self.finished else 1)
-        if not (least <= made <= most and self.replaced <= lost <= most_lost):
+        least = replaced + (self.pairs * self.runs_per_pair + self.unpaired if self.finished else 0)
+        most = (self.pairs + replaced) * self.runs_per_pair + self.unpaired
+        least_lost = 0 if self.replaces_failures else replaced
+        most_lost = replaced + self.unpaired + (0 if self.finished else 1)
+        if not (least <= made <= most and least_lost <= lost <= most_lost):
             raise ValueError(
                 f"{made} runs are on record for it, {lost} of them lost, which does not fit "
-                f"{self.pairs} pairs with {self.replaced} replaced"
+                f"{self.pairs} {'pairs' if self.runs_per_pair > 1 else 'runs'} with {replaced} replaced"
             )
 
 

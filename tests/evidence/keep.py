@@ -1,6 +1,6 @@
-"""python -m tests.evidence.keep tests/fixtures/vN
+"""python -m tests.evidence.keep tests/fixtures/NAME
 
-Runs a job, three climbs and a grant on a real appliance, and keeps bundles for every later version to verify.
+Runs jobs, climbs and a grant on a real appliance, and keeps bundles for every later version to verify.
 """
 
 import shutil
@@ -10,13 +10,13 @@ import zipfile
 from pathlib import Path
 
 from appliance.client.holder import Holder
-from appliance.climb.protocol import Protocol
+from appliance.climb.protocol import VERSION, Protocol
 from appliance.core.grant import GrantTerms, HolderStatement
 from appliance.core.job import Job, Request, digest_files
 from appliance.evidence.export import export
 from appliance.home.tree import snapshot
 from tests.support.folders import contents
-from tests.support.home import Appliance, stamp, write_files
+from tests.support.home import Appliance, eventually, stamp, write_files
 
 JOB = """\
 import os, sys
@@ -28,7 +28,7 @@ open("/output/tables/größe.bin", "wb").write(bytes(range(256)))
 SCORER = """\
 import json
 right = int(open("/answers/right").read())
-print(json.dumps({"gauges": {"accuracy": [1] * right + [0] * (20 - right)}}))
+print(json.dumps({"gauges": {"accuracy": [1] * right + [0] * (20 - right), "seconds": right / 10}}))
 """
 
 
@@ -41,39 +41,56 @@ def run_job(appliance):
     assert verdict.ok, verdict
 
 
-def open_climb(appliance, climb_id, *, sealed=False, **terms):
-    """The baseline gets 5 of 20 items right. The plan is of version 1 unless `terms` say otherwise."""
-    for name, option in (f"{climb_id}-open", "--public"), (f"{climb_id}-sealed", "--sealed"):
+def run_on_private_data(appliance):
+    """The jobs `held` and `released` on the route `reader`, which mounts the private set `table`."""
+    appliance.cli("dataset", "add", "table", write_files(appliance.folder / "table", {"rows": "1,2\n"}))
+    appliance.add_route("reader", dataset="table")
+    for job_id in "held", "released":
+        program = "print(open('/data/rows').read())\nopen('/output/sum', 'w').write('3')\n"
+        assert appliance.run(program, route="reader", id=job_id).held
+    appliance.cli("release", "released", "--key", appliance.key, "--yes", "--file=output/sum")
+
+
+def admit_climb(appliance, climb_id, *, sealed=None, baseline=None, **terms):
+    """Returns the opening's verdict. `sealed` has terms for that table. The baseline gets 5 of 20 right."""
+
+    def pin(name, option):
         items = write_files(appliance.folder / name, {"inputs/items": name, "labels/items": name})
-        if sealed or option == "--public":
-            appliance.cli("dataset", "add", name, items, option)
-    stored = appliance.client.identity().datasets
-    pins = {name.removeprefix(climb_id): {"name": name, "digest": stored[name].digest} for name in stored}
-    folder = appliance.folder / climb_id
-    write_files(folder, {"scorer/main.py": SCORER, "baseline/main.py": candidate(5)})
+        appliance.cli("dataset", "add", name, items, option)
+        return {"name": name, "digest": appliance.client.identity().datasets[name].digest}
+
+    folder = write_files(appliance.folder / climb_id, {"scorer/main.py": SCORER})
     fields = {
+        "schema_version": VERSION,
         "hypothesis": "More items can be got right.",
         "candidate_route": "python",
         "scorer_route": "python",
         "attempts": 6,
         "open_candidates": True,
-        "dataset": pins["-open"],
         "plan": {"gauges": {"accuracy": {}}},
         "deadline": stamp(3600),
         **terms,
     }
+    if "dataset" not in fields:
+        fields["dataset"] = pin(f"{climb_id}-open", "--public")
     if sealed:
-        baseline = digest_files(snapshot(folder / "baseline"))
-        fields["sealed"] = {"dataset": pins["-sealed"], "baseline": baseline, "confirm_gauges": ["accuracy"]}
+        files = snapshot(write_files(folder / "baseline", {"main.py": baseline or candidate(5)}))
+        fields["sealed"] = {"baseline": digest_files(files), "confirm_gauges": ["accuracy"]} | sealed
+        if not sealed.get("generated"):
+            fields["sealed"]["dataset"] = pin(f"{climb_id}-sealed", "--sealed")
     write_files(folder, {"plan.json": Protocol.parse(fields).to_bytes()})
     appliance.client.submit("python", id=climb_id, kind="climb", text=fields["hypothesis"], input=folder)
     appliance.approve(climb_id)
-    assert appliance.wait(climb_id).ok
+    return appliance.wait(climb_id)
+
+
+def open_climb(appliance, climb_id, **terms):
+    assert (opening := admit_climb(appliance, climb_id, **terms)).ok, opening
 
 
 def run_climb(appliance):
     """Accepted, worse, a resubmission, a crash, and the winner; then confirmed."""
-    open_climb(appliance, "ascent", sealed=True)
+    open_climb(appliance, "ascent", sealed={"runs": 1})
     tries = candidate(10), candidate(7), candidate(10), "raise SystemExit(3)\n", candidate(18)
     for number, code in enumerate(tries):
         appliance.wait(appliance.submit(code, route="ascent", kind="candidate", id=f"try-{number}"))
@@ -91,16 +108,50 @@ def climb_through(appliance, climb_id, tries):
 
 
 def run_rematches(appliance):
-    """The first to pass, a worse one, one that fails in its rematch, and the winner; then confirmed."""
-    open_climb(appliance, "duel", sealed=True, schema_version=2, rematch=5, seed=2**40)
+    """One that beats the baseline, a worse one, one that fails in its rematch, and the winner.
+
+    The winner is confirmed. It takes more `seconds` than the baseline, within the guard.
+    """
+    plan = {"gauges": {"accuracy": {}}, "guards": {"seconds": {"at_most": 2}}}
+    open_climb(appliance, "duel", sealed={"runs": 5}, rematch=5, seed=2**40, plan=plan)
     lucky = f"assert '{2**40}' in input()\n{candidate(20)}"
     confirmation = climb_through(appliance, "duel", [candidate(10), candidate(7), lucky, candidate(18)])
     assert confirmation.result == "CONFIRMED", confirmation
 
 
+def run_futile(appliance):
+    """A winner that is better only under the plan's seed, and a baseline that fails under a fifth of others.
+
+    The worker draws those seeds, so in about one try of three this fails, and must be run again.
+    """
+    seed = "import json\nseed = json.loads(input())['seed']\n"
+    flaky = f"{seed}assert seed == 0 or seed % 5\n{candidate(5)}"
+    open_climb(appliance, "futile", sealed={"runs": 30}, baseline=flaky)
+    lucky = f"{seed}open('/output/right', 'w').write('5' if seed else '18')\n"
+    confirmation = climb_through(appliance, "futile", [lucky])
+    assert confirmation.runs == 10 and confirmation.replaced, confirmation
+
+
+def run_generated(appliance):
+    """With no data set, and a time that the scorer reports."""
+    plan = {"gauges": {"seconds": {"floor": 2, "target": 0, "time": True}}}
+    sealed = {"runs": 5, "generated": True, "confirm_gauges": ["seconds"]}
+    open_climb(appliance, "sprint", sealed=sealed, plan=plan, dataset=None)
+    confirmation = climb_through(appliance, "sprint", [candidate(2)])
+    assert confirmation.result == "CONFIRMED", confirmation
+
+
+def run_unopened(appliance):
+    assert (
+        admit_climb(appliance, "floored", sealed={"runs": 5}, baseline=candidate(0)).code
+        == "BASELINE_AT_FLOOR"
+    )
+    eventually(appliance.home.climb_attestation("floored").exists, "the climb to be ended")
+
+
 def run_exact(appliance):
     """A record, a worse answer, and a better one."""
-    open_climb(appliance, "record", schema_version=2, exact=True, dataset=None)
+    open_climb(appliance, "record", exact=True, dataset=None)
     confirmation = climb_through(appliance, "record", [candidate(10), candidate(7), candidate(18)])
     assert confirmation.result == "VERIFIED", confirmation
 
@@ -148,15 +199,22 @@ def first_bundles(appliance, folder):
     run_job(appliance)
     run_climb(appliance)
     run_grant(appliance)
-    gather(appliance, folder, job="hello", climb="ascent", granted="unread-1")
+    run_on_private_data(appliance)
+    gather(
+        appliance, folder, job="hello", climb="ascent", granted="unread-1", held="held", released="released"
+    )
 
 
 def comparisons(appliance, folder):
-    """With the outbox too, so that the whole log can be tested without making its 30 runs again."""
+    """With the outbox too, so that the whole log can be tested without making its 90 runs again."""
     run_exact(appliance)
     run_rematches(appliance)
+    run_futile(appliance)
+    run_generated(appliance)
+    run_unopened(appliance)
     appliance.stop()
-    gather(appliance, folder, exact="record", rematches="duel")
+    ids = {"rematches": "duel", "stopped": "futile", "generated": "sprint", "unopened": "floored"}
+    gather(appliance, folder, exact="record", **ids)
     for name in "jobs", "climbs", "log":
         shutil.copytree(appliance.home.outbox / name, folder / "outbox" / name)
     shutil.copy(appliance.home.identity, folder / "outbox")

@@ -83,6 +83,7 @@ def test_bundles_exported_by_every_earlier_version_still_verify(kept, tmp_path):
         assert verify(tmp_path, "granted").admission.grant.slot == 1
     if kept.parent.name == "0.3.0":
         assert verify(tmp_path, "rematches").verdict.confirmation.result == "CONFIRMED"
+    if kept.parent.name not in ("v1", "v2", "c521813"):
         assert (held := verify(tmp_path, "held")).verdict.held and held.releases == []
         (release,) = verify(tmp_path, "released").releases
         assert [file.path for file in release.files] == ["output/sum"]
@@ -332,6 +333,14 @@ def test_a_signed_record_that_breaks_the_rules_fails(handed, name, changes, expe
     assert expected in faults_when_resealed(handed, "climb")
 
 
+@pytest.fixture
+def first_version(tmp_path):
+    """As `handed`, but with a climb whose plan is of version 1."""
+    with zipfile.ZipFile(CHECKOUT / "tests/fixtures/v1/bundles.zip") as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
@@ -344,14 +353,14 @@ def test_a_signed_record_that_breaks_the_rules_fails(handed, name, changes, expe
         ),
     ],
 )
-def test_a_signed_confirmation_that_was_not_earned_fails(handed, changes, expected):
-    path = handed / "climb/closing/verdict.json"
+def test_an_old_confirmation_that_was_not_earned_fails(first_version, changes, expected):
+    path = (handed := first_version) / "climb/closing/verdict.json"
     edit(path, confirmation=json.loads(path.read_bytes())["confirmation"] | changes)
     assert expected in faults_when_resealed(handed, "climb")
 
 
-def test_an_old_confirmation_of_a_mean_that_was_no_better_verifies_with_its_gains(finished, handed):
-    path = handed / "climb/closing/verdict.json"
+def test_an_old_confirmation_of_a_mean_that_was_no_better_verifies_with_its_gains(finished, first_version):
+    path = (handed := first_version) / "climb/closing/verdict.json"
     test = {"open_gain": 0.65, "sealed_gain": -0.1, "p_value": 0.01, "passed": True}
     edit(path, confirmation=json.loads(path.read_bytes())["confirmation"] | {"gauges": {"accuracy": test}})
     write_files(handed / "climb", reseal.reseal(read_tree(handed / "climb")))

@@ -1,4 +1,4 @@
-"""Evidence of rematches, sealed comparisons and exact problems. Most of it is kept: runs are slow to make."""
+"""Evidence of exact problems, and of the comparisons of version 2. Most is kept: runs are slow to make."""
 
 import json
 import shutil
@@ -45,7 +45,8 @@ def test_kept_comparisons_and_their_log_still_verify(path, tmp_path):
     unpack(tmp_path, path.parent.name)
     assert verify(tmp_path, "rematches").verdict.confirmation.result == "CONFIRMED"
     assert verify(tmp_path, "exact").verdict.confirmation.result == "VERIFIED"
-    assert verify_log(tmp_path).replayed_climbs == 2
+    summary = verify_log(tmp_path)
+    assert summary.replayed_climbs == summary.climbs >= 2
 
 
 def test_export_writes_every_run_and_verify_prints_the_records_own_answer(kept, idle):
@@ -53,7 +54,13 @@ def test_export_writes_every_run_and_verify_prints_the_records_own_answer(kept, 
     assert keep.read_tree(kept / "again") == keep.read_tree(kept / "rematches")
     found = ClosingVerdict.read((kept / "again/closing/verdict.json").read_bytes()).confirmation
     shown = command(idle, kept, "again").stdout
-    for words in f"CONFIRMED: {found.reason}", *found.notes, "28 in comparisons", "+0.65 on the sealed one":
+    for words in (
+        f"CONFIRMED: {found.reason}",
+        *found.notes,
+        "runs       28 ",
+        "WARNING    a plan of version 2",
+        "+0.65 on the sealed one",
+    ):
         assert words in shown
     run_id = json.loads((kept / "again/runs/0/admission.json").read_bytes())["job_id"]
     with pytest.raises(ApplianceError, match="is part of the climb duel"):
@@ -91,6 +98,18 @@ def test_a_run_that_is_left_out_or_given_twice_fails(kept):
 
 ABSENT = "absent"
 WON, CLOSING = "attempts/3/verdict.json", "closing/verdict.json"
+
+
+def change(path, place, value):
+    """Set the part of a record at a dotted `place`."""
+    inside = record = json.loads(path.read_bytes())
+    *steps, last = (int(step) if step.isdigit() else step for step in place.split("."))
+    for step in steps:
+        inside = inside[step]
+    inside[last] = value
+    if value is ABSENT:
+        del inside[last]
+    path.write_bytes(canonical(record) + b"\n")
 
 
 @pytest.mark.parametrize(
@@ -135,14 +154,7 @@ WON, CLOSING = "attempts/3/verdict.json", "closing/verdict.json"
     ],
 )
 def test_a_signed_record_that_breaks_the_rules_fails(kept, kind, name, place, value, expected):
-    inside = record = json.loads((kept / kind / name).read_bytes())
-    *steps, last = place.split(".")
-    for step in steps:
-        inside = inside[int(step) if step.isdigit() else step]
-    inside[last] = value
-    if value is ABSENT:
-        del inside[last]
-    (kept / kind / name).write_bytes(canonical(record) + b"\n")
+    change(kept / kind / name, place, value)
     assert expected in faults_when_resealed(kept, kind)
 
 

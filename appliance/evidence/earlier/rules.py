@@ -1,11 +1,11 @@
 """What a replay needs to know of versions 1 and 2."""
 
 from appliance.climb.confirmation import OpenGauges
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import ClosingVerdict, Rematch
 from appliance.climb.rematch import Ruling
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.earlier import confirmation, rematch
+from appliance.evidence.rules import Rules
 from appliance.evidence.runs import NO_COMPARISON, Declared
 
 _OWNER_PREFIX = "a run for "
@@ -13,10 +13,7 @@ _OWNER_PREFIX = "a run for "
 _EXACT_REPLACEMENTS = 5
 
 
-class EarlierRules:
-    def __init__(self, protocol: Protocol) -> None:
-        self._protocol = protocol
-
+class EarlierRules(Rules):
     def allowed_runs(self) -> int:
         """Version 1 made its runs within the closing's own slot."""
         protocol = self._protocol
@@ -33,8 +30,16 @@ class EarlierRules:
             return None
         return verdict.detail.removeprefix(_OWNER_PREFIX).partition(",")[0]
 
+    def check_opening(self, opening: Verdict) -> Declared:
+        if opening.baseline:
+            raise ValueError("has a baseline, which a plan of this version never ran at its opening")
+        return NO_COMPARISON
+
     def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
         return rematch.rule(self._protocol, gauges, best, fresh)
+
+    def scores_baseline(self, method: str) -> bool:
+        return self._protocol.sealed is not None and method == self._protocol.sealed.baseline
 
     def check_sealed(self, closing: ClosingVerdict, baseline: OpenGauges, winner: OpenGauges) -> None:
         confirmation.check_sealed(self._protocol, closing, baseline, winner)

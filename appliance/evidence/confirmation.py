@@ -1,0 +1,117 @@
+"""Check a sealed confirmation as far as its published figures allow. Per-unit values are never published."""
+
+import sys
+
+from appliance.climb.confirmation import OpenGauges, got_worse, open_gain, passes
+from appliance.climb.gate import judge
+from appliance.climb.plan import WALL_SECONDS, Plan
+from appliance.climb.protocol import Protocol, Sealed
+from appliance.climb.records import Both, ClosingVerdict, Confirmation, GaugeTest
+from appliance.climb.tally import FUTILE_AFTER
+
+# The share by which a figure may be off once it is published with 6 digits, or with 3 as a time is.
+_ROUNDING, _TIME_ROUNDING = 1e-5, 1e-2
+
+
+def check_sealed(
+    protocol: Protocol, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
+) -> None:
+    """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
+    found, sealed, plan = closing.confirmation, protocol.sealed, protocol.plan
+    assert found and sealed
+    _check_look(sealed, found, has_winner=closing.winner is not None)
+    for name, test in found.gauges.items():
+        if name not in sealed.confirm_gauges:
+            raise ValueError(f"{name}: is not one of the plan's confirm_gauges")
+        _check_gauge(plan, sealed, name, test)
+        if test.open_gain != open_gain(plan, name, open_baseline, open_winner):
+            raise ValueError(f"{name}: open_gain does not follow from the opening and the attempts")
+        both = found.values.get(name)
+        if not both or (test.baseline, test.winner) != (
+            both.baseline,
+            both.winner,
+        ):
+            raise ValueError(f"{name}: its test has other figures than `values` has")
+    _check_values(plan, found)
+    if found.pairs or found.gauges or found.values or found.sealed_gate:
+        _check_pairs(protocol, sealed, found)
+    if found.result != ("CONFIRMED" if _is_earned(protocol, sealed, found) else "NOT_CONFIRMED"):
+        raise ValueError(
+            f"{found.result} does not follow from the tests, the gate, the scores, the look and the pairs"
+        )
+    if bool(found.claim) != (found.result == "CONFIRMED"):
+        raise ValueError("needs a claim if and only if it is CONFIRMED")
+
+
+def _check_look(sealed: Sealed, found: Confirmation, *, has_winner: bool) -> None:
+    if found.look is not None and not (has_winner and found.look >= 1):
+        raise ValueError(f"look {found.look} does not fit: looks count from 1, and each needs a winner")
+    if (found.look or 0) > 1 and not sealed.reuse:
+        raise ValueError(f"was look {found.look} at the sealed set, which the plan does not declare")
+    if found.pairs and (found.earlier_closings is not None) != sealed.generated:
+        raise ValueError("needs earlier_closings if and only if the scorer makes the items")
+
+
+def _check_gauge(plan: Plan, sealed: Sealed, name: str, test: GaugeTest) -> None:
+    if test.passed != passes(test.p_value, test.sealed_gain, sealed.level):
+        raise ValueError(
+            f"{name}: passed does not follow from p = {test.p_value} at level {sealed.level}, "
+            f"with a gain of {test.sealed_gain}"
+        )
+    if test.p_value is None:
+        return
+    if not (test.items or plan.is_time(name)):
+        raise ValueError(f"{name}: is one number and not a time, so it can have no p-value")
+    if (test.speed_up is not None) != plan.is_time(name):
+        raise ValueError(f"{name}: needs a speed-up if and only if it is a time")
+    estimate = test.sealed_gain if test.speed_up is None else test.speed_up
+    if test.low is None or test.high is None or not test.low <= estimate <= test.high:
+        raise ValueError(f"{name}: its interval does not hold its own estimate")
+
+
+def _check_values(plan: Plan, found: Confirmation) -> None:
+    if strays := sorted(found.values.keys() - set(plan.names)):
+        raise ValueError(f"values: {strays[0]} is no gauge or guard of the plan")
+    if sorted(found.worse) != (worse := sorted(got_worse(plan, found.values))):
+        raise ValueError(f"worse is {found.worse}, but its values give {worse}")
+    if found.score is None:
+        return
+    if lacking := [name for name in plan.names if name not in found.values]:
+        raise ValueError(f"values: {lacking[0]} is left out, though both methods have a score")
+    for method, score in found.score:
+        low, high = (judge(plan, _moved(plan, found.values, method, way)).score or 0 for way in (-1, 1))
+        if not low * (1 - _ROUNDING) <= score <= high * (1 + _ROUNDING):
+            raise ValueError(f"the {method}'s sealed score, {score}, does not follow from its values")
+
+
+def _moved(plan: Plan, values: dict[str, Both], method: str, way: int) -> dict[str, float]:
+    """One method's values, each as much better (1) or worse (-1) as it could have been before rounding."""
+    moved = {}
+    for name, both in values.items():
+        value = getattr(both, method)
+        rounding = _TIME_ROUNDING if name == WALL_SECONDS or plan.is_time(name) else _ROUNDING
+        change = way * plan.direction(name) * abs(value) * rounding
+        moved[name] = max(-sys.float_info.max, min(value + change, sys.float_info.max))
+    return moved
+
+
+def _check_pairs(protocol: Protocol, sealed: Sealed, found: Confirmation) -> None:
+    """A comparison stops early only if a gauge cannot be paired, or has shown no gain at the tenth pair."""
+    made = len(found.pairs)
+    if not (found.look and found.runs == made and 0 < made <= protocol.runs):
+        raise ValueError(f"its figures should come from one look, and up to {protocol.runs} pairs of runs")
+    is_unpaired = found.gauges.keys() < set(sealed.confirm_gauges)
+    is_futile = made == FUTILE_AFTER and not all(test.passed for test in found.gauges.values())
+    if made < protocol.runs and not (is_unpaired or is_futile):
+        raise ValueError(f"it stopped after {made} of {protocol.runs} pairs of runs, and had no cause to")
+
+
+def _is_earned(protocol: Protocol, sealed: Sealed, found: Confirmation) -> bool:
+    return (
+        {name for name, test in found.gauges.items() if test.passed} >= set(sealed.confirm_gauges)
+        and found.sealed_gate == "TRUE"
+        and found.score is not None
+        and found.score.winner > found.score.baseline
+        and found.look == 1
+        and len(found.pairs) == protocol.runs
+    )

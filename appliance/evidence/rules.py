@@ -1,0 +1,86 @@
+"""The parts of a replay that depend on the plan's version. Each check raises ValueError."""
+
+from appliance.climb.baseline import baseline_fault, first_leader
+from appliance.climb.comparison import MIN_RUNS
+from appliance.climb.confirmation import OpenGauges
+from appliance.climb.protocol import Protocol
+from appliance.climb.records import ClosingVerdict, Rematch
+from appliance.climb.rematch import Ruling, rule
+from appliance.climb.scores import Scores
+from appliance.core.codes import Code
+from appliance.core.verdict import Admission, Verdict
+from appliance.evidence.confirmation import check_sealed
+from appliance.evidence.runs import NO_COMPARISON, Declared
+
+
+class Rules:
+    """Those of the version that the worker runs."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self._protocol = protocol
+
+    def allowed_runs(self) -> int:
+        """Every sandbox on the scorer's route is an attempt's own or a run's."""
+        return self._protocol.most_runs()[1] - self._protocol.attempts
+
+    def owner_of(self, admission: Admission, verdict: Verdict) -> str | None:
+        """The id of the opening, attempt or closing that a run was made for."""
+        return admission.run_for
+
+    def check_opening(self, opening: Verdict) -> Declared:
+        """Returns the runs that it stands for: the baseline's on the open set, and one on the sealed set."""
+        protocol, baseline = self._protocol, opening.baseline
+        if (baseline is not None) != (protocol.sealed is not None and opening.code is Code.CLIMB_OPENED):
+            raise ValueError("needs a baseline if and only if it opens a climb whose plan has one")
+        if not protocol.sealed:
+            return NO_COMPARISON
+        wanted = protocol.rematch or 1
+        if baseline:
+            if len(baseline.runs) != wanted:
+                raise ValueError(f"its baseline has {len(baseline.runs)} runs, and should have {wanted}")
+            for gauges in baseline.runs:
+                fault = baseline_fault(protocol, Scores(gauges, {}), sealed=False)
+                # Whether a gauge was a list is not on record.
+                if fault and fault.code is not Code.GAUGE_NOT_PER_UNIT:
+                    raise ValueError(f"should have been {fault.code}: {fault.words}")
+            leader = first_leader(protocol, baseline.runs)
+            if (baseline.score, baseline.gauges) != (leader.score, leader.gauges):
+                raise ValueError("its baseline's score and gauges do not follow from its runs")
+        return Declared(
+            pairs=wanted + 1,
+            runs_per_pair=1,
+            finished=baseline is not None,
+            replaced=baseline.replaced if baseline else None,
+            most_replaced=MIN_RUNS,
+        )
+
+    def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
+        return rule(self._protocol, gauges, best, fresh)
+
+    def scores_baseline(self, method: str) -> bool:
+        """Whether an attempt of this method gives the baseline its open gauges. Only the opening does."""
+        return False
+
+    def check_sealed(self, closing: ClosingVerdict, baseline: OpenGauges, winner: OpenGauges) -> None:
+        check_sealed(self._protocol, closing, baseline, winner)
+
+    def closing_runs(self, closing: ClosingVerdict, baseline: OpenGauges) -> Declared:
+        protocol, found = self._protocol, closing.confirmation
+        if found and protocol.exact and closing.winner:
+            return Declared(
+                pairs=1,
+                runs_per_pair=1,
+                finished=bool(found.pairs),
+                replaced=found.replaced,
+                most_replaced=MIN_RUNS,
+            )
+        if found and found.look:
+            return Declared(
+                pairs=len(found.pairs) or protocol.runs,
+                runs_per_pair=2,
+                finished=bool(found.pairs),
+                replaced=found.replaced,
+                most_replaced=protocol.runs,
+                replaces_failures=True,
+            )
+        return NO_COMPARISON
