@@ -14,8 +14,8 @@ demo: ## Run a signed job on a stack of its own, with a throwaway key
 demo-down: ## Remove the demo's stack and its data
 	@$(PYTHON) -m scripts.demo --down
 
-up: ## Start or upgrade your appliance; KEY=~/.ssh/id_ed25519.pub adds a signer
-	@$(PYTHON) -m scripts.up $(if $(KEY),--signer "$(KEY)")
+up: ## Start or upgrade your appliance; KEY=~/.ssh/id_ed25519.pub adds a signer, and YES=1 asks nothing
+	@$(PYTHON) -m scripts.up $(if $(KEY),--signer "$(KEY)") $(if $(filter 1,$(YES)),--yes)
 
 down: ## Stop your appliance once its running jobs end, and keep its data
 	@$(PYTHON) -m scripts.up --down

@@ -41,6 +41,8 @@ def cancel(home: Home, job_id: str) -> str:
         meaning, tell_worker = "the grant was already revoked", False
     elif grant.opened.exists():
         meaning, tell_worker = "the grant is revoked, and its running jobs are being stopped", True
+    elif home.climb(job_id).exists() and not folder.verdict.exists():
+        meaning, tell_worker = "its baseline's runs are being stopped, and the climb will not open", False
     elif home.climb(job_id).exists() and not home.climb_attestation(job_id).exists():
         meaning, tell_worker = "its running attempts are being stopped, and the climb closed", False
     elif is_queued and not is_admitted:

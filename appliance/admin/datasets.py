@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from appliance.admin.access import alone, hand_over, list_datasets, read_dataset, republish
+from appliance.admin.fingerprints import remember_before_removal
 from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
 from appliance.core.canonical import load_json
 from appliance.core.codes import ApplianceError, Refusal
@@ -144,12 +145,15 @@ def _store(home: Home, draft: Path, stored: StoredDataset) -> None:
 
 
 def remove_dataset(home: Home, name: str) -> None:
-    """Delete a set's files, unless something uses it. The ledger keeps its looks, which go by content."""
+    """Delete a set's files, unless something uses it. The ledger keeps its looks and its fingerprint."""
     folder = home.datasets / require_name(name)
     with alone(home), _changing(home):
         if not os.path.lexists(folder):
             raise _unknown(name)
         users = [*_plans_using(home, name), *_admitted_using(home, name)]
+        # Before the lock on `config/`, since it can be slow.
+        if (stored := list_datasets(home).get(name)) and not users:
+            remember_before_removal(home, name, stored)
         with editing(home):
             if users := [*_routes_using(home, name), *users]:
                 shown = users if len(users) <= 20 else [*users[:20], f"and {len(users) - 20} more"]
@@ -175,9 +179,13 @@ def _routes_using(home: Home, name: str) -> Iterator[str]:
             yield f"the route {route}; remove it, or give it another set"
 
 
+def read_plan(home: Home, files: Path) -> Protocol:
+    return Protocol.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
+
+
 def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:
     """The data sets that a plan names."""
-    protocol = Protocol.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
+    protocol = read_plan(home, files)
     pins = (protocol.dataset, protocol.sealed.dataset if protocol.sealed else None)
     return {pin.name: pin for pin in pins if pin}
 

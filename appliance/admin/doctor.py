@@ -16,6 +16,7 @@ from appliance.admin.access import list_datasets, open_ledger
 from appliance.admin.check import database_url
 from appliance.admin.health import check_published_log, workers
 from appliance.admin.memory import memory_warnings
+from appliance.admin.upgrade import outdated_climbs
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
@@ -185,6 +186,15 @@ def _published_log(home: Home) -> Findings:
     yield Finding("ok", "the published log")
 
 
+def _climbs(home: Home) -> Findings:
+    for climb_id in outdated_climbs(home):
+        yield Finding(
+            "warn",
+            f"the open climb {climb_id} has a plan of an earlier version, so the worker will end it; "
+            "`appliance climb start` on its folder opens a successor",
+        )
+
+
 def _route(home: Home, engine: Engine, manifest: Manifest) -> Findings:
     try:
         if manifest.dataset:
@@ -248,6 +258,7 @@ def examine(home: Home | None, *readers: Callable[[Home], object]) -> Findings:
         _readers(home),
         _ledger(home),
         _published_log(home),
+        _climbs(home),
         _workers(home),
     ):
         yield from _tried(check)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from appliance.admin.access import open_ledger
 from appliance.admin.backup import PRIVATE
+from appliance.admin.fingerprints import Seen, read_fingerprints, read_opened
 from appliance.admin.looks import Looks, read_looks
 from appliance.admin.meter import Meter
 from appliance.admin.prune import files_of, records_of
@@ -28,7 +29,7 @@ from appliance.core.settings import Settings
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
-from appliance.ledger import merkle, notes
+from appliance.ledger import keys, merkle, notes
 from appliance.ledger.database import Database
 from appliance.ledger.transaction import Transaction
 from appliance.worker.permits.spent import is_cancelled
@@ -46,6 +47,7 @@ class Gap:
     # Whether its ledger is that too, and is whole, so that `looks` has every look.
     has_ledger: bool = False
     looks: Looks = field(default_factory=Looks)
+    seen: Seen = field(default_factory=Seen)
     admitted: list[str] = field(default_factory=list)
     called_off: set[str | None] = field(default_factory=set)
 
@@ -56,12 +58,16 @@ def read_gap(home: Home, old: Replaced, source: Source) -> Gap:
     key = Identity.read(source.read("outbox/appliance.json")).verifier_key
     backed_up = notes.open_checkpoint(source.read("outbox/log/checkpoint"), key)
     with suppress(*UNREADABLE), _with_ledger_copied(home, old) as (copied, url):
-        gap.looks = _looks_in(copied, url)
+        with _reading(copied, url) as transaction:
+            gap.looks = read_looks(transaction)
+            _add_seen(gap.seen, transaction, has_key=_has_key(old, key))
         gap.has_ledger = _ledger_follows(copied, url, key, backed_up)
     for earlier in (each for each in replaced_homes(home) if each.name != old.name):
         with suppress(*UNREADABLE), _with_ledger_copied(home, earlier) as (copied, url):
             if url is None:  # Opening a database that was given up long ago could migrate it.
-                gap.looks.recorded |= _looks_in(copied, url).recorded
+                with _reading(copied, url) as transaction:
+                    gap.looks.recorded |= read_looks(transaction).recorded
+                    _add_seen(gap.seen, transaction, has_key=_has_key(earlier, key))
     with suppress(*UNREADABLE):
         gap.follows = gap.has_ledger or _published_more(old, key, backed_up)
     with suppress(*UNREADABLE):
@@ -83,9 +89,26 @@ def _with_ledger_copied(home: Home, old: Replaced) -> Iterator[tuple[Replaced, s
         yield old, url
 
 
-def _looks_in(old: Replaced, url: str | None) -> Looks:
+@contextmanager
+def _reading(old: Replaced, url: str | None) -> Iterator[Transaction]:
+    """A ledger of an earlier revision is migrated first."""
     with closing(Database(old.ledger, url)) as database, database.transaction(write=False) as connection:
-        return read_looks(Transaction(connection, lock_head=False))
+        yield Transaction(connection, lock_head=False)
+
+
+def _add_seen(seen: Seen, transaction: Transaction, *, has_key: bool) -> None:
+    seen.opened |= read_opened(transaction)
+    if has_key:
+        seen.fingerprints |= read_fingerprints(transaction)
+
+
+def _has_key(old: Replaced, key: str) -> bool:
+    """Whether it had the backup's key. If the key itself is lost, its outbox may still name it."""
+    with suppress(*UNREADABLE):
+        return keys.verifier_key(keys.load(guarded.read(old, old.key))) == key
+    with suppress(*UNREADABLE):
+        return Identity.read(guarded.read(old, old.identity)).verifier_key == key
+    return False
 
 
 def _ledger_follows(old: Replaced, url: str | None, key: str, backed_up: notes.Checkpoint) -> bool:

@@ -13,7 +13,8 @@ from appliance.admin import replaced
 from appliance.admin.access import alone, hand_over, require_root, unserved
 from appliance.admin.backup import PRIVATE, Backup
 from appliance.admin.datasets import removed_folder, removed_record
-from appliance.admin.gap import Gap, ended_since, pruned_since, read_gap
+from appliance.admin.fingerprints import add_seen, remember_sets_of
+from appliance.admin.gap import UNREADABLE, Gap, ended_since, pruned_since, read_gap
 from appliance.admin.looks import Looks, add_looks, read_looks
 from appliance.admin.meter import Meter
 from appliance.admin.narrowing import TOKENS, Withheld, known_sets, narrow_config, narrow_sets
@@ -93,6 +94,7 @@ def restore(
         _leave_postgres(home, restored)
         with closing(Ledger(draft)) as ledger:
             _count_looks(home, old, ledger, restored)
+            _keep_fingerprints(home, ledger, restored.gap)
             _record(draft, ledger, restored)
         keep_reserve(home)
         make_parts(home, owner)
@@ -177,6 +179,18 @@ def _count_looks(home: Home, old: Replaced, ledger: Ledger, restored: Restored) 
             restored.used_sealed.append(name)
         elif stored.content in after.assumed and not after.recorded[stored.content]:
             restored.assumed_sealed.append(name)
+
+
+def _keep_fingerprints(home: Home, ledger: Ledger, gap: Gap) -> None:
+    """The items of a set that was open or spent in the gap stay known, though its files may be set aside."""
+    with ledger.writing() as transaction:
+        add_seen(transaction, gap.seen)
+    # The backup's files have been checked, so they go first.
+    remember_sets_of(home, ledger)
+    for old in replaced.replaced_homes(home):
+        with suppress(*UNREADABLE):
+            if not old.was_unfinished:
+                remember_sets_of(old, ledger)
 
 
 def _record(home: Home, ledger: Ledger, restored: Restored) -> None:

@@ -24,7 +24,7 @@ def settle_all(home: Home, recorder: Recorder) -> tuple[list[str], list[str]]:
             indeterminate.append(job_id)
     with recorder.ledger.writing() as transaction:
         for climb in store.all_open(transaction):
-            # The end of one rematch can begin the next.
+            # An opening, a rematch or a closing. The end of one rematch can begin the next.
             while comparison := store.get(transaction, climb.id)[0].comparison:
                 climb_rules().abandon(transaction, climb.id, comparison.todo[0].id, "a restore ended it")
             if not climb.closed:

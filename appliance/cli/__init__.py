@@ -54,6 +54,7 @@ COMMANDS = {
     "backup": ("upkeep", "Copy the home while it serves."),
     "restore": ("upkeep", "Make a home from a backup."),
     "prune": ("upkeep", "Delete one job's files or all old ones, and keep the log whole."),
+    "outdated": ("upkeep", "List the open climbs that this version will end."),
     "migrate": ("worker", "Move the ledger to PostgreSQL."),
 }
 _EXTRAS = {

@@ -1,4 +1,4 @@
-"""`backup`, `restore` and `prune`."""
+"""`backup`, `restore`, `prune` and `outdated`."""
 
 import os
 import shlex
@@ -13,6 +13,7 @@ from appliance.admin.backup import back_up
 from appliance.admin.erasing import erase
 from appliance.admin.narrowing import FORMER
 from appliance.admin.setup import parse_owner
+from appliance.admin.upgrade import outdated_climbs
 from appliance.cli.admin import admin_home
 from appliance.cli.common import HomeOption, note, open_home, parse_duration
 from appliance.cli.progress import copying
@@ -146,6 +147,16 @@ def _issuing(token: dict[str, Any]) -> str:
     words += [word for route in token.get("routes") or () for word in ("--route", route)]
     ending = f"  # it was to end at {token['expires_at']}; add --expires" if "expires_at" in token else ""
     return shlex.join(map(str, words)) + ending
+
+
+@app.command()
+def outdated(home: HomeOption = None) -> None:
+    """List the open climbs whose plans this version does not run, and which its worker will end.
+
+    It changes nothing, so it is safe while an earlier version serves.
+    """
+    for climb_id in outdated_climbs(open_home(home)):
+        print(climb_id)
 
 
 def _parse_age(text: str) -> int:

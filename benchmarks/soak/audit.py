@@ -52,6 +52,11 @@ def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
             for each in closings
             if each.winner and each.confirmation.result != "CONFIRMED"
         ],
+        "openings lost to our fault": [
+            f"{climb.id}: {verdicts[climb.id].detail}"
+            for climb in work.climbs
+            if climb.id in verdicts and not verdicts[climb.id].ok
+        ],
         "rematches lost to our fault": [
             f"{each.job_id}: {each.rematch.failure}" for each in rematches if each.rematch.failure
         ],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from appliance.core.codes import Code
 from appliance.core.held import release_id
-from appliance.core.verdict import Verdict
+from appliance.core.verdict import Admission, Verdict
 from appliance.home.log import Damaged
 from tests.breaker.grants import Grant
 from tests.climb.lab import Lab, solver
@@ -58,6 +58,7 @@ class Work:
         add_private_route(rig)
         self._private_set = self.lab.add_dataset(public=False)
         self._grant: Grant | None = None
+        # By each run that has ended: what it was made for, if it was lost.
         self._lost_runs: dict[str, str | None] = {}
 
     def verdict(self, job_id: str) -> Verdict | None:
@@ -148,10 +149,13 @@ class Work:
         """Let one finish that could not replace the pairs which this fault and the last may cost it."""
         for folder in self.rig.home.jobs.glob("run-*"):
             if folder.name not in self._lost_runs and (found := self.verdict(folder.name)):
-                is_lost = found.code is Code.EXECUTION_INDETERMINATE
-                self._lost_runs[folder.name] = found.detail if is_lost else None
-        for owner in (*self.climbs[-1].sent, self.climbs[-1].closing):
-            if sum(owner in detail for detail in filter(None, self._lost_runs.values())) > PAIRS - 3:
+                with suppress(FileNotFoundError, ValueError):
+                    owner = Admission.read(self.rig.home.job(folder.name).admission.read_bytes()).run_for
+                    self._lost_runs[folder.name] = (
+                        owner if found.code is Code.EXECUTION_INDETERMINATE else None
+                    )
+        for owner in (self.climbs[-1].id, *self.climbs[-1].sent, self.climbs[-1].closing):
+            if list(self._lost_runs.values()).count(owner) > PAIRS - 3:
                 self.await_verdict(owner)
 
     def await_verdict(self, job_id: str) -> None:

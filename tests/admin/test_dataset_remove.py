@@ -1,9 +1,16 @@
 """`dataset remove`."""
 
+import os
 import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
 
+from appliance.admin.access import list_datasets
 from appliance.admin.backup import back_up
 from appliance.admin.restore import restore
+from appliance.core.codes import Code
 from appliance.home.layout import Home
 from tests.climb.lab import Lab, solver
 from tests.support.home import eventually, write_files
@@ -60,3 +67,39 @@ def test_a_plan_and_its_climb_keep_a_sealed_set_whose_look_outlives_it(appliance
     again = lab.open(sealed=sealed | {"dataset": "again", "reuse": True})
     lab.attempt(again, solver(19))
     assert appliance.wait(appliance.client.submit(again, kind="close")).confirmation.look == 2
+
+
+def test_the_items_of_a_set_that_was_open_outlive_it(appliance, succeeds):
+    lab = Lab(appliance)
+    name = lab.add_dataset(items=(items := lab.fresh_items()))
+    lab.close(lab.open(dataset=name))
+
+    succeeds(appliance.home, "dataset", "remove", name)
+
+    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[1:]))
+    assert lab.admit(lab.plan(sealed=sealed)).code is Code.SEALED_SET_NOT_NEW
+
+
+def test_a_used_set_is_read_only_as_the_worker_and_stays_if_that_fails(succeeds, fails, tmp_path):
+    def fingerprints():
+        with closing(sqlite3.connect(home.ledger)) as ledger:
+            return ledger.execute("SELECT count(*) FROM fingerprints").fetchone()[0]
+
+    # Not in `tmp_path`, which only root may enter.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        succeeds(home := Home(Path(folder, "home")), "init", "--worker", "65534:65534")
+        succeeds(
+            home, "dataset", "add", "used", write_files(tmp_path / "files", {"inputs/a": "1"}), "--sealed"
+        )
+        with closing(sqlite3.connect(home.ledger)) as ledger, ledger:
+            ledger.execute("INSERT INTO looks VALUES (?, 'earlier')", [list_datasets(home)["used"].content])
+        (secret := Path(folder, "secret")).touch(0o600)
+        (link := home.datasets / "used/files/inputs/b").symlink_to(secret)
+
+        assert "Permission denied" in fails(home, "dataset", "remove", "used")
+        assert (os.geteuid(), fingerprints(), list(list_datasets(home))) == (0, 0, ["used"])
+
+        link.unlink()
+        succeeds(home, "dataset", "remove", "used")
+        assert (fingerprints(), list(list_datasets(home))) == (1, [])

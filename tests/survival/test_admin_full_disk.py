@@ -2,19 +2,24 @@
 
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from appliance.admin import control, setup, signers
+from appliance.admin.access import list_datasets
+from appliance.admin.datasets import add_dataset, remove_dataset
+from appliance.admin.fingerprints import read_fingerprints
 from appliance.admin.prune import prune
 from appliance.gateway.tokens import add_token, list_tokens, revoke_token
 from appliance.home.config import RESERVE, RESERVE_BYTES
 from appliance.home.files import remove
+from appliance.ledger.store import Ledger
 from appliance.trust.root import read_trust_root
+from appliance.worker.permits.climb import store
 from tests.support.folders import contents
-from tests.support.home import Appliance, make_key
+from tests.support.home import Appliance, make_key, write_files
 from tests.survival.rig import filled
 
 
@@ -76,6 +81,20 @@ def test_a_home_with_no_reserve_of_the_admins_gives_up_what_the_worker_can_spare
         small.cli("token", "revoke", "agent")
         small.cli("signer", "revoke", f"{small.key}.pub")
     assert list_tokens(small.home) == [] and len(signers.revoked_blobs(small.home)) == 1
+
+
+@pytest.mark.parametrize("was_spent", [False, True])
+def test_a_data_set_can_be_removed_to_free_the_disk(small, disk, tmp_path, was_spent):
+    home, rows = small.home, "".join(f"{number}\n" for number in range(1000))
+    add_dataset(home, "large", write_files(tmp_path, {"inputs/rows": rows, "b": bytes(8 << 20)}), sealed=True)
+    if was_spent:
+        with closing(Ledger(home)) as ledger, ledger.writing() as transaction:
+            store.add_look(transaction, list_datasets(home)["large"].content, "earlier")
+    with filled(disk):
+        remove_dataset(home, "large")
+        assert shutil.disk_usage(disk).free > 4 << 20
+    with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
+        assert [found.items for found in read_fingerprints(transaction).values()] == [1000] * was_spent
 
 
 def test_with_nothing_to_give_up_a_revocation_fails_and_changes_nothing(small, disk, tmp_path):

@@ -122,26 +122,22 @@ def test_a_climb_opens_and_keeps_its_budget_right_through_kills(rig):
     rig.audit()
 
 
-def test_a_version_1_closing_cut_short_before_its_spend_confirms_and_after_it_uses_up_the_set(rig):
+def test_a_closing_that_is_cut_short_before_its_spend_or_after_it_confirms_with_one_look(rig):
     lab = Lab(rig)
     rig.revive()
-    for moments_in_turn, code, result in (
-        (["step 8, not committed", "verdict half published"], Code.CLIMB_CONCLUDED, "CONFIRMED"),
-        (["step 10, running", "verdict not committed"], Code.EXECUTION_INDETERMINATE, "NOT_CONFIRMED"),
-    ):
-        climb = lab.open(version=1, sealed=(sealed := lab.sealed()))
-        rival = lab.plan(sealed=sealed)
-        assert lab.attempt(climb, solver(20)).accepted
-        rig.stop()
-        request = rig.client.submit(climb, kind="close")
-        for step in moments_in_turn:
-            rig.revive(dying=ALL[step])
-            rig.await_death(step)
-        rig.revive()
-        closing = rig.wait(request)
-        assert (closing.code, closing.confirmation.result, closing.confirmation.look) == (code, result, 1)
-        assert lab.admit(rival).code is Code.SEALED_SET_ALREADY_USED
-        shutil.rmtree(rig.home.queue / rival)
+    climb = lab.open(sealed=(sealed := lab.sealed()))
+    rival = lab.plan(sealed=sealed)
+    assert lab.attempt(climb, solver(20)).accepted
+    rig.stop()
+    request = rig.client.submit(climb, kind="close")
+    for step in "step 8, not committed", "step 8, committed", "verdict half published":
+        rig.revive(dying=ALL[step])
+        rig.await_death(step)
+    rig.revive()
+    closing = rig.wait(request)
+    assert (closing.confirmation.result, closing.confirmation.look) == ("CONFIRMED", 1)
+    assert lab.admit(rival).code is Code.SEALED_SET_ALREADY_USED
+    shutil.rmtree(rig.home.queue / rival)
     rig.audit()
 
 

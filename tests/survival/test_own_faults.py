@@ -49,13 +49,10 @@ def test_candidates_wait_out_a_typo_in_another_route(rig):
     assert rig.wait(job).ok
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("revoked_meanwhile", [False, True])
-def test_a_closing_waits_out_a_typo_between_its_runs_and_then_checks_everything_again(
-    rig, revoked_meanwhile, version
-):
+def test_a_closing_waits_out_a_typo_between_its_runs_and_then_checks_everything_again(rig, revoked_meanwhile):
     lab, typo = Lab(rig), rig.home.route("unrelated")
-    climb = lab.open(version=version, sealed=lab.sealed())
+    climb = lab.open(sealed=lab.sealed())
     assert lab.attempt(climb, solver(20)).accepted
     rig.worker.order(write_at, "after climb.scoring.read_scores", typo, b"name = ")
     request = rig.client.submit(climb, kind="close")
@@ -69,9 +66,9 @@ def test_a_closing_waits_out_a_typo_between_its_runs_and_then_checks_everything_
 
     result = rig.wait(request).confirmation.result
     write_atomic(rig.home.revoked_keys, b"")
-    counts, ids = rig.runs.counts(), [request, *(run.job_id for run, _ in runs_of(lab, climb))]
-    launched = sum(counts[each] for each in ids)
-    assert (result, launched) == (("NOT_CONFIRMED", 2) if revoked_meanwhile else ("CONFIRMED", 6))
+    counts = rig.runs.counts()
+    launched = sum(counts[run.job_id] for run, _ in runs_of(lab, climb) if run.run_for == request)
+    assert (result, launched) == (("NOT_CONFIRMED", 2) if revoked_meanwhile else ("CONFIRMED", 4))
 
 
 def test_a_job_waits_out_a_typo_made_just_after_its_spend(rig):

@@ -66,7 +66,7 @@ def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_w
     monkeypatch.setattr(pruning, "_closing", search := Mock(wraps=pruning._closing))
     assert pruned_by(home, 3600) == set() and search.call_count == 1
     runs = {admission.job_id for admission, _ in runs_of(lab, climb)}
-    assert runs and pruned_by(home) == {loser, f"scoring/{winner}", *runs}
+    assert len(runs) == 4 and pruned_by(home) - {f"scoring/{request}"} == {loser, f"scoring/{winner}", *runs}
 
     assert not home.job(loser).input.exists() and os.listdir(home.scoring) == []
     assert pooled.client.fetch(climb, pooled.folder / "winner") == ["main.py"]

@@ -1,5 +1,6 @@
 """A restore allows nothing that was taken away after the backup, or that may have been."""
 
+import json
 import shlex
 import shutil
 import sqlite3
@@ -15,6 +16,7 @@ from appliance.admin import restore as restoring
 from appliance.admin.access import list_datasets
 from appliance.admin.backup import back_up
 from appliance.admin.datasets import add_dataset, remove_dataset
+from appliance.admin.fingerprints import read_fingerprints
 from appliance.admin.looks import count_as_unused, read_looks
 from appliance.admin.migrate import move_ledger
 from appliance.admin.privacy import set_privacy
@@ -29,6 +31,7 @@ from appliance.ledger.store import Ledger
 from appliance.trust.keygen import is_revoked
 from appliance.trust.readers import usable_readers
 from appliance.trust.root import read_readers, read_route, read_trust_root, route_files
+from appliance.worker.permits.climb import store
 from tests.breaker.trial import public
 from tests.climb.lab import Lab, solver
 from tests.support.home import Appliance, make_key, write_files
@@ -67,11 +70,12 @@ def story(tmp_path_factory):
     """`backup`; `early`, the stopped home at that time; and `home`, from which one of each has been taken."""
     with Appliance(folder := tmp_path_factory.mktemp("story"), pool_size=0) as made:
         home, lab = made.home, Lab(made)
-        files = home.datasets / lab.dataset / "files"
 
         def add_sealed(name):
-            shutil.copytree(files, folder / name)
-            add_dataset(home, name, write_files(folder / name, {"inputs/name": name}), sealed=True)
+            stored = lab.add_dataset(sealed=True)
+            shutil.copytree(home.datasets / stored / "files", folder / name)
+            remove(home.datasets / stored)
+            add_dataset(home, name, folder / name, sealed=True)
 
         keys = {name: made.add_signer(name) for name in ("revoked", "unlisted")}
         add_readers(home, tuple(READERS.values()))
@@ -93,6 +97,9 @@ def story(tmp_path_factory):
         made.start()
         use(lab, "used")
         use(lab, "late")
+        # With no sealed set, a climb takes no fingerprint of its open one.
+        add_dataset(home, "glimpsed", lab.folder({"inputs/a": "1", "labels/a": "1"}), sealed=False)
+        lab.close(lab.open(dataset="glimpsed"))
         made.stop()
         remove_dataset(home, lab.dataset)
         signers.revoke(home, keys_of(keys["revoked"]))
@@ -115,6 +122,11 @@ def looks_in(home):
         return read_looks(transaction)
 
 
+def fingerprinted(home):
+    with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
+        return {each.name for each, found in read_fingerprints(transaction).items() if found.items}
+
+
 def allowed(home):
     sets, looks, revoked = list_datasets(home), looks_in(home), signers.revoked_blobs(home)
     routes = [read_route(path) for path in route_files(home)]
@@ -134,6 +146,7 @@ def assert_the_looks_are_on_record(story, home):
     """`late` was added after the backup, so it comes back only by being added again."""
     with pytest.raises(ApplianceError, match="can only come back sealed"):
         add_dataset(home, "late", story / "late", sealed=False)
+    assert fingerprinted(home) >= {"used", "late", "glimpsed"}
     add_dataset(home, "late", story / "late", sealed=True)
     for name in ("used", "late"):
         with pytest.raises(ApplianceError, match="on record"):
@@ -150,6 +163,39 @@ def test_what_was_taken_away_stays_so_and_the_rest_goes_on_working(story, home, 
     assert (restored.used_sealed, restored.assumed_sealed) == (["used"], [])
     assert_the_looks_are_on_record(story, home)
     assert verify(home.root).unsettled == 0
+
+
+def test_the_items_of_a_set_that_was_spent_and_removed_in_the_gap_stay_spent(story, idle):
+    shutil.rmtree(idle.home.root)
+    shutil.copytree(story / "home", idle.home.root)
+    remove_dataset(idle.home, "late")
+    restore(idle.home, story / "backup")
+
+    idle.key, lab = story / "operator", Lab(idle)
+    items = json.loads((story / "late/inputs/items.json").read_bytes())["items"]
+    idle.start()
+    fewer = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[1:]))
+    assert lab.admit(lab.plan(sealed=fewer)).code is Code.SEALED_SET_ALREADY_USED
+
+
+def test_fingerprints_under_another_key_are_taken_again_from_the_files(story, home, idle, tmp_path):
+    back_up(idle.home, tmp_path / "backup")
+    with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
+        before = read_fingerprints(transaction)
+    restore(home, tmp_path / "backup")
+    with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
+        after = read_fingerprints(transaction)
+    assert {each.name for each in after} == {"used", "late", "glimpsed"}
+    assert not {found.total for found in before.values()} & {found.total for found in after.values()}
+
+
+def test_the_closings_of_a_scorer_that_makes_its_items_are_still_counted(story, home):
+    with closing(Ledger(home)) as ledger, ledger.writing() as transaction:
+        for climb_id in "first", "second":
+            store.add_look(transaction, "scorer:digest", climb_id)
+    for _ in range(2):
+        assert restore(home, story / "backup").used_sealed == ["used"]
+    assert looks_in(home).recorded["scorer:digest"] == 2 and allowed(home) == STILL
 
 
 def test_a_ledger_in_postgresql_shows_its_looks_too(story, home, postgres):
