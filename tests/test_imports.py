@@ -37,6 +37,8 @@ COMPUTATION = {
     *("abc", "base64", "binascii", "bisect", "collections", "contextlib", "copy", "dataclasses", "datetime"),
     *("decimal", "enum", "fractions", "functools", "hashlib", "importlib", "itertools", "json", "math"),
     *(
+        "array",
+        "operator",
         "numbers",
         "re",
         "statistics",
