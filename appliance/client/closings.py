@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import cache, partial
 
 from appliance.client.climbs import newest_first
 from appliance.client.outbox import read_published
@@ -49,17 +50,23 @@ def _runs_of_closing(home: Home, climb_id: str) -> list[Code] | None:
     Of a climb that is not closing, only the records back to its latest admission are read.
     """
     codes: list[Code] = []
+    is_closing = cache(partial(_is_closing, home))
     for record in newest_first(home, climb_id):
         if isinstance(record, Admission):
             if record.job_kind == "close":
                 return codes[::-1]
-            if record.job_kind != "run":
+            if not (record.run_for and is_closing(record.run_for)):
                 return None
         elif isinstance(record, ClosingVerdict):
             return None
         elif isinstance(record, Verdict) and record.admission_index is not None:
             codes.append(record.code)
     return None
+
+
+def _is_closing(home: Home, job_id: str) -> bool:
+    admission = read_published(home, home.job(job_id).admission, Admission)
+    return admission is not None and admission.job_kind == "close"
 
 
 def _count_pairs(runs: list[Code]) -> int:

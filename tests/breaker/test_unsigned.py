@@ -19,7 +19,7 @@ from appliance.worker import boundary
 from appliance.worker.intake import inbox, queue
 from appliance.worker.intake.handlers import Handlers
 from appliance.worker.permits.climb import attempt, referee
-from appliance.worker.permits.slots import NotYet, Ticket
+from appliance.worker.permits.slots import NotYet
 from appliance.worker.record import refusals
 from tests.breaker.bench import Bench
 from tests.breaker.trial import Trial
@@ -317,10 +317,6 @@ def test_a_permit_whose_tickets_spend_nothing_gives_way_and_invented_ones_share_
         turn[0].ration.charge(0 if name == "cheap" else 1000)
         seen.done(*turn, None)
     assert given == {"cheap": 2, "costly": 1, "stray": 1}
-
-    os.utime(home.queue / "costly-2/job.json", (-5, -5))
-    seen.add_own(deadline := Ticket("end", "close", "costly", is_own=True))
-    assert seen.next_ticket()[1] is deadline
 
 
 def test_a_huge_ticket_holds_up_no_other_and_a_request_to_close_brings_no_files(bench, monkeypatch):

@@ -148,7 +148,7 @@ def test_only_what_must_end_sooner_goes_ahead_and_the_closing_then_runs_alone(ri
     assert all(rig.wait(each).ok for each in (*late, long_closing))
     first = next(each for each in admissions(rig) if each.log_index > rig.wait(blocker).log_index)
     during = [each for each in admissions(rig) if first.log_index <= each.log_index < closed.log_index]
-    assert {(each.job_kind, each.climb_id) for each in during} == {("run", timed)}
+    assert [each.run_for for each in during] == [closing] * 10
     assert [rig.wait(each).attempt for each in late[1:3]] == [0, 1]
     assert rig.client.status().closings == []
 

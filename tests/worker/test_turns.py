@@ -76,7 +76,6 @@ def test_a_latecomer_waits_behind_at_most_one_of_each_of_the_others(rig):
 def test_a_comparison_gives_up_the_slot_between_pairs_and_never_within_one(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=5))
-    lab.attempt(climb, solver(8))
     lab.attempt(climb, solver(20))
     blocker, closing = rig.begin(HELD), rig.client.submit(climb, kind="close")
     for job_id in (jobs := [rig.submit() for _ in range(8)]):
@@ -140,8 +139,7 @@ def test_a_deadline_needs_no_slot_but_its_sealed_runs_do_unless_they_are_cancell
         lab = Lab(rig)
         plain = lab.open()
         sealed, cancelled = (lab.open(sealed=lab.sealed()) for _ in range(2))
-        old = lab.open(version=1, sealed=lab.sealed())
-        for climb in (sealed, cancelled, old):
+        for climb in (sealed, cancelled):
             assert lab.attempt(climb, solver(20)).accepted
         blocker, late = rig.begin(HELD), lab.send(plain, solver(20))
 
@@ -158,9 +156,8 @@ def test_a_deadline_needs_no_slot_but_its_sealed_runs_do_unless_they_are_cancell
 
         rig.let_go()
 
-        for climb in (sealed, old):
-            eventually(rig.home.climb_attestation(climb).exists, "the sealed runs")
-            assert rig.client.climb_records(climb)[-1].confirmation.result == "CONFIRMED"
+        eventually(rig.home.climb_attestation(sealed).exists, "the sealed runs")
+        assert rig.client.climb_records(sealed)[-1].confirmation.result == "CONFIRMED"
 
 
 def test_candidates_for_an_unsigned_plan_are_looked_at_once_and_again_when_it_is_opened(

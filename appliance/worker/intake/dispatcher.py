@@ -237,12 +237,10 @@ class Dispatcher:
         for ticket in tickets:
             if ticket.permit_id in self._comparing:
                 continue
-            if not ticket.needs_slot:
-                self._own_slotless.append(ticket)
-            elif ticket.kind == "close":
-                self._queue.add_own(ticket)
-            else:
+            if ticket.needs_slot:
                 runs[ticket.permit_id] = ticket
+            else:
+                self._own_slotless.append(ticket)
         # Those that were waiting keep their places.
         self._comparisons = {name: runs[name] for name in (*self._comparisons, *runs) if name in runs}
 

@@ -66,7 +66,6 @@ class Queue:
         self._lanes: dict[str, Lane] = {}
         # The lanes of plans that are not opened yet. Each is left alone until it or its plan changes.
         self._early: dict[str, Lane] = {}
-        self._own: set[Ticket] = set()
         self._order = itertools.count()
 
     def scan(self) -> None:
@@ -129,12 +128,6 @@ class Queue:
         if entry.ticket:
             self._line_up(entry.ticket, stamp[1])
 
-    def add_own(self, ticket: Ticket) -> None:
-        """Put a ticket that has no queue entry at the head of its lane."""
-        if ticket not in self._own:
-            self._own.add(ticket)
-            self._line_up(ticket, float("-inf"))
-
     def _line_up(self, ticket: Ticket, submitted: float) -> None:
         self._wake(name := self._lane_of(ticket))
         lane = self._lanes.setdefault(name, Lane())
@@ -168,7 +161,7 @@ class Queue:
 
     def _is_live(self, ticket: Ticket) -> bool:
         entry = self.entries.get(ticket.id)
-        return ticket in self._own or (entry is not None and entry.ticket is ticket)
+        return entry is not None and entry.ticket is ticket
 
     def next_ticket(self, *, only_ended: bool = False) -> tuple[Lane, Ticket] | None:
         """The oldest ticket of the permit whose turn it is. Its lane then rests until `done`."""
@@ -183,9 +176,7 @@ class Queue:
                 continue
             if self._is_plan(name) and not self._was_opened(name):
                 self._early[name] = self._lanes.pop(name)
-            elif (ticket.is_own or not lane.ration.is_used_up()) and (
-                not only_ended or self._has_ended(name)
-            ):
+            elif not lane.ration.is_used_up() and (not only_ended or self._has_ended(name)):
                 self._lanes[name] = self._lanes.pop(name)  # to the back of the line
                 lane.rests_until = float("inf")
                 return lane, ticket
@@ -206,10 +197,8 @@ class Queue:
         """The ticket has been answered, or else is to be tried again in `retry` seconds."""
         lane.is_put_off = retry == AFTER_THE_CLOSING
         lane.rests_until = 0 if lane.is_put_off else time.monotonic() + (retry or 0)
-        if retry is None:
-            self._own.discard(ticket)
-            if (entry := self.entries.get(ticket.id)) and entry.ticket is ticket:
-                entry.ticket = None
+        if retry is None and self._is_live(ticket):
+            self.entries[ticket.id].ticket = None
 
     def resume(self) -> None:
         """Give their turns again to the lanes that were put off until after a timed closing."""
