@@ -16,6 +16,8 @@ ALL = (
     "flood",
     "climb_library",
     "climb_engine",
+    "climb_mistakes",
+    "climb_cost",
     "evaluator",
 )
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import random
 import sys
 import tempfile
@@ -13,37 +12,34 @@ from threading import Event
 
 from appliance.admin.datasets import add_dataset
 from appliance.climb.comparison import LEVEL
-from appliance.climb.protocol import RUNS
+from appliance.climb.protocol import MIN_RUNS, RUNS
 from appliance.core.codes import Code
+from benchmarks.climb_trials import is_within_level, require
 from benchmarks.timing import judge
 from tests.climb.lab import Lab, solver
 from tests.support.home import Appliance
 
-ITEMS, FEATURES = 1000, 5
+ITEMS, FEATURES, IDEAS = 1000, 5, 200
 OTHER_JOB = "import time\nsum(range(3_000_000))\ntime.sleep(1)"
 TIMED = solver(20, "sum(range(1_000_000))")
-# One pass with a long step and no seed, so that where it ends is largely luck.
+# One pass with a long step, in an order drawn from the run's seed, so that where it ends is largely luck.
+# Both runs of a pair get one seed. The program's own text is mixed in, so that a comment gives it other luck.
 TRAINER = f"""
-import json, random
+import json, random, sys
 from operator import mul
-data, weights = json.load(open("/data/rows.json")), [0.0] * {FEATURES}
-random.shuffle(data["train"])
-for row, label in data["train"]:
+train, test = (json.load(open(f"/data/{{name}}.json")) for name in ("train", "test"))
+random.Random(str(json.load(sys.stdin)["seed"]) + open(__file__).read()).shuffle(train)
+weights = [0.0] * {FEATURES}
+for row, label in train:
     error = sum(map(mul, weights, row)) - label
     weights = [weight - 0.05 * error * value for weight, value in zip(weights, row)]
-json.dump([sum(map(mul, weights, row)) for row in data["test"]], open("/output/answers.json", "w"))
+json.dump([sum(map(mul, weights, row)) for row in test], open("/output/answers.json", "w"))
 """
 SCORER = """
 import json
 pairs = zip(json.load(open("/answers/answers.json")), json.load(open("/data/labels.json")))
 print(json.dumps({"gauges": {"squared_error": [(answer - label) ** 2 for answer, label in pairs]}}))
 """
-
-
-def require(held: object, record: object) -> None:
-    """A trial that went wrong must not count as one that luck lost."""
-    if not held:
-        raise RuntimeError(f"a trial did not go as planned: {record}")
 
 
 @contextmanager
@@ -71,7 +67,7 @@ def other_jobs(appliance: Appliance, at_once: int) -> Iterator[None]:
 def count_acceptances(lab: Lab, candidates: int) -> tuple[int, int]:
     """Of comment-only candidates: how many had a first run fast enough for a rematch, and how many won it."""
     gauges, guards = {"wall_seconds": {"floor": 60, "target": 0}}, {"a": {"at_least": 1}}
-    climb = lab.open(attempts=candidates + 1, rematch=RUNS, gauges=gauges, guards=guards)
+    climb = lab.open(attempts=candidates + 1, rematch=MIN_RUNS, gauges=gauges, guards=guards)
     leader, *attempts = (
         lab.appliance.wait(lab.send(climb, f"# Idea {number}\n{TIMED}"), 600)
         for number in range(candidates + 1)
@@ -91,44 +87,46 @@ def draw_rows(seed: int) -> list[tuple[list[float], float]]:
 def add_rows(lab: Lab, seed: int, *, sealed: bool) -> str:
     rows, labels = zip(*draw_rows(seed), strict=True)
     files = {
-        "inputs/rows.json": json.dumps({"train": draw_rows(0), "test": rows}),
+        "inputs/train.json": json.dumps(draw_rows(0)),
+        "inputs/test.json": json.dumps(rows),
         "labels/labels.json": json.dumps(labels),
     }
     add_dataset(lab.home, f"rows-{seed}", lab.folder(files), sealed=sealed, public=True)
     return f"rows-{seed}"
 
 
-def count_confirmations(lab: Lab, closings: int) -> int:
-    """The commented trainer is each climb's only attempt, so it always meets the baseline."""
-    dataset, baseline, confirmed = add_rows(lab, 1, sealed=False), str(lab.folder(TRAINER)), 0
+def count_confirmations(lab: Lab, closings: int) -> tuple[int, int]:
+    """How many closings made all their pairs, and how many were confirmed.
+
+    Each climb tries comments until one beats the baseline on the open set, so that it has a winner.
+    """
+    dataset, baseline, whole, confirmed = add_rows(lab, 1, sealed=False), str(lab.folder(TRAINER)), 0, 0
     for number in range(closings):
         sealed = {"dataset": add_rows(lab, 2 + number, sealed=True), "baseline": baseline}
         climb = lab.open(
             scorer=SCORER,
             dataset=dataset,
+            attempts=IDEAS,
             gauges={"squared_error": {"floor": 10, "target": 0}},
             guards={},
-            sealed=sealed | {"confirm_gauges": ["squared_error"]},
+            sealed=sealed | {"confirm_gauges": ["squared_error"], "shared": ["train.json"]},
         )
-        lab.attempt(climb, f"# Idea {number}\n{TRAINER}")
-        closing = lab.appliance.wait(lab.client.submit(climb, kind="close"), 600)
+        attempts = (lab.attempt(climb, f"# Idea {number}.{idea}\n{TRAINER}") for idea in range(IDEAS))
+        require(any(attempt.accepted for attempt in attempts), climb)
+        closing = lab.appliance.wait(lab.client.submit(climb, kind="close"), 1800)
         require(closing.code is Code.CLIMB_CONCLUDED, closing)
         found = closing.confirmation
         require(found.sealed_gate == "TRUE" and found.gauges["squared_error"].p_value is not None, closing)
+        require(found.look == 1 and len({pair.seed for pair in found.pairs}) == found.runs, closing)
+        whole += found.runs == RUNS
         confirmed += found.result == "CONFIRMED"
-    return confirmed
-
-
-def is_within_level(wins: int, trials: int) -> bool:
-    """Whether a true rate of `LEVEL` would give so many wins, or more, over 1 time in 20."""
-    chances = (math.comb(trials, n) * LEVEL**n * (1 - LEVEL) ** (trials - n) for n in range(wins, trials + 1))
-    return sum(chances) > 0.05
+    return whole, confirmed
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidates", type=int, default=40, help="1 scored run each, and 10 in a rematch")
-    parser.add_argument("--closings", type=int, default=20, help="12 scored runs each")
+    parser.add_argument("--closings", type=int, default=20, help="20 or 60 scored runs each")
     parser.add_argument("--other-jobs", type=int, default=2, help="how many are kept queued or running")
     options = parser.parse_args()
     if min(vars(options).values()) < 0:
@@ -143,8 +141,9 @@ def main() -> bool:
                 f"accepted. {rematches} beat the best in their first run, and so had a rematch.",
                 flush=True,
             )
-            confirmed = count_confirmations(lab, options.closings)
+            whole, confirmed = count_confirmations(lab, options.closings)
             print(f"\nSame-code closings with noisy training: {confirmed} of {options.closings} confirmed.")
+            print(f"{whole} made all {RUNS} pairs, and the rest stopped early.")
     held = is_within_level(accepted, options.candidates) and is_within_level(confirmed, options.closings)
     return judge(f"Neither is significantly above {LEVEL:.0%}", held)
 

@@ -1,6 +1,6 @@
 """Is the referee honest about luck, and does its monitor scale? Needs no engine.
 
-`comparisons` closes climbs in the worlds of `climb_worlds`, each with 1,000 sealed items or a time.
+`comparisons` closes climbs in the worlds of `climb_worlds`, with the library's default pairs and level.
 
 In `luck`, each climb has 1,000 open and 1,000 sealed pass/fail items, each passing with chance 0.5. Each of
 200 tries redraws 20 items of the leader in both sets: with chance 0.5, or 0.9 for a real improvement.
@@ -20,8 +20,11 @@ from typing import Any
 import numpy as np
 
 from appliance.climb import Commitment, Explorer, Gauge, Monitor, Plan
+from appliance.climb.comparison import LEVEL
 from appliance.core.canonical import digest_value
+from benchmarks.climb_trials import interval, is_within_level, require
 from benchmarks.climb_worlds import GAUGES, ROWS, Row
+from benchmarks.timing import judge
 
 ITEMS, TRIES, REDRAWN = 1000, 200, 20
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -53,75 +56,60 @@ def simulate(real_share: float, seed: int) -> tuple[float, float, bool]:
     return test.open_gain, test.sealed_gain, confirmation.result == "CONFIRMED"
 
 
-def chance_of_at_least(count: int, runs: int, rate: float) -> float:
-    below, term = 0.0, (1 - rate) ** runs
-    for hits in range(count):
-        below += term
-        term *= (runs - hits) / (hits + 1) * rate / (1 - rate)
-    return 1 - below
-
-
-def luck(runs: int) -> bool:
+def luck(runs: int, processes: int | None) -> bool:
     print(f"| Tries that are real | Open gain | Sealed gain | Confirmed, of {runs} runs |\n|---|---|---|---|")
     confirmed = {}
     for share in 0.0, 0.05, 0.1:
-        with ProcessPoolExecutor() as pool:
+        with ProcessPoolExecutor(processes) as pool:
             opened, sealed, results = zip(*pool.map(partial(simulate, share), range(runs)), strict=True)
         confirmed[share] = sum(results)
         gains = " | ".join(f"{100 * statistics.mean(each):.1f} points" for each in (opened, sealed))
         print(f"| {share:.0%} | {gains} | {confirmed[share] / runs:.1%} |", flush=True)
-    excess = chance_of_at_least(confirmed[0.0], runs, 0.05)
-    print(f"\nOn noise, a rate of 5% confirms this many with chance {excess:.2f} (target: over 0.05).")
-    print(f"With 10% real tries, {confirmed[0.1] / runs:.1%} are confirmed (target: at least 95%).")
-    return excess > 0.05 and confirmed[0.1] >= 0.95 * runs
+    held = judge(f"On noise, not significantly above {LEVEL:.0%}", is_within_level(confirmed[0.0], runs))
+    return judge("With 10% real tries, at least 95% confirmed", confirmed[0.1] >= 0.95 * runs) and held
 
 
-def close_one(number: int, seed: int) -> tuple[bool, bool]:
-    """One climb in the world of that row: whether it was confirmed, and whether its mean was better."""
+def close_one(number: int, seed: int) -> bool:
+    """Whether one climb in the world of that row is confirmed."""
     row, rng = ROWS[number], np.random.default_rng([number, seed])
     sets = {"open": row.world(rng), "sealed": row.world(rng)}
-    totals = {"baseline": 0.0, "winner": 0.0}
 
     def score(method: str, samples: str) -> dict[str, Any]:
-        values = sets[samples](method == "winner")
-        if samples == "sealed":
-            totals[method] += values.sum()
-        return {row.gauge: values.tolist()}
+        return {row.gauge: sets[samples](method == "winner")}
 
-    gauge = GAUGES[row.gauge]
-    explorer = Explorer(Plan(gauges={row.gauge: gauge}), "open", score, scorer_id="simulation")
-    assert explorer.attempt("winner", now=START).accepted
-    confirmation = explorer.compare("baseline", "sealed", [row.gauge], runs=row.pairs).confirmation
-    # A comparison that could not be made would pass for a refusal to confirm.
-    assert confirmation and confirmation.sealed_gate == "TRUE" and row.gauge in confirmation.gauges
-    return confirmation.result == "CONFIRMED", gauge.direction * (totals["winner"] - totals["baseline"]) > 0
+    explorer = Explorer(Plan(gauges={row.gauge: GAUGES[row.gauge]}), "open", score, scorer_id="simulation")
+    require((attempt := explorer.attempt("winner", now=START)).accepted, attempt)
+    found = explorer.compare("baseline", "sealed", [row.gauge]).confirmation
+    require(found and found.sealed_gate == "TRUE" and row.gauge in found.gauges, found)
+    require(0 < found.score.baseline < 1 and 0 < found.score.winner < 1, found)
+    return found.result == "CONFIRMED"
 
 
-def meets_target(row: Row, confirmed: int, runs: int) -> bool:
-    if row.target == "about 5% at most":
-        # At 0.01 for each of seven rows, a sound test fails one of them by chance about once in 15.
-        return chance_of_at_least(confirmed, runs, 0.05) > 0.01
-    if row.target == "never":
-        return confirmed == 0
-    return row.target is None or confirmed >= 0.95 * runs
+def target_of(row: Row, confirmed: int, climbs: int) -> tuple[str, bool]:
+    """The row's target in words, and whether it is met."""
+    if row.kind == "no gain":
+        return f"not significantly above {LEVEL:.0%}", is_within_level(confirmed, climbs)
+    if row.at_least:
+        return f"at least {row.at_least:.0%}", confirmed / climbs >= row.at_least
+    return "", True
 
 
-def comparisons(runs: int) -> bool:
-    print(f"| The winner is | Pairs | Confirmed, of {runs} | Target |\n|---|---|---|---|")
-    met, no_better, wrongly = [], 0, 0
-    with ProcessPoolExecutor() as pool:
-        for number, row in enumerate(ROWS):
-            results = list(pool.map(partial(close_one, number), range(runs), chunksize=50))
-            confirmed = sum(is_confirmed for is_confirmed, _ in results)
-            no_better += sum(not is_better for _, is_better in results)
-            wrongly += results.count((True, False))
-            met.append(meets_target(row, confirmed, runs))
-            target = f"{row.target}: {'met' if met[-1] else 'MISSED'}" if row.target else "reported"
-            print(f"| {row.winner_is} | {row.pairs} | {confirmed / runs:.1%} | {target} |", flush=True)
+def comparisons(climbs: int, processes: int | None) -> bool:
     print(
-        f"\nOf {no_better} winners whose sealed mean was no better, {wrongly} were confirmed (target: 0).\n"
+        f"| The winner is | Confirmed, of {climbs} | Share | 95% interval | Target |\n|---|--:|--:|--:|---|"
     )
-    return all(met) and not wrongly
+    all_met = True
+    with ProcessPoolExecutor(processes) as pool:
+        for number, row in enumerate(ROWS):
+            confirmed = sum(pool.map(partial(close_one, number), range(climbs), chunksize=50))
+            target, is_met = target_of(row, confirmed, climbs)
+            all_met &= is_met
+            low, high = interval(confirmed, climbs)
+            figures = f"{confirmed} | {confirmed / climbs:.2%} | {low:.1%} to {high:.1%}"
+            said = f"{target}: {'met' if is_met else 'MISSED'}" if target else f"none: a {row.kind}"
+            print(f"| {row.winner_is} | {figures} | {said} |", flush=True)
+    print()
+    return all_met
 
 
 def monitor_seconds(count: int) -> float:
@@ -154,13 +142,15 @@ def scaling(count: int) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="simulated climbs for each row")
+    parser.add_argument("--climbs", type=int, default=2000, help="for each row of `comparisons`")
+    parser.add_argument("--long-climbs", type=int, default=1000, help="for each row of `luck`")
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
     parser.add_argument("--attempts", type=int, default=10_000, help="the monitor's smaller history")
     parser.add_argument("--only", choices=["comparisons", "luck", "monitor"], help="run just this part")
     options = parser.parse_args()
     parts = {
-        "comparisons": partial(comparisons, options.runs),
-        "luck": partial(luck, options.runs),
+        "comparisons": partial(comparisons, options.climbs, options.processes),
+        "luck": partial(luck, options.long_climbs, options.processes),
         "monitor": partial(scaling, options.attempts),
     }
     results = [part() for name, part in parts.items() if options.only in (None, name)]
