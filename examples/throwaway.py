@@ -1,9 +1,11 @@
 """What the climbing examples share: a throwaway appliance with a throwaway key, driven by its commands."""
 
 import argparse
+import csv
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from appliance import scorekit
 
 APPLIANCE = [sys.executable, "-m", "appliance.cli"]
 PATIENCE = ["--timeout", "500"]
@@ -32,14 +37,25 @@ class Example:
     report: Path
 
     def add_dataset(
-        self, name: str, files: Mapping[str, object], *, sealed: bool = False, public: bool = True
+        self, name: str, files: Mapping[str, Any], *, sealed: bool = False, public: bool = True
     ) -> None:
-        """Store a data set of JSON files, given by their paths. Most examples' data is no secret."""
+        """Store a data set of CSV and JSON files, given by their paths. Most examples' data is no secret."""
         for path, content in files.items():
             (self.work / name / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.work / name / path).write_text(json.dumps(content))
+            with open(self.work / name / path, "w", newline="") as file:
+                if path.endswith(".csv"):
+                    csv.writer(file).writerows(content)
+                else:
+                    json.dump(content, file)
         options = ["--sealed"] * sealed + ["--public"] * public
         appliance("dataset", "add", name, self.work / name, *options)
+
+    def with_scorekit(self, folder: Path) -> Path:
+        """A copy of an example's folder with scorekit.py beside each program, as `climb init` puts it."""
+        copy = shutil.copytree(folder, self.work / "example", ignore=shutil.ignore_patterns("__pycache__"))
+        for program in copy.rglob("main.py"):
+            shutil.copyfile(scorekit.__file__, program.with_name("scorekit.py"))
+        return copy
 
     def open(self, climb: str, plan: Path) -> None:
         appliance("climb", "plan", plan, "--id", climb)

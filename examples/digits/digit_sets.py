@@ -36,9 +36,11 @@ def make_datasets() -> list[dict[str, object]]:
         ]
         # So that an image's place says nothing of its condition or of which others are copies of it.
         rng.shuffle(items)
+        rows = [(place, condition, label) for place, (condition, _, label) in enumerate(items)]
         files = {
-            "inputs/digits.json": {"train": train, "test": [image for _, image, _ in items]},
-            "labels/truth.json": [(condition, label) for condition, _, label in items],
+            "inputs/train.json": train,
+            "inputs/test.json": [image for _, image, _ in items],
+            "labels/test.csv": [("id", "condition", "label"), *rows],
         }
         datasets.append(files)
     return datasets

@@ -6,9 +6,6 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 from throwaway import serving
 
-HERE = Path(__file__).parent
-CANDIDATES = HERE / "candidates"
-
 
 def main() -> None:
     with serving("digits", __doc__) as example:
@@ -19,11 +16,13 @@ def main() -> None:
         open_set, sealed_set = make_datasets()
         example.add_dataset("digits", open_set)
         example.add_dataset("digits-sealed", sealed_set, sealed=True)
-        example.open("digits", HERE / "plan.toml")
-        for name in ("centroid", "nearest", "crowd", "ink-only", "cheat"):
-            example.attempt("digits", CANDIDATES / name)
-        example.attempt("digits", CANDIDATES / "nearest", "nearest-again", status=1)
-        example.attempt("digits", CANDIDATES / "jittered")
+        folder = example.with_scorekit(Path(__file__).parent)
+        candidates = folder / "candidates"
+        example.open("digits", folder / "plan.toml")
+        for name in ("nearest", "crowd", "ink-only", "cheat"):
+            example.attempt("digits", candidates / name)
+        example.attempt("digits", candidates / "nearest", "nearest-again", status=1)
+        example.attempt("digits", candidates / "jittered")
         example.close("digits")
 
 

@@ -1,16 +1,14 @@
-"""Two climbs on a noisy regression: a real change is confirmed, and a comment is not.
+"""Two climbs on a noisy regression: a real change is confirmed, and a lucky seed is not.
 
-The second climb's report goes beside the first, with -comment in its name.
+The second climb's report goes beside the first, with -luck in its name.
 """
 
+import shutil
 import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 from throwaway import serving
-
-HERE = Path(__file__).parent
-CANDIDATES = HERE / "candidates"
 
 
 def main() -> None:
@@ -19,22 +17,22 @@ def main() -> None:
             from patient_sets import make_datasets
         except ModuleNotFoundError:
             sys.exit("The data come with scikit-learn: install 'receipt-appliance[example]'.")
-        open_set, sealed_set = make_datasets()
+        open_set, first_sealed, second_sealed = make_datasets()
         example.add_dataset("diabetes", open_set)
-        example.add_dataset("diabetes-sealed", sealed_set, sealed=True)
+        example.add_dataset("diabetes-sealed", first_sealed, sealed=True)
+        example.add_dataset("diabetes-sealed-2", second_sealed, sealed=True)
+        folder = example.with_scorekit(Path(__file__).parent)
 
-        example.open("real-change", HERE / "plan.toml")
-        example.attempt("real-change", CANDIDATES / "raw")
-        example.attempt("real-change", CANDIDATES / "standardised")
+        example.open("real-change", folder / "plan.toml")
+        example.attempt("real-change", folder / "candidates/standardised")
         example.close("real-change")
 
-        # As its climb's only attempt it is sure to win, and so to meet the baseline on the sealed set.
-        commented = example.work / "commented"
-        commented.mkdir()
-        (commented / "main.py").write_text("# A clever idea.\n" + (CANDIDATES / "raw/main.py").read_text())
-        example.open("comment", HERE / "comment.toml")
-        example.attempt("comment", commented)
-        example.close("comment", example.report.with_stem(f"{example.report.stem}-comment"))
+        # Attempts have the plan's seed, with which this shuffle happens to win. A closing has fresh seeds.
+        lucky = shutil.copytree(folder / "candidates/raw", example.work / "lucky") / "main.py"
+        lucky.write_text(lucky.read_text().replace("scorekit.seed()", "scorekit.seed() + 1"))
+        example.open("luck", folder / "luck.toml")
+        example.attempt("luck", lucky.parent)
+        example.close("luck", example.report.with_stem(f"{example.report.stem}-luck"))
 
 
 if __name__ == "__main__":

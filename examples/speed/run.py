@@ -7,7 +7,6 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 from throwaway import serving
 
-HERE = Path(__file__).parent
 SEQUENCES, LENGTH, VALUES = 10, 1800, 200
 
 
@@ -22,16 +21,18 @@ def longest_rise(numbers: list[int]) -> int:
 def make_dataset(seed: int) -> dict[str, object]:
     rng = random.Random(seed)
     sequences = [rng.choices(range(VALUES), k=LENGTH) for _ in range(SEQUENCES)]
-    return {"inputs/sequences.json": sequences, "labels/lengths.json": list(map(longest_rise, sequences))}
+    lengths = enumerate(map(longest_rise, sequences))
+    return {"inputs/sequences.json": sequences, "labels/test.csv": [("id", "length"), *lengths]}
 
 
 def main() -> None:
     with serving("speed", __doc__) as example:
         example.add_dataset("sequences", make_dataset(1))
         example.add_dataset("sequences-sealed", make_dataset(2), sealed=True)
-        example.open("speed", HERE / "plan.toml")
-        for name in ("quadratic", "careless", "bisecting"):
-            example.attempt("speed", HERE / "candidates" / name)
+        folder = example.with_scorekit(Path(__file__).parent)
+        example.open("speed", folder / "plan.toml")
+        for name in ("careless", "bisecting"):
+            example.attempt("speed", folder / "candidates" / name)
         example.close("speed")
 
 

@@ -1,15 +1,12 @@
 """The commands as people type them, on a home and through a gateway."""
 
 import json
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
 
 from tests.climb.lab import solver
 from tests.support.gateway import Gateway
-from tests.support.home import CHECKOUT
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["home", "url"])
@@ -70,27 +67,3 @@ def test_a_mistyped_id_or_folder_is_named_and_nothing_is_queued(lab):
         done = lab.appliance.cli("climb", *words, check=False)
         assert done.returncode == 1 and message in done.stderr
     assert {job, climb} <= lab.queued() <= before
-
-
-def test_the_digits_example_confirms_an_honest_gain_and_nothing_else(tmp_path):
-    command = [
-        sys.executable,
-        "-B",
-        CHECKOUT / "examples/digits/run.py",
-        "--report",
-        tmp_path / "report.html",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    for line in (
-        "centroid  accepted",
-        "nearest  accepted",
-        "crowd  rejected: no improvement",
-        "ink-only  rejected: ZERO",
-        "cheat  rejected: ZERO",
-        "nearest-again  refused: CANDIDATE_ALREADY_TRIED",
-        "jittered  accepted",
-        "CONFIRMED (look 1",
-    ):
-        assert f"\n{line}" in done.stdout
-    assert "<h1>Yes." in (tmp_path / "report.html").read_text()

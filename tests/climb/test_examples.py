@@ -27,19 +27,36 @@ def shown(said, climb):
     return " ".join(said.partition(f"$ appliance climb show {climb}\n")[2].partition("\n$ ")[0].split())
 
 
+def headline(report):
+    return re.search(r"<h1[^>]*>(.*?)</h1>", report)[1]
+
+
 def sum_of_radii(folder):
     return runpy.run_path(EXAMPLES / "circles/scorer/main.py")["sum_of_radii"](folder)
 
 
 @pytest.mark.engine
-def test_in_a_noisy_regression_a_real_change_is_confirmed_and_a_comment_is_not(tmp_path):
+def test_the_digits_example_confirms_an_honest_gain_and_nothing_else(tmp_path):
+    said, report = run_example("digits", tmp_path)
+    for line in (
+        "nearest  accepted",
+        "crowd  rejected: no improvement",
+        "ink-only  rejected: ZERO",
+        "cheat  rejected: ZERO",
+        "nearest-again  refused: CANDIDATE_ALREADY_TRIED",
+        "jittered  accepted",
+    ):
+        assert f"\n{line}" in said
+    assert re.search(r"\bCONFIRMED", shown(said, "digits")) and headline(report).startswith("Yes")
+
+
+@pytest.mark.engine
+def test_in_a_noisy_regression_a_real_change_is_confirmed_and_a_lucky_seed_is_not(tmp_path):
     said, report = run_example("regression", tmp_path)
-    real, comment = shown(said, "real-change"), shown(said, "comment")
-    assert re.search(r"\bCONFIRMED", real) and "NOT_CONFIRMED" in comment
-    for answer in real, comment:
-        assert "in 5 pairs of runs on 250 sealed items" in answer and "never varied" not in answer
-    assert "<h1>Yes." in report and "Efron" in report
-    assert "<h1>Not shown." in (tmp_path / "report-comment.html").read_text()
+    assert "\nstandardised  accepted" in said and "\nlucky  accepted" in said
+    assert re.search(r"\bCONFIRMED", shown(said, "real-change")) and "NOT_CONFIRMED" in shown(said, "luck")
+    assert headline(report).startswith("Yes") and "Efron" in report
+    assert not headline((tmp_path / "report-luck.html").read_text()).startswith("Yes")
 
 
 @pytest.mark.engine
@@ -48,7 +65,7 @@ def test_a_faster_function_is_confirmed_and_a_fast_wrong_one_is_rejected(tmp_pat
     assert "\ncareless  rejected" in said and "past the guard's limit: correct" in said
     assert "\nbisecting  accepted" in said
     assert re.search(r"\bCONFIRMED.* times as fast .* in 5 timed pairs", shown(said, "speed"))
-    assert "<h1>Yes." in report and "times as fast" in report and " s faster" in report
+    assert headline(report).startswith("Yes") and "times as fast" in report and " s faster" in report
 
 
 @pytest.mark.engine

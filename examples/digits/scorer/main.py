@@ -1,20 +1,11 @@
 """Marks each answer right or wrong. There is one gauge for each condition that the images come in."""
 
-import json
-import sys
-from pathlib import Path
+import scorekit
 
-truth = json.loads(Path("/data/truth.json").read_bytes())
-try:
-    answers = json.loads(Path("/answers/answers.json").read_bytes())
-except (OSError, ValueError, RecursionError) as error:
-    print(f"answers.json cannot be read: {error!r}", file=sys.stderr)
-    answers = None
-if not isinstance(answers, list) or len(answers) != len(truth):
-    print(f"answers.json should be a list of {len(truth)} digits; all count as wrong", file=sys.stderr)
-    answers = [None] * len(truth)
-
+items = scorekit.join("label")
+rows = scorekit.read_rows(scorekit.LABELS, {"condition": str})
+# An image comes once in each condition, so the values of any one gauge are independent.
 gauges = {}
-for answer, (condition, digit) in zip(answers, truth, strict=True):
-    gauges.setdefault(condition, []).append(int(answer == digit))
-print(json.dumps({"gauges": gauges}))
+for row, label, answer in zip(rows, items.labels, items.answers, strict=True):
+    gauges.setdefault(row["condition"], []).append(answer == label)
+scorekit.report({**gauges, "answered": items.answered})

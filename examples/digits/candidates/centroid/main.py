@@ -4,10 +4,12 @@ import json
 from math import dist
 from pathlib import Path
 
-data = json.loads(Path("/data/digits.json").read_bytes())
+import scorekit
+
+train, test = (json.loads(Path(f"/data/{name}.json").read_bytes()) for name in ("train", "test"))
 means = []
 for digit in range(10):
-    images = [image for image, label in data["train"] if label == digit]
+    images = [image for image, label in train if label == digit]
     means.append([sum(pixels) / len(images) for pixels in zip(*images, strict=True)])
-answers = [min(range(10), key=lambda digit: dist(image, means[digit])) for image in data["test"]]
-Path("/output/answers.json").write_text(json.dumps(answers))
+answers = [min(range(10), key=lambda digit: dist(image, means[digit])) for image in test]
+scorekit.write_answers(["id", "label"], enumerate(answers))

@@ -5,7 +5,9 @@ from math import dist
 from pathlib import Path
 from statistics import mode
 
-data = json.loads(Path("/data/digits.json").read_bytes())
-ranked = (sorted(data["train"], key=lambda known: dist(image, known[0])) for image in data["test"])
+import scorekit
+
+train, test = (json.loads(Path(f"/data/{name}.json").read_bytes()) for name in ("train", "test"))
+ranked = (sorted(train, key=lambda known: dist(image, known[0])) for image in test)
 answers = [mode(label for _, label in neighbours[:25]) for neighbours in ranked]
-Path("/output/answers.json").write_text(json.dumps(answers))
+scorekit.write_answers(["id", "label"], enumerate(answers))

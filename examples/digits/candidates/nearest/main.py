@@ -4,6 +4,8 @@ import json
 from math import dist
 from pathlib import Path
 
-data = json.loads(Path("/data/digits.json").read_bytes())
-answers = [min(data["train"], key=lambda known: dist(image, known[0]))[1] for image in data["test"]]
-Path("/output/answers.json").write_text(json.dumps(answers))
+import scorekit
+
+train, test = (json.loads(Path(f"/data/{name}.json").read_bytes()) for name in ("train", "test"))
+answers = [min(train, key=lambda known: dist(image, known[0]))[1] for image in test]
+scorekit.write_answers(["id", "label"], enumerate(answers))

@@ -6,21 +6,24 @@ from operator import mul
 from pathlib import Path
 from statistics import NormalDist
 
+import scorekit
+
 STEP, EPOCHS = 0.004, 10
 
-data = json.loads(Path("/data/patients.json").read_bytes())
-scales = [NormalDist.from_samples(column) for column in zip(*(row for row, _ in data["train"]), strict=True)]
+train, test = (json.loads(Path(f"/data/{name}.json").read_bytes()) for name in ("train", "test"))
+scales = [NormalDist.from_samples(column) for column in zip(*(row for row, _ in train), strict=True)]
 
 
 def features(row):
     return [1, *map(NormalDist.zscore, scales, row)]
 
 
-rows, weights = [(features(row), outcome) for row, outcome in data["train"]], [0.0] * 11
+random.seed(scorekit.seed())
+rows, weights = [(features(row), outcome) for row, outcome in train], [0.0] * 11
 for _ in range(EPOCHS):
     random.shuffle(rows)
     for row, outcome in rows:
         error = sum(map(mul, weights, row)) - outcome
         weights = [weight - STEP * error * value for weight, value in zip(weights, row, strict=True)]
-answers = [sum(map(mul, weights, features(row))) for row in data["test"]]
-Path("/output/answers.json").write_text(json.dumps(answers))
+answers = [sum(map(mul, weights, features(row))) for row in test]
+scorekit.write_answers(["id", "outcome"], enumerate(answers))

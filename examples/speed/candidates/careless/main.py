@@ -4,6 +4,8 @@ import json
 from bisect import bisect_right
 from pathlib import Path
 
+import scorekit
+
 
 def longest_rise(numbers):
     ends = []
@@ -14,4 +16,4 @@ def longest_rise(numbers):
 
 
 sequences = json.loads(Path("/data/sequences.json").read_bytes())
-Path("/output/answers.json").write_text(json.dumps([longest_rise(numbers) for numbers in sequences]))
+scorekit.write_answers(["id", "length"], enumerate(map(longest_rise, sequences)))

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import scorekit
+
 
 def longest_rise(numbers):
     ending_at = []
@@ -13,4 +15,4 @@ def longest_rise(numbers):
 
 
 sequences = json.loads(Path("/data/sequences.json").read_bytes())
-Path("/output/answers.json").write_text(json.dumps([longest_rise(numbers) for numbers in sequences]))
+scorekit.write_answers(["id", "length"], enumerate(map(longest_rise, sequences)))
