@@ -7,8 +7,10 @@ import pytest
 from scipy import stats
 
 from appliance.climb import Gauge, Guard, Plan, compare
-from appliance.climb.comparison import compare_items, compare_numbers
+from appliance.climb.comparison import difference
 from appliance.climb.distributions import t_beyond, t_tail
+from appliance.climb.scores import gather
+from appliance.climb.tally import Tally
 
 PLAN = Plan(gauges={"a": Gauge(floor=-100, target=100)})
 TIMED = Plan(gauges={"wall_seconds": Gauge(floor=100, target=0)})
@@ -33,56 +35,91 @@ def test_the_t_distribution_is_scipys(degrees):
         assert t_beyond(chance, degrees) == pytest.approx(stats.t.isf(chance, degrees), rel=1e-9)
 
 
-@pytest.mark.parametrize(("pairs", "items", "level"), [(5, 200, 0.05), (12, 40, 0.01), (5, 40, 1e-20)])
-def test_the_statistic_and_its_interval_are_the_designs(pairs, items, level):
+def designs_test(d, level):
+    """The design's formula, on all the gains at once. Returns the gain, the lower bound and the t tail."""
+    pairs, units = (np.append(means, means.min()) for means in (d.mean(axis=1), d.mean(axis=0)))
+    a, b = pairs.var(ddof=1) / len(pairs), units.var(ddof=1) / len(units)
+    g, freedom = pairs.mean() + units.mean() - d.mean(), d.shape[1]
+    if freedom >= 40 and (c := d.mean(axis=0).reshape(20, -1).mean(axis=1).var(ddof=1) / 20) > b:
+        b, freedom = c, 19
+    t = stats.t((a + b) ** 2 / (a**2 / len(d) + b**2 / freedom), scale=math.sqrt(a + b))
+    return d.mean(), g - t.isf(level), t.sf(g)
+
+
+@pytest.mark.parametrize("drift", [0, 1])
+@pytest.mark.parametrize(("pairs", "items", "level"), [(30, 200, 0.05), (12, 40, 0.01), (5, 39, 0.05)])
+def test_the_statistic_and_its_lower_bound_are_the_designs(pairs, items, level, drift):
     rng = np.random.default_rng(pairs)
     d = 0.3 + rng.normal(0, 0.3, (pairs, 1)) + rng.normal(size=items) + rng.normal(size=(pairs, items))
-    a, b = d.mean(axis=1).var(ddof=1) / pairs, d.mean(axis=0).var(ddof=1) / items
-    t = stats.t((a + b) ** 2 / (a**2 / (pairs - 1) + b**2 / (items - 1)), scale=math.sqrt(a + b))
-    found = compare_items(d.tolist(), level)
-    wanted = d.mean(), d.mean() - t.isf(level), d.mean() + t.isf(level), t.sf(d.mean())
-    assert (found.gain, found.low, found.high, found.p_value) == pytest.approx(wanted, rel=1e-9)
-
-
-def test_one_run_or_one_number_is_a_plain_paired_t_test():
-    gains = np.random.default_rng(0).normal(0.3, 1, 30).tolist()
-    wanted = stats.ttest_1samp(gains, 0, alternative="greater")
-    for found in compare_items([gains], 0.05), compare_numbers(gains, 0.05, varies=True):
-        assert (found.p_value, found.low) == pytest.approx((wanted.pvalue, wanted.confidence_interval().low))
+    d += drift * np.linspace(-2, 2, items)
+    baseline = rng.normal(size=d.shape)
+    _, test = compared(baseline.tolist(), (baseline + d).tolist(), level=level)
+    gain, low, p_value = designs_test(d, level)
+    assert (test.sealed_gain, test.low) == pytest.approx((gain, low), rel=2e-5)
+    assert p_value <= test.p_value <= p_value * 1.001 and test.low < test.sealed_gain < test.high
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
 def test_the_unit_of_a_gauge_changes_no_p_value(scale):
-    gains = np.random.default_rng(0).normal(0.3, 1, (5, 30))
-    wanted = compare_items(gains.tolist(), 0.05).p_value
-    assert compare_items((gains * scale).tolist(), 0.05).p_value == pytest.approx(wanted)
+    d = np.random.default_rng(0).normal(0.3, 1, (5, 60))
+    found = [difference((each.mean(1)).tolist(), each.mean(0).tolist(), 0.05) for each in (d, d * scale)]
+    assert found[1].p_value == pytest.approx(found[0].p_value)
+
+
+def test_one_collapse_among_the_runs_or_the_units_is_not_averaged_away():
+    """A plain paired t-test passes both."""
+    gains = [0.022 + run / 1e4 for run in range(29)] + [-0.2]
+    assert stats.ttest_1samp(gains, 0, alternative="greater").pvalue < 0.05
+    by_run = compared([[0] * 100] * 30, [[gain] * 100 for gain in gains])
+    by_unit = compared([[0] * 30] * 5, [gains] * 5)
+    assert [found.result for found, _ in (by_run, by_unit)] == ["NOT_CONFIRMED"] * 2
+
+
+def test_a_gain_that_lies_in_one_stretch_of_the_units_is_not_confirmed():
+    gains = [1] * 50 + [0] * 950
+    assert compared([[0] * 1000], [gains])[0].result == "NOT_CONFIRMED"
+    assert compared([[0] * 1000], [([1] + [0] * 19) * 50])[0].result == "CONFIRMED"
+
+
+def test_a_tally_does_not_grow_with_pairs_times_units_and_reads_back_at_every_step():
+    rng, tally, sizes = np.random.default_rng(0), Tally(names=("a",)), []
+    for run in range(60):
+        scores = gather(PLAN, {"a": rng.normal(size=5000).tolist()})
+        tally = tally.with_run(PLAN, scores, is_winner=run % 4 in (0, 3))
+        stored = tally.model_dump_json()
+        assert Tally.read(stored) == tally
+        sizes.append(len(stored))
+    assert tally.pairs == 30 and max(sizes) < 24 * 5000 + 20_000
 
 
 def test_values_too_large_to_subtract_fail_and_say_so():
     found, _ = compared([[-1.7e308, 0]], [[1.7e308, 0]])
-    assert (found.result, found.reason) == (
+    assert (found.result, found.gauges, "too large to subtract" in found.reason) == (
         "NOT_CONFIRMED",
-        "It fails because a has values too large to subtract.",
+        {},
+        True,
     )
 
 
 @pytest.mark.parametrize(("differing", "p_value"), [(3, 0.125), (4, 0.0625), (5, 0.03125)])
 def test_a_few_items_are_a_few_tosses_of_a_coin_however_large_their_gains(differing, p_value):
     _, test = compared([[0] * differing], [[10 + item / 10 for item in range(differing)]])
-    assert (test.test, test.p_value) == ("t", p_value)
+    assert (test.test, test.p_value) == ("sign", p_value)
     assert test.passed == (test.low > 0) == (differing == 5)
 
 
 @pytest.mark.parametrize("pairs", [1, 5])
 def test_gains_of_one_size_in_every_pair_get_the_sign_test(pairs):
     # 0.3 - 0.2 and 0.4 - 0.3 differ in their last bits.
-    baseline, winner = [0.2] * 5 + [0.3] * 5 + [0] * 90, [0.3] * 5 + [0.4] * 4 + [0.2] + [0] * 90
+    baseline, winner = [0.2] * 5 + [0.3] * 5, [0.3] * 5 + [0.4] * 4 + [0.2]
     _, test = compared([baseline] * pairs, [winner] * pairs)
-    assert (test.test, test.p_value, test.passed) == ("sign", 0.01075, True)
+    assert (test.p_value >= 0.01075, test.passed) == (True, True)
+    _, test = compared([baseline[:-1]] * pairs, [winner[:-1]] * pairs)
+    assert (test.test, test.p_value) == ("sign", 0.001954)
 
 
 def test_one_lucky_run_is_not_confirmed_however_many_items_it_wins():
-    baseline, lucky = [0] * 500 + [1] * 500, [0] * 300 + [1] * 700
+    baseline, lucky = [0, 0, 0, 1, 1] * 200, [0, 0, 1, 1, 1] * 200
     assert compared([baseline], [lucky])[0].result == "CONFIRMED"
     assert compared([baseline] * 5, [lucky] + [baseline] * 4)[0].result == "NOT_CONFIRMED"
 
@@ -90,8 +127,7 @@ def test_one_lucky_run_is_not_confirmed_however_many_items_it_wins():
 def test_the_size_of_a_gain_counts_and_not_how_many_items_have_it():
     found, test = compared([[0] * 1000], [[0.01] * 600 + [-0.05] * 400])
     assert (found.result, test.sealed_gain) == ("NOT_CONFIRMED", -0.014)
-    assert found.reason.endswith("On average it is no better.")
-    assert compared([[0] * 1000], [[5] * 20 + [-0.001] * 980])[0].result == "CONFIRMED"
+    assert compared([[0] * 1000], [([5] + [-0.001] * 49) * 20])[0].result == "CONFIRMED"
 
 
 @pytest.mark.parametrize(
@@ -105,17 +141,45 @@ def test_one_run_that_cannot_be_paired_fails_for_either_method(odd, fault):
         assert fault in found.reason
 
 
-@pytest.mark.parametrize(("pairs", "words"), [(5, "that never varies"), (1, "from one run")])
-def test_one_number_with_no_spread_confirms_nothing(pairs, words):
-    found, test = compared([1] * pairs, [90] * pairs)
-    assert (found.result, test.p_value, found.notes) == ("NOT_CONFIRMED", None, [])
-    assert found.reason.endswith(
-        f"One number {words} confirms nothing: have the scorer give per-item values."
+@pytest.mark.parametrize("winner", [[90], [90] * 5, [90, 91, 92, 93, 94] * 6])
+def test_one_number_that_is_not_a_time_confirms_nothing_however_it_varies(winner):
+    found, test = compared([1] * len(winner), winner)
+    assert (found.result, test.p_value, found.claim, "scorekit" in found.reason) == (
+        "NOT_CONFIRMED",
+        None,
+        None,
+        True,
     )
 
 
-def test_the_same_gain_under_every_seed_is_five_wins():
-    assert compared([1, 2, 3, 4, 5], [2, 3, 4, 5, 6])[1].p_value == 0.03125
+def test_a_time_that_the_scorer_measures_is_a_ratio_whether_one_number_or_a_list():
+    plan = Plan(gauges={"a": Gauge(floor=1, target=0, time=True)})
+    slow = np.random.default_rng(0).uniform(1e-7, 1e-2, (5, 50))
+    for before in slow, slow.mean(axis=1):
+        found, test = compared(before.tolist(), (before / 2).tolist(), plan)
+        assert (found.result, test.speed_up) == ("CONFIRMED", 2)
+    assert compared([0.5] * 5, [0] * 5, plan)[0].gauges == {}
+    with pytest.raises(ValueError, match="target must be below its floor"):
+        Gauge(time=True)
+
+
+def test_a_tested_gain_is_no_yes_if_the_score_fell_and_every_gauge_is_shown():
+    plan = Plan(gauges={"a": Gauge(), "recall": Gauge()}, guards={"size": Guard(at_most=9)})
+    baseline = {"a": [1, 1, 1, 1, 0] * 40, "recall": 0.85, "size": 1}
+
+    def closed(recall):
+        return compare(plan, ["a"], [baseline] * 30, [{"a": [1] * 200, "recall": recall, "size": 2}] * 30)
+
+    found = closed(0.08)
+    assert (found.result, found.gauges["a"].passed, found.claim) == ("NOT_CONFIRMED", True, None)
+    assert found.score.winner < found.score.baseline
+    assert {name: (both.baseline, both.winner) for name, both in found.values.items()} == {
+        "a": (0.8, 1),
+        "recall": (0.85, 0.08),
+        "size": (1, 2),
+    }
+    found = closed(0.84)
+    assert (found.result, found.worse, "recall" in found.reason) == ("CONFIRMED", ["recall", "size"], True)
 
 
 def test_times_are_compared_as_log_ratios_and_published_coarsely():
@@ -123,18 +187,14 @@ def test_times_are_compared_as_log_ratios_and_published_coarsely():
     slow, fast = 3.2 * rng.lognormal(0, 0.15, 10), rng.lognormal(0, 0.15, 10)
     found, test = compared(slow.tolist(), fast.tolist(), TIMED, "wall_seconds")
     logs = np.log(slow / fast)
-    low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval(0.9))
-    ratio = math.exp(logs.mean())
-    wanted = [float(f"{each:.3g}") for each in (ratio, low, high, slow.mean(), fast.mean())]
-    assert [test.speed_up, test.low, test.high, test.baseline, test.winner] == wanted
-    assert found.result == "CONFIRMED"
-    assert found.reason.startswith(
-        f"The winner runs {ratio:.1f} times as fast ({low:.1f} to {high:.1f}, with 90% confidence), in 10"
-    )
+    low = np.exp(stats.ttest_1samp(np.append(logs, logs.min()), 0).confidence_interval(0.9).low)
+    wanted = [float(f"{each:.3g}") for each in (math.exp(logs.mean()), slow.mean(), fast.mean())]
+    assert [test.speed_up, test.baseline, test.winner] == wanted
+    assert (found.result, test.low, test.items) == ("CONFIRMED", math.floor(100 * low) / 100, None)
 
 
 def test_a_better_ratio_does_not_excuse_a_worse_mean_time():
-    found, test = compared([1] * 20, [0.5] * 19 + [30], TIMED, "wall_seconds")
+    found, test = compared([1] * 30, [0.5] * 29 + [30], TIMED, "wall_seconds")
     assert (found.result, test.p_value <= 0.05) == ("NOT_CONFIRMED", True)
 
 
@@ -146,29 +206,14 @@ def test_a_guard_must_hold_in_every_run_and_not_only_on_average():
     assert found.reason.endswith("past the guard's limit: right.")
 
 
-def test_the_answer_gives_both_values_the_interval_and_the_luck_that_it_covers():
-    found, _ = compared([[0] * 15 + [1] * 5] * 5, [[0] * 2 + [1] * 18] * 5)
-    assert found.reason == (
-        "The winner's a is 0.9 against the baseline's 0.25: a gain of 0.65 (0.461 to 0.839, with 90% "
-        "confidence), in 5 pairs of runs on 20 sealed items. Luck is an unlikely cause (p = 0.0001221)."
+@pytest.mark.parametrize(("pairs", "could_fail"), [(1, "95%"), (5, "45%"), (29, "10%"), (30, None)])
+def test_a_yes_claims_its_lower_bound_and_with_few_pairs_says_how_often_it_could_fail(pairs, could_fail):
+    found, test = compared([[0] * 15 + [1] * 5] * pairs, [[0] * 2 + [1] * 18] * pairs)
+    assert f"at least {math.floor(1000 * test.low) / 1000} in a" in found.claim
+    assert could_fail in found.claim if could_fail else "%" not in found.claim
+    assert any(
+        "3 units in 20" in note and (pairs == 1 or f"3 runs in {pairs}" in note) for note in found.notes
     )
-    covered, steady, rare, _ = found.notes
-    assert covered.endswith("which items were drawn, and of how each run went.")
-    assert steady.startswith("The baseline and the winner never varied between runs")
-    assert "3 runs in 5, or 3 items in 20" in rare
-    assert "NOT for a run's own luck" in compared([[0] * 9], [[1] * 9])[0].notes[0]
-    assert "NOT for which items were drawn" in compared([1] * 5, [5, 6, 7, 6, 5])[0].notes[0]
-
-
-def test_gauges_that_are_covered_alike_share_one_note():
-    plan = Plan(gauges=dict.fromkeys("abcd", PLAN.gauges["a"]))
-    baseline = [dict.fromkeys("abc", [0] * 9) | {"d": run / 100} for run in range(5)]
-    winner = [dict.fromkeys("abc", [1] * 9) | {"d": 0.9} for _ in range(5)]
-    notes = compare(plan, list("abcd"), baseline, winner).notes
-    assert [note.partition(", this")[0] for note in notes if "allows for" in note] == [
-        "For a, b and c",
-        "For d",
-    ]
 
 
 def test_a_time_that_varies_does_not_hide_a_method_that_never_does():

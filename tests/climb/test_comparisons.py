@@ -1,6 +1,7 @@
 """Rematches, closings of several runs, and exact problems, on the real worker."""
 
 import json
+import sys
 from contextlib import closing as closing_after
 
 import pytest
@@ -10,7 +11,8 @@ from appliance.core.verdict import Admission, Verdict
 from appliance.ledger.store import Ledger
 from appliance.worker.permits.climb import closing, referee
 from appliance.worker.permits.slots import NotYet
-from tests.climb.lab import SCORER, answering, solver
+from tests.climb.lab import SCORER, Lab, answering, solver
+from tests.support.folders import read_all
 from tests.support.home import eventually
 
 SEED = "seed = json.load(sys.stdin)['seed']"
@@ -21,10 +23,10 @@ print(json.dumps({"gauges": {"a": json.load(open("/answers/answers.json")), "spy
 
 
 def runs_of(lab, climb):
-    """The admission and the verdict of each run of the climb's comparisons."""
+    """The admission and the verdict of each run of the climb's comparisons, less those of its opening."""
     records = lab.client.climb_records(climb)
     verdicts = {r.admission_index: r for r in records if isinstance(r, Verdict)}
-    admissions = [r for r in records if isinstance(r, Admission) and r.job_kind == "run"]
+    admissions = [r for r in records if isinstance(r, Admission) and r.run_for not in (None, climb)]
     return [(admission, verdicts.get(admission.log_index)) for admission in admissions]
 
 
@@ -75,7 +77,7 @@ def test_each_sealed_run_spends_a_slot_and_its_records_tell_nothing_of_it(lab):
         0.5,
     )
     told = [(lab.home.scoring / run.job_id / "run-candidate/stdout").read_text() for run, _ in runs]
-    assert told == [f"{seed}\n" for seed in (0, *(pair.seed for pair in found.pairs for _ in range(2)))]
+    assert told == [f"{seed}\n" for seed in (pair.seed for pair in found.pairs for _ in range(2))]
     own = {"job_id", "job_digest", "log_index", "admission_index", "time"}
     for records in zip(*runs, strict=True):
         assert len({record.model_dump_json(exclude=own) for record in records}) == 1
@@ -92,11 +94,11 @@ def test_the_admin_can_stop_a_closing_between_its_runs(lab):
     climb = lab.open(sealed=lab.sealed(runs=5))
     lab.attempt(climb, solver(20, "time.sleep(50 * bool(data['marker']))"))
     request = lab.client.submit(climb, kind="close")
-    eventually(lambda: len(runs_of(lab, climb)) > 1)
+    eventually(lambda: runs_of(lab, climb))
     control.cancel(lab.home, climb)
     found = lab.appliance.wait(request).confirmation
     assert (found.result, found.look, found.replaced) == ("NOT_CONFIRMED", 1, 0)
-    assert len(runs_of(lab, climb)) <= 3
+    assert len(runs_of(lab, climb)) <= 2
 
 
 def test_a_worker_that_is_behind_cannot_end_a_comparison_nor_is_a_closing_due_during_one(lab, monkeypatch):
@@ -116,18 +118,62 @@ def test_a_worker_that_is_behind_cannot_end_a_comparison_nor_is_a_closing_due_du
     assert lab.appliance.wait(candidate).accepted
 
 
-def test_a_plan_of_version_1_keeps_its_single_run_and_its_sign_test_but_needs_a_better_mean(lab):
-    def closed(baseline, winner):
-        sealed = lab.sealed(baseline=str(lab.folder(answering(baseline))))
-        climb = lab.open(version=1, scorer=VALUE, sealed=sealed)
-        assert lab.attempt(climb, answering(f"{winner} if data['marker'] else [0.9]")).accepted
-        return lab.close(climb).confirmation, runs_of(lab, climb)
+def test_the_baseline_is_run_as_often_as_any_leader_and_must_be_beaten_in_a_rematch(lab):
+    baseline = solver("(2 if seed == 0 else 10)", SEED)
+    verdict = lab.admit(climb := lab.plan(rematch=5, sealed=lab.sealed(baseline=str(lab.folder(baseline)))))
+    assert (verdict.baseline.score, len(verdict.baseline.runs)) == (0.5, 5)
+    lucky = lab.attempt(climb, solver("(20 if seed == 0 else 10)", SEED))
+    assert (lucky.accepted, lucky.best, lucky.rematch.leader_id) == (False, 0.5, climb)
 
-    better, runs = closed("[0.5] * 9", "[0.6] * 9")
-    worse, _ = closed("[0.5] * 9", "[0.51] * 8 + [0.1]")
 
-    assert (better.result, "sign test" in better.reason, better.runs, runs) == ("CONFIRMED", True, None, [])
-    assert (worse.result, worse.gauges["a"].p_value < 0.05) == ("NOT_CONFIRMED", True)
+def with_scripted_seeds(lab, *seeds):
+    """Start a worker that draws these seeds in turn, and then 1000, 1001 and so on."""
+    script = f"""
+import itertools, secrets
+from appliance.cli import main
+seeds = itertools.chain({seeds}, itertools.count(1000))
+secrets.randbelow = lambda _: next(seeds)
+main()
+"""
+    lab.appliance.start(command=[sys.executable, "-c", script])
+
+
+CRASHING_ON_7 = f"{SEED}\nassert seed != 7"
+
+
+def test_a_leader_that_starts_to_crash_scores_0_and_loses_the_lead(idle):
+    with_scripted_seeds(lab := Lab(idle), 1, 2, 3, 4, 5, 7, 7, 6, 7, 7)
+    climb = lab.open(rematch=5)
+    assert lab.attempt(climb, solver(10, CRASHING_ON_7)).accepted
+    better = lab.attempt(climb, solver(11))
+    assert (better.accepted, better.best, better.rematch.failure) == (True, 0.55, None)
+    assert [pair.leader.get("a") for pair in better.rematch.pairs] == [None, None, 0.5, None, None]
+
+
+def test_a_failed_run_of_the_baseline_is_replaced_at_most_as_often_as_there_are_pairs(idle):
+    with_scripted_seeds(lab := Lab(idle), 1, 7, 2, 3, 7, 7)
+    found = []
+    for _ in range(2):
+        climb = lab.open(sealed=lab.sealed(baseline=str(lab.folder(solver(8, CRASHING_ON_7)))))
+        assert lab.attempt(climb, solver(20)).accepted
+        found.append(lab.close(climb).confirmation)
+    assert [(each.result, each.replaced, [pair.seed for pair in each.pairs]) for each in found] == [
+        ("CONFIRMED", 1, [2]),
+        ("NOT_CONFIRMED", 1, []),
+    ]
+
+
+def test_a_closing_stops_after_ten_pairs_with_no_gain_and_keeps_little_of_each_run(lab):
+    climb = lab.open(sealed=lab.sealed(runs=30))
+    assert lab.attempt(climb, solver(20, "print('x' * 200_000, 'end')", when_sealed=8)).accepted
+    closing = lab.close(climb)
+    found, runs = closing.confirmation, runs_of(lab, climb)
+    assert (found.result, found.runs, len(found.pairs), len(runs)) == ("NOT_CONFIRMED", 10, 10, 20)
+    kept = [
+        contents for run, _ in runs for _, contents in read_all(lab.home.scoring / run.job_id) if contents
+    ]
+    assert max(map(len, kept)) == 64 << 10 and sum(each.endswith(b"x end\n") for each in kept) == 10
+    assert len(list((lab.home.scoring / closing.job_id / ".units").iterdir())) == 2
 
 
 def test_a_record_says_why_it_was_not_accepted_and_carries_the_scorers_message(lab):

@@ -42,17 +42,17 @@ def close(baseline, winner, plan=PLAN, gauges=("a",), open_winner=None, **option
     [
         (5, 0, "CONFIRMED", 0.03125),
         (4, 0, "NOT_CONFIRMED", 0.0625),
-        (9, 1, "CONFIRMED", 0.01075),
+        (8, 2, "NOT_CONFIRMED", 0.05469),
         (1, 9, "NOT_CONFIRMED", 0.9991),
         (0, 0, "NOT_CONFIRMED", 1),
     ],
 )
-def test_ties_are_dropped_and_the_p_value_is_rounded_up(wins, losses, result, p_value):
-    ties = [1] * (100 - wins - losses)
+def test_the_p_value_is_never_below_the_sign_tests_and_is_rounded_up(wins, losses, result, p_value):
+    ties = [1] * (20 - wins - losses)
     found = close({"a": [0] * wins + [1] * losses + ties}, {"a": [1] * wins + [0] * losses + ties})
     test = found.gauges["a"]
-    assert (found.result, test.p_value, found.look) == (result, p_value, 1)
-    assert (test.open_gain, test.sealed_gain) == (0.25, (wins - losses) / 100)
+    assert (found.result, found.look) == (result, 1) and test.p_value >= p_value
+    assert (test.open_gain, test.sealed_gain) == (0.25, (wins - losses) / 20)
 
 
 def test_a_stricter_level_is_honoured():
@@ -95,7 +95,7 @@ def test_a_sealed_run_that_cannot_be_paired_is_not_confirmed(winner):
     ("wins", "note"), [(1, "The open gain in a did not"), (8, "Only part of the open gain")]
 )
 def test_the_answer_says_when_the_open_gain_did_not_carry_over(wins, note):
-    found = close({"a": [0] * 100}, {"a": [1] * wins + [0] * (100 - wins)})
+    found = close({"a": [0] * 100}, {"a": [n % 12 == 0 and n < 12 * wins for n in range(100)]})
     assert found.notes[0].startswith(note)
     assert f"0.25 on the open set, {wins / 100} on the sealed one. The open figure has no" in found.notes[0]
 
@@ -110,7 +110,20 @@ def test_in_a_comparison_the_methods_take_turns_to_go_first():
     climb = Explorer(PLAN, "open", scorer, scorer_id="v1")
     climb.attempt("w", now=NOW)
     found = climb.compare("b", "sealed", ["a"]).confirmation
-    assert (found.result, found.runs, "".join(order[1:])) == ("CONFIRMED", 5, "bwwbbwwbbw")
+    assert (found.result, found.runs, "".join(order[1:])) == ("CONFIRMED", 30, "bwwb" * 15)
+
+
+def test_a_comparison_stops_after_ten_pairs_with_no_gain_whatever_would_have_followed():
+    calls = []
+
+    def scorer(method, samples):
+        calls.append(method)
+        return {"a": [0.5 + (method == "w") * (len(calls) > 21) / 2] * 9}
+
+    climb = Explorer(PLAN, "open", scorer, scorer_id="v1")
+    climb.attempt("w", now=NOW)
+    found = climb.compare("b", "sealed", ["a"]).confirmation
+    assert (found.result, found.runs, len(calls)) == ("NOT_CONFIRMED", 10, 21)
 
 
 def test_with_no_winner_the_sealed_set_is_not_spent():

@@ -1,16 +1,18 @@
 import json
+from array import array
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appliance.climb.answer import Setting
 from appliance.climb.confirmation import confirm
 from appliance.climb.description import describe
 from appliance.climb.gate import decide
 from appliance.climb.protocol import Protocol, commit, read_protocol
 from appliance.climb.scoring import MAX_SCORER_BYTES, RESULT_FILE, read_scores, run_and_score
-from appliance.climb.version1 import confirm_by_signs
+from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_value, load_json
 from appliance.core.codes import Code
 from appliance.core.job import File, Job, Request, digest_files
@@ -39,11 +41,7 @@ def test_a_plan_reads_back_from_its_own_bytes():
         (plan_job(route="other"), {}, "candidate_route: should be other"),
         (plan_job(text="Something harmless."), {}, "hypothesis"),
         (plan_job(file("baseline/main.py")), {"sealed": SEALED}, "sealed.baseline: is not the digest"),
-        (
-            plan_job(),
-            {"sealed": SEALED, "open_candidates": False, "candidates": [digest_value("other")]},
-            "sealed.baseline: could never be run",
-        ),
+        (plan_job(), {"sealed": SEALED}, "sealed.baseline: .* give its folder"),
     ],
 )
 def test_a_plan_must_agree_with_the_job_that_carries_it(job, fields, message):
@@ -68,7 +66,7 @@ def test_each_digest_moves_only_with_what_it_stands_for():
 
 
 def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
-    plan = protocol(sealed=SEALED)
+    plan = protocol(schema_version=1, sealed=SEALED)
     gauges = commit(plan, plan_job(file("scorer/main.py")), MANIFEST, []).gauges
     assert plan.to_digest() == "sha256:ae9a126a569bf06e902c33f6a44661f5ab7b060907b3ae4be360adc03dcdca2a"
     assert gauges == "sha256:aca7dcd7207d2737806200823d9ffeeb69470738e9ce36d1ccb9697b064214d6"
@@ -77,9 +75,12 @@ def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"schema_version": 1, "digits": 9}, "digits: needs schema_version 2"),
-        ({"schema_version": 1, "sealed": SEALED | {"runs": 5}}, "sealed.runs: needs schema_version 2"),
-        ({"schema_version": 1, "plan": {"gauges": {"a": {"beyond_target": True}}}}, "beyond_target: needs"),
+        ({"sealed": SEALED | {"level": 0.051}}, "sealed.level: should be at most 0.05"),
+        ({"sealed": SEALED | {"generated": True}}, "sealed.dataset: either"),
+        ({"sealed": SEALED | {"dataset": None}}, "sealed.dataset: either"),
+        ({"sealed": SEALED | {"dataset": None, "generated": True, "reuse": True}}, "sealed.generated"),
+        ({"sealed": SEALED | {"shared": ["a\nb"]}}, "sealed.shared"),
+        ({"schema_version": 4}, "schema_version"),
         ({"rematch": 4}, "rematch: should be at least 5"),
         ({"sealed": SEALED | {"runs": 4}}, "sealed.runs: should be at least 5"),
         ({"exact": True, "sealed": SEALED}, "takes no sealed set"),
@@ -89,27 +90,17 @@ def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
 )
 def test_terms_that_do_not_fit_together_are_refused(fields, message):
     with pytest.raises(ValueError, match=message):
-        protocol(**{"schema_version": 2} | fields)
+        protocol(**fields)
 
 
-def test_a_version_1_climb_keeps_its_sign_test_but_never_confirms_a_mean_that_is_no_better():
-    def closed(last):
-        baseline, winner = (
-            read_scores(PROTOCOL, PROTOCOL.plan, json.dumps({"gauges": {"a": a}}).encode(), 0)
-            for a in ([0.5] * 10, [0.51] * 9 + [last])
-        )
-        opened = {"open_baseline": None, "open_winner": None}
-        found = confirm_by_signs(
-            PROTOCOL.plan, ["a"], 0.05, baseline=baseline, winner=winner, **opened, look=1
-        )
-        return found.result, found.gauges["a"].p_value
-
-    assert closed(0.42) == ("CONFIRMED", 0.01075)
-    assert closed(0.41) == closed(0) == ("NOT_CONFIRMED", 0.01075)
+def test_a_plan_of_an_earlier_version_is_read_with_the_meaning_that_it_had():
+    plans = [protocol(schema_version=version, sealed=SEALED) for version in (1, 2, 3)]
+    assert [plan.runs for plan in plans] == [1, 5, 30]
+    assert protocol(schema_version=2, sealed=SEALED | {"level": 0.5}).sealed.level == 0.5
 
 
 def scored(stdout, result_file=None, **fields):
-    terms = protocol(**{"schema_version": 2} | fields)
+    terms = protocol(**fields)
     ended = SimpleNamespace(code=Code.EXECUTION_COMPLETED, detail="exit 0", wall_seconds=1.0)
     return run_and_score(
         terms, terms.plan, lambda role: ended, {"stdout": stdout, RESULT_FILE: result_file}.get
@@ -121,7 +112,11 @@ RESULT = b'{"gauges": {"a": [true, false, false]}}'
 
 def test_true_and_false_in_a_list_count_as_1_and_0_to_the_plans_digits():
     coarse, fine = scored(RESULT).scores, scored(RESULT, digits=17).scores
-    assert (coarse.gauges, coarse.items, coarse.was_rounded) == ({"a": 0.333333}, {"a": (1, 0, 0)}, True)
+    assert (coarse.gauges, coarse.items, coarse.was_rounded) == (
+        {"a": 0.333333},
+        {"a": array("d", [1, 0, 0])},
+        True,
+    )
     assert (fine.gauges, fine.was_rounded) == ({"a": 1 / 3}, False)
 
 
@@ -133,7 +128,6 @@ def test_a_scorer_that_chatters_gives_its_result_in_a_file_and_only_once():
             "print the rest to stderr, or write the result to /output/gauges.json",
         ),
         (scored(RESULT, RESULT), "give them once"),
-        (scored(b"", RESULT, schema_version=1), "not one JSON value"),
     ):
         assert (run.code, run.scores) == (Code.SCORER_FAILED, None)
         assert advice in run.detail
@@ -149,7 +143,7 @@ def test_only_the_plans_gauges_are_kept_and_they_are_rounded():
     scores = read_scores(
         PROTOCOL, PROTOCOL.plan, b'\xef\xbb\xbf{"gauges": {"a": [1, 0, 0], "SECRET": "label"}}\r\n', 1.5
     )
-    assert (scores.gauges, scores.items) == ({"a": 0.333333}, {"a": (1, 0, 0)})
+    assert (scores.gauges, scores.items) == ({"a": 0.333333}, {"a": array("d", [1, 0, 0])})
 
 
 def test_rounding_keeps_a_tiny_gauge():
@@ -212,12 +206,10 @@ def test_any_numbers_give_a_decision_and_a_confirmation_that_can_be_published(be
         for a in (before, after)
     )
     assert 0 <= (decide(PROTOCOL.plan, winner.gauges, None).score or 0) <= 1
-    opened = {"open_baseline": baseline.gauges, "open_winner": winner.gauges}
-    for confirmation in (
-        confirm_by_signs(PROTOCOL.plan, ["a"], 0.05, baseline=baseline, winner=winner, **opened, look=2),
-        confirm(PROTOCOL.plan, ["a"], 0.05, baseline=[baseline], winner=[winner], **opened),
-    ):
-        assert load_json(confirmation.to_bytes())["result"] == "NOT_CONFIRMED"
+    tally = Tally(names=("a",)).with_run(PROTOCOL.plan, baseline, is_winner=False)
+    setting = Setting(0.05, 1, open_baseline=baseline.gauges, open_winner=winner.gauges)
+    found = confirm(PROTOCOL.plan, tally.with_run(PROTOCOL.plan, winner, is_winner=True), setting)
+    assert load_json(found.to_bytes())["result"] == "NOT_CONFIRMED"
 
 
 def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():

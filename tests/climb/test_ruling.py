@@ -11,7 +11,7 @@ ONE, TWO = {"gauges": {"a": {}}}, {"gauges": {"a": {}, "b": {}}}
 
 
 def terms(plan=ONE, **fields):
-    return protocol(schema_version=2, plan=plan, **fields)
+    return protocol(plan=plan, **fields)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,18 @@ NOISY = [0.5, 0.7, 0.6, 0.4, 0.8]
         (NOISY, [None] * 5, None, 0.6),
         (NOISY, [0.3] * 5, 0.3, 0.6),
         ([0.500001] * 5, [0.5] * 5, 0.5, 0.500001),
+        (NOISY, [{}] * 5, 0.5, 0.6),
+        ([0.6] * 5, [0.59] * 4 + [{}], 0.59, 0.6),
+        ([0.6] * 5, [0.59, 0.591, 0.589, 0.59, {}], 0.59, 0.6),
     ],
-    ids=["the first", "a clear gain", "any gain where neither varies"],
+    ids=[
+        "the first",
+        "a clear gain",
+        "any gain where neither varies",
+        "a leader that always fails",
+        "a steady leader that fails once",
+        "a noisy one that does",
+    ],
 )
 def test_the_winner_of_a_rematch_scores_the_mean_of_its_fresh_runs(ours, theirs, best, score):
     ruling = rematched(ours, theirs, best)
@@ -78,11 +88,11 @@ def test_the_winner_of_a_rematch_scores_the_mean_of_its_fresh_runs(ours, theirs,
 @pytest.mark.parametrize(
     ("ours", "theirs", "best", "reason"),
     [
-        (NOISY, [0.55] * 5, 0.55, "it did not beat the leader in 5 fresh pairs (p = 0.2593)"),
+        (NOISY, [0.55] * 5, 0.55, "it did not beat the leader in 5 fresh pairs (p = 0.4063)"),
         ([0.5] * 5, [0.5] * 5, 0.4, "it did not beat the leader in 5 fresh pairs"),
         (NOISY, [0.3] * 5, 0.7, "the mean score of its fresh runs is not enough above the best"),
         ([0.9] * 4 + [{}], [0.3] * 5, 0.3, "in one of its own runs, missing or not a finite number: a"),
-        ([0.9] * 5, [{}] + [0.3] * 4, 0.3, "in one of the leader's runs, missing or not a finite number: a"),
+        ([0.5] * 5, [0.7] * 4 + [{}], 0.4, "it did not beat the leader in 5 fresh pairs"),
     ],
 )
 def test_a_lost_rematch_leaves_the_best_alone_and_says_why(ours, theirs, best, reason):

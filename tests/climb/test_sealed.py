@@ -18,7 +18,7 @@ def finish(lab, climb, *candidates):
 
 @pytest.mark.parametrize(
     ("sealed_right", "result", "gain", "p_value", "answer"),
-    [(14, "CONFIRMED", "+0.3", "0.01563", "Yes."), (9, "NOT_CONFIRMED", "+0.05", "0.5", "Not shown.")],
+    [(14, "CONFIRMED", 0.3, 0.01563, "YES"), (9, "NOT_CONFIRMED", 0.05, 0.5, "NOT_SHOWN")],
     ids=["real", "lucky"],
 )
 def test_show_gives_the_result_with_both_gains_and_the_p_value(
@@ -26,15 +26,12 @@ def test_show_gives_the_result_with_both_gains_and_the_p_value(
 ):
     climb = lab.open(sealed=lab.sealed())
     closing = finish(lab, climb, solver(18, when_sealed=sealed_right))
-    assert (closing.code, closing.confirmation.result, closing.confirmation.look) == (
-        Code.CLIMB_CONCLUDED,
-        result,
-        1,
-    )
-    first, second, *rest = lab.appliance.cli("climb", "show", climb).stdout.splitlines()
-    assert first.startswith(f"Is the gain real? {answer}") and second.startswith(result)
-    row = next(line.split() for line in rest if line.startswith("  a "))
-    assert (row[3:5], row[-2]) == (["+0.5", gain], p_value)
+    found, test = closing.confirmation, closing.confirmation.gauges["a"]
+    assert (closing.code, found.result, found.look) == (Code.CLIMB_CONCLUDED, result, 1)
+    assert (test.open_gain, test.sealed_gain, test.p_value) == (0.5, gain, p_value)
+    assert lab.overview(climb).answer.word == answer
+    shown = lab.appliance.cli("climb", "show", climb).stdout
+    assert all(str(figure) in shown for figure in ("+0.5", f"+{gain}", p_value, found.claim or result))
 
 
 def test_a_winner_that_fails_the_gate_on_the_sealed_set_is_not_confirmed(lab):
@@ -43,10 +40,11 @@ def test_a_winner_that_fails_the_gate_on_the_sealed_set_is_not_confirmed(lab):
     assert (found.result, found.sealed_gate, found.gauges["a"].passed) == ("NOT_CONFIRMED", "NEITHER", True)
 
 
-def test_a_baseline_given_by_digest_is_taken_from_the_attempts_and_raises_no_finding(lab):
-    climb = lab.open(sealed=lab.sealed(baseline=lab.digest(solver(4))))
-    found = finish(lab, climb, solver(4), solver(14)).confirmation
-    assert (found.result, found.gauges["a"].open_gain) == ("CONFIRMED", 0.5)
+def test_the_baselines_own_files_tie_as_an_attempt_and_raise_no_finding(lab):
+    climb = lab.open(sealed=lab.sealed())
+    same = lab.attempt(climb, solver(8))
+    assert (same.attempt, same.score, same.accepted) == (0, 0.4, False)
+    assert finish(lab, climb, solver(18)).confirmation.result == "CONFIRMED"
     assert [finding for finding in lab.overview(climb).findings if finding.severity == "critical"] == []
 
 
@@ -66,7 +64,7 @@ def test_with_nothing_to_test_the_sealed_set_stays_unspent(lab):
     closings = [
         finish(lab, lab.open(sealed=sealed)),
         finish(lab, lab.open(sealed=sealed), solver(8)),
-        finish(lab, lab.open(sealed=sealed | {"baseline": lab.digest("never tried")}), solver(20)),
+        finish(lab, lab.open(sealed=sealed), solver(7)),
     ]
     assert [(each.confirmation.result, each.confirmation.look) for each in closings] == [
         ("NOT_CONFIRMED", None)
@@ -93,8 +91,7 @@ def test_a_second_look_is_refused_at_every_stage_unless_the_signed_plan_declares
 
     declared = lab.open(sealed=sealed | {"reuse": True}, supersedes={"id": first, "reason": "it crashed"})
     again = finish(lab, declared, solver(18)).confirmation
-    assert (again.result, again.look) == ("CONFIRMED", 2)
-    assert "look 2" in lab.overview(declared).answer.cautions[0]
+    assert (again.result, again.look, again.gauges["a"].passed) == ("NOT_CONFIRMED", 2, True)
 
 
 def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unspent(lab):
@@ -109,12 +106,13 @@ def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unsp
 
 
 STUMBLING_WORKER = """
+import os
 from appliance.cli import main
 from appliance.core.codes import Unavailable
 from appliance.sandbox.runner import Sandbox
 
 def park(sandbox, real=Sandbox.park):
-    if sandbox.spec.pooled:
+    if sandbox.spec.pooled or not os.path.exists(os.environ["STUMBLE"]):
         return real(sandbox)
     Sandbox.park = real
     print("stumbled", flush=True)
@@ -127,7 +125,11 @@ main()
 
 def test_an_engine_that_cannot_start_the_first_sealed_sandbox_does_not_cost_the_set(idle):
     lab = Lab(idle)
-    idle.start(command=[sys.executable, "-c", STUMBLING_WORKER])
-    found = finish(lab, lab.open(sealed=lab.sealed()), solver(20)).confirmation
-    assert (found.result, found.look, "stumbled" in idle.worker_log()) == ("CONFIRMED", 1, True)
-    assert "CLIMB_CONCLUDED" not in idle.worker_log().partition("COMPARISON_RUN_ENDED")[0]
+    idle.start(
+        command=[sys.executable, "-c", STUMBLING_WORKER], env={"STUMBLE": str(idle.folder / "stumble")}
+    )
+    climb = lab.open(sealed=lab.sealed())
+    (idle.folder / "stumble").touch()
+    found = finish(lab, climb, solver(20)).confirmation
+    assert (found.result, found.look, found.replaced) == ("CONFIRMED", 1, 0)
+    assert "stumbled" in idle.worker_log()

@@ -13,7 +13,7 @@ import pytest
 
 from appliance.admin.datasets import add_dataset
 from appliance.core.codes import Code
-from tests.climb.lab import answering
+from tests.climb.lab import answering, solver
 from tests.support.home import Appliance, eventually
 
 QUICK, SLOW = 0.1, 0.5
@@ -61,7 +61,7 @@ def add_numbers(lab, name, items, sealed=False):
 
 
 def open_timed(lab, baseline=QUICK, level=STRICT, correct=1):
-    """A climb on time, whose baseline is right and sleeps that long."""
+    """A climb on time, whose baseline is right and sleeps that long. On the open set it is easy to beat."""
     start = 100 * next(SETS)
     return lab.open(
         scorer=SCORER,
@@ -70,7 +70,7 @@ def open_timed(lab, baseline=QUICK, level=STRICT, correct=1):
         guards={"correct": {"at_least": correct}},
         sealed=lab.sealed(
             dataset=add_numbers(lab, f"sealed-{start}", list(range(start, start + 20)), sealed=True),
-            baseline=str(lab.folder(program(f"time.sleep({baseline})"))),
+            baseline=str(lab.folder(program(f"time.sleep({baseline} if data['sealed'] else {SLOW + 2})"))),
             confirm_gauges=["wall_seconds"],
             runs=5,
             level=level,
@@ -97,7 +97,7 @@ def assert_never_accepted(lab, code):
     assert (attempt.code, attempt.accepted) == (Code.EXECUTION_COMPLETED, False)
     assert attempt.reason == "past the guard's limit: correct"
     confirmation = lab.close(climb).confirmation
-    assert confirmation.result == "NOT_CONFIRMED" and "no attempt was accepted" in confirmation.reason
+    assert (confirmation.result, confirmation.look) == ("NOT_CONFIRMED", None)
     return attempt
 
 
@@ -106,9 +106,9 @@ def logged(lab):
 
 
 def runs_of(lab, climb):
-    """The ids of its comparison's runs so far, in order."""
+    """The ids of its closing's runs so far, in order."""
     admissions = (entry for entry in logged(lab) if entry.get("job_kind") == "run")
-    return [entry["job_id"] for entry in admissions if entry["climb_id"] == climb]
+    return [entry["job_id"] for entry in admissions if entry["climb_id"] == climb != entry["run_for"]]
 
 
 def test_an_honest_speed_up_is_confirmed(lab):
@@ -151,6 +151,33 @@ print("computed", len(missing))
     assert_timed_as_slow(confirmation)
 
 
+READING = """
+blob = os.open("/data/blob", os.O_RDONLY)
+try:
+    os.preadv(blob, [bytearray(1)], 1 << 19, os.RWF_NOWAIT)
+    print(name, "warm")
+except OSError:
+    print(name, "cold")
+os.read(blob, 1 << 20)
+"""
+
+
+def test_a_winner_that_empties_the_page_cache_slows_no_run_but_its_own(lab):
+    def with_blob(**options):
+        return lab.add_dataset(more={"inputs/blob": "\0" * (1 << 20)}, **options)
+
+    baseline = lab.folder(solver(8, "name = 'baseline'" + READING))
+    sealed = lab.sealed(dataset=with_blob(sealed=True), baseline=str(baseline), runs=5, shared=["blob"])
+    timed = {"gauges": {"a": {}, "wall_seconds": {"floor": 1000, "target": 0}}}
+    climb = lab.open(dataset=with_blob(), sealed=sealed | {"confirm_gauges": ["wall_seconds"]}, **timed)
+    dropping = "name = 'winner'" + READING + "os.posix_fadvise(blob, 0, 0, os.POSIX_FADV_DONTNEED)"
+    win_and_close(lab, climb, solver(20, dropping))
+    found = [(lab.home.scoring / run / "run-candidate/stdout").read_text() for run in runs_of(lab, climb)]
+    if "winner warm\n" in found or all("cold" in each for each in found):
+        pytest.skip("on this file system a job cannot empty the page cache, or cannot tell that it has")
+    assert sorted(found) == ["baseline warm\n"] * 5 + ["winner cold\n"] * 5
+
+
 def test_no_other_job_can_load_the_host_while_timed_runs_go_on(lab):
     appliance, climb, other_climb = lab.appliance, open_timed(lab), open_timed(lab)
     assert lab.attempt(climb, program(f"time.sleep({SLOW})")).accepted
@@ -174,7 +201,7 @@ def test_no_other_job_can_load_the_host_while_timed_runs_go_on(lab):
     ids, runs = [entry.get("job_id") for entry in logged(lab)], runs_of(lab, climb)
     first = ids.index(runs[0])
     end = first + 2 * len(runs)
-    assert len(runs) == 11 and ids[first:end] == [run for run in runs for _ in ("admission", "verdict")]
+    assert len(runs) == 10 and ids[first:end] == [run for run in runs for _ in ("admission", "verdict")]
     assert early not in ids[first:] and queued_at < end <= min(ids.index(job), ids.index(candidate))
 
 
@@ -191,11 +218,11 @@ def test_no_other_job_can_load_the_host_while_timed_runs_go_on(lab):
 def test_a_bad_run_dressed_as_the_appliances_fault_is_not_replaced(lab, fault):
     climb = open_timed(lab)
     _, confirmation = win_and_close(lab, climb, program(f"if data['sealed']: {fault}"))
-    assert (confirmation.result, confirmation.reason) == ("NOT_CONFIRMED", "a run on the sealed set failed")
+    assert (confirmation.result, confirmation.gauges) == ("NOT_CONFIRMED", {})
     assert (confirmation.replaced, confirmation.look) == (0, 1)
-    # The baseline's open run, and no more than the first pair.
+    # No more than the first pair.
     codes = [lab.appliance.wait(run).code for run in runs_of(lab, climb)]
-    assert codes in ([Code.COMPARISON_RUN_ENDED] * 2, [Code.COMPARISON_RUN_ENDED] * 3)
+    assert codes in ([Code.COMPARISON_RUN_ENDED], [Code.COMPARISON_RUN_ENDED] * 2)
 
 
 def test_work_left_to_a_background_process_is_never_finished(lab):

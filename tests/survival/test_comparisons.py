@@ -30,10 +30,10 @@ LOSING_A_RUN = [
     ALL["step 10, not launched"],
     ALL["step 10, running"],
     "after climb.scoring.read_scores",
-    "after worker.permits.climb.runs._keep",
+    "after worker.permits.climb.runs._settlement",
     ALL["verdict not committed"],
 ]
-AT_THE_END = "after worker.permits.climb.referee._finish"
+AT_THE_END = "after worker.permits.climb.referee._hand_over"
 PAIRS = len(LOSING_A_RUN) + 1
 
 
@@ -76,7 +76,7 @@ def test_a_rematch_outlives_a_kill_at_each_point(rig):
 def test_a_closing_outlives_a_kill_at_each_point(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=PAIRS))
-    assert [lab.attempt(climb, solver(right)).accepted for right in (8, 20)] == [True, True]
+    assert lab.attempt(climb, solver(20)).accepted
     control.pause(rig.home)
     request = rig.client.submit(climb, kind="close")
     of_the_closing_itself = [ALL["step 8, not committed"], ALL["step 8, committed"]]
@@ -85,13 +85,49 @@ def test_a_closing_outlives_a_kill_at_each_point(rig):
 
     found = rig.wait(request).confirmation
     assert (found.result, found.look, len(found.pairs)) == ("CONFIRMED", 1, PAIRS)
-    assert found.replaced == lost_runs(lab, climb) == PAIRS and "replaced: 9" in found.notes[-1]
+    assert found.replaced == lost_runs(lab, climb) == PAIRS and found.notes[-1].endswith(" 9.")
+
+
+def test_an_opening_outlives_a_kill_at_each_point_and_never_opens_without_its_baseline(rig):
+    lab = Lab(rig)
+    climb = lab.plan(sealed=lab.sealed())
+    rig.worker.order(kill_at, ALL["step 8, committed"])
+    rig.approve(climb)
+    assert rig.worker.wait(300) == -9
+    control.pause(rig.home)
+    rig.revive()
+
+    kill_at_each(rig, [ALL["step 10, running"], ALL["verdict not committed"], AT_THE_END])
+
+    opened = rig.wait(climb)
+    assert (opened.code, opened.baseline.score, opened.baseline.replaced) == (Code.CLIMB_OPENED, 0.4, 3)
+
+
+def test_room_for_the_closing_is_asked_for_before_the_nonce_and_before_the_sealed_set_is_spent(
+    disk, tmp_path
+):
+    with Rig(disk, tmp_path / "log") as rig:
+        rig.revive()
+        lab = Lab(rig)
+        climb = lab.plan(sealed=lab.sealed())
+        with filled(disk, but=100 << 20):
+            refused = lab.admit(climb)
+        assert (refused.code, rig.is_spent(refused.nonce)) == (Code.NO_ROOM_FOR_COMPARISON, False)
+
+        climb = lab.open(sealed=lab.sealed())
+        assert lab.attempt(climb, solver(20)).accepted
+        with filled(disk, but=100 << 20):
+            request = rig.client.submit(climb, kind="close")
+            await_problem(rig, "disk", "sealed set unspent")
+            assert rig.client.state(request).admission is None
+        found = rig.wait(request).confirmation
+        assert (found.result, found.look) == ("CONFIRMED", 1)
 
 
 def test_no_more_pairs_are_replaced_than_the_plan_has(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=1))
-    assert [lab.attempt(climb, solver(right)).accepted for right in (8, 20)] == [True, True]
+    assert lab.attempt(climb, solver(20)).accepted
     control.pause(rig.home)
     request = rig.client.submit(climb, kind="close")
 
@@ -108,7 +144,7 @@ def test_no_more_pairs_are_replaced_than_the_plan_has(rig):
 def test_a_runs_scores_outwait_a_full_disk(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=1))
-    assert [lab.attempt(climb, solver(right)).accepted for right in (8, 20)] == [True, True]
+    assert lab.attempt(climb, solver(20)).accepted
     rig.worker.order(fill_disk_at, "before worker.permits.climb.runs.write_atomic")
 
     found = rig.wait(rig.client.submit(climb, kind="close")).confirmation
@@ -124,7 +160,7 @@ def close_and_hold_the_winner(rig, then="", runs=1):
     lab, before = Lab(rig), len(begun(rig))
     climb = lab.open(sealed=lab.sealed(runs=runs))
     held = "if data['marker']:" + (HELD + then).replace("\n", "\n    ")
-    assert [lab.attempt(climb, code).accepted for code in (solver(8), solver(20, held))] == [True, True]
+    assert lab.attempt(climb, solver(20, held)).accepted
     request = rig.client.submit(climb, kind="close")
     eventually(lambda: len(begun(rig)) == before + 1, "the winner's sealed run")
     return lab, climb, request, before
@@ -149,7 +185,7 @@ def test_a_full_disk_before_or_during_a_sealed_run_neither_loses_nor_replaces_it
 
         found = rig.wait(request).confirmation
         assert (found.result, found.replaced) == ("CONFIRMED", 0)
-        assert min(path.stat().st_size for path in begun(rig)) > 4 << 20
+        assert [path.read_bytes()[-3:] for path in begun(rig)] == [b"xx\n"] * 5
 
         for cancelled in ("climb", "request"):
             _, climb, request, _ = close_and_hold_the_winner(rig, "print('x' * (4 << 20))")
@@ -177,7 +213,7 @@ def test_a_closing_waits_for_its_sealed_set_to_be_put_back(rig):
 def test_a_run_is_replaced_if_its_worker_is_stopped_between_the_spend_and_the_launch(rig):
     lab = Lab(rig)
     climb = lab.open(sealed=lab.sealed(runs=1))
-    assert [lab.attempt(climb, solver(right)).accepted for right in (8, 20)] == [True, True]
+    assert lab.attempt(climb, solver(20)).accepted
     rig.worker.order(stop_while_publishing_a_run)
     request = rig.client.submit(climb, kind="close")
 
@@ -190,7 +226,7 @@ def test_a_run_is_replaced_if_its_worker_is_stopped_between_the_spend_and_the_la
 
 def test_the_queue_is_not_read_during_a_timed_run(rig, tmp_path):
     lab, before = Lab(rig), len(begun(rig))
-    timed = {"gauges": {"wall_seconds": {"floor": 100, "target": 0}}}
+    timed = {"gauges": {"a": {}, "wall_seconds": {"floor": 100, "target": 0}}}
     climb = lab.open(sealed=lab.sealed(runs=5, confirm_gauges=["wall_seconds"]), **timed)
     assert lab.attempt(climb, solver(20, "if data['marker']:" + HELD.replace("\n", "\n    "))).accepted
     request = rig.client.submit(climb, kind="close")

@@ -1,0 +1,165 @@
+"""Whether a sealed set is new by its items: how files are split, and how often the check is wrong."""
+
+import itertools
+import json
+import random
+
+import pytest
+from scipy import stats
+
+from appliance.climb import overlap as module
+from appliance.climb.distributions import sign_test
+from appliance.climb.overlap import Fingerprint, overlap
+from appliance.home.items import files_holding, fingerprint
+
+SALT = b"salt" * 8
+ROWS = [(n, n / 4, f"word {n}") for n in range(100, 130)]
+CLEAN = "id,x,y,z\n" + "".join(f"{at},{x},{y},{z}\n" for at, (x, y, z) in enumerate(ROWS))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    numbers = itertools.count()
+
+    def store(files):
+        folder = tmp_path / str(next(numbers))
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return folder
+
+    return store
+
+
+def of_values(values):
+    return Fingerprint.of(random.Random(value).getrandbits(64) for value in values)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
+        "ID;x;y;z\n" + "".join(f"r{x};{x};{str(y).replace('.', ',')};{z}\n" for x, y, z in reversed(ROWS)),
+        "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),
+        '"z","y","id","x"\n' + "".join(f'"{z}", {y:.3f},{x},"{x}.0"\n' for x, y, z in ROWS),
+    ],
+    ids=[
+        "windows",
+        "old mac",
+        "blank lines",
+        "semicolons and new ids",
+        "a pandas index",
+        "quoted and reordered",
+    ],
+)
+def test_a_table_has_the_same_items_however_it_is_saved(stored, saved):
+    clean, other = (fingerprint(stored({"inputs/a.csv": text}), [], SALT) for text in (CLEAN, saved))
+    assert other == clean and clean.items == len(ROWS)
+
+
+def test_json_lines_and_arrays_are_split_into_their_elements_less_the_id(stored):
+    def objects(start):
+        return [{"id": start + at, "x": x, "z": z} for at, (x, _, z) in enumerate(ROWS)]
+
+    forms = [
+        {"inputs/a.jsonl": "\r\n".join(map(json.dumps, objects(0)))},
+        {"inputs/b.json": json.dumps(objects(50), indent=2)},
+        {"inputs/deep/c.json": json.dumps({"version": 1, "data": objects(9)}), "inputs/.DS_Store": b"\0"},
+    ]
+    first, *others = (fingerprint(stored(files), [], SALT) for files in forms)
+    assert others == [first, first] and first.items == len(ROWS)
+
+
+def test_what_cannot_be_split_is_named_and_still_counts(stored):
+    files = {
+        "inputs/a.npy": b"\x93NUMPY\0\1",
+        "inputs/b.jsonl": '{"x": 1}\nnot json\n{"x": 2}\n',
+        "inputs/c.csv": 'id,x\n1,"' + "never closed\n" * 20_000,
+        "inputs/d.json": "[" * 100_000,
+        "inputs/e.txt": b"caf\xe9\nth\xe9\n",
+        "inputs/ids.csv": "id\n1\n2\n",
+    }
+    found = fingerprint(stored(files), [], SALT)
+    assert found.unsplit == ("inputs/a.npy", "inputs/b.jsonl", "inputs/c.csv", "inputs/d.json")
+    assert found.items == 1 + 3 + 20_001 + 1 + 2
+
+
+@pytest.mark.parametrize("shared", ["train", "train/", "./train/a.csv", "inputs/train"])
+def test_shared_paths_are_left_out_and_the_labels_stand_in_if_no_input_is_left(stored, shared):
+    files = {"inputs/train/a.csv": CLEAN, "labels/test.txt": "a\nb\n"}
+    assert fingerprint(stored(files), [shared], SALT).items == 2
+    assert fingerprint(stored(files | {"inputs/training.txt": "a\nb\nc\n"}), [shared], SALT).items == 3
+
+
+def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(stored):
+    lines = CLEAN.splitlines(keepends=True)
+    ours = stored(
+        {
+            "inputs/a.csv": "".join(lines[:4]),
+            "inputs/b.txt": "new\n",
+            "inputs/c.csv": lines[0] + "".join(lines[4:]),
+        }
+    )
+    theirs = stored({"inputs/test.csv": CLEAN})
+    found = overlap(fingerprint(ours, [], SALT), fingerprint(theirs, [], SALT))
+    assert (found.is_too_much, found.shared, found.is_estimate) == (True, 30, False)
+    assert files_holding(ours, [], SALT, found.hashes) == ["inputs/c.csv", "inputs/a.csv"]
+    assert not overlap(fingerprint(ours, [], b"other"), fingerprint(theirs, [], SALT)).hashes
+
+
+@pytest.mark.parametrize(("shared", "is_too_much"), [(0, False), (9, False), (10, True)])
+def test_ten_shared_items_are_the_fewest_that_show_between_sets_of_one_size(shared, is_too_much):
+    found = overlap(of_values(range(1000)), of_values(range(1000 - shared, 2000 - shared)))
+    assert (found.is_too_much, found.shared) == (is_too_much, shared)
+
+
+def test_the_tail_for_any_chance_is_the_binomials():
+    for wins, losses, chance in (3, 40, 0.01), (60, 40, 0.5005), (1, 0, 1.0):
+        assert sign_test(wins, losses, chance) == pytest.approx(
+            stats.binom.sf(wins - 1, wins + losses, chance)
+        )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ([1, 2], [2, 1]),
+        ([1, 2] * 500, [2, 1] * 500),
+        ([*range(50)] * 2, range(50)),
+        (range(50), [*range(50)] * 3),
+    ],
+    ids=["tiny", "few values", "ours doubled", "theirs tripled"],
+)
+def test_the_very_same_items_are_too_much_however_few_or_often_repeated(ours, theirs):
+    assert overlap(of_values(ours), of_values(theirs)).is_too_much
+
+
+DRAWS = {
+    "a grid": lambda rng: rng.randrange(10_000),
+    "a small grid": lambda rng: rng.randrange(500),
+    "zipf": lambda rng: int(rng.paretovariate(0.3)) % (1 << 63),
+    "unique among blanks": lambda rng: rng.getrandbits(60) if rng.random() < 0.5 else 0,
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_data_that_repeats_by_nature_passes_and_a_third_of_its_rows_copied_does_not(name):
+    rng, alarms, caught = random.Random(name), 0, 0
+    for _ in range(100):
+        theirs, ours = ([DRAWS[name](rng) for _ in range(1000)] for _ in range(2))
+        alarms += overlap(Fingerprint.of(ours), Fingerprint.of(theirs)).is_too_much
+        caught += overlap(Fingerprint.of(theirs[:300] + ours[300:]), Fingerprint.of(theirs)).is_too_much
+    assert alarms <= 1
+    # Where nearly every value repeats anyway, a copied row is no news.
+    assert caught >= 99 or name == "a small grid"
+
+
+def test_a_fingerprint_is_bounded_and_two_large_sets_are_still_compared(monkeypatch):
+    monkeypatch.setattr(module, "KEPT", 500)
+    theirs, ours, fresh = (of_values(range(start, start + 20_000)) for start in (0, 14_000, 20_000))
+    assert len(theirs.counts) <= 1000 and Fingerprint.read(theirs.model_dump_json()) == theirs
+    found = overlap(ours, theirs)
+    assert (found.is_too_much, found.is_estimate, found.shared) == (True, True, pytest.approx(6000, rel=0.2))
+    assert not overlap(fresh, theirs).is_too_much
