@@ -58,7 +58,7 @@ fuzz: ## Fuzz the parsers (x86-64 only)
 example: ## Run the climb on handwritten digits, and write digits.html
 	@$(IN_TOOLS) python examples/digits/run.py --report digits.html $(ARGS)
 
-example-regression: ## Confirm a real change to a noisy regression, and not a comment
+example-regression: ## Confirm a real change to a noisy regression, and not a lucky seed
 	@$(IN_TOOLS) python examples/regression/run.py $(ARGS)
 
 example-speed: ## Confirm that a function is faster and still correct, and write speed.html
