@@ -26,7 +26,8 @@ def confirm_upgrade(stack: Stack, *, yes: bool) -> None:
         return
     say("This version does not run the plans of these open climbs, and will end them with no answer:")
     say("".join(f"  {climb}\n" for climb in climbs))
-    say("Their sealed sets stay unspent, and `appliance climb start` on the same folder opens a successor.")
+    say("A sealed set stays unspent, unless its climb's closing has already begun.")
+    say("`appliance climb start` on the same folder opens a successor.")
     if not (yes or _agrees("End them and upgrade?")):
         raise SetupError(
             "nothing was restarted. To get their answers first, run `appliance climb close ID` while the "

@@ -57,6 +57,11 @@ def filled(folder, but=0):
         yield
 
 
+def _is_draft(path):
+    """A closing's `.units` is kept until it is pruned."""
+    return path.name.startswith(".") and path.name != ".units"
+
+
 def verify(root):
     client = connect(root)
     return verify_outbox(client, ApplianceKey(client.identity()))
@@ -152,7 +157,7 @@ class Rig(Appliance):
             *home.work.glob("*/cases/*"),
             *home.work.glob("*/tmp/*"),
             *home.work.glob("*/sandboxes/*/"),
-            *(path for path in walk(home.outbox, home.state) if path.name.startswith(".")),
+            *(path for path in walk(home.outbox, home.state) if _is_draft(path)),
         ]
         return [*(c["Names"][0] for c in self.containers()), *map(str, paths)]
 

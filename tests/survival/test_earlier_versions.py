@@ -106,7 +106,6 @@ def test_an_earlier_version_s_home_is_recovered_remembers_its_spends_and_serves(
     home, log = earlier.home, earlier.home.entries.read_bytes()
     assert earlier.verify().unsettled == 1
     assert earlier.cli("outdated").stdout == "unfinished\n"
-    take_over(earlier)
 
     earlier.revive()
 
@@ -115,6 +114,7 @@ def test_an_earlier_version_s_home_is_recovered_remembers_its_spends_and_serves(
     closing = earlier.client.climb_records("unfinished")[-1]
     assert closing.winner_id == "leader" and Code.SCHEMA_VERSION_NOT_ACCEPTED in closing.detail
     assert earlier.cli("outdated").stdout == ""
+    take_over(earlier)
     reused = earlier.fields("waiting", nonce=earlier.wait("hello").nonce)
     assert earlier.present(earlier.sign(reused)).code is Code.NONCE_ALREADY_SPENT
     assert earlier.present(earlier.sign(earlier.fields("waiting"))).ok
@@ -148,15 +148,15 @@ def test_an_open_climb_ends_unspent_and_its_folder_opens_a_successor(earlier, in
     assert earlier.verify().replayed_climbs == 4
 
 
-def refusal_of_the_spent_set(rig, name, *, less_rows):
-    """The code that a new climb gets, if its sealed set has the rows of the one that 0.3.0 spent."""
+def is_refused_as_spent(rig, name, *, less_rows):
+    """Whether `climb start` is, if its sealed set has the rows of the one that 0.3.0 spent."""
     folder = shutil.copytree(rig.folder / "plans/spent", rig.folder / name)
     for part in "inputs", "labels":
         rows = (path := folder / "sealed" / part / "test.csv").read_text().splitlines(keepends=True)
         path.write_text("".join(rows[: len(rows) - less_rows]))
     edit(folder / "plan.toml", '-sealed"', f'-{name}"')
-    assert start(rig, folder, check=False).returncode == 1
-    return rig.client.state(name).verdict.code
+    done = start(rig, folder, check=False)
+    return done.returncode == 1 and Code.SEALED_SET_ALREADY_USED in done.stderr
 
 
 def spent_set(home):
@@ -171,8 +171,8 @@ def test_a_set_that_an_earlier_version_spent_stays_spent(earlier, removed):
         remove_dataset(earlier.home, spent_set(earlier.home))
     earlier.revive()
     # The one that is less a row comes first, so that only the earlier version's own files can have shown it.
-    assert refusal_of_the_spent_set(earlier, "fewer", less_rows=1) is Code.SEALED_SET_ALREADY_USED
-    assert refusal_of_the_spent_set(earlier, "same", less_rows=0) is Code.SEALED_SET_ALREADY_USED
+    assert is_refused_as_spent(earlier, "fewer", less_rows=1)
+    assert is_refused_as_spent(earlier, "same", less_rows=0)
 
 
 @of_0_3_0
@@ -183,7 +183,7 @@ def test_it_stays_spent_if_only_the_replaced_home_of_that_version_shows_it(earli
         restore(earlier.home, other.folder / "backup")
     take_over(earlier)
     earlier.revive()
-    assert refusal_of_the_spent_set(earlier, "fewer", less_rows=1) is Code.SEALED_SET_ALREADY_USED
+    assert is_refused_as_spent(earlier, "fewer", less_rows=1)
 
 
 def test_an_earlier_version_s_backup_restores(earlier):

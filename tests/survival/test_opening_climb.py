@@ -25,7 +25,7 @@ def begin_opening(rig):
     """The lab, the id of a climb whose baseline runs until `let_go`, and the name of its sealed set."""
     rig.revive()
     lab = Lab(rig)
-    sealed = lab.sealed(baseline=str(lab.folder(solver(8, before=HELD))))
+    sealed = lab.sealed(min_attempts=0, baseline=str(lab.folder(solver(8, before=HELD))))
     rig.approve(climb := lab.plan(sealed=sealed))
     eventually(lambda: any(path.stat().st_size for path in rig.home.scoring.glob("*/run-candidate/stdout")))
     return lab, climb, sealed["dataset"]
