@@ -339,6 +339,7 @@ def submit_plan(desk, packed=None, **fields):
     }
     desk.publish_routes(MANIFEST, scorer, datasets=datasets)
     terms = {
+        "schema_version": 3,
         "hypothesis": f"Trees beat lines\n{FAKE}",
         "candidate_route": "python",
         "scorer_route": "scorer",
@@ -384,8 +385,8 @@ def test_every_packed_program_is_shown_past_any_limit_and_nul(desk):
 
 def test_a_method_given_only_by_its_digest_is_warned_of(desk):
     terms = listing([method("a()"), method("b()"), method("c()")], method("b()"))
-    rows = desk.review(submit_plan(desk, {"candidates/0/main.py": "a()"}, **terms))
-    assert "ONLY A DIGEST is given for the baseline and 2 listed candidates" in summary(rows)
+    rows = desk.review(submit_plan(desk, {"candidates/0/main.py": "a()", "baseline/main.py": "b()"}, **terms))
+    assert "ONLY A DIGEST is given for 1 listed candidate" in summary(rows)
 
 
 def test_a_harmless_candidate_cannot_be_packed_in_place_of_the_listed_one(desk):

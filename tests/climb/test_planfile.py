@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -53,16 +54,20 @@ def packed(tmp_path):
     return run
 
 
+def with_kit(*folders):
+    return [f"{folder}/{name}" for folder in folders for name in ("main.py", "scorekit.py")]
+
+
 def test_the_starter_packs_with_its_scorer_and_baseline_and_no_label(packed, tmp_path):
     protocol, paths = packed()
-    assert paths == ["baseline/main.py", "plan.json", "scorer/main.py"]
+    assert paths == sorted([*with_kit("baseline", "scorer"), "plan.json"])
     assert protocol.sealed.baseline == digest_files(snapshot(tmp_path / "starter" / "candidate"))
     assert (protocol.deadline, protocol.dataset.digest) == ("2030-01-02T00:00:00Z", digest_value("example"))
 
 
-def test_an_old_plan_file_gets_version_2_and_five_runs(packed):
-    protocol, _ = packed(lambda text: "schema_version = 1\n" + text.replace("runs = 5", ""))
-    assert (protocol.schema_version, protocol.sealed.runs) == (2, 5)
+def test_an_old_plan_file_gets_version_3_and_30_runs(packed):
+    protocol, _ = packed(lambda text: "schema_version = 1\n" + text)
+    assert (protocol.schema_version, protocol.sealed.runs) == (3, 30)
 
 
 def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
@@ -82,10 +87,16 @@ def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
     [
         (str, []),
         (lambda text: text.partition("[sealed]")[0], ["NOTHING CAN BE CONFIRMED"]),
-        (lambda text: text.replace("runs = 5", "runs = 1"), ["ONE RUN"]),
-        (lambda text: text + "level = 0.03125", []),
-        (lambda text: text + "level = 0.03", ["LEVEL OUT OF REACH"]),
-        (lambda text: text + "level = 0.5", ["LOOSE LEVEL"]),
+        (lambda text: text + "runs = 1", ["ONE RUN"]),
+        (lambda text: text + "runs = 5", ["FEW RUNS"]),
+        (lambda text: text + "level = 0.01", []),
+        (lambda text: text + "baseline_at_floor = true", ["BASELINE AT THE FLOOR"]),
+        (
+            lambda text: re.sub(
+                "shared = .*", "", text.replace('dataset = "example-sealed"', "generated = true")
+            ),
+            ["NO SEALED SET"],
+        ),
         (lambda text: text + "[guards.accuracy]\nat_most = 0", ["NOTHING CAN BE ACCEPTED"]),
         (lambda text: text + "[gauges.wall_seconds]", ["SLOWER COUNTS AS BETTER"]),
         (
@@ -149,9 +160,10 @@ def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(pa
         Request(schema_version=1, id="c", route="python", text=protocol.hypothesis), snapshot(folder)
     )
     shown = dict(PackedPlan.read(job, folder, IDENTITY, NOW).terms())
-    # 20 attempts of 1 + 4 x 5 runs, and a closing of 4 x 5 + 1, each with two sandboxes of 10 minutes.
-    assert shown["Most runs"] == "441 of candidates and 441 of the scorer"
-    assert shown["Most time"].startswith("6d 3h,")
+    # An opening of 5 + 1 runs and 5 spare, 20 attempts of 1 + 4 x 5, and a closing of 4 x 30 with as many
+    # warm-ups. Each sandbox may take 10 minutes.
+    assert shown["Most runs"] == "671 of candidates and 551 of the scorer"
+    assert shown["Most time"].startswith("8d 11h 40m,") and shown["Baseline"].endswith("in baseline/")
     assert "holds the worker" in shown["Timing"] and "5 fresh pairs" in shown["Rematch"]
 
     flat = {"example": IDENTITY.datasets["example"].model_copy(update={"lacks": ["inputs"]})}
@@ -159,17 +171,15 @@ def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(pa
         PackedPlan.read(job, folder, IDENTITY.model_copy(update={"datasets": flat}), NOW)
 
 
-def test_candidates_and_baseline_may_be_folders_or_digests(packed, tmp_path):
+def test_candidates_may_be_folders_or_digests(packed, tmp_path):
     other = digest_value("other")
     protocol, paths = packed(
-        lambda text: (
-            text.replace("open_candidates = true", f'candidates = ["candidate", "{other}"]')
-            .replace('baseline = "candidate"', f'baseline = "{other}"')
-            .replace("min_attempts = 5", "")
+        lambda text: text.replace("open_candidates = true", f'candidates = ["candidate", "{other}"]').replace(
+            "min_attempts = 5", ""
         )
     )
     assert protocol.candidates == [digest_files(snapshot(tmp_path / "starter" / "candidate")), other]
-    assert paths == ["candidates/0/main.py", "plan.json", "scorer/main.py"]
+    assert paths == sorted([*with_kit("baseline", "candidates/0", "scorer"), "plan.json"])
 
 
 @pytest.mark.parametrize(
@@ -227,8 +237,11 @@ def test_a_plan_in_utf_16_is_refused_by_cause(packed):
         ('["accuracy"]', '["acuracy"]', "^sealed.confirm_gauges: 'acuracy' is not one"),
         ("min_attempts = 5", "min_attempts = 21", "^sealed.min_attempts: is more than the 20"),
         ("min_attempts = 5", "level = 5", "^sealed.level: "),
-        ("runs = 5", "runs = 3", "^sealed.runs: should be at least 5, or 1"),
-        ("runs = 5", "runs = 0", "^sealed.runs: "),
+        ("min_attempts = 5", "level = 0.1", "^sealed.level: should be at most 0.05"),
+        ('baseline = "candidate"', f'baseline = "{digest_value(0)}"', "^sealed.baseline: .*its folder"),
+        ("min_attempts = 5", "generated = true", "^sealed.dataset: .*not both"),
+        ("min_attempts = 5", "runs = 3", "^sealed.runs: should be at least 5, or 1"),
+        ("min_attempts = 5", "runs = 0", "^sealed.runs: "),
         ("seed = 0", "rematch = 4", "^rematch: should be at least 5"),
         ("seed = 0", "rematch = true", "^rematch: "),
         ("seed = 0", "digits = 18", "^digits: "),

@@ -1,9 +1,13 @@
 """`scorer-log`: the admin reads what a scorer printed."""
 
 import re
+import tarfile
 
 from appliance.admin.prune import prune
+from appliance.admin.scoring import find_scorings, is_sealed, streams
+from appliance.home.layout import Home
 from tests.climb.lab import LABEL, SCORER, answering, solver
+from tests.support.home import CHECKOUT
 
 
 def read(lab, *words):
@@ -36,6 +40,34 @@ def test_a_failed_run_of_a_rematch_comes_with_its_attempt(lab):
     assert "SCORER_FAILED" in attempt.rematch.failure
     own, run = re.split(r"^run-\w+ .*\n", read(lab, attempt.job_id).stdout, flags=re.M)
     assert "scorer stdout | " in own and "scorer stdout | " not in run and LABEL in run
+
+
+def test_a_climb_that_did_not_open_shows_why_and_its_sealed_run_only_when_asked(lab):
+    crashing = lab.folder(solver(8, before="sys.exit('no such column')"))
+    lab.admit(climb := lab.plan(sealed=lab.sealed(baseline=str(crashing))))
+    shown = read(lab, climb).stdout
+    assert shown.startswith(f"{climb}  BASELINE_FAILED: ")
+    assert "candidate stderr | no such column" in shown and re.search(r"fault \| .*EXECUTION_FAILED", shown)
+
+    spoilt = lab.folder(solver(8, when_sealed=0))
+    lab.admit(climb := lab.plan(sealed=lab.sealed(baseline=str(spoilt))))
+    done = read(lab, climb)
+    assert (done.returncode, done.stdout) == (1, "") and "Add --sealed" in done.stderr
+    shown = read(lab, climb, "--sealed").stdout
+    assert shown.startswith(f"{climb}  BASELINE_AT_FLOOR: ") and "fault | a is 0" in shown
+
+
+def test_the_runs_that_version_0_3_recorded_are_still_found_by_their_owner(tmp_path):
+    with tarfile.open(CHECKOUT / "tests/fixtures/0.3.0/home.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    home = Home(tmp_path / "home")
+    runs = [find_scorings(home, path.name)[0] for path in sorted(home.scoring.glob("run-*"))]
+    run = next(run for run in runs if run.owner.job_id == "spent-end")
+    assert run.admission.run_for is None and is_sealed(home, run) and list(streams(home, run))
+    assert [each.id for each in find_scorings(home, "spent-end")] == ["spent-end"]
+    # That version marked a failed run only by keeping no scores.
+    (home.scoring / run.id / "scores.json").unlink()
+    assert [each.id for each in find_scorings(home, "spent-end")] == ["spent-end", run.id]
 
 
 def test_a_sealed_run_is_shown_only_when_asked_for_as_such(lab):

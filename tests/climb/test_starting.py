@@ -30,14 +30,12 @@ def test_a_starter_rehearses_without_a_warning_and_its_hint_ends_in_an_answer(sh
     write_starter(folder := tmp_path / kind, kind, seed=1)
     # Two times can tie at the clock's step of 0.1 ms, and a baseline that never varied is warned of.
     rehearsed = shared.cli("climb", "rehearse", folder, "--runs", 4 if kind == "speed" else 2)
-    assert rehearsed.stderr == "" and rehearsed.stdout.count("would be accepted") == 1
+    assert rehearsed.stderr == "" and rehearsed.stdout.count("passed:") == (0 if kind == "exact" else 3)
 
-    if kind == "speed":  # In five pairs, one stall of 2 seconds would hide the whole gain.
-        edit(folder / "plan.toml", "[sealed]\n", "[sealed]\nruns = 10\n")
+    if kind != "exact":  # In five pairs of times, one stall of 2 seconds would hide the whole gain.
+        edit(folder / "plan.toml", "[sealed]\n", f"[sealed]\nruns = {10 if kind == 'speed' else 5}\n")
     started = start(shared, folder)
     assert started.stdout == f"{kind}\n" and "== File scorer/main.py" in started.stderr
-    if kind != "speed":  # whose every attempt is run six times or more
-        assert shared.wait(shared.client.submit(kind, kind="candidate", input=folder / "candidate")).accepted
     assert shared.wait(shared.client.submit(kind, kind="candidate", input=improve(folder))).accepted
     assert shared.wait(shared.client.submit(kind, kind="close"), 400).confirmation.result == result
 
@@ -56,7 +54,7 @@ def test_a_repeat_signs_nothing_and_a_changed_plan_is_another_climb(shared, star
     again = start(shared, starter)
     assert again.stdout.strip() == climb and "== File" not in again.stderr and holdings(shared) == before
 
-    edit(starter / "scorer/main.py", "correct", "right")
+    edit(starter / "scorer/main.py", "GROUP = None", "GROUP = None  # yet")
     assert "that id is taken" in start(shared, starter, "--id", climb, check=False).stderr
     assert start(shared, starter).stdout.strip() == f"{climb}-2"
     assert read_overview(shared.client, climb).status == "open"
@@ -84,13 +82,13 @@ def test_a_name_with_other_content_is_refused_before_anything_is_stored(shared, 
     before = holdings(shared)
     done = start(shared, starter, check=False)
     assert done.returncode == 1 and holdings(shared) == before
-    assert "sealed.dataset: " in done.stderr and f"already a different data set {name}" in done.stderr
+    assert "sealed.dataset: " in done.stderr and f'with dataset = "{name}-2"' in done.stderr
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda folder: edit(folder / "plan.toml", '["accuracy"]', '["typo"]'), "'typo' is not one"),
+        (lambda folder: edit(folder / "plan.toml", '["quality"]', '["typo"]'), "'typo' is not one"),
         (lambda folder: edit(folder / "plan.toml", '"python"', '"ruby"'), "there is no route ruby"),
         (lambda folder: shutil.rmtree(folder / "sealed"), "sealed.dataset: there is no folder"),
         (lambda folder: shutil.rmtree(folder / "sealed/labels"), "has no files in labels/"),
@@ -125,7 +123,11 @@ def test_what_a_plan_leaves_out_is_said_plainly_and_the_rest_is_signed(shared, s
     for done in start(shared, starter), shared.cli("climb", "plan", starter):
         assert ".env" in done.stderr and "run.log" in done.stderr and "SubmitWarning" not in done.stderr
         sent = [file.path for file in shared.client.job(done.stdout.strip()).files]
-        assert sent == ["baseline/main.py", "plan.json", "scorer/main.py"]
+        assert [path for path in sent if "scorekit" not in path] == [
+            "baseline/main.py",
+            "plan.json",
+            "scorer/main.py",
+        ]
 
 
 def test_a_data_set_elsewhere_is_stored_only_if_the_command_names_it(shared, starter):
@@ -149,7 +151,7 @@ def start_here(appliance, folder, **env):
     ("file", "old", "new"),
     [
         ("job.json", '"climb"', '"job"'),
-        ("input/scorer/main.py", "import json", "import os, json"),
+        ("input/scorer/main.py", "import scorekit", "import os, scorekit"),
         ("input/plan.json", '"attempts":', '"attempts":1'),
         ("input/plan.json", '"deadline":"2', '"deadline":"3'),
     ],
@@ -183,21 +185,67 @@ def test_it_takes_the_operators_settings_and_names_a_submitter(shared, tmp_path,
     assert shared.client.job("settings").submitter
 
 
-def test_a_fault_in_the_sealed_labels_is_found_before_the_set_is_spent(shared, starter):
+def test_a_newcomer_is_led_from_faulty_sealed_labels_to_an_open_climb(shared, starter):
     sound = (labels := starter / "sealed/labels/test.csv").read_text()
-    labels.write_text(sound + "Total,400\n")
-    rehearsed = shared.cli("climb", "rehearse", starter, "--runs", "1", check=False)
-    assert rehearsed.returncode == 1 and "'Total' looks like a sum" in rehearsed.stdout
+    labels.write_text(sound.replace("high", "High").replace("low", "Low"))
+    refused = start(shared, starter, check=False)
+    assert (refused.returncode, refused.stdout) == (1, "") and "error: BASELINE_AT_FLOOR: " in refused.stderr
+    advised = shlex.split(re.search(r"run: appliance (climb rehearse .*)", refused.stderr)[1])
+    rehearsed = shared.cli(*advised, "--runs", 1, check=False)
+    assert rehearsed.returncode == 1 and "failed, BASELINE_AT_FLOOR" in rehearsed.stdout
 
     labels.write_text(sound)
-    passed = shared.cli("climb", "rehearse", starter, "--runs", "1").stdout.partition("as the sealed set")[2]
-    assert "passed" in passed and not re.search(r"\d", passed)
-
-
-def test_it_needs_no_engine_and_says_that_the_sealed_set_was_not_checked(shared, starter):
+    taken = start(shared, starter, check=False)
+    edit(
+        starter / "plan.toml",
+        *re.search(r'replace (dataset = ".*?").* with (dataset = ".*?")', taken.stderr).groups(),
+    )
+    # The worker makes the checks, so the command itself needs no engine.
     done = start(shared, starter, env={"DOCKER_HOST": f"unix://{starter}/no-engine"})
-    [line] = [line for line in done.stderr.splitlines() if "was not checked" in line]
-    assert "appliance climb rehearse" in line and done.stdout.strip() == starter.name
+    assert done.stdout == f"{starter.name}-2\n"
+    assert shared.client.state(f"{starter.name}-2").verdict.code == "CLIMB_OPENED"
+
+
+def test_a_plan_that_did_not_open_fails_approve_and_is_started_again_under_the_next_id(shared, starter):
+    (starter / "baseline/main.py").write_text("1 / 0")
+    assert "error: BASELINE_FAILED: " in start(shared, starter, check=False).stderr
+    assert start(shared, starter, check=False).returncode == 1
+    assert shared.client.state(f"{starter.name}-2").verdict.code == "BASELINE_FAILED"
+
+    climb = shared.cli("climb", "plan", starter).stdout.strip()
+    done = shared.cli("approve", climb, "--key", shared.key, "--yes", check=False)
+    assert done.returncode == 1 and f"{climb} admitted" not in done.stdout
+    assert "error: BASELINE_FAILED: " in done.stderr and f"scorer-log {climb}" in done.stderr
+
+
+def test_overlap_is_refused_before_anything_is_stored_or_signed(shared, starter):
+    shutil.copy(starter / "dataset/inputs/train.csv", starter / "sealed/inputs")
+    edit(starter / "plan.toml", 'shared = ["train.csv"]', "")
+    before = holdings(shared)
+    done = start(shared, starter, check=False)
+    assert done.returncode == 1 and holdings(shared) == before and "== File" not in done.stderr
+    assert "error: SEALED_SET_NOT_NEW: " in done.stderr and "inputs/train.csv" in done.stderr
+
+
+def test_a_queued_plan_of_version_2_is_not_signed_and_gets_a_successor(shared, tmp_path):
+    write_starter(folder := tmp_path / "elder", "exact")
+    shared.cli("climb", "plan", folder, "--id", "elder")
+    edit(shared.home.queue / "elder/input/plan.json", '"schema_version":3', '"schema_version":2')
+    done = shared.cli("approve", "elder", "--key", shared.key, "--yes", check=False)
+    assert done.returncode == 1 and "schema_version" in done.stderr
+    assert start(shared, folder).stdout == "elder-2\n"
+    assert shared.client.state("elder").waits_for == "person"
+
+
+def test_a_generated_plan_starts_with_no_data_set(shared, tmp_path):
+    write_starter(folder := tmp_path / "games", "exact")
+    edit(folder / "plan.toml", "exact = true", "")
+    gauges = {"length": [70, 80] * 5, "answered": 1}
+    (folder / "scorer/main.py").write_text(f"print({json.dumps({'gauges': gauges})!r})")
+    with open(folder / "plan.toml", "a") as plan:
+        plan.write('[sealed]\ngenerated = true\nbaseline = "candidate"\nconfirm_gauges = ["length"]\n')
+    before = shared.client.identity().datasets
+    assert start(shared, folder).stdout == "games\n" and shared.client.identity().datasets == before
 
 
 def test_another_open_climb_with_the_sealed_set_is_warned_of_until_it_is_cancelled(shared, starter):

@@ -51,11 +51,14 @@ class Rehearsal:
             if local.baseline:
                 yield from opening.check(self._copies[local.baseline])
                 self._best, self._scored = opening.best, list(opening.runs)
-            yield from self._try_candidates(runner)
-            if runs > 1 and local.baseline and opening.best is not None:
-                yield from self._measure(runner, local.baseline, opening.runs, runs)
-            elif runs > 1 and not (local.baseline or self._protocol.exact or self.has_failed):
-                yield from self._measure(runner, local.candidates[0], self._scored[:1], runs)
+            if local.baseline and opening.best is None:
+                opening.unchecked.append("the candidates, since there is no leader for them to beat")
+            else:
+                yield from self._try_candidates(runner)
+                if runs > 1 and local.baseline:
+                    yield from self._measure(runner, local.baseline, opening.runs, runs)
+                elif runs > 1 and not (self._protocol.exact or self.has_failed):
+                    yield from self._measure(runner, local.candidates[0], self._scored[:1], runs)
         yield from self._conclude(opening)
 
     def _copy_as_sent(self, target: Path) -> Iterator[str]:
