@@ -211,7 +211,9 @@ def test_an_agent_climbs_on_one_signature_and_the_winner_can_be_fetched(agent, s
     shown = agent.call("show_climb", climb_id=climb_id)
     assert shown["plan"]["open_candidates"] and len(shown["attempts"]) == 2 and shown["closing"]
     assert [attempt.get("note") for attempt in shown["attempts"]] == ["x alone", None]
+    assert (shown["status"], shown["best"], shown["candidates_not_listed"]) == ("closed", good["score"], 0)
+    assert shown["who_read_it"] and shown["attempts"][0]["submitter"] == good["submitter"]
     row = next(row for row in every_climb(agent) if row["id"] == climb_id)
     assert (row["state"], row["best"], row["word"]) == ("closed", good["score"], "UNKNOWN")
-    assert agent.call("fetch_results", id=climb_id, folder="winner")["files"] == ["main.py"]
+    assert agent.call("fetch_results", id=climb_id, folder="winner")["files"] == ["main.py", "scorekit.py"]
     assert (agent.root / "winner/main.py").read_bytes() == (example / "candidate/main.py").read_bytes()

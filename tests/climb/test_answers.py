@@ -47,7 +47,7 @@ def test_an_open_gain_that_did_not_carry_over_reads_the_same_everywhere(lab, gat
     lab.attempt(climb, solver(20, when_sealed=9))
     confirmation, said, _ = places(lab, gateway, climb)
     assert "is 0.45 against the baseline's 0.4: a gain of 0.05 (" in confirmation["reason"]
-    assert "did not carry over" in said["close"] and "NOT for a run's own luck" in said["close"]
+    assert "did not carry over" in said["close"] and "NOT allow for a run's own luck" in said["close"]
     assert said["close"].startswith("Is the gain real? Not shown.")
 
     runs = [verdict.job_id for verdict in lab.client.history() if verdict.code is Code.COMPARISON_RUN_ENDED]

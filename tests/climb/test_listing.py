@@ -6,6 +6,7 @@ import pytest
 
 from appliance.client import climbs
 from appliance.experiment.listing import list_climbs
+from appliance.mcp.tools import Tools
 from tests.climb.lab import Lab, answering, solver
 from tests.support.gateway import Gateway
 
@@ -51,6 +52,13 @@ def test_each_row_says_what_show_says_at_a_home_and_over_http(lab):
     assert list(rows) == list(lab.ids.values())[::-1] and rows[lab.ids["closed"]].word == "YES"
     with Gateway(lab.home) as gateway:
         assert rows_by_id(gateway.client("viewer")) == rows
+
+
+def test_the_command_and_mcp_list_both_methods_sealed_figures(lab):
+    figures = "score 0.4 to 0.95, a 0.4 to 0.95, spy 0.459137 to 0.459137"
+    rows = {row["id"]: row for row in Tools(lab.client, lab.appliance.folder, "").list_climbs()["climbs"]}
+    assert rows[lab.ids["closed"]]["sealed_baseline_to_winner"] == figures
+    assert figures in lab.appliance.cli("climb", "list").stdout
 
 
 def test_only_the_last_attempts_are_read(lab):

@@ -1,6 +1,7 @@
 """What the terminal, the report and the list make of each state of a climb, from its records alone."""
 
 import html
+import re
 
 import pytest
 
@@ -49,7 +50,8 @@ OPENING = [ADMISSION, verdict(Code.CLIMB_OPENED, baseline=BASELINE)]
 
 
 def texts(overview):
-    return "\n".join(overview_lines(overview, 50)), html.unescape(render_report(overview))
+    page = re.sub("</?code>", "`", render_report(overview))
+    return "\n".join(overview_lines(overview, 50)), html.unescape(page)
 
 
 def run(right, recall, answered=1):
