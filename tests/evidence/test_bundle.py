@@ -58,7 +58,7 @@ def test_a_job_verifies_with_no_home(finished, handed):
 def test_a_climb_verifies_with_its_winner_and_confirmation(finished, handed):
     result = command(finished, handed, "climb")
     assert result.returncode == 0, result.stderr
-    for words in "4, none missing", "try-4, score 0.9", "CONFIRMED: each named gauge":
+    for words in "4, none missing", "try-4, score 0.9", "sealed     CONFIRMED: ":
         assert words in result.stdout
     (refused,) = json.loads((handed / "climb/bundle.json").read_bytes())["refused"]
     assert b"CANDIDATE_ALREADY_TRIED" in (handed / f"climb/refused/{refused}.json").read_bytes()

@@ -116,7 +116,7 @@ def test_evidence_from_before_a_restore_verifies_after_it_and_pruning_keeps_the_
     for job_id in "hello", "ascent":
         assert "have been pruned" in refusal(client, job_id, tmp_path)
     summary = verify_outbox(client, key, kept={"kept": key.kept_checkpoint(finished.home.checkpoint)})
-    assert (summary.settled, summary.pruned, len(summary.restorations)) == (7, 4, 1)
+    assert (summary.settled, summary.pruned, len(summary.restorations)) == (11, 8, 1)
 
 
 def test_a_climb_that_a_restore_ended_is_never_said_to_be_whole(appliance, tmp_path):

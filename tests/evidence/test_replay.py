@@ -6,7 +6,7 @@ from appliance.climb.protocol import commit, read_protocol
 from appliance.climb.records import AttemptVerdict
 from appliance.core.job import Job
 from appliance.core.receipt import parse_receipt
-from appliance.core.verdict import Admission
+from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.files import BadEvidence
 from appliance.evidence.replay import Replay
 
@@ -21,6 +21,10 @@ def replay(finished, numbers, listed=(), **terms):
     methods = [commit(protocol, plan_job, scorer, jobs[number].files).method for number in listed]
     protocol = protocol.model_copy(update=terms | {"candidates": methods, "open_candidates": not listed})
     referee = Replay(protocol, plan_job, scorer)
+    for run in files / "runs/0", files / "runs/1":
+        spend = Admission.read((run / "admission.json").read_bytes())
+        referee.run("", spend, Verdict.read((run / "verdict.json").read_bytes()))
+    referee.open("verdict.json", Verdict.read((files / "verdict.json").read_bytes()))
     for place, number in enumerate(numbers):
         folder, moved = files / f"attempts/{number}", {"attempt": place}
         admission = Admission.read((folder / "admission.json").read_bytes()).model_copy(update=moved)

@@ -63,8 +63,8 @@ def test_an_honest_log_verifies_and_extends_kept_checkpoints(finished, tmp_path)
         *("verify", "--appliance", tmp_path / "appliance.json", "--signers", finished.home.allowed_signers),
         *("--checkpoint", tmp_path / "mailed", "--checkpoint", finished.folder / "early.checkpoint"),
     )
-    assert result.stdout.startswith("verified: 16 entries")
-    assert "7 for spent nonces" in result.stdout
+    assert result.stdout.startswith("verified: 24 entries")
+    assert "11 for spent nonces" in result.stdout
     assert result.stdout.count("extends") == 2
 
 
@@ -180,7 +180,7 @@ def test_a_rollback_shows_only_against_a_kept_checkpoint(finished, home):
     for path in [home.climbs, *(path for path in home.jobs.iterdir() if path.name != "hello")]:
         shutil.rmtree(path)
     assert finished.cli("verify", "--home", home.root).stdout.startswith("verified: 2 entries")
-    assert "is of 16 entries, and the log has only 2" in faults(home, finished.home.checkpoint)
+    assert "is of 24 entries, and the log has only 2" in faults(home, finished.home.checkpoint)
 
 
 def test_a_log_rewritten_and_signed_again_fails_against_a_kept_checkpoint(finished, home):

@@ -14,7 +14,6 @@ from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
 from appliance.home.layout import Home
 from tests.climb.lab import Lab, solver
-from tests.climb.test_comparisons import runs_of
 from tests.gateway.night import Night
 from tests.support.folders import contents
 from tests.support.home import eventually
@@ -65,8 +64,9 @@ def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_w
     pooled.finish()
     monkeypatch.setattr(pruning, "_closing", search := Mock(wraps=pruning._closing))
     assert pruned_by(home, 3600) == set() and search.call_count == 1
-    runs = {admission.job_id for admission, _ in runs_of(lab, climb)}
-    assert len(runs) == 4 and pruned_by(home) - {f"scoring/{request}"} == {loser, f"scoring/{winner}", *runs}
+    runs = {record.job_id for record in pooled.records() if getattr(record, "run_for", None)}
+    assert (home.scoring / request / ".units").exists()
+    assert len(runs) == 4 and pruned_by(home) == {loser, f"scoring/{winner}", f"scoring/{request}", *runs}
 
     assert not home.job(loser).input.exists() and os.listdir(home.scoring) == []
     assert pooled.client.fetch(climb, pooled.folder / "winner") == ["main.py"]

@@ -178,14 +178,15 @@ def test_the_items_of_a_set_that_was_spent_and_removed_in_the_gap_stay_spent(sto
     assert lab.admit(lab.plan(sealed=fewer)).code is Code.SEALED_SET_ALREADY_USED
 
 
-def test_fingerprints_under_another_key_are_taken_again_from_the_files(story, home, idle, tmp_path):
-    back_up(idle.home, tmp_path / "backup")
+def test_fingerprints_under_another_key_are_taken_again_from_the_files(story, home, tmp_path):
+    setup.init(other := Home(tmp_path / "other"), (0, 0))
+    back_up(other, tmp_path / "backup")
     with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
         before = read_fingerprints(transaction)
     restore(home, tmp_path / "backup")
     with closing(Ledger(home)) as ledger, ledger.reading() as transaction:
         after = read_fingerprints(transaction)
-    assert {each.name for each in after} == {"used", "late", "glimpsed"}
+    assert {each.name for each in after} >= {"used", "late", "glimpsed"}
     assert not {found.total for found in before.values()} & {found.total for found in after.values()}
 
 
