@@ -132,6 +132,7 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
         folder.mkdir(parents=True)
         if ticket:
             copy = _copy_ticket(site, ticket, folder)
+            rules.check_copy(permit, ticket, copy)
         elif receipt.kind == "release":
             copy = release.job_on_record(site, receipt, folder)
         else:
@@ -186,7 +187,7 @@ def _copy_ticket(site: Site, ticket: Ticket, folder: Path) -> Copy:
             raise Refusal(
                 Code.JOB_MALFORMED, "its files are too large for the room on the appliance's disk"
             ) from None
-    if copy.job.kind != ticket.kind or (ticket.permit_kind == "climb" and copy.job.route != ticket.permit_id):
+    if copy.job.kind != ticket.kind:
         raise Refusal(Code.JOB_MALFORMED, f"queue/{ticket.id} changed while it waited")
     return copy
 

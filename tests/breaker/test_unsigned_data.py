@@ -4,6 +4,7 @@ from inotify_simple import INotify, flags
 
 from appliance.admin.access import republish
 from appliance.admin.datasets import add_dataset
+from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
 from tests.breaker.bench import Bench
 from tests.breaker.grants import Grant
@@ -38,6 +39,8 @@ def test_an_unsigned_request_opens_no_file_or_folder_of_a_data_set(tmp_path):
         changed = Trial(bench, "data")
         changed.edit_job(text="not what was signed")
         assert bench.present(changed.signed()).code is Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT
+        swapped = grant.job("data", job_digest=digest_value("another job"))
+        assert bench.wait(swapped.id).code is Code.GRANT_HOLDER_MISMATCH
         bench.client.reject(changed.id, "no")
         assert bench.client.cancel(unsigned_grant.id).code is Code.JOB_CANCELLED
         republish(bench.home)

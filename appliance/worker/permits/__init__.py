@@ -17,8 +17,11 @@ class Rules(Protocol):
     def check_ticket(self, site: Site, permit: Permit, ticket: Ticket) -> None:
         """Step 5 under an open grant or climb: refuse all that can be refused before anything is copied."""
 
+    def check_copy(self, permit: Permit, ticket: Ticket, copy: Copy) -> None:
+        """Step 6 under an open grant or climb: refuse a copy that is not what the ticket asked for."""
+
     def slot_for(self, site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
-        """What this kind adds to steps 6 and 7, and the slot that the copy would spend."""
+        """What this kind adds to step 7, and the slot that the copy would spend."""
 
 
 class ClimbRules(Rules, Protocol):

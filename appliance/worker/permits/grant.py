@@ -44,6 +44,13 @@ def check_ticket(site: Site, permit: Permit, ticket: Ticket) -> None:
         _next_slot(site.home, transaction, receipt, terms)
 
 
+def check_copy(permit: Permit, ticket: Ticket, copy: Copy) -> None:
+    if copy.digest != HolderSignature.parse(ticket.holder_file).statement.job_digest:
+        detail = f"job_digest: the text, files or route are not the ones that the holder signed; {_ALONE}"
+        raise Refusal(Code.GRANT_HOLDER_MISMATCH, detail, step=6)
+    _check_route(permit.receipt, copy.job)
+
+
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
     if presentation.ticket:
         return _job_slot(site, permit, presentation, presentation.ticket, copy)
@@ -63,7 +70,6 @@ def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy)
 def _job_slot(site: Site, permit: Permit, presentation: Presentation, ticket: Ticket, copy: Copy) -> Slot:
     """An ordinary job's slot, but taken from the grant's budget."""
     receipt, signed = permit.receipt, HolderSignature.parse(ticket.holder_file)
-    _check_job(receipt, signed, copy)
     with site.ledger.reading() as transaction:
         terms = _terms(transaction, receipt)
 
@@ -118,13 +124,6 @@ def _check_holder(receipt: Receipt, terms: GrantTerms, ticket: Ticket, root: Tru
             )
     except ValueError as error:
         raise Refusal(Code.GRANT_HOLDER_MISMATCH, f"holder.sig: {error}; {_ALONE}") from None
-
-
-def _check_job(receipt: Receipt, signed: HolderSignature, copy: Copy) -> None:
-    if copy.digest != signed.statement.job_digest:
-        detail = f"job_digest: the text, files or route are not the ones that the holder signed; {_ALONE}"
-        raise Refusal(Code.GRANT_HOLDER_MISMATCH, detail, step=6)
-    _check_route(receipt, copy.job)
 
 
 def _check_route(receipt: Receipt, asking: Job) -> None:
