@@ -66,7 +66,7 @@ def got_worse(plan: Plan, values: Mapping[str, Both]) -> list[str]:
 
 def sealed_score(plan: Plan, values: Mapping[str, Both]) -> Both | None:
     """Each method's score. It follows from the published values, so it tells nothing more than they do."""
-    plan = Plan(gauges=plan.gauges)  # A guard earns nothing.
+    plan = Plan(gauges=plan.gauges, guards={})  # A guard earns nothing.
     baseline = judge(plan, {name: both.baseline for name, both in values.items()}).score
     winner = judge(plan, {name: both.winner for name, both in values.items()}).score
     return None if baseline is None or winner is None else Both(baseline=baseline, winner=winner)

@@ -109,18 +109,6 @@ def shared_set_warnings(client: Client, climb_id: str, protocol: Protocol) -> It
                 )
 
 
-def missing_script_warnings(client: Client, climb_id: str, paths: list[str]) -> list[str]:
-    """One for each script that the climb's route runs and a candidate with these files lacks."""
-    try:
-        route = client.identity().routes[fetch_protocol(client, climb_id).candidate_route]
-    except (ApplianceError, KeyError):
-        return []  # The attempt's own record will say what is wrong with the climb.
-    return [
-        f"the route {route.name} runs {path}, which is not among the candidate's files"
-        for path in missing_scripts(route, set(paths))
-    ]
-
-
 def submit_plan(
     client: Client,
     path: Path,

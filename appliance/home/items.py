@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -72,7 +73,7 @@ def _rows(path: Path) -> Iterator[str]:
 def _less_id(value: Any) -> str:
     if isinstance(value, dict):
         value = {key: inner for key, inner in value.items() if key.lower() != "id"}
-    return json.dumps(value, sort_keys=True)
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
 def _json_lines(path: Path) -> Iterator[str]:
@@ -106,7 +107,7 @@ def _hashes(folder: Path, name: str, salt: bytes, unsplit: list[str]) -> Iterato
     """Of one file's items. If it is binary, damaged or one line, its name is added to `unsplit`."""
 
     def hashed(item: str) -> int:
-        data = item.encode(errors="backslashreplace")
+        data = unicodedata.normalize("NFC", item).encode(errors="backslashreplace")
         return int.from_bytes(hashlib.blake2b(data, digest_size=8, salt=salt[:16]).digest())
 
     path, count = folder / name, 0

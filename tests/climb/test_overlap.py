@@ -13,7 +13,7 @@ from appliance.climb.overlap import Fingerprint, overlap
 from appliance.home.items import files_holding, fingerprint
 
 SALT = b"salt" * 8
-ROWS = [(n, n / 4, f"word {n}") for n in range(100, 130)]
+ROWS = [(n, n / 4, f"wörd {n}") for n in range(100, 130)]
 CLEAN = "id,x,y,z\n" + "".join(f"{at},{x},{y},{z}\n" for at, (x, y, z) in enumerate(ROWS))
 
 
@@ -39,7 +39,7 @@ def of_values(values):
     "saved",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r").replace("ö", "o\u0308"),
         "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
         "ID;x;y;z\n" + "".join(f"r{x};{x};{str(y).replace('.', ',')};{z}\n" for x, y, z in reversed(ROWS)),
         "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),

@@ -121,9 +121,10 @@ def _failure(comparison: Comparison, settlement: Settlement) -> str:
         return "the admin cancelled it"
     if comparison.kind == "opening":
         cause = "on the sealed set" if is_sealed else f"on the open set: {settlement.detail}"
+        command = f"appliance scorer-log {comparison.owner}{' --sealed' if is_sealed else ''}"
         return (
             f"the baseline did not pass its check {cause}. `appliance climb rehearse` gives the cause in "
-            f"full, as does the admin's `appliance scorer-log {comparison.owner}`. No sealed set was spent"
+            f"full, as does the admin's `{command}`. No sealed set was spent"
         )
     if comparison.kind == "sealed":
         return "a run of the winner on the sealed set failed"
