@@ -3,4 +3,4 @@
 The public Python surface is `appliance.client` and `appliance.climb`. Every other module is internal.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

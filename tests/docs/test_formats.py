@@ -23,6 +23,7 @@ PAGE = (CHECKOUT / "docs" / "formats.md").read_text()
 SECTIONS = {section.partition("\n")[0]: section for section in PAGE.split("\n## ")}
 MODELS = {
     "Plan": Protocol,
+    "Plan of version 2": Protocol,
     "Plan of version 1": Protocol,
     "Commitments": Commitments,
     "Release": Receipt,
