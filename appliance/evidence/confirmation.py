@@ -1,16 +1,10 @@
 """Check a sealed confirmation as far as its published figures allow. Per-unit values are never published."""
 
-import sys
-
-from appliance.climb.confirmation import OpenGauges, got_worse, open_gain, passes
-from appliance.climb.gate import judge
-from appliance.climb.plan import WALL_SECONDS, Plan
+from appliance.climb.confirmation import OpenGauges, got_worse, open_gain, passes, sealed_score
+from appliance.climb.plan import Plan
 from appliance.climb.protocol import Protocol, Sealed
-from appliance.climb.records import Both, ClosingVerdict, Confirmation, GaugeTest
+from appliance.climb.records import ClosingVerdict, Confirmation, GaugeTest
 from appliance.climb.tally import FUTILE_AFTER
-
-# The share by which a figure may be off once it is published with 6 digits, or with 3 as a time is.
-_ROUNDING, _TIME_ROUNDING = 1e-5, 1e-2
 
 
 def check_sealed(
@@ -74,25 +68,10 @@ def _check_values(plan: Plan, found: Confirmation) -> None:
         raise ValueError(f"values: {strays[0]} is no gauge or guard of the plan")
     if sorted(found.worse) != (worse := sorted(got_worse(plan, found.values))):
         raise ValueError(f"worse is {found.worse}, but its values give {worse}")
-    if found.score is None:
-        return
-    if lacking := [name for name in plan.names if name not in found.values]:
-        raise ValueError(f"values: {lacking[0]} is left out, though both methods have a score")
-    for method, score in found.score:
-        low, high = (judge(plan, _moved(plan, found.values, method, way)).score or 0 for way in (-1, 1))
-        if not low * (1 - _ROUNDING) <= score <= high * (1 + _ROUNDING):
-            raise ValueError(f"the {method}'s sealed score, {score}, does not follow from its values")
-
-
-def _moved(plan: Plan, values: dict[str, Both], method: str, way: int) -> dict[str, float]:
-    """One method's values, each as much better (1) or worse (-1) as it could have been before rounding."""
-    moved = {}
-    for name, both in values.items():
-        value = getattr(both, method)
-        rounding = _TIME_ROUNDING if name == WALL_SECONDS or plan.is_time(name) else _ROUNDING
-        change = way * plan.direction(name) * abs(value) * rounding
-        moved[name] = max(-sys.float_info.max, min(value + change, sys.float_info.max))
-    return moved
+    if found.sealed_gate == "TRUE" and (lacking := [name for name in plan.names if name not in found.values]):
+        raise ValueError(f"values: {lacking[0]} is left out, though the winner passed its gate")
+    if found.score != (score := sealed_score(plan, found.values)):
+        raise ValueError(f"score is {found.score}, but its values give {score}")
 
 
 def _check_pairs(protocol: Protocol, sealed: Sealed, found: Confirmation) -> None:
