@@ -9,7 +9,6 @@ from functools import cache, partial
 from appliance.client.climbs import newest_first
 from appliance.client.outbox import read_published
 from appliance.client.views import ClosingProgress
-from appliance.climb.protocol import PLAN_FILE, Protocol
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import Code
 from appliance.core.model import is_name
@@ -23,6 +22,8 @@ def read_closings(
     home: Home, workers: list[WorkerStatus], now: datetime, is_wanted: Callable[[str], bool] = bool
 ) -> list[ClosingProgress]:
     """The closings that make pairs of runs, or wait to. Damage is left for the climb's readers to report."""
+    from appliance.climb.protocol import PLAN_FILE, Protocol  # Slow to load, and most commands do without.
+
     found, alive = [], [worker for worker in workers if worker.is_alive(now)]
     for climb_id in filter(is_wanted, _open_ids(home)):
         with suppress(Damaged):

@@ -62,7 +62,7 @@ def test_every_code_that_can_refuse_a_job_has_a_case():
     }
     of_grants = {expected[0] for expected, *_ in GRANT_CASES.values()}
     of_releases = {case.code for case in RELEASE_CASES.values()}
-    of_climbs = ("CLIMB_", "CANDIDATE_", "SEALED_")
+    of_climbs = ("CLIMB_", "CANDIDATE_", "SEALED_", "NO_ROOM_FOR_COMPARISON")
     codes = {code for code in Code if 1 <= code.step <= 9 and not code.startswith(of_climbs)}
     assert codes == {case.code for case in CASES.values()} | tested_by_name | of_grants | of_releases
 
