@@ -16,6 +16,8 @@ ONE_NUMBER = (
 _FLATTERED = "The open figure has no interval: a lucky run can raise it, as can fitting the open set."
 # A failure that strikes in a share of runs is called possible if all the pairs could miss it this often.
 _UNSEEN = 0.05
+# Rows that were copied before the data was split look just like rows that repeat by nature.
+_MUCH_SHARED = 0.05
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ def _claim(found: Confirmation, pairs: int) -> str:
     said += " and ".join(margins)
     if found.score and not found.score.baseline:
         said += "; the baseline is at the floor, so that is a low bar"
+    if (overlap := found.overlap) and overlap.shared >= _MUCH_SHARED * overlap.items:
+        share = overlap.shared / overlap.items
+        said += f"; {share:.0%} of these items were seen before, and remembering them may be the whole gain"
     if pairs < RUNS:
         share = 1 - _UNSEEN ** (1 / pairs)
         said += (
@@ -128,6 +133,9 @@ def _about_the_items(setting: Setting) -> Iterator[str]:
             "These files could not be split into items, so rows shared with another set would not be "
             f"seen: {', '.join(map(repr, overlap.unsplit))}{f', and {more} more' if more else ''}."
         )
+    if overlap.open_unsplit_count:
+        files = _count(overlap.open_unsplit_count, "file")
+        yield f"Of the open set, {files} could not be split into items, so rows in it were not compared."
 
 
 def _about_the_luck(tests: Sequence[GaugeTest], tally: Tally, level: float) -> Iterator[str]:

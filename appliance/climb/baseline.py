@@ -41,6 +41,11 @@ def baseline_fault(protocol: Protocol, scores: Scores, *, sealed: bool) -> Fault
             "baseline, the data or the floor; if that is as it should be, say `baseline_at_floor = true` "
             "under [sealed]",
         )
+    if sealed and all(
+        judged.shares[name] == 1 and not each.beyond_target for name, each in plan.gauges.items()
+    ):
+        words = "every gauge is at its target, so nothing can beat it. Move one, or set its `beyond_target`"
+        return Fault(Code.BASELINE_AT_TARGET, words)
     for name in protocol.sealed.confirm_gauges:
         units, needed = scores.items.get(name), fewest_wins(protocol.sealed.level)
         if units is None and not plan.is_time(name):

@@ -21,6 +21,8 @@ _SAME_SIZE = 1e-9
 # A longer p-value would spell out the counts of wins and losses. It is rounded up, against the winner.
 _P_DIGITS = 4
 _STRETCHES = 20
+# The share of the largest gain below which another is small.
+_SMALL = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,11 @@ def _luck_of_units(units: Sequence[float]) -> tuple[float, int]:
 
 def _floor(gains: Sequence[float], *, is_steady: bool) -> float:
     """The least p-value: a few gains are a few tosses of a coin, however large they are."""
+    # A jackknife spreads a little of each changed item over every other unit. Small gains that together do
+    # not make up one large one are taken for that, and their units do not count as differing.
+    largest = max(map(abs, gains))
+    if abs(math.fsum(gain for gain in gains if abs(gain) < _SMALL * largest)) < largest:
+        gains = array("d", (gain for gain in gains if abs(gain) >= _SMALL * largest))
     sizes = array("d", (abs(gain) for gain in gains if gain))
     if is_steady and sizes and max(sizes) - min(sizes) <= _SAME_SIZE * max(sizes):
         wins = sum(gain > 0 for gain in gains)

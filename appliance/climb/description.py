@@ -41,7 +41,7 @@ def _sealed_flaws(protocol: Protocol, sealed: Sealed) -> Iterator[str]:
     if sealed.generated:
         yield (
             "NO SEALED SET: the scorer must make fresh items from each run's seed. Any fixed tests are the "
-            "open ones, which a candidate can fit."
+            "open ones, which a candidate can fit. It gets the seed too, so nothing drawn from it is hidden."
         )
 
 

@@ -69,6 +69,10 @@ class Overlap:
     is_estimate: bool
     hashes: frozenset[int]
 
+    @property
+    def count(self) -> str:
+        return f"about {self.shared}" if self.is_estimate else str(self.shared)
+
 
 def overlap(ours: Fingerprint, theirs: Fingerprint) -> Overlap:
     """If two sets are separate draws, chance alone decides which of them gets each copy of a repeated value.

@@ -27,6 +27,8 @@ VERSION = 3
 
 _Prose = Annotated[str, Field(min_length=1, max_length=10_000)]
 _Path = Annotated[str, Field(pattern=r"^[^\x00-\x1f\\]+$", max_length=1000)]
+# They are part of a key in the ledger.
+_MAX_SHARED_BYTES = 2000
 
 
 class Supersedes(Model):
@@ -44,7 +46,7 @@ class SealedTerms(Model):
     # Pairs of runs.
     runs: Annotated[int, Field(ge=1, le=MAX_RUNS)] | None = added_later()
     # The paths, such as a training set, whose items need not be new.
-    shared: Annotated[list[_Path], Field(max_length=100)] = added_later([])
+    shared: list[_Path] = added_later([])
     baseline_at_floor: bool = added_later(False)
     # Whether the scorer makes its items from each pair's seed, in place of a sealed data set.
     generated: bool = added_later(False)
@@ -150,6 +152,10 @@ class Protocol(Terms):
         if sealed.generated and (sealed.reuse or sealed.shared):
             raise ValueError(
                 "sealed.generated: there is no sealed data set for `reuse` or `shared` to speak of"
+            )
+        if len("\n".join(sealed.shared).encode()) > _MAX_SHARED_BYTES:
+            raise ValueError(
+                f"sealed.shared: is longer than {_MAX_SHARED_BYTES} bytes; name a folder instead"
             )
         ours, theirs = sealed.dataset, self.dataset
         if ours and theirs and (ours.name == theirs.name or ours.digest == theirs.digest):

@@ -117,6 +117,8 @@ class Novelty(Model):
     # A few of the files that could not be split into items, and how many there are.
     unsplit: list[str]
     unsplit_count: int
+    # The same count for the open set.
+    open_unsplit_count: int = added_later(0)
 
 
 class Confirmation(Model):

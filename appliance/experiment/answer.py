@@ -22,6 +22,7 @@ Word = Literal[
 _WHY_NOT_OPENED = {
     Code.BASELINE_FAILED: "The baseline could not be scored",
     Code.BASELINE_AT_FLOOR: "The baseline is no better than a gauge's floor",
+    Code.BASELINE_AT_TARGET: "The baseline already reaches every target",
     Code.BASELINE_BREAKS_GUARD: "The baseline breaks a guard",
     Code.GAUGE_NOT_PER_UNIT: "A gauge that is to be confirmed has too few units",
 }

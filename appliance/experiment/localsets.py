@@ -10,7 +10,7 @@ from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 from appliance.core.published import Dataset
 from appliance.experiment.wording import some
-from appliance.home.items import files_holding, fingerprint
+from appliance.home.items import files_holding, fingerprint, given_away
 
 _NAMED_FILES = 10
 
@@ -45,11 +45,16 @@ def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> Sh
     ]
     found = overlap(prints[sealed_set], prints[open_set])
     if not found.is_too_much:
+        if leak := given_away(sealed_set, open_set, shared, salt, prints[sealed_set]):
+            detail = (
+                f"{leak.folder / leak.name} has {leak.overlap.count} items of {sealed_set} together with "
+                "their labels, so a winner could look them up. Take them out of that file"
+            )
+            return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
         return SharedItems(found.shared, None, unsplit)
     ours, theirs = (files_holding(folder, shared, salt, found.hashes) for folder in (sealed_set, open_set))
-    about = "about " if found.is_estimate else ""
     detail = (
-        f"{sealed_set} shares {about}{found.shared} items with {open_set}, so a winner could have learned "
+        f"{sealed_set} shares {found.count} items with {open_set}, so a winner could have learned "
         f"them by heart. They are in {some(ours, _NAMED_FILES)} of {sealed_set}, and in "
         f"{some(theirs, _NAMED_FILES)} of {open_set}. Take them out of one set. If a file is meant to be in "
         "both and is not scored, as with a training set, list it in the plan's sealed.shared, by its path "

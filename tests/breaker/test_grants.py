@@ -101,7 +101,7 @@ CASES = {
     "another job's signature": (
         ("GRANT_HOLDER_MISMATCH", 5, "for another appliance, grant or job"),
         signature_of_another_job,
-        without((rules, "_check_holder"), (rules, "_check_job")),
+        without((rules, "_check_holder"), (rules, "check_copy")),
     ),
     "another namespace": (
         ("GRANT_HOLDER_MISMATCH", 5, "not a signature by"),
@@ -121,7 +121,7 @@ CASES = {
     "a changed job": (
         ("GRANT_HOLDER_MISMATCH", 6, "job_digest"),
         then(lambda g, job, _: (job.entry / "input/helper.py").write_text("print('Ran')")),
-        without((rules, "_check_job")),
+        without((rules, "check_copy")),
     ),
     "another route": (
         ("GRANT_NOT_ALLOWED", 7, "for the route python, not tool"),

@@ -1,14 +1,19 @@
 """The comparison of two methods: its numbers against SciPy's, its rules, and its words."""
 
 import math
+import random
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from appliance import scorekit
 from appliance.climb import Gauge, Guard, Plan, compare
+from appliance.climb.answer import Setting
 from appliance.climb.comparison import difference
+from appliance.climb.confirmation import confirm
 from appliance.climb.distributions import t_beyond, t_tail
+from appliance.climb.records import Novelty
 from appliance.climb.scores import gather
 from appliance.climb.tally import Tally
 
@@ -116,6 +121,32 @@ def test_gains_of_one_size_in_every_pair_get_the_sign_test(pairs):
     assert (test.p_value >= 0.01075, test.passed) == (True, True)
     _, test = compared([baseline[:-1]] * pairs, [winner[:-1]] * pairs)
     assert (test.test, test.p_value) == ("sign", 0.001954)
+
+
+@pytest.mark.parametrize("metric", [scorekit.accuracy, scorekit.balanced_accuracy, scorekit.f1("a")])
+@pytest.mark.parametrize(
+    ("changed", "result"), [(3, "NOT_CONFIRMED"), (4, "NOT_CONFIRMED"), (12, "CONFIRMED")]
+)
+def test_a_jackknife_does_not_make_many_differing_units_of_a_few_changed_items(metric, changed, result):
+    for seed in range(5):
+        rng = random.Random(seed)
+        labels = rng.choices("ab", k=400)
+        before = [label if rng.random() < 0.8 else "ba"[label == "b"] for label in labels]
+        mended = rng.sample([at for at, label in enumerate(labels) if before[at] != label], changed)
+        after = [labels[at] if at in mended else answer for at, answer in enumerate(before)]
+        lists = ([scorekit.jackknife(metric, labels, answers)] * 5 for answers in (before, after))
+        assert compared(*lists)[0].result == result
+
+
+def test_a_yes_on_items_that_were_often_seen_before_says_so_in_its_claim():
+    tally = Tally(names=("a",))
+    for value in 0, 1:
+        tally = tally.with_run(PLAN, gather(PLAN, {"a": [value] * 9}), is_winner=bool(value))
+    claims = []
+    for shared in 49, 490:
+        overlap = Novelty(items=1000, shared=shared, is_estimate=False, unsplit=[], unsplit_count=0)
+        claims.append(confirm(PLAN, tally, Setting(0.05, 1, overlap=overlap)).claim)
+    assert ["seen before" in claim for claim in claims] == [False, True] and "49%" in claims[1]
 
 
 def test_one_lucky_run_is_not_confirmed_however_many_items_it_wins():

@@ -42,10 +42,20 @@ def test_the_baseline_is_the_first_leader_and_no_sealed_figure_is_published(lab)
         (answering("'crash' if data['marker'] else [0] * 20"), {}, Code.BASELINE_FAILED, 2),
         (solver(8), {"guards": {"absent": {"at_least": 0}}}, Code.BASELINE_FAILED, 1),
         (solver(8, when_sealed=0), {}, Code.BASELINE_AT_FLOOR, 2),
+        (solver(8, when_sealed=20), {}, Code.BASELINE_AT_TARGET, 2),
         ("pass", GUARDED, Code.BASELINE_BREAKS_GUARD, 1),
         (solver(8), {"scorer": ONE_NUMBER}, Code.GAUGE_NOT_PER_UNIT, 1),
     ],
-    ids=["crash", "sealed-crash", "sealed-scorer", "abstain", "sealed-zero", "guard", "one-number"],
+    ids=[
+        "crash",
+        "sealed-crash",
+        "sealed-scorer",
+        "abstain",
+        "sealed-zero",
+        "sealed-perfect",
+        "guard",
+        "one-number",
+    ],
 )
 def test_a_baseline_that_fails_a_check_keeps_the_climb_shut(lab, baseline, plan, code, runs):
     climb = lab.plan(sealed=with_baseline(lab, baseline), **plan)
@@ -152,6 +162,21 @@ def test_a_training_file_may_be_in_both_sets_if_the_plan_lists_it(lab):
         "CONFIRMED",
         0,
         ["inputs/weights.npy"],
+    )
+
+
+def test_a_training_file_must_not_hold_the_sealed_rows_with_their_labels(lab):
+    items = lab.fresh_items()
+    tested = {
+        "inputs/test.csv": "id,x\n" + "".join(f"0,{x}\n" for x in items),
+        "labels/test.csv": "id,label\n",
+    }
+    opened = lab.add_dataset(more={"inputs/train.csv": "x,label\n" + "".join(f"{x},odd\n" for x in items)})
+    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, more=tested), shared=["train.csv"])
+    verdict = refusal_of(lab, dataset=opened, sealed=sealed)
+    assert (verdict.code, f"'inputs/train.csv' of {opened}" in verdict.detail) == (
+        Code.SEALED_SET_NOT_NEW,
+        True,
     )
 
 

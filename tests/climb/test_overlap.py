@@ -10,7 +10,7 @@ from scipy import stats
 from appliance.climb import overlap as module
 from appliance.climb.distributions import sign_test
 from appliance.climb.overlap import Fingerprint, overlap
-from appliance.home.items import files_holding, fingerprint
+from appliance.home.items import files_holding, fingerprint, given_away
 
 SALT = b"salt" * 8
 ROWS = [(n, n / 4, f"wörd {n}") for n in range(100, 130)]
@@ -42,6 +42,8 @@ def of_values(values):
         CLEAN.replace("\n", "\r").replace("ö", "o\u0308"),
         "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
         "ID;x;y;z\n" + "".join(f"r{x};{x};{str(y).replace('.', ',')};{z}\n" for x, y, z in reversed(ROWS)),
+        "Unnamed: 0,row_id,x,y,z\n" + "".join(f"{x},{x},{x},{y},{z}\n" for x, y, z in ROWS),
+        "y,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
         "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),
         '"z","y","id","x"\n' + "".join(f'"{z}", {y:.3f},{x},"{x}.0"\n' for x, y, z in ROWS),
     ],
@@ -50,6 +52,8 @@ def of_values(values):
         "old mac",
         "blank lines",
         "semicolons and new ids",
+        "other ids",
+        "no id",
         "a pandas index",
         "quoted and reordered",
     ],
@@ -65,11 +69,17 @@ def test_json_lines_and_arrays_are_split_into_their_elements_less_the_id(stored)
 
     forms = [
         {"inputs/a.jsonl": "\r\n".join(map(json.dumps, objects(0)))},
+        {
+            "inputs/b.json": json.dumps(
+                {"classes": list(range(10)), "rows": {each["id"]: each for each in objects(7)}}
+            )
+        },
+        {"inputs/b.json": json.dumps({key: [each[key] for each in objects(3)] for key in ("id", "x", "z")})},
         {"inputs/b.json": json.dumps(objects(50), indent=2)},
         {"inputs/deep/c.json": json.dumps({"version": 1, "data": objects(9)}), "inputs/.DS_Store": b"\0"},
     ]
     first, *others = (fingerprint(stored(files), [], SALT) for files in forms)
-    assert others == [first, first] and first.items == len(ROWS)
+    assert others == [first] * 4 and first.items == len(ROWS)
 
 
 def test_what_cannot_be_split_is_named_and_still_counts(stored):
@@ -79,11 +89,12 @@ def test_what_cannot_be_split_is_named_and_still_counts(stored):
         "inputs/c.csv": 'id,x\n1,"' + "never closed\n" * 20_000,
         "inputs/d.json": "[" * 100_000,
         "inputs/e.txt": b"caf\xe9\nth\xe9\n",
+        "inputs/f.csv": "id,text\n1," + "long " * 100_000 + "\n2,short\n",
         "inputs/ids.csv": "id\n1\n2\n",
     }
     found = fingerprint(stored(files), [], SALT)
     assert found.unsplit == ("inputs/a.npy", "inputs/b.jsonl", "inputs/c.csv", "inputs/d.json")
-    assert found.items == 1 + 3 + 20_001 + 1 + 2
+    assert found.items == 1 + 3 + 20_001 + 1 + 2 + 2
 
 
 @pytest.mark.parametrize("shared", ["train", "train/", "./train/a.csv", "inputs/train"])
@@ -91,6 +102,54 @@ def test_shared_paths_are_left_out_and_the_labels_stand_in_if_no_input_is_left(s
     files = {"inputs/train/a.csv": CLEAN, "labels/test.txt": "a\nb\n"}
     assert fingerprint(stored(files), [shared], SALT).items == 2
     assert fingerprint(stored(files | {"inputs/training.txt": "a\nb\nc\n"}), [shared], SALT).items == 3
+
+
+def test_rows_of_zeros_and_ones_with_no_id_are_told_apart(stored):
+    rng = random.Random(0)
+    rows = [",".join(rng.choices("01", k=60)) + "\n" for _ in range(400)]
+    header = ",".join(f"c{n}" for n in range(60)) + "\n"
+    spent, shorter, fresh = (
+        fingerprint(stored({"inputs/a.csv": header + "".join(part)}), [], SALT)
+        for part in (rows[:200], rows[1:200], rows[200:])
+    )
+    assert overlap(shorter, spent).is_too_much and overlap(fresh, spent).shared == 0
+
+
+def test_where_the_inputs_are_only_ids_the_ids_tell_the_items_apart(stored):
+    def with_ids(ids):
+        files = {
+            "inputs/test.csv": "id\n" + "".join(f"{n}\n" for n in ids),
+            "labels/test.csv": "id,label\n" + "".join(f"{n},{n % 2}\n" for n in ids),
+        }
+        return fingerprint(stored(files), [], SALT)
+
+    first = with_ids(range(100))
+    assert [overlap(with_ids(ids), first).is_too_much for ids in (range(100, 200), range(1, 100))] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("holder", ["sealed", "open"])
+@pytest.mark.parametrize(
+    ("extra", "start", "is_leak"), [("label", 0, True), ("label", 500, False), ("age", 0, False)]
+)
+def test_a_training_table_that_has_the_sealed_rows_with_their_labels_is_found(
+    stored, holder, extra, start, is_leak
+):
+    train = {
+        "inputs/train.csv": f"z,{extra},y,x\n" + "".join(f"{z},a,{y},{x + start}\n" for x, y, z in ROWS[:20])
+    }
+    files = {
+        "sealed": {"inputs/test.csv": CLEAN, "labels/test.csv": "id,label\n"},
+        "open": {"inputs/a.txt": "a"},
+    }
+    folders = {name: stored(each | (train if name == holder else {})) for name, each in files.items()}
+    ours = fingerprint(folders["sealed"], ["train.csv"], SALT)
+    found = given_away(folders["sealed"], folders["open"], ["train.csv"], SALT, ours)
+    assert (found and (*found[:2], found[2].shared)) == (
+        (folders[holder], "inputs/train.csv", 20) if is_leak else None
+    )
 
 
 def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(stored):

@@ -1,6 +1,7 @@
 """Labels as people and spreadsheets save them, and answers as a hostile candidate writes them."""
 
 import ast
+import csv
 import json
 import math
 import os
@@ -18,6 +19,16 @@ from appliance import scorekit
 from tests.support.home import write_files
 
 LABELS, ANSWERS = "id,label\n1,1.5\n2,11.5\ntotal,4\n", "id,label\n1,1.5\n2,9.25\ntotal,4\n"
+
+
+@pytest.fixture(autouse=True)
+def pythons_own_cell_limit():
+    """A sandbox has it, and the appliance raises it for its own process."""
+    raised = csv.field_size_limit(128 << 10)
+    yield
+    csv.field_size_limit(raised)
+
+
 CLASSES = "id,label\n1,low\n2,high\n3,low\n"
 EUROPEAN = scorekit.Form(separator=";", decimal=",")
 

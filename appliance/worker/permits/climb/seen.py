@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import Novelty
 from appliance.core.codes import Code, Refusal
 from appliance.home.datasets import Datasets, stored_datasets
-from appliance.home.items import MOST_NAMED, files_holding, fingerprint
+from appliance.home.items import MOST_NAMED, files_holding, fingerprint, given_away
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -66,7 +65,26 @@ def _salt(ledger: Ledger) -> bytes:
 @lru_cache(maxsize=8)
 def _measure(folder: Path, data_set: DataSet, salt: bytes) -> Fingerprint:
     """Kept for a while, since a large set can take longer than its first receipt lasts."""
-    return fingerprint(folder, data_set.shared.splitlines(), salt)
+    return fingerprint(folder, data_set.shared.split("\n"), salt)
+
+
+@lru_cache(maxsize=8)
+def _files_holding(folder: Path, data_set: DataSet, salt: bytes, hashes: frozenset[int]) -> list[str]:
+    """Kept too, since whoever has seen a refused receipt can present it again."""
+    return files_holding(folder, data_set.shared.split("\n"), salt, hashes)
+
+
+@lru_cache(maxsize=8)
+def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes, found: Fingerprint) -> str | None:
+    """Words for a training table that gives the sealed labels away, if there is one."""
+    names = {sets.folder(each.name): each.name for each in (ours, open_set)}
+    leak = given_away(
+        sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt, found
+    )
+    return leak and (
+        f"{leak.name!r} of {names[leak.folder]} has {leak.overlap.count} items of the sealed set {ours.name} "
+        "together with their labels, so a winner could look them up; take them out of that file"
+    )
 
 
 def _fingerprint(home: Home, ledger: Ledger, data_set: DataSet) -> Fingerprint:
@@ -129,7 +147,7 @@ def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
     for other in [open_set, *sorted(others)]:
         found = overlap(own[ours], own.get(other) or _fingerprint(site.home, site.ledger, other))
         if found.is_too_much and not (other.sealed and sealed.reuse):
-            raise _not_new(site, ours, other, found, sealed.shared)
+            raise _not_new(site, ours, other, found)
         if found.is_too_much:
             spent.add(other.content)
         overlaps.append((found.shared, found.is_estimate))
@@ -140,18 +158,20 @@ def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
         is_estimate=is_estimate,
         unsplit=list(own[ours].unsplit),
         unsplit_count=own[ours].unsplit_count,
+        open_unsplit_count=own[open_set].unsplit_count,
     )
+    if leak := _leak(site.routes.datasets, ours, open_set, _salt(site.ledger), own[ours]):
+        raise Refusal(Code.SEALED_SET_NOT_NEW, leak)
     return Look(ours.content, 1 + sum(known.looks[content] for content in spent), novelty, known, own)
 
 
-def _not_new(site: Site, ours: DataSet, other: DataSet, found: Overlap, shared: Sequence[str]) -> Refusal:
+def _not_new(site: Site, ours: DataSet, other: DataSet, found: Overlap) -> Refusal:
     code = Code.SEALED_SET_ALREADY_USED if other.sealed else Code.SEALED_SET_NOT_NEW
-    files = files_holding(site.routes.datasets.folder(ours.name), shared, _salt(site.ledger), found.hashes)
+    files = _files_holding(site.routes.datasets.folder(ours.name), ours, _salt(site.ledger), found.hashes)
     names = ", ".join(map(repr, files[:MOST_NAMED])) + (" and more files" if files[MOST_NAMED:] else "")
-    count = f"about {found.shared}" if found.is_estimate else found.shared
     return Refusal(
         code,
-        f"{count} items of the sealed set {ours.name}, in {names}, are also in {other.name}, which "
+        f"{found.count} items of the sealed set {ours.name}, in {names}, are also in {other.name}, which "
         f"{_ADVICE[code]}. If a file is meant to be in both, as a training set is, list it in `shared` under "
         "[sealed]",
     )
