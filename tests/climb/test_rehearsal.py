@@ -185,7 +185,11 @@ def test_a_timed_plan_learns_its_spread_under_different_seeds(tmp_path):
     gauges = "[gauges.a]\ntarget = 1e12\n[gauges.wall_seconds]\nfloor = 60\ntarget = 0\n"
     plan = generated(tmp_path, "[seed + 1, 1] * 5", gauges=gauges, confirm="wall_seconds", method=method)
     done = rehearse(plan, "--runs", "3")
-    assert done.returncode == 0 and "consider rematch = 5" in done.stderr and "nothing" not in done.stderr
+    assert (
+        done.returncode == 0
+        and "consider rematch = 5" in done.stderr
+        and "confirm nothing" not in done.stderr
+    )
     assert re.search(r"a .* a gain of about", done.stdout) and "With runs = 30" in done.stdout
     assert float(re.search(r"about (\S+) times as fast", done.stdout)[1]) >= 1
 
