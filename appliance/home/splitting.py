@@ -9,11 +9,13 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 # A longer line or cell, and a larger JSON file, cannot be split.
 _LONGEST_LINE, _LARGEST_JSON = 16 << 20, 32 << 20
+_LATEST_HEADER = 10
 _TRAILING_ZEROS = re.compile(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)")
 # What a header holds, unlike the first row of a table that has none.
 _COLUMN_NAME = re.compile(r"(?![-+.]?\d).{0,40}")
@@ -28,11 +30,20 @@ def lines(path: Path) -> Iterator[str]:
         yield from filter(None, map(str.rstrip, iter(partial(file.readline, _LONGEST_LINE), "")))
 
 
-def _header(path: Path) -> tuple[list[str], str]:
-    """A table's first row, and the separator that splits it into the most cells."""
-    first = next(lines(path), "")
-    separator = max(",;\t|", key=first.count)
-    return [name.strip().lower() for name in next(csv.reader([first], delimiter=separator), [])], separator
+def _header(path: Path) -> tuple[list[str], str, int]:
+    """A table's column names, its separator, and how many lines come before its rows.
+
+    The header is the first line, unless one soon after it has an id, as under a title.
+    """
+    found = []
+    for number, line in enumerate(islice(lines(path), _LATEST_HEADER), start=1):
+        separator = max(",;\t|", key=line.count)
+        names = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator))]
+        found.append((names, separator, number))
+        # A later line is a row, and not the header, if it has no more cells than the first.
+        if "id" in names and (number == 1 or len(names) > len(list(filter(None, found[0][0])))):
+            return found[-1]
+    return found[0] if found else ([], ",", 0)
 
 
 def is_table(path: Path) -> bool:
@@ -44,16 +55,14 @@ def columns_of(path: Path) -> frozenset[str]:
 
 
 def rows(path: Path, columns: Collection[str] | None = None) -> Iterator[str]:
-    """Each row after the first, with only these columns if any are given."""
-    names, separator = _header(path)
+    """Each row after the header, with only these columns if any are given."""
+    names, separator, skipped = _header(path)
     order = [at for at, name in enumerate(names) if columns is None or name in columns]
     if set(names) & _ID_COLUMNS or (
         len(set(names)) == len(names) and all(map(_COLUMN_NAME.fullmatch, names))
     ):
         order.sort(key=names.__getitem__)
-    table = csv.reader(lines(path), delimiter=separator, strict=True)
-    next(table, None)
-    for row in table:
+    for row in csv.reader(islice(lines(path), skipped, None), delimiter=separator, strict=True):
         if (cells := "\x1f".join([row[at].strip() for at in order if at < len(row)])).strip("\x1f"):
             yield _TRAILING_ZEROS.sub(r"\1", cells.replace(",", "."))
 

@@ -43,6 +43,7 @@ def of_values(values):
         "\n" + CLEAN.replace("\n", "\n\n") + ",,,\n",
         "ID;x;y;z\n" + "".join(f"r{x};{x};{str(y).replace('.', ',')};{z}\n" for x, y, z in reversed(ROWS)),
         "Unnamed: 0,row_id,x,y,z\n" + "".join(f"{x},{x},{x},{y},{z}\n" for x, y, z in ROWS),
+        "sep=,\nAn export,,,\n" + CLEAN,
         "y,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
         "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),
         '"z","y","id","x"\n' + "".join(f'"{z}", {y:.3f},{x},"{x}.0"\n' for x, y, z in ROWS),
@@ -53,6 +54,7 @@ def of_values(values):
         "blank lines",
         "semicolons and new ids",
         "other ids",
+        "a title",
         "no id",
         "a pandas index",
         "quoted and reordered",
@@ -102,6 +104,13 @@ def test_shared_paths_are_left_out_and_the_labels_stand_in_if_no_input_is_left(s
     files = {"inputs/train/a.csv": CLEAN, "labels/test.txt": "a\nb\n"}
     assert fingerprint(stored(files), [shared], SALT).items == 2
     assert fingerprint(stored(files | {"inputs/training.txt": "a\nb\nc\n"}), [shared], SALT).items == 3
+
+
+def test_a_cell_that_says_id_does_not_make_its_row_the_header(stored):
+    assert (
+        fingerprint(stored({"inputs/a.csv": "town,state\nSalem,OR\nBoise,ID\nReno,NV\n"}), [], SALT).items
+        == 3
+    )
 
 
 def test_rows_of_zeros_and_ones_with_no_id_are_told_apart(stored):
