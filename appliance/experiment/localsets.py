@@ -1,9 +1,11 @@
 """Data sets that are still folders on this machine, checked as the appliance would check them once stored."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance import scorekit
 from appliance.climb.overlap import overlap
 from appliance.climb.scoring import DATA_FOLDERS
 from appliance.core.canonical import digest_value
@@ -13,6 +15,8 @@ from appliance.experiment.wording import some
 from appliance.home.items import files_holding, fingerprint, given_away
 
 _NAMED_FILES = 10
+# Only the scorer knows which column it scores. Classes are rightly the same in both sets.
+_USUALLY_SCORED = ("label", "value", "class", "target", "answer")
 
 
 def as_if_stored(name: str, folder: Path | None, *, sealed: bool, private: bool) -> Dataset:
@@ -61,3 +65,33 @@ def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> Sh
         'under inputs/: shared = ["train.csv"]'
     )
     return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
+
+
+def _unscored_columns(table: Path) -> dict[str, list[str]]:
+    """Under whichever separator gives the most, since only the scorer knows the table's form."""
+    forms = (scorekit.Form(separator, ".") for separator in ",;\t|")
+    columns = max((scorekit.other_columns(str(table), form, ()) for form in forms), key=len)
+    if len(columns) < 2:
+        return {}
+    return {name.lower(): cells for name, cells in columns.items() if name.lower() not in _USUALLY_SCORED}
+
+
+def shared_group_warnings(open_set: Path, sealed_set: Path) -> Iterator[str]:
+    """One for each column of the labels that seems to name the same groups, such as patients, in both."""
+    for table in sorted((sealed_set / "labels").rglob("*.[ct]sv")):
+        twin = open_set / table.relative_to(sealed_set)
+        if not (table.is_file() and twin.is_file()):
+            continue
+        ours, theirs = _unscored_columns(table), _unscored_columns(twin)
+        for name in sorted(ours.keys() & theirs.keys()):
+            values = set(ours[name])
+            shared = len(values.intersection(theirs[name]))
+            if 2 * shared > len(values) and any(
+                scorekit.is_group_like(name, t[name]) for t in (ours, theirs)
+            ):
+                yield (
+                    f"{shared} of the {len(values)} values of {name!r:.60} in {table} are also in {twin}, so "
+                    "a winner that only recognises these groups could be confirmed. That is fine only if the "
+                    "numbering restarts in each set, or the claim is about these same groups. Otherwise "
+                    "split the data by group, with each one wholly in one set"
+                )

@@ -20,7 +20,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from typing import Any, NamedTuple
 
 LABELS, ANSWERS, OUTPUT = "/data/test.csv", "/answers/answers.csv", "/output/answers.csv"
@@ -29,6 +29,12 @@ BLOCKS = 100
 _LARGEST = 1e100  # Sums of squares of such numbers are still finite.
 _LONGEST_ROW = 1 << 20
 _FAULTS_SHOWN = 20
+_CELLS_SAMPLED = 1_000_000
+_CONSTANTS_TRIED = 100
+_SET_FORM = (
+    ". If the file is in another form, say so in each program that reads the data set (scorer, baseline and "
+    'candidate), as in FORM = scorekit.Form(separator=";", decimal=",")'
+)
 
 # `str`, `float`, `int`, or any function that reads a cell and raises ValueError if it cannot.
 Parse = Callable[[str], Any]
@@ -114,15 +120,19 @@ def _rows(
     form: Form,
     complain: Complain,
     most_lines: float = math.inf,
+    advice: str = _SET_FORM,
 ) -> Iterator[tuple[int, list[Any]]]:
-    """Each row's line and values. A value that cannot be read is None, once `complain` has been told."""
+    """Each row's line and values. A value that cannot be read is None, once `complain` has been told.
+
+    `advice` is added to a fault that another form would explain.
+    """
     rows = _cells(path, form, complain, most_lines)
     line, header = next(rows, (1, []))
     names = [name.lower() for name in header]
     if lacking := [name for name, _ in columns if names.count(name.lower()) != 1]:
         complain(
             f"{path}, line {line}: the header should name {lacking[0]!r} once, in UTF-8 and with "
-            f"{form.separator!r} between cells, but it is {header!r:.200}"
+            f"{form.separator!r} between cells, but it is {header!r:.200}{advice * (len(header) == 1)}"
         )
         return
     wanted = [(name, names.index(name.lower()), _parser(kind, form)) for name, kind in columns]
@@ -138,7 +148,8 @@ def _rows(
             try:
                 values.append(parse(cell))
             except ValueError as error:
-                complain(f"{path}, line {line}: the {name} {cell[:60]!r} {error!s:.200}")
+                hint = advice if form.decimal not in cell and re.fullmatch(r"-?\d+[.,]\d+", cell) else ""
+                complain(f"{path}, line {line}: the {name} {cell[:60]!r} {error!s:.200}{hint}")
                 values.append(None)
         yield line, values
 
@@ -155,7 +166,7 @@ def _answer_rows(
     if os.path.islink(path) or not os.path.isfile(path):
         complain(f"{path} is missing, or is not a plain file")
         return []
-    return _rows(path, columns, PLAIN, complain, most_lines=3 * most_rows + 1000)
+    return _rows(path, columns, PLAIN, complain, most_lines=3 * most_rows + 1000, advice="")
 
 
 def read_answers(path: str, columns: Mapping[str, Parse], most_rows: int) -> list[dict[str, Any]]:
@@ -186,6 +197,56 @@ def seed() -> int:
     return int(json.load(sys.stdin)["seed"])
 
 
+# Columns that say which rows belong together
+
+
+def other_columns(path: str, form: Form, scored: Iterable[str]) -> dict[str, list[str]]:
+    """The cells of each named column but `id` and the `scored`. Of a huge table, only the first rows."""
+    rows = (cells for _, cells in _cells(path, form, lambda fault: None, math.inf))
+    header, known = next(rows, []), {"", "id", *(name.lower() for name in scored)}
+    places = {name: place for place, name in enumerate(header) if name.lower() not in known}
+    columns: dict[str, list[str]] = {name: [] for name in places}
+    for cells in islice(rows, _CELLS_SAMPLED // len(places) if places else 0):
+        for name, place in places.items():
+            if place < len(cells) and cells[place]:
+                columns[name].append(cells[place])
+    return columns
+
+
+_NAMES_A_GROUP = re.compile(
+    r"(?i:(patient|subject|participant|person|user|customer|speaker|group|cluster)[ _.-]?(id|no|nr|number)?)"
+    r"|(?i:.*[ _.-]id)|.*[a-z]I[Dd]"
+).fullmatch
+
+
+def is_group_like(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column has many values with several rows each, and is no measurement."""
+    sizes = sorted(Counter(cells).values())
+    is_named = bool(_NAMES_A_GROUP(name))
+    # The commonest value is left out, since it may only mean "unknown".
+    if len(sizes) < (4 if is_named else 10) or 2 * sizes.count(1) > sum(sizes[:-1]):
+        return False
+    numbers = [cell for cell in set(cells) if re.fullmatch(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", cell)]
+    if is_named or 2 * len(numbers) < len(sizes):
+        return True
+    if not all(re.fullmatch(r"[0-9]+([.,]0+)?", cell) for cell in numbers):
+        return False
+    # Ages repeat as patients' numbers do, but they neither come in runs nor have the same number of rows.
+    is_in_runs = sum(1 for _ in groupby(cells)) <= 1.1 * len(sizes)
+    return is_in_runs or sizes[len(sizes) // 10] == sizes[-1] <= len(sizes)
+
+
+def _refuse_unnamed_group(path: str, form: Form, column: str) -> None:
+    for name, cells in other_columns(path, form, [column]).items():
+        if is_group_like(name, cells):
+            sys.exit(
+                f"{path}: the column {name!r:.60} has {len(set(cells))} values in {len(cells)} rows, as if "
+                "rows belong together, and then luck could be confirmed as a gain. If they do, set "
+                f"GROUP = {name!r:.60} in the scorer (group= of scorekit.score). If they do not, pass "
+                "independent=True to scorekit.score"
+            )
+
+
 # Joining answers to labels
 
 
@@ -205,12 +266,30 @@ def _say(words: str) -> None:
     print(words, file=sys.stderr)
 
 
+def _drop_misspelt(labels: Sequence[str], answers: list[Any], complain: Complain) -> None:
+    """Counted as merely wrong, such answers would make a sound method look weak, and easy to beat."""
+
+    def folded(word: str) -> str:
+        return "".join(word.casefold().split())
+
+    known = set(labels)
+    spellings = {folded(label): label for label in sorted(known)}
+    misspelt = {each for each in set(answers) - known if each is not None and folded(each) in spellings}
+    for each in sorted(misspelt):
+        complain(
+            f"the answer {each[:60]!r} differs from the label {spellings[folded(each)][:60]!r} only in case "
+            "or spacing, so it counts as no answer. Spell them alike, in the training data too"
+        )
+    answers[:] = [None if each in misspelt else each for each in answers]
+
+
 def join(
     column: str,
     parse: Parse = str,
     *,
     answer: tuple[str, Parse] | None = None,
     group: str | None = None,
+    independent: bool = False,
     form: Form = PLAIN,
     labels: str = LABELS,
     answers: str = ANSWERS,
@@ -220,6 +299,7 @@ def join(
     `answer` is the answers' column and how to read it, if these are not as for the labels. `group` and `form`
     describe the labels' file: answers are always in the PLAIN form. A fault in the labels ends the scorer.
     One in the answers only loses items, since a scorer that kept crashing would suspend the climb.
+    With no `group`, a column that looks like one is a fault, unless the rows are said to be `independent`.
     """
     places: dict[str, int] = {}
     truths: list[Any] = []
@@ -234,6 +314,8 @@ def join(
             groups.append(sys.intern(values[2]))
     if not places:
         sys.exit(f"{labels} has no items")
+    if not (group or independent):
+        _refuse_unnamed_group(labels, form, column)
 
     faults = 0
 
@@ -254,6 +336,8 @@ def join(
             given[place] = None
         else:
             given[place], seen[place] = sys.intern(value) if type(value) is str else value, True
+    if parse is str and not answer:
+        _drop_misspelt(truths, given, complain)
     if lost := [item for item, place in places.items() if given[place] is None]:
         _say(f"{len(lost)} of {len(given)} items have no usable answer, such as the ids {lost[:5]!r:.200}")
     return Items(truths, given, groups if group else None)
@@ -263,11 +347,15 @@ def join(
 
 
 class Metric(NamedTuple):
-    """A built-in metric, which leaves out every unit in one pass. The rest says what it reads."""
+    """A built-in metric, which leaves out every unit in one pass. `parse` and `answer` say what it reads.
+
+    `best_constant` gives, from the labels, the one answer that does best if every item gets it.
+    """
 
     figures: Callable[[Sequence[Any], Sequence[Any], Units], Figures]
     parse: Parse = str
     answer: tuple[str, Parse] | None = None
+    best_constant: Callable[[Sequence[Any]], Any] = lambda labels: Counter(labels).most_common(1)[0][0]
 
 
 def _ratio(tops: Sequence[float], bottoms: Sequence[float], units: Units) -> Figures:
@@ -319,7 +407,7 @@ def _of_one_class(positive: object, of_labels: int, of_answers: int) -> Metric:
         tops = [(of_labels + of_answers) * (one and other) for one, other in zip(real, said)]
         return _ratio(tops, [of_labels * one + of_answers * other for one, other in zip(real, said)], units)
 
-    return Metric(figures)
+    return Metric(figures, best_constant=lambda labels: positive)
 
 
 def recall(positive: object) -> Metric:
@@ -360,7 +448,7 @@ def auc(positive: object) -> Metric:
             without.append((wins - lost) / (2 * pairs) if pairs else 0.5)
         return wins / (2 * len(highs) * len(lows)), without
 
-    return Metric(figures, answer=(f"p_{positive}", float))
+    return Metric(figures, answer=(f"p_{positive}", float), best_constant=lambda labels: 0.0)
 
 
 def _errors(labels: Sequence[float], answers: Sequence[float | None]) -> list[float]:
@@ -402,6 +490,33 @@ def _own_figures(function: Function, labels: Sequence[Any], answers: Sequence[An
         return math.nan, [math.nan] * len(units)
 
 
+def _are_classes(metric: Metric | Function, labels: Sequence[Any]) -> bool:
+    if isinstance(metric, Metric):
+        return metric.parse is str
+    return all(isinstance(label, str) or hasattr(label, "__index__") for label in labels)
+
+
+def _over_constant(metric: Metric | Function, labels: Sequence[Any], answers: Sequence[Any]) -> float:
+    """The metric, less the best that it gives to one answer for every item."""
+
+    def whole(given: Sequence[Any]) -> float:
+        if isinstance(metric, Metric):
+            return metric.figures(labels, given, [range(1), range(1, len(labels))])[0]
+        try:
+            return math.nan if None in given else float(metric(list(labels), list(given)))
+        except Exception:  # As a correlation does for a constant.
+            return math.nan
+
+    if isinstance(metric, Metric):
+        constants = [metric.best_constant(labels)]
+    else:
+        # Of many classes, the commonest and the rarest. With the first answer, no constant is above 0.
+        ranked, half = [label for label, _ in Counter(labels).most_common()], _CONSTANTS_TRIED // 2
+        constants = list(dict.fromkeys([*ranked[:half], *ranked[-half:], answers[0]]))
+    own, others = whole(answers), (whole([constant] * len(labels)) for constant in constants)
+    return own - max(filter(math.isfinite, others), default=own)
+
+
 # The jackknife
 
 
@@ -414,6 +529,16 @@ def _interleaved(labels: Sequence[Hashable]) -> list[int]:
         positions.append((passed[label] + 0.5) / sizes[label])
         passed[label] += 1
     return sorted(range(len(labels)), key=positions.__getitem__)
+
+
+def _is_sorted(labels: Sequence[Any]) -> bool:
+    """Whether numbers only rise or only fall, as fewer than one shuffle in a billion would leave them."""
+    if not all(isinstance(label, (int, float)) for label in labels):
+        return False
+    if sorted(labels) not in (list(labels), list(labels)[::-1]):
+        return False
+    ties = math.fsum(math.lgamma(size + 1) for size in Counter(labels).values())
+    return math.lgamma(len(labels) + 1) - ties > math.log(2e9)
 
 
 def _units(rows: Sequence[int], groups: Sequence[Hashable] | None) -> Units:
@@ -432,20 +557,25 @@ def jackknife(
     labels: Sequence[Any],
     answers: Sequence[Any],
     groups: Sequence[Hashable] | None = None,
+    *,
+    in_time_order: bool = False,
 ) -> list[float]:
     """One value for each independent unit, whose mean is the metric on the whole set.
 
     The units are the groups, or else 100 blocks of rows. They depend on the labels and groups alone, so that
     two methods' lists pair up. Classes are first spread evenly through the rows; for a function of your own,
     labels are classes if they are strings, whole numbers or booleans. Raises ValueError if the labels or
-    groups cannot be scored.
+    groups cannot be scored, as with numbers that are sorted and are not said to be `in_time_order`.
     """
     if len(answers) != len(labels) or (groups is not None and len(groups) != len(labels)):
         raise ValueError("there should be one answer, and one group if any, for each label")
-    if isinstance(metric, Metric):
-        are_classes = metric.parse is str
-    else:
-        are_classes = all(isinstance(label, str) or hasattr(label, "__index__") for label in labels)
+    are_classes = _are_classes(metric, labels)
+    if groups is None and not (are_classes or in_time_order) and _is_sorted(labels):
+        raise ValueError(
+            "the rows are sorted by their label. A closing would take them for a time series, and could miss "
+            "a real gain. Shuffle the rows, or, if this is their order in time, pass in_time_order=True to "
+            "scorekit.score"
+        )
     units = _units(_interleaved(labels) if are_classes else range(len(labels)), groups)
     if len(units) < 2:
         raise ValueError(f"there should be at least two {'items' if groups is None else 'groups'}")
@@ -466,6 +596,8 @@ def score(
     metrics: Mapping[str, Metric | Function],
     *,
     group: str | None = None,
+    independent: bool = False,
+    in_time_order: bool = False,
     form: Form = PLAIN,
     parse: Parse = str,
     labels: str = LABELS,
@@ -473,21 +605,32 @@ def score(
 ) -> dict[str, Any]:
     """A gauge for each metric, and `answered`: the share of items with a usable answer.
 
-    `parse` reads labels and answers for functions of your own. The other options are those of `join`.
+    If the first metric is of classes, `over_constant` is its lead over the best constant answer.
+    `parse` reads labels and answers for functions of your own. Other options are `join`'s and `jackknife`'s.
     """
     joined: dict[object, Items] = {}
     gauges: dict[str, Any] = {}
     for name, metric in metrics.items():
         kind, answer = (metric.parse, metric.answer) if isinstance(metric, Metric) else (parse, None)
         if (items := joined.get((kind, answer))) is None:
-            items = join(column, kind, answer=answer, group=group, form=form, labels=labels, answers=answers)
-            joined[kind, answer] = items
+            items = joined[kind, answer] = join(
+                column,
+                kind,
+                answer=answer,
+                group=group,
+                independent=independent,
+                form=form,
+                labels=labels,
+                answers=answers,
+            )
             if kind is str and not answer and (unused := sorted(set(items.labels) - set(items.answers))):
                 _say(f"Labels that no answer gives, and that may be spelt another way: {unused[:10]!r:.300}")
         try:
-            gauges[name] = jackknife(metric, *items)
+            gauges[name] = jackknife(metric, *items, in_time_order=in_time_order)
         except ValueError as error:
             sys.exit(f"{labels}: {error}")
+        if len(gauges) == 1 and _are_classes(metric, items.labels):
+            gauges["over_constant"] = _over_constant(metric, items.labels, items.answers)
     answered = [None not in row for row in zip(*(items.answers for items in joined.values()))]
     return {**gauges, "answered": sum(answered) / len(answered)}
 

@@ -36,6 +36,14 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new))
 
 
+def add_patients(folder):
+    """Make the rows of both sets those of the same 20 patients, and tell the scorer."""
+    for labels in folder.glob("*/labels/test.csv"):
+        header, *rows = labels.read_text().splitlines()
+        labels.write_text(f"{header},patient\n" + "".join(f"{row},p{n % 20}\n" for n, row in enumerate(rows)))
+    edit(folder / "scorer/main.py", "GROUP = None", 'GROUP = "patient"')
+
+
 def holdings(appliance):
     return appliance.client.identity(), {row.id for row in appliance.client.climbs()}
 

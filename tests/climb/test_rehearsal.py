@@ -17,7 +17,7 @@ from appliance.experiment.rehearsal.power import estimate
 from appliance.experiment.rehearsal.routes import Overrides, choose_route
 from appliance.experiment.starter import write_starter
 from appliance.sandbox.engine import Engine
-from tests.climb.starters import edit, improve
+from tests.climb.starters import add_patients, edit, improve
 from tests.support.home import IMAGE, write_files
 
 
@@ -95,11 +95,17 @@ def test_sealed_labels_in_another_spelling_are_refused_with_the_cause(starter):
     labels = starter / "sealed/labels/test.csv"
     labels.write_text(labels.read_text().replace("high", "HIGH").replace("low", "LOW"))
     done = rehearse(starter, "--runs", "1")
-    assert refusal(done) == ["BASELINE_AT_FLOOR"]
+    assert refusal(done) == ["BASELINE_BREAKS_GUARD"]
     sealed = done.stdout.partition("as the sealed set")[2]
     assert re.search(r"answers.csv \| 0,(high|low)", sealed) and re.search(
         r"test.csv \| 0,(HIGH|LOW)", sealed
     )
+
+
+def test_the_same_patients_in_both_sets_are_warned_of(starter):
+    add_patients(starter)
+    done = rehearse(starter, "--runs", "1")
+    assert done.returncode == 0 and re.search("^warning: .*'patient'", done.stderr, re.M)
 
 
 def test_a_baseline_that_crashes_only_on_the_sealed_set_shows_its_traceback(starter):

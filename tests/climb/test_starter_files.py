@@ -12,7 +12,7 @@ from appliance.climb import Plan, compare, judge
 from appliance.experiment.planfile import PlanFile
 from appliance.experiment.starter import write_starter
 from appliance.home.tree import snapshot
-from tests.climb.starters import edit, gauges_of, improve, run_here
+from tests.climb.starters import add_patients, edit, gauges_of, improve, run_here
 from tests.support.home import write_files
 
 SEALED_KINDS = ("classify", "regress", "speed")
@@ -78,9 +78,7 @@ def test_another_metric_is_one_line_and_the_suggested_change_is_confirmed(
 def test_groups_are_one_line(tmp_path, kind, name):
     write_starter(tmp_path, kind)
     ungrouped = gauges_of(tmp_path, "baseline")[name]
-    header, *rows = (labels := tmp_path / "dataset/labels/test.csv").read_text().splitlines()
-    labels.write_text(f"{header},patient\n" + "".join(f"{row},p{n % 20}\n" for n, row in enumerate(rows)))
-    edit(tmp_path / "scorer/main.py", "GROUP = None", 'GROUP = "patient"')
+    add_patients(tmp_path)
     grouped = gauges_of(tmp_path, "baseline")[name]
     assert (len(ungrouped), len(grouped)) == (100, 20) and fmean(grouped) == pytest.approx(fmean(ungrouped))
 
@@ -91,7 +89,7 @@ def test_semicolons_and_decimal_commas_are_read_only_when_the_programs_say_so(tm
     for path in tmp_path.glob("dataset/*/*.csv"):
         path.write_text(path.read_text().replace(",", ";").replace(".", ","))
     done = run_here(tmp_path / "scorer", data=tmp_path / "dataset/labels", answers=tmp_path / "answers")
-    assert done.gauges is None and "test.csv, line 1: " in done.failure
+    assert done.gauges is None and "test.csv, line 1: " in done.failure and "FORM" in done.failure
     for role in "scorer", "candidate":
         edit(tmp_path / role / "main.py", 'separator=",", decimal="."', 'separator=";", decimal=","')
     assert gauges_of(tmp_path, "candidate") == before
@@ -120,13 +118,21 @@ def test_always_giving_the_common_class_loses_to_a_baseline_that_finds_the_rare_
     assert judged(tmp_path, "candidate").score == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", 'f1("high")'])
+def test_a_baseline_that_is_worse_than_a_constant_breaks_a_guard(tmp_path, metric):
+    write_starter(tmp_path, "classify", seed=1)
+    edit(tmp_path / "scorer/main.py", "METRIC = scorekit.balanced_accuracy", f"METRIC = scorekit.{metric}")
+    answering(tmp_path, "baseline", "'high' if row['x'] < 50 else 'low'")
+    assert judged(tmp_path, "baseline").gate == "FALSE"
+
+
 def test_answers_under_another_header_show_as_unanswered(tmp_path):
     write_starter(tmp_path, "classify")
     answering(tmp_path, "baseline", "'high'", header="prediction")
     assert gauges_of(tmp_path, "baseline")["answered"] == 0 and judged(tmp_path, "baseline").gate == "ZERO"
 
 
-def test_labels_in_another_case_put_the_baseline_at_the_floor(tmp_path):
+def test_labels_in_another_case_keep_the_climb_shut(tmp_path):
     write_starter(tmp_path, "classify")
     (labels := tmp_path / "sealed/labels/test.csv").write_text(labels.read_text().title())
     assert [judged(tmp_path, "baseline", part).gate for part in ("dataset", "sealed")] == ["TRUE", "ZERO"]

@@ -187,7 +187,7 @@ def test_it_takes_the_operators_settings_and_names_a_submitter(shared, tmp_path,
 
 def test_a_newcomer_is_led_from_faulty_sealed_labels_to_an_open_climb(shared, starter):
     sound = (labels := starter / "sealed/labels/test.csv").read_text()
-    labels.write_text(sound.replace("high", "High").replace("low", "Low"))
+    labels.write_text(sound.replace("high", "yes").replace("low", "no"))
     refused = start(shared, starter, check=False)
     assert (refused.returncode, refused.stdout) == (1, "") and "error: BASELINE_AT_FLOOR: " in refused.stderr
     advised = shlex.split(re.search(r"run: appliance (climb rehearse .*)", refused.stderr)[1])

@@ -172,7 +172,8 @@ def test_an_item_is_answered_only_in_every_column_that_is_scored(paths):
 
 def test_a_class_that_is_spelt_another_way_is_named(paths, capsys):
     files = paths("id,label\n1,Low\n2,low\n", "id,label\n1,low\n2,low\n")
-    assert scorekit.score("label", {"a": scorekit.accuracy}, **files) == {"a": [0, 1], "answered": 1}
+    gauges = scorekit.score("label", {"a": scorekit.accuracy}, **files)
+    assert gauges == {"a": [0, 1], "over_constant": 0, "answered": 1}
     assert "['Low']" in capsys.readouterr().err
 
 

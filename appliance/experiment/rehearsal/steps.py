@@ -13,6 +13,7 @@ from appliance.climb.scores import Scores
 from appliance.climb.scoring import Role
 from appliance.core.job import digest_files
 from appliance.core.text import printable
+from appliance.experiment.localsets import shared_group_warnings
 from appliance.experiment.rehearsal.folders import LocalPlan
 from appliance.experiment.rehearsal.gauges import gauge_table, gauge_warnings
 from appliance.experiment.rehearsal.opening import Opening
@@ -150,6 +151,8 @@ class Rehearsal:
         yield from gauge_warnings(self._protocol, self._scored)
         yield from self._warnings
         yield from flaws(self._protocol)
+        if self._local.open_set and self._local.sealed_set:
+            yield from shared_group_warnings(self._local.open_set, self._local.sealed_set)
         # Only a warning, because `climb plan` accepts this plan on a set that the admin has stored as public.
         written = self._local.written
         if not written.public and (conflict := written.conflict_with_private_data()):
