@@ -187,12 +187,13 @@ def test_it_takes_the_operators_settings_and_names_a_submitter(shared, tmp_path,
 
 def test_a_newcomer_is_led_from_faulty_sealed_labels_to_an_open_climb(shared, starter):
     sound = (labels := starter / "sealed/labels/test.csv").read_text()
-    labels.write_text(sound.replace("high", "yes").replace("low", "no"))
+    labels.write_text(sound.replace("high", "High").replace("low", "Low"))
     refused = start(shared, starter, check=False)
-    assert (refused.returncode, refused.stdout) == (1, "") and "error: BASELINE_AT_FLOOR: " in refused.stderr
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "error: BASELINE_BREAKS_GUARD: " in refused.stderr
     advised = shlex.split(re.search(r"run: appliance (climb rehearse .*)", refused.stderr)[1])
     rehearsed = shared.cli(*advised, "--runs", 1, check=False)
-    assert rehearsed.returncode == 1 and "failed, BASELINE_AT_FLOOR" in rehearsed.stdout
+    assert rehearsed.returncode == 1 and "failed, BASELINE_BREAKS_GUARD" in rehearsed.stdout
 
     labels.write_text(sound)
     taken = start(shared, starter, check=False)
