@@ -1,4 +1,4 @@
-"""How often luck wins on the real engine, with other jobs queued: in rematches on time, and in closings."""
+"""How often luck wins on the real engine: in rematches on time, with other jobs queued, and in closings."""
 
 import argparse
 import json
@@ -127,7 +127,7 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidates", type=int, default=40, help="1 scored run each, and 10 in a rematch")
     parser.add_argument("--closings", type=int, default=20, help="20 or 60 scored runs each")
-    parser.add_argument("--other-jobs", type=int, default=2, help="how many are kept queued or running")
+    parser.add_argument("--other-jobs", type=int, default=2, help="how many compete with the rematches")
     options = parser.parse_args()
     if min(vars(options).values()) < 0:
         parser.error("a count cannot be negative")
@@ -136,14 +136,14 @@ def main() -> bool:
         lab = Lab(appliance)
         with other_jobs(appliance, options.other_jobs):
             rematches, accepted = count_acceptances(lab, options.candidates)
-            print(
-                f"\nComment-only candidates under a rematch on time: {accepted} of {options.candidates} "
-                f"accepted. {rematches} beat the best in their first run, and so had a rematch.",
-                flush=True,
-            )
-            whole, confirmed = count_confirmations(lab, options.closings)
-            print(f"\nSame-code closings with noisy training: {confirmed} of {options.closings} confirmed.")
-            print(f"{whole} made all {RUNS} pairs, and the rest stopped early.")
+        print(
+            f"\nComment-only candidates under a rematch on time: {accepted} of {options.candidates} "
+            f"accepted. {rematches} beat the best in their first run, and so had a rematch.",
+            flush=True,
+        )
+        whole, confirmed = count_confirmations(lab, options.closings)
+        print(f"\nSame-code closings with noisy training: {confirmed} of {options.closings} confirmed.")
+        print(f"{whole} made all {RUNS} pairs, and the rest stopped early.")
     held = is_within_level(accepted, options.candidates) and is_within_level(confirmed, options.closings)
     return judge(f"Neither is significantly above {LEVEL:.0%}", held)
 
