@@ -102,7 +102,9 @@ def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption
         age = format_duration(request.age_seconds).split()[0]
         facts = f"{request.id:<16}  {request.kind:<7}  {request.route:<10}  {age:>3}"
         about = (
-            f"held for `appliance release {request.id}`" if request.kind == "release" else quote(request.text)
+            f"held for `appliance release {request.id} --key KEY`"
+            if request.kind == "release"
+            else quote(request.text)
         )
         words = f"{facts}  {quote(request.submitter)}  {about}"
         first, *rest = wrap(spell(words), columns(sys.stdout) - 3)
@@ -205,7 +207,10 @@ def _snapshot(client: Client, job_id: str) -> Iterator[Snapshot]:
     with suppress(ApplianceError):  # The snapshot meets any fault again.
         verdict = client.state(job_id).verdict
     if verdict and verdict.held:
-        raise Refusal(Code.JOB_ALREADY_RUN, f"{job_id} has run; `appliance release` signs for its results")
+        raise Refusal(
+            Code.JOB_ALREADY_RUN,
+            f"{job_id} has run; `appliance release {job_id} --key KEY` signs for its results",
+        )
     with tempfile.TemporaryDirectory(prefix="appliance-review-") as private:
         with copying(f"Copying {job_id}") as progress:
             snapshot = Snapshot.take(client, job_id, Path(private, "input"), datetime.now(UTC), progress)
@@ -241,7 +246,7 @@ def _approve_each(signing: Signing, named: list[str], key: Path, yes: bool, time
     waiting = [] if named else signing.client.pending()
     ids, succeeded = named or [request.id for request in waiting if request.kind != "release"], True
     if held := [request.id for request in waiting if request.kind == "release"]:
-        note(f"Held results wait for `appliance release ID`: {some(held)}")
+        note(f"Held results wait for `appliance release ID --key KEY`: {some(held)}")
     elif not ids:
         note("Nothing is pending.")
     for number, job_id in enumerate(ids, 1):

@@ -38,8 +38,9 @@ from appliance.experiment.audit import run_audit
 from appliance.experiment.evaluation import read_evaluation
 from appliance.experiment.listing import list_climbs
 from appliance.experiment.methods import find_attempt, find_baseline, method_of
-from appliance.experiment.overview import read_overview, require_climb
+from appliance.experiment.overview import read_overview, read_plan_to_explain, require_climb
 from appliance.experiment.patch import make_patch
+from appliance.experiment.requests import check_can_open
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")
@@ -61,7 +62,7 @@ def _report_verdict(client: Client, job_id: str, timeout: float | None, as_json:
     if as_json:
         print_json(verdict.to_bytes())
     elif isinstance(verdict, AttemptVerdict):
-        _print(summary.attempt_lines(verdict))
+        _print(summary.attempt_lines(verdict, read_plan_to_explain(client, verdict)))
     else:
         print(printable(f"{verdict.code}  {verdict.detail}"))
     raise typer.Exit(0 if verdict.ok else 1)
@@ -105,6 +106,8 @@ def try_candidate(
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
     with open_client(home, url) as client:
         route = client.identity().routes.get(require_climb(client, climb_id))
+        for warning in check_can_open(client, climb_id):
+            note_warning(warning)
         request = new_request(client, "candidate", climb_id, job_id, text, submitter or login())
         files = choose_files(client, request, folder)
         if route:

@@ -17,19 +17,22 @@ from appliance.cli.common import (
     UrlOption,
     login,
     note,
+    note_warning,
     open_client,
     print_json,
 )
 from appliance.cli.planning import Submitter
 from appliance.cli.progress import Ticker
-from appliance.client import ApplianceError, Client, JobState
-from appliance.client.advice import standing
+from appliance.client import ApplianceError, Client, JobState, TimedOut, Verdict
+from appliance.client.advice import awaited_refusal, standing
 from appliance.client.closings import closing_words
 from appliance.client.views import ClosingProgress
 from appliance.climb.records import ClosingVerdict
+from appliance.core.codes import Code
 from appliance.core.text import printable
 from appliance.experiment import summary
 from appliance.experiment.overview import read_overview, require_climb
+from appliance.experiment.requests import check_can_open, find_closing
 from appliance.experiment.successors import closing_warnings
 
 _LOOK_SECONDS = 1
@@ -50,7 +53,12 @@ class _Watcher:
             with suppress(ApplianceError):  # The verdict can still be waited for.
                 self._look()
             self._look_at = time.monotonic() + _LOOK_SECONDS
-        self._ticker.show(lambda: _progress_line(self._closing) if self._closing else standing(state))
+        self._ticker.show(lambda: self._describe(state))
+
+    def _describe(self, state: JobState) -> str:
+        if self._closing:
+            return _progress_line(self._closing)
+        return standing(state, refusal=awaited_refusal(self._client, state))
 
     def _look(self) -> None:
         status = self._client.status()
@@ -73,6 +81,15 @@ def _progress_line(closing: ClosingProgress) -> str:
     return f"[{filled:.<{_BAR_COLUMNS}}] {closing_words(closing)}"
 
 
+def _follow(client: Client, climb_id: str, job_id: str, timeout: float | None) -> Verdict:
+    try:
+        with Ticker() as ticker:
+            return client.wait(job_id, timeout, _Watcher(client, climb_id, ticker).show)
+    except (KeyboardInterrupt, TimedOut):
+        note(f"The closing goes on. `appliance climb close {climb_id}` waits for its answer again.")
+        raise
+
+
 def close(
     climb_id: ClimbId,
     wait: Annotated[bool, typer.Option(help="Wait for the result, or only print the request's id.")] = True,
@@ -82,17 +99,34 @@ def close(
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """End a climb after the candidates already queued, test the winner, and say whether the gain is real."""
+    """End a climb after the candidates already queued, test the winner, and say whether the gain is real.
+
+    If the climb is already closing, it waits for that closing's answer.
+    """
     with open_client(home, url) as client:
         require_climb(client, climb_id)
-        for warning in closing_warnings(client, climb_id):
-            note(f"warning: {printable(warning)}")
-        job_id = client.submit(climb_id, kind="close", submitter=submitter or login())
+        job_id, has_ended = find_closing(client, climb_id)
+        if job_id and not has_ended:
+            note(f"{climb_id} is already closing, as {job_id}.")
+        else:
+            for warning in check_can_open(client, climb_id) + closing_warnings(client, climb_id):
+                note_warning(warning)
+            job_id = client.submit(climb_id, kind="close", submitter=submitter or login())
+        if has_ended:
+            note(f"{climb_id} has ended. `appliance climb show {climb_id}` gives its answer.")
         if not wait:
             print(json.dumps({"job_id": job_id}) if as_json else job_id)
             return
-        with Ticker() as ticker:
-            verdict = client.wait(job_id, timeout, _Watcher(client, climb_id, ticker).show)
+        started = time.monotonic()
+        verdict = _follow(client, climb_id, job_id, timeout)
+        # An earlier request may still have been queued, behind the climb's last candidates.
+        if (
+            verdict.code is Code.CLIMB_CLOSED
+            and not has_ended
+            and (first := find_closing(client, climb_id)[0])
+        ):
+            left = timeout and max(0.0, round(timeout - (time.monotonic() - started), 1))
+            verdict = _follow(client, climb_id, first, left)
         if as_json:
             print_json(verdict.to_bytes())
         elif isinstance(verdict, ClosingVerdict):

@@ -59,14 +59,14 @@ def copying(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def describe_wait(client: "Client", state: "JobState") -> str:
     """What a job is waiting for, and whatever is wrong with the appliance."""
-    from appliance.client.advice import standing
+    from appliance.client.advice import awaited_refusal, standing
     from appliance.client.closings import closing_words
 
     status = client.status()
     # A timed closing can keep a job from a free slot.
     closings = [each for each in status.closings if each.is_timed and state.waits_for == "slot"]
     ahead = [f"the timed closing of {each.climb_id} has {closing_words(each)}" for each in closings]
-    return "; ".join([standing(state, status.problems), *ahead])
+    return "; ".join([standing(state, status.problems, awaited_refusal(client, state)), *ahead])
 
 
 def await_verdict(client: "Client", job_id: str, timeout: float | None = None) -> "Verdict":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from appliance.client.base import Client
+from appliance.client.refused import how_to_drop, is_lasting, refused_words
 from appliance.client.selection import some_of
 from appliance.client.views import JobState
 from appliance.core.codes import ApplianceError, Code
@@ -13,16 +14,27 @@ from appliance.core.walls import explain_wall
 _TAIL_BYTES = 8 << 10
 
 
-def standing(state: JobState, problems: Sequence[str] = ()) -> str:
-    """Where a job with no verdict stands, what is wrong with the appliance, and what the job waits for."""
+def standing(state: JobState, problems: Sequence[str] = (), refusal: Verdict | None = None) -> str:
+    """Where a job with no verdict stands, what is wrong with the appliance, and what the job waits for.
+
+    `refusal` is that of the plan which it waits for.
+    """
     clauses = [f"{state.id} is {state.phase}", *(each for each in problems if " is stranded: " not in each)]
-    if state.waits_for == "person":
+    if plan := state.waits_for_plan:
+        clauses += [refused_words(plan, refusal)] if refusal else []
+        clauses.append(f"it waits for its climb's plan, which `appliance approve {plan} --key KEY` opens")
+    elif state.waits_for == "person":
         clauses.append(f"it waits for a person to run `appliance approve {state.id}`")
     elif state.waits_for == "slot":
         clauses.append("it waits for a slot")
     elif state.admission and state.admission.job_kind == "climb":
         clauses.append("the climb opens once its baseline has been run and checked")
     return "; ".join(clauses)
+
+
+def awaited_refusal(client: Client, state: JobState) -> Verdict | None:
+    """The refusal of the plan that a candidate or a request to close waits for."""
+    return client.plan_refusal(state.waits_for_plan) if state.waits_for_plan else None
 
 
 def held_standing(state: JobState) -> str:
@@ -36,9 +48,9 @@ def held_standing(state: JobState) -> str:
         what = "the rest" if state.results else "them"
         said.append(f"a person has declined to release {what}: {state.rejection.detail}")
     if state.waits_for:
-        said.append(f"they wait for a person to run `appliance release {state.id}`")
+        said.append(f"they wait for a person to run `appliance release {state.id} --key KEY`")
     elif not said:
-        said.append(f"none is released, and `appliance release {state.id}` can do that")
+        said.append(f"none is released, and `appliance release {state.id} --key KEY` can do that")
     return f"The results of {state.id} come from private data and are held; {'; '.join(said)}"
 
 
@@ -56,6 +68,8 @@ def next_step(client: Client, job_id: str, verdict: Verdict) -> str | None:
             return explain_wall(verdict.code, verdict.detail, tail, manifest) if manifest else None
         # A job that its grant refuses is listed as pending only a moment after the refusal is published.
         if verdict.code.startswith("GRANT_") or any(request.id == job_id for request in client.pending()):
+            if is_lasting(verdict):
+                return f"Another signature cannot mend this plan. {how_to_drop(job_id, verdict.code)}"
             return f"{job_id} has not run, and stays pending for a person: `appliance approve {job_id}`"
     return None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from appliance.client.grants import GrantRequest, request_grant
+from appliance.client.refused import is_lasting, never_opens
 from appliance.client.selection import Selection, check_candidate, check_text, select, warn
 from appliance.client.transfer import Receiver
 from appliance.client.views import (
@@ -340,15 +341,34 @@ class Client(ABC):
     def wait(
         self, job_id: str, timeout: float | None = None, watch: Callable[[JobState], None] | None = None
     ) -> Verdict:
-        """The run's verdict, else the job's latest refusal. `watch` is told each state on the way."""
+        """The run's verdict, else the job's latest refusal. `watch` is told each state on the way.
+
+        A candidate or a request to close raises the `Refusal` of its plan, if no signature can mend that.
+        """
         for seconds in poll(timeout):
             state = self.state(job_id, hold=seconds)
             if state.verdict:
                 return state.verdict
+            if (
+                (plan := state.waits_for_plan)
+                and (refusal := self.plan_refusal(plan))
+                and is_lasting(refusal)
+            ):
+                raise never_opens(plan, refusal.code, refusal.detail)
             if watch:
                 watch(state)
         reason = _REASONS.get(state.waits_for, "")
+        if state.waits_for_plan:
+            reason = f": it waits for a person to approve its plan, {state.waits_for_plan}"
         raise TimedOut(f"{job_id} is still {state.phase} after {timeout:g} seconds{reason}")
+
+    def plan_refusal(self, climb_id: str) -> Verdict | None:
+        """The latest answer to a plan that is not admitted, if it is a refusal and the caller may see it."""
+        try:
+            state = self.state(climb_id)
+        except NotFound:
+            return None
+        return state.verdict if state.phase == "refused" else None
 
     def wait_for_release(self, job_id: str, timeout: float | None = None) -> JobState:
         """The job's state once it has a verdict and, if its results are held, a person has decided on them.

@@ -137,7 +137,8 @@ def read_state(home: Home, job_id: str) -> JobState | None:
         return state
     # The queue and the inbox come before the outbox: the worker clears them only after it has published.
     waits_for = _waits_for(home, job_id) if os.path.lexists(home.queue / job_id) else None
-    wants_receipt = heading(home, job_id)[0] in SIGNED_KINDS
+    kind, route = heading(home, job_id)
+    wants_receipt = kind in SIGNED_KINDS
     presented = _is_presented(home, job_id, standing_refusal(home, job_id))
     refusal = standing_refusal(home, job_id)
     if state := admitted_state(home, job_id):
@@ -150,7 +151,10 @@ def read_state(home: Home, job_id: str) -> JobState | None:
         return JobState(id=job_id, phase="queued", waits_for="slot")
     if refusal:
         return JobState(id=job_id, phase="refused", verdict=refusal)
-    return JobState(id=job_id, phase="queued", waits_for=waits_for) if waits_for else None
+    plan = route if waits_for == "person" and kind in ("candidate", "close") else None
+    return (
+        JobState(id=job_id, phase="queued", waits_for=waits_for, waits_for_plan=plan) if waits_for else None
+    )
 
 
 def unadmitted(home: Home) -> list[tuple[float, str]]:

@@ -71,6 +71,8 @@ class JobState(Model):
     # While queued: "slot" once a receipt, a grant or an open climb is seen to speak for it.
     # Once finished: "person" until a job's held results are released or rejected.
     waits_for: WaitsFor | None = None
+    # Of a candidate or a request to close that waits for a person: the plan that they have to approve.
+    waits_for_plan: Name | None = added_later()
     # Of held results: the verdict on each release, oldest first, and an operator's latest "no".
     releases: list[Verdict] = added_later([])
     rejection: Verdict | None = added_later()

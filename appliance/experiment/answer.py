@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from appliance.client.closings import closing_words
+from appliance.client.refused import is_lasting
 from appliance.climb.protocol import VERSION, Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Confirmation
 from appliance.core.codes import Code
@@ -32,8 +34,8 @@ _NAMED = 5
 class Answer(Model):
     """`result`, `reason` and `notes` are the closing's own words. `cautions` qualify them.
 
-    If the climb did not open, the first two are the opening's. `remarks` are worth knowing, and are no cause
-    for doubt. `figures` are those of both methods on the sealed set.
+    If the plan was refused or did not open, the first two are of that verdict. `remarks` are worth knowing,
+    and are no cause for doubt. `figures` are those of both methods on the sealed set.
     """
 
     question: str
@@ -99,6 +101,11 @@ def _why_not_started(standing: Standing) -> str:
         return "The baseline is being run and checked, and candidates wait for that."
     if (verdict := standing.verdict) and verdict.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
         return f"The plan ended in {verdict.code}."
+    if verdict:
+        then = "Another signature cannot mend that" if is_lasting(verdict) else "It can be signed again"
+        return f"The plan was refused with {verdict.code}. {then}."
+    if standing.plan.schema_version != VERSION:
+        return f"The plan is of version {standing.plan.schema_version}, which can no longer run."
     return "The plan waits for its signature."
 
 
@@ -113,6 +120,9 @@ def headline(standing: Standing) -> tuple[Word, str]:
         if plan.exact:
             return "NOT_VERIFIED", "Not verified. An upgrade ended this climb."
         return "UNKNOWN", "Unknown. An upgrade ended this climb."
+    if standing.is_closing:
+        far = f": {closing_words(standing.progress)}" if standing.progress else ""
+        return "NOT_YET_VERIFIED" if plan.exact else "UNKNOWN", f"Not known yet. The climb is closing{far}."
     if plan.exact:
         return _exact_headline(closing)
     if closing and not standing.attempts:
@@ -210,7 +220,7 @@ def answer_of(standing: Standing, monitor: Triage, successors: Sequence[Declarat
         cautions += _unscored(standing.latest)
     confirmation = standing.closing.confirmation if standing.closing else None
     recorded = confirmation.model_dump(include={"result", "reason", "notes"}) if confirmation else {}
-    if word == "NOT_OPENED" and standing.verdict:
+    if standing.status in ("pending", "not_opened") and standing.verdict:
         recorded = {"result": standing.verdict.code.value, "reason": standing.verdict.detail}
     return Answer(
         question=question(standing.plan),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from appliance.client import ApplianceError, Client
-from appliance.client.views import ClimbOutline
+from appliance.client.views import ClimbOutline, ClosingProgress
 from appliance.core.codes import Unavailable
 from appliance.core.model import Model, Name, Time
 from appliance.experiment.answer import Word, headline, question
@@ -24,7 +24,7 @@ class ClimbRow(Model):
     `problem` says why a plan cannot be approved, why a climb did not open, or why it cannot be read. If it
     cannot, the row has no `state` or `answer`. The `hypothesis` is its author's words, cut to 300 characters.
     `superseded` names the latest climb that replaces this one, with its reason. `figures` are those of both
-    methods on the sealed set.
+    methods on the sealed set. While a closing makes its pairs, the row has its `closing_progress`.
     """
 
     id: Name
@@ -41,18 +41,26 @@ class ClimbRow(Model):
     problem: str | None = None
     superseded: str | None = None
     figures: list[Figure] = Field(default_factory=list)
+    closing_progress: ClosingProgress | None = None
 
 
 def _read_standing(client: Client, outline: ClimbOutline) -> Standing:
     plan, is_admitted = fetch_protocol(client, outline.id), outline.opening is not None
     standing = Standing(plan, is_admitted, None, outline.latest, outline.closing)
+    if not is_admitted and outline.problem:
+        return replace(standing, verdict=client.plan_refusal(outline.id))
     # An outline lacks the opening's verdict, which matters only until there is an attempt.
     if is_admitted and runs_baseline_first(plan) and not standing.attempts:
         return replace(standing, verdict=client.state(outline.id).verdict)
     return standing
 
 
-def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declaration] = ()) -> ClimbRow:
+def row_of(
+    client: Client,
+    outline: ClimbOutline,
+    successors: Sequence[Declaration] = (),
+    progress: ClosingProgress | None = None,
+) -> ClimbRow:
     opening, closing = outline.opening, outline.closing
     row = ClimbRow(
         id=outline.id,
@@ -69,6 +77,8 @@ def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declarati
         raise
     except ApplianceError as error:
         return row.model_copy(update={"problem": str(error)})
+    if progress and not closing:
+        standing = replace(standing, is_closing=True, progress=progress)
     plan, (word, answer) = standing.plan, headline(standing)
     known = {
         "state": standing.status,
@@ -79,6 +89,7 @@ def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declarati
         "question": question(plan),
         "word": word,
         "answer": answer,
+        "closing_progress": standing.progress,
         "figures": sealed_figures(plan, closing.confirmation if closing else None),
     }
     if word == "NOT_OPENED" and standing.verdict:
@@ -86,12 +97,22 @@ def row_of(client: Client, outline: ClimbOutline, successors: Sequence[Declarati
     return row.model_copy(update=known)
 
 
-def rows_of(client: Client, outlines: Sequence[ClimbOutline], limit: int | None = None) -> list[ClimbRow]:
+def rows_of(
+    client: Client,
+    outlines: Sequence[ClimbOutline],
+    closings: Sequence[ClosingProgress],
+    limit: int | None = None,
+) -> list[ClimbRow]:
     """The rows of the first `limit`. Their successors are looked for among them all."""
     successors = successors_among(client, outlines)
-    return [row_of(client, outline, successors.get(outline.id, ())) for outline in outlines[:limit]]
+    progress = {each.climb_id: each for each in closings}
+    return [
+        row_of(client, each, successors.get(each.id, ()), progress.get(each.id)) for each in outlines[:limit]
+    ]
 
 
 def list_climbs(client: Client) -> list[ClimbRow]:
     """The plans that wait for a signature, then the open climbs, then the closed ones, newest first."""
-    return rows_of(client, client.climbs())
+    outlines = client.climbs()
+    is_any_open = any(each.opening and not each.closing for each in outlines)
+    return rows_of(client, outlines, client.status().closings if is_any_open else [])

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from appliance.client import Client, NotFound
+from appliance.client.views import ClosingProgress
 from appliance.climb.limits import LIMITS
 from appliance.climb.numbers import PUBLISHED_DIGITS
+from appliance.climb.plan import Plan
 from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Finding
 from appliance.core.codes import ApplianceError
@@ -47,6 +49,9 @@ class Overview(Model):
     superseded_by: list[Declaration]
     opening: Admission | None
     closing: ClosingVerdict | None
+    # Only while a closing is under way, which leaves `status` as it was: its id, and how far its pairs are.
+    closing_id: Name | None = None
+    closing_progress: ClosingProgress | None = None
     limits: list[str]
 
     @property
@@ -94,6 +99,14 @@ def fetch_protocol(client: Client, climb_id: str) -> Protocol:
         raise ApplianceError(f"the {PLAN_FILE} of {climb_id} is not a valid plan") from None
 
 
+def read_plan_to_explain(client: Client, attempt: AttemptVerdict) -> Plan | None:
+    """The rules, for `wording.why`. A plan can be large, so it is read only for an attempt that is ZERO."""
+    if attempt.gate == "ZERO" and not attempt.repeat_of:
+        with suppress(ApplianceError):  # The record can be shown without it.
+            return fetch_protocol(client, attempt.climb_id).plan
+    return None
+
+
 def require_climb(client: Client, climb_id: str) -> str:
     """The route of its candidates. Raises unless this is the id of a plan, signed or not."""
     try:
@@ -106,14 +119,22 @@ def require_climb(client: Client, climb_id: str) -> str:
     return plan.route
 
 
+def _closing_under_way(records: Sequence[object]) -> str | None:
+    if any(isinstance(each, ClosingVerdict) for each in records):
+        return None
+    ids = (each.job_id for each in records if isinstance(each, Admission) and each.job_kind == "close")
+    return next(ids, None)
+
+
 def overview_of(
     climb_id: str,
     plan: Protocol,
-    records: Iterable[object],
+    records: Sequence[object],
     notes: Mapping[str, str] | None = None,
     history: History | None = None,
     successors: Sequence[Declaration] = (),
     refusal: Verdict | None = None,
+    progress: ClosingProgress | None = None,
 ) -> Overview:
     """The overview of a climb's records. The runs of its comparisons are no attempts, and are left out.
 
@@ -136,7 +157,8 @@ def overview_of(
     findings = [finding for attempt in attempts + refused for finding in attempt.findings]
     monitor = triage(attempts + refused, history or History())
     leader = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
-    standing = Standing(plan, opening is not None, verdict, attempts, closing)
+    closing_id = _closing_under_way(records)
+    standing = Standing(plan, opening is not None, verdict, attempts, closing, bool(closing_id), progress)
     return Overview(
         climb_id=climb_id,
         status=standing.status,
@@ -156,6 +178,8 @@ def overview_of(
         superseded_by=list(successors),
         opening=opening,
         closing=closing,
+        closing_id=closing_id,
+        closing_progress=progress,
         limits=closing.limits if closing else list(LIMITS),
     )
 
@@ -202,6 +226,7 @@ def read_overview(client: Client, climb_id: str) -> Overview:
     with suppress(NotFound):
         notes = client.climb_notes(climb_id)
     opening = next((each for each in records if isinstance(each, Admission)), None)
+    closings = client.status().closings if _closing_under_way(records) else []
     overview = overview_of(
         climb_id,
         fetch_protocol(client, climb_id),
@@ -210,5 +235,6 @@ def read_overview(client: Client, climb_id: str) -> Overview:
         _read_history(client, records),
         successors=_read_successors(client, climb_id, opening) if opening else (),
         refusal=None if records else client.state(climb_id).verdict,
+        progress=next((each for each in closings if each.climb_id == climb_id), None),
     )
     return overview.model_copy(update={"winner_was_packed": _was_winner_packed(client, overview)})

@@ -45,6 +45,7 @@ def _refusal_row(run: list[AttemptVerdict], labels: dict[str, str]) -> Row:
 
 def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
     """In the order of the log."""
+    plan = overview.plan.plan
     by_id = {each.job_id: wording.label(each.attempt) for each in overview.attempts}
     by_method = {each.digests.method: by_id[each.job_id] for each in overview.attempts if each.digests}
     candidates = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
@@ -58,7 +59,7 @@ def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
             yield Row(
                 each,
                 wording.outcome(each),
-                wording.with_logs(each, wording.why(each)),
+                wording.with_logs(each, wording.why(each, plan)),
                 wording.sender(each.submitter),
                 label=by_id[each.job_id],
                 score=each.score,

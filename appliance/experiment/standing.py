@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from appliance.client.views import ClosingProgress
 from appliance.climb.protocol import VERSION, Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import Code
@@ -29,6 +30,8 @@ class Standing:
     verdict: Verdict | None
     latest: Sequence[AttemptVerdict]
     closing: ClosingVerdict | None
+    is_closing: bool = False
+    progress: ClosingProgress | None = None
 
     @property
     def attempts(self) -> int:

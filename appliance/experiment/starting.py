@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from appliance.client import Client, NotFound
+from appliance.client.refused import STALE_SEALED_SET, how_to_drop
 from appliance.climb.protocol import PLAN_FILE, VERSION, Protocol
 from appliance.core.codes import NOT_OPENED, ApplianceError, Code, Refusal
 from appliance.core.job import File, Job
@@ -192,12 +193,13 @@ class Start:
         `await_opening` waits for an admitted plan's verdict, and raises it unless the climb opened.
         """
         ids = _ids(self._path.parent) if climb_id is None else iter([require_name(climb_id)])
+        queued = None
         try:
             self._check_overlap()
             self._provide(admin)
             packed = self._pack(identity := self._client.identity())
             self._warn_of_public_copies(packed.protocol, identity)
-            climb_id = self._queue(ids, packed, submitter)
+            climb_id = queued = self._queue(ids, packed, submitter)
             if not self._client.state(climb_id).admission:
                 sign(climb_id, packed.check)
             if not self._client.state(climb_id).admission:
@@ -209,6 +211,9 @@ class Start:
         except (ApplianceError, OSError) as error:
             if isinstance(error, Refusal) and error.code in NOT_OPENED:
                 raise Refusal(error.code, f"{error.detail}\n{self._after_a_failed_opening()}") from None
+            if isinstance(error, Refusal) and error.code in STALE_SEALED_SET:
+                steps = self._after_a_stale_set(error.code, queued)
+                raise Refusal(error.code, "\n".join([error.detail, *steps])) from None
             if not self._done:
                 raise
             kept = f"Done so far, and kept: {'; '.join(self._done)}."
@@ -229,6 +234,18 @@ class Start:
             f"The climb did not open. To see the cause, run: {how}\n"
             "Once it is mended, run `climb start` again, which opens the climb under a new id."
         )
+
+    def _after_a_stale_set(self, code: Code, queued: str | None) -> Iterator[str]:
+        taken = self._client.identity().datasets
+        for data in (each for each in self._data if each.sealed and each.name in taken):
+            yield (
+                f"A stored set never changes, so a fresh one needs a new name. Put new items in "
+                f"{data.folder or self._path.parent / 'sealed'}, and edit {self._path}: replace "
+                f'dataset = "{data.name}" under [sealed] with dataset = "{_fresh_name(data.name, taken)}". '
+                "Then run `climb start` again."
+            )
+        if queued:
+            yield f"The mended plan gets a new id. The refused plan {how_to_drop(queued, code)}."
 
     def _did(self, what: str) -> None:
         self._done.append(what)

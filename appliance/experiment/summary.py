@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from appliance.climb.description import privacy
+from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict, Confirmation, Finding
 from appliance.core.text import printable
 from appliance.experiment import findings
@@ -73,14 +74,14 @@ def _remarks(
             yield f"  {whose} | {printable(brief(text))}"
 
 
-def attempt_lines(attempt: AttemptVerdict) -> Iterator[str]:
+def attempt_lines(attempt: AttemptVerdict, plan: Plan | None = None) -> Iterator[str]:
     digits = digits_in(*attempt.gauges.values())
     if attempt.gate is None:
         yield printable(f"{attempt.job_id}  {outcome(attempt)}: {with_logs(attempt, attempt.detail)}")
     else:
         yield f"{attempt.job_id}  {outcome(attempt)}, score {figure(attempt.score, digits=digits)}"
         yield from _remarks(
-            why(attempt), describe_rematch(attempt), {"scorer": attempt.message}, in_full=True
+            why(attempt, plan), describe_rematch(attempt), {"scorer": attempt.message}, in_full=True
         )
     yield from table(
         [
@@ -198,7 +199,7 @@ def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
     yield ""
     plan = overview.plan
     facts = [
-        ("Climb", f"{overview.climb_id} ({overview.status})"),
+        ("Climb", f"{overview.climb_id} ({'closing' if overview.closing_id else overview.status})"),
         ("Hypothesis", plan.hypothesis),
         ("Attempts", f"{len(overview.attempts)} of {plan.attempts}, until {plan.deadline}"),
         ("Winner" if overview.closing else "Leader", standing(overview)),
@@ -221,7 +222,7 @@ def list_lines(rows: Sequence[ClimbRow]) -> Iterator[str]:
     cells = [
         [
             row.id,
-            row.state or "-",
+            "closing" if row.closing_progress else row.state or "-",
             f"{row.attempts} of {row.budget}" if row.budget else "-",
             figure(row.best),
             row.answer or "-",

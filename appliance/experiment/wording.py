@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from appliance.climb.numbers import PUBLISHED_DIGITS, mean
+from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict, GaugeTest, Rematch
 from appliance.core.codes import Code
 
@@ -59,9 +60,24 @@ def outcome(attempt: AttemptVerdict) -> str:
     return "rejected: " + ("no improvement" if attempt.gate == "TRUE" else attempt.gate)
 
 
-def why(attempt: AttemptVerdict) -> str | None:
+def broken_guards(attempt: AttemptVerdict, plan: Plan | None) -> list[str]:
+    """Those of an attempt that is ZERO. The gate stops at the floor, so its reason names none of them."""
+    guards = plan.guards.items() if plan and attempt.gate == "ZERO" else ()
+    gauges = attempt.gauges
+    return [name for name, guard in guards if name in gauges and not guard.allows(gauges[name])]
+
+
+def why(attempt: AttemptVerdict, plan: Plan | None) -> str | None:
     """Why a candidate was not accepted. Records made before reasons were kept may have none."""
-    return attempt.detail if attempt.gate is None or attempt.repeat_of else attempt.reason
+    if attempt.gate is None or attempt.repeat_of:
+        return attempt.detail
+    if not (plan and (broken := broken_guards(attempt, plan))):
+        return attempt.reason
+    limits = ", ".join(
+        f"{name} is {figure(attempt.gauges[name], digits=ALL_DIGITS)} (must be {plan.guards[name].in_words})"
+        for name in broken
+    )
+    return "; ".join(filter(None, [attempt.reason, f"past the guard's limit: {limits}"]))
 
 
 def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
@@ -69,9 +85,8 @@ def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
     if attempt.code not in _CRASHES:
         return reason
     if attempt.held:
-        return (
-            f"{reason}; a person can read its stderr with `appliance release {attempt.job_id} --file stderr`"
-        )
+        command = f"appliance release {attempt.job_id} --key KEY --file stderr"
+        return f"{reason}; a person can read its stderr with `{command}`"
     return f"{reason}; see `appliance logs {attempt.job_id}`"
 
 

@@ -102,7 +102,7 @@ def overview(caller: PageCaller) -> HTMLResponse:
         "pending": pending,
         "held": view.held(ROWS),
         "signed": signed_jobs(status.workers, parse_time(status.time)),
-        "climbs": rows_of(view, outlines, CLIMB_ROWS),
+        "climbs": rows_of(view, outlines, status.closings, CLIMB_ROWS),
         "more_climbs": max(0, climbs - CLIMB_ROWS),
     }
     try:

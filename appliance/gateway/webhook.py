@@ -116,7 +116,8 @@ def _describe(record: object) -> Iterator[Event]:
     )
     yield ended
     if record.held and record.kind == "verdict":
-        text = f"The results of {record.job_id} are held, and wait for: appliance release {record.job_id}"
+        command = f"appliance release {record.job_id} --key KEY"
+        text = f"The results of {record.job_id} are held, and wait for: {command}"
         yield ended.model_copy(update={"event": "held", "text": text})
 
 

@@ -23,13 +23,14 @@ from appliance.client.fetch import is_fetched
 from appliance.client.grants import own_holder
 from appliance.client.released import require_out
 from appliance.client.transfer import Receiver
-from appliance.climb.records import ClosingVerdict
+from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import NOT_OPENED
 from appliance.core.grant import MAX_JOBS
 from appliance.core.job import MAX_INPUT_BYTES, Request
 from appliance.core.model import parse_time
-from appliance.experiment.overview import read_overview
+from appliance.experiment import wording
+from appliance.experiment.overview import read_overview, read_plan_to_explain
 from appliance.mcp.reading import MAX_READ_BYTES, PAGE_BYTES, Result, read_page, show_run
 
 MAX_LISTED = 100
@@ -222,13 +223,15 @@ class JobTools:
 
     def _waiting(self, job_id: str) -> Result:
         state = self._client.state(job_id)
-        return {
+        refusal = advice.awaited_refusal(self._client, state)
+        standing = advice.standing(state, refusal=refusal)
+        return present(waits_for_plan=state.waits_for_plan, plan_refusal=refusal and refusal.code.value) | {
             "id": job_id,
             "phase": state.phase,
             "waits_for": state.waits_for,
             "verdict": None,
             "problems": self._client.status().problems,
-            "next": f"{advice.standing(state)}. Call wait_for_job, with `show` to get what run_job gives.",
+            "next": f"{standing}. Call wait_for_job, with `show` to get what run_job gives.",
         }
 
     def _ended(self, state: JobState, verdict: Verdict) -> Result:
@@ -238,6 +241,10 @@ class JobTools:
         if isinstance(verdict, ClosingVerdict):
             overview = read_overview(self._client, verdict.climb_id)
             said |= present(answer=overview.answer.model_dump(mode="json"), who_read_it=overview.who_read_it)
+        elif isinstance(verdict, AttemptVerdict):
+            plan = read_plan_to_explain(self._client, verdict)
+            if broken := wording.broken_guards(verdict, plan):
+                said |= {"reason": wording.why(verdict, plan), "broken_guards": broken}
         elif verdict.code in NOT_OPENED:
             said["answer"] = read_overview(self._client, state.id).answer.model_dump(mode="json")
         return {"id": state.id, "phase": state.phase, "ok": verdict.ok} | said

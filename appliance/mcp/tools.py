@@ -11,13 +11,16 @@ from pydantic import Field
 from appliance.client import ApplianceError
 from appliance.client.submission import new_request
 from appliance.climb.description import warnings
+from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict
+from appliance.core.codes import Code
 from appliance.experiment import wording
 from appliance.experiment.figures import in_one_line
 from appliance.experiment.listing import ClimbRow, list_climbs
 from appliance.experiment.overview import read_overview
 from appliance.experiment.packing import submit_plan
 from appliance.experiment.planfile import NAME, locate
+from appliance.experiment.requests import check_can_open, find_closing
 from appliance.experiment.successors import closing_warnings
 from appliance.mcp.jobs import MAX_LISTED, Files, Folder, JobTools, Seconds, present
 from appliance.mcp.reading import Result, first_that_fit
@@ -31,13 +34,14 @@ Note = Annotated[
 ]
 
 
-def _listed_attempt(attempt: AttemptVerdict, notes: dict[str, str]) -> Result:
+def _listed_attempt(attempt: AttemptVerdict, plan: Plan, notes: dict[str, str]) -> Result:
     fields = {"job_id", "code", "accepted", "gate", "score", "gauges", "best", "attempts_left", "findings"}
     return attempt.model_dump(mode="json", include=fields) | present(
         submitter=attempt.submitter and wording.sender(attempt.submitter),
         note=wording.brief(notes.get(attempt.job_id or "", "")),
         repeat_of=attempt.repeat_of,
-        reason=wording.why(attempt),
+        reason=wording.why(attempt, plan),
+        broken_guards=wording.broken_guards(attempt, plan),
         rematch_summary=wording.describe_rematch(attempt),
         message=attempt.message and wording.brief(attempt.message),
     )
@@ -135,6 +139,7 @@ class Tools(JobTools):
         overview = read_overview(self._client, climb_id)
         attempts = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
         notes, plan = overview.notes, json.loads(overview.plan.to_bytes())
+        rules, progress = overview.plan.plan, overview.closing_progress
         return {
             "status": overview.status,
             "answer": overview.answer.model_dump(mode="json"),
@@ -143,22 +148,34 @@ class Tools(JobTools):
             "candidates_not_listed": len(plan["candidates"][MAX_LISTED:]),
             "baseline": overview.baseline and overview.baseline.model_dump(include={"score", "gauges"}),
             "best": overview.best,
-            "attempts": [_listed_attempt(attempt, notes) for attempt in attempts[-MAX_LISTED:]],
+            "attempts": [_listed_attempt(attempt, rules, notes) for attempt in attempts[-MAX_LISTED:]],
             "attempts_not_listed": len(attempts[:-MAX_LISTED]),
             "closing": overview.closing and overview.closing.model_dump(mode="json"),
-        }
+        } | present(
+            closing_id=overview.closing_id, closing_progress=progress and progress.model_dump(mode="json")
+        )
 
     def try_candidate(
         self, climb_id: str, files: Files = None, folder: Folder = "", note: Note = "", seconds: Seconds = 30
     ) -> Result:
         """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted."""
+        refused = check_can_open(self._client, climb_id)
         request = new_request(self._client, "candidate", climb_id, None, note, self._submitter)
         with self._selected(request, files, folder) as selection:
             self._client.enqueue(request, selection)
-        return self.wait_for_job(request.id, seconds) | present(notes=selection.notes())
+        return self.wait_for_job(request.id, seconds) | present(notes=selection.notes(), warnings=refused)
 
     def close_climb(self, climb_id: str, seconds: Seconds = 30) -> Result:
-        """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner."""
-        rivalry = closing_warnings(self._client, climb_id)
+        """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner.
+
+        If the climb is already closing, this waits for that closing.
+        """
+        job_id, has_ended = find_closing(self._client, climb_id)
+        if job_id and not has_ended:
+            return self.wait_for_job(job_id, seconds)
+        cautions = check_can_open(self._client, climb_id) + closing_warnings(self._client, climb_id)
         job_id = self._client.submit(climb_id, kind="close", submitter=self._submitter)
-        return self.wait_for_job(job_id, seconds) | present(warnings=rivalry)
+        result = self.wait_for_job(job_id, seconds) | present(warnings=cautions)
+        if result["verdict"] and result["verdict"]["code"] == Code.CLIMB_CLOSED:
+            result["next"] = "The climb has ended, or is closing already. Call show_climb for its answer."
+        return result

@@ -349,7 +349,7 @@ def test_the_webhook_says_that_results_are_held_and_takes_no_release_for_a_run(d
     events = [call.json for call in day.hook.calls]
     held = {event["job_id"]: event["text"] for event in events if event["event"] == "held"}
     assert held.keys() == {"held", "undecided", f"{MARK}-held", f"{MARK}-undecided"}
-    assert all(text.endswith(f"appliance release {job_id}") for job_id, text in held.items())
+    assert all(text.endswith(f"appliance release {job_id} --key KEY") for job_id, text in held.items())
     assert "RESULTS_RELEASED" not in json.dumps(events)
 
 
