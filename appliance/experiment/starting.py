@@ -17,7 +17,7 @@ from appliance.core.codes import NOT_OPENED, ApplianceError, Code, Refusal
 from appliance.core.job import File, Job
 from appliance.core.model import parse_time, require_name
 from appliance.core.published import Dataset, Identity
-from appliance.experiment.localsets import as_if_stored, find_shared_items
+from appliance.experiment.localsets import as_if_stored, find_shared_items, shared_group_warnings
 from appliance.experiment.overview import fetch_protocol, read_overview
 from appliance.experiment.packing import pack, shared_set_warnings, submit_plan
 from appliance.experiment.planfile import PlanFile, find_folder
@@ -227,6 +227,8 @@ class Start:
             found = find_shared_items(folders[False], folders[True], self._written.sealed.shared)
             if found.refusal:
                 raise found.refusal
+            for warning in shared_group_warnings(folders[False], folders[True]):
+                self._say(f"warning: {warning}")
 
     def _after_a_failed_opening(self) -> str:
         how = shlex.join(["appliance", "climb", "rehearse", str(self._path), *self._folder_options])

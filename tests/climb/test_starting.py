@@ -17,7 +17,7 @@ from appliance.evaluators import Evaluator
 from appliance.experiment.overview import read_overview
 from appliance.experiment.planfile import PlanFile
 from appliance.experiment.starter import write_starter
-from tests.climb.starters import edit, holdings, improve, start
+from tests.climb.starters import add_patients, edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, eventually, make_key, write_files
 
@@ -38,6 +38,12 @@ def test_a_starter_rehearses_without_a_warning_and_its_hint_ends_in_an_answer(sh
     assert started.stdout == f"{kind}\n" and "== File scorer/main.py" in started.stderr
     assert shared.wait(shared.client.submit(kind, kind="candidate", input=improve(folder))).accepted
     assert shared.wait(shared.client.submit(kind, kind="close"), 400).confirmation.result == result
+
+
+def test_the_same_patients_in_both_sets_are_warned_of(shared, starter):
+    add_patients(starter)
+    make_private(starter)
+    assert re.search("^warning: .*'patient'", start(shared, starter).stderr, re.M)
 
 
 def test_init_writes_the_kind_asked_for(shared, tmp_path):
