@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from appliance import scorekit
 from appliance.approval.base import Base
 from appliance.approval.kinds import Kind
 from appliance.approval.screen import Screen, count, quote, some
@@ -25,7 +24,8 @@ MAX_LISTED = 100
 MAX_DIFF_BYTES = 256 << 10
 MAX_DIFF_LINES = 4000
 _CHUNK = 1 << 16
-_OWN_SCOREKIT = digest_bytes(Path(scorekit.__file__).read_bytes())
+# Read and not imported, so that none of it runs where the key is.
+_OWN_SCOREKIT = digest_bytes((Path(__file__).parents[1] / "scorekit" / "__init__.py").read_bytes())
 
 # A mark (" ", "+", "-", or "@" for a run of unchanged lines), a line number and the line.
 _Line = tuple[str, int, str]

@@ -41,7 +41,7 @@ def test_a_starter_is_public_for_just_the_data_that_it_came_with(tmp_path, kind)
 def test_own_data_in_a_starter_is_stored_as_public_only_once_the_user_says_so(shared, starter, tmp_path):
     write_starter(tmp_path / "other", "classify")
     assert refusal(shared, starter, "--dataset", tmp_path / "other/dataset")[0] == "public"
-    edit(starter / "dataset/inputs/train.csv", "low", "ill")
+    edit(starter / "dataset/inputs/train.csv", "label\n", "label\n1,1,low\n")
     assert refusal(shared, starter)[0] == "public"
 
     edit(starter / "plan.toml", "made_up = ", "# ")
