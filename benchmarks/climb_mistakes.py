@@ -1,6 +1,6 @@
 """What the real engine answers to ordinary mistakes and cheap tricks, and to one real gain.
 
-Each climb has the default pairs and level, and the `classify` starter's scorer unless its row says otherwise.
+Each climb has the default pairs and level, and scores balanced accuracy unless its row says otherwise.
 """
 
 import argparse
