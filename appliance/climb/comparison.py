@@ -66,15 +66,21 @@ def _with_worst_twice(values: Sequence[float]) -> Sequence[float]:
     return array("d", values) + array("d", [min(values)])
 
 
+def _by_stretches(units: Sequence[float], count: int) -> tuple[float, int]:
+    edges = (len(units) * number // count for number in range(count + 1))
+    return _variance_of_mean([_mean(units[start:end]) for start, end in pairwise(edges)]), count - 1
+
+
 def _luck_of_units(units: Sequence[float]) -> tuple[float, int]:
     """A variance and its degrees of freedom. The stretches allow for units that come in runs, as in time."""
-    variance, count = _variance_of_mean(_with_worst_twice(units)), len(units)
-    if count >= 2 * _STRETCHES:
-        edges = (count * number // _STRETCHES for number in range(_STRETCHES + 1))
-        by_stretches = _variance_of_mean([_mean(units[start:end]) for start, end in pairwise(edges)])
-        if by_stretches > variance:
-            return by_stretches, _STRETCHES - 1
-    return variance, count
+    plain = _variance_of_mean(_with_worst_twice(units)), len(units)
+    if len(units) < 2 * _STRETCHES:
+        return plain
+    lucks = [plain, _by_stretches(units, _STRETCHES)]
+    # Where the units plainly come in runs, neighbouring stretches are alike too, so longer ones are tried.
+    if lucks[1][0] > 2 * plain[0]:
+        lucks.append(_by_stretches(units, _STRETCHES // 2))
+    return max(lucks)
 
 
 def _floor(gains: Sequence[float], *, is_steady: bool) -> float:

@@ -41,12 +41,13 @@ def test_the_t_distribution_is_scipys(degrees):
 
 
 def designs_test(d, level):
-    """The design's formula, on all the gains at once. Returns the gain, the lower bound and the t tail."""
+    """The documented formula, on all the gains at once. Returns the gain, the lower bound and the t tail."""
     pairs, units = (np.append(means, means.min()) for means in (d.mean(axis=1), d.mean(axis=0)))
     a, b = pairs.var(ddof=1) / len(pairs), units.var(ddof=1) / len(units)
     g, freedom = pairs.mean() + units.mean() - d.mean(), d.shape[1]
     if freedom >= 40 and (c := d.mean(axis=0).reshape(20, -1).mean(axis=1).var(ddof=1) / 20) > b:
-        b, freedom = c, 19
+        longer = d.mean(axis=0).reshape(10, -1).mean(axis=1).var(ddof=1) / 10
+        b, freedom = (longer, 9) if c > 2 * b and longer > c else (c, 19)
     t = stats.t((a + b) ** 2 / (a**2 / len(d) + b**2 / freedom), scale=math.sqrt(a + b))
     return d.mean(), g - t.isf(level), t.sf(g)
 
