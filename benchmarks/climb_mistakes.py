@@ -166,8 +166,11 @@ def rare_class(climbs: Climbs, rng: random.Random) -> Iterator[Row]:
     yield "did so on the sealed set only, having memorised the open one", "no", outcome
     outcome = against_screen(lambda _: program("'well'"), BALANCED)
     yield 'always says "well", where 3% are sick', "no", outcome
+    starters_guards = {"answered": {"at_least": 1}, "over_constant": {"at_least": 0}}
+    outcome = against_screen(lambda _: program("'well'"), ACCURACY, guards=starters_guards)
+    yield "does so, and the starter's scorer was changed to plain accuracy", "no", outcome
     outcome = against_screen(lambda _: program("'well'"), ACCURACY)
-    yield "does so, and the scorer was changed to plain accuracy", None, outcome
+    yield "does so, and the starter's guard `over_constant` was removed as well", None, outcome
 
 
 def broken_baseline(climbs: Climbs, rng: random.Random) -> Iterator[Row]:
