@@ -81,15 +81,15 @@ class Runs:
         """How many sandboxes were launched, by job id."""
         return Counter({job_id: roles.total() for job_id, roles in self._runs().items()})
 
-    def doubled(self, candidates=(), closings=()):
+    def doubled(self, scored=(), timed=()):
         """The ids that ran more than they may.
 
-        A job has one sandbox. A candidate has its own and a scorer's, and a closing three such pairs.
+        A job has one sandbox. A scored run has its own and a scorer's, and a timed one a warm-up besides.
         """
-        pairs = dict.fromkeys(candidates, 1) | dict.fromkeys(closings, 3)
         return sorted(
             job_id
             for job_id, roles in self._runs().items()
-            if roles.total() > (2 * pairs.get(job_id, 0) or 1)
-            or max(roles["job"], roles["scorer"]) > pairs.get(job_id, 1)
+            if roles.total() > 1 + (job_id in scored) + (job_id in timed)
+            or roles["job"] > 1 + (job_id in timed)
+            or roles["scorer"] > 1
         )

@@ -15,6 +15,7 @@ from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
+from appliance.experiment.overview import fetch_protocol
 from appliance.home.log import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk
@@ -145,8 +146,15 @@ class Rig(Appliance):
 
     def doubled(self):
         admissions = [record for record in self.records() if isinstance(record, Admission)]
-        scored = [each.job_id for each in admissions if each.job_kind in ("candidate", "run")]
-        return self.runs.doubled(scored, [each.job_id for each in admissions if each.job_kind == "close"])
+        scored = {each.job_id for each in admissions if each.job_kind in ("candidate", "run")}
+        # Only these plans are read, since a test may have pruned others.
+        suspects, closings = (
+            self.runs.doubled(scored),
+            {a.job_id for a in admissions if a.job_kind == "close"},
+        )
+        runs = [each for each in admissions if each.job_id in suspects and each.run_for in closings]
+        timed = {run.job_id for run in runs if fetch_protocol(self.client, run.climb_id).is_timed}
+        return self.runs.doubled(scored, timed)
 
     def leaks(self):
         """What a stopped worker has left, on the engine or in the home, once every job has its verdict."""
