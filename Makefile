@@ -34,8 +34,8 @@ install: ## Install the `appliance` command in .venv, with locked dependencies
 	.venv/bin/pip install --quiet --require-hashes -r requirements/build.txt -r requirements/client.txt
 	.venv/bin/pip install --quiet --no-deps --no-build-isolation --force-reinstall .
 
-test: ## Run all the tests; ARGS goes to pytest, and PARALLEL=1 uses two processes
-	@$(IN_TOOLS) pytest $(if $(PARALLEL),$(IN_TWO)) $(ARGS)
+test: ## Run all the tests in two processes; ARGS goes to pytest, and SERIAL=1 uses one
+	@$(IN_TOOLS) pytest $(if $(SERIAL),,$(IN_TWO)) $(ARGS)
 
 test-fast: ## Run the tests that need no engine, the main job and the refusals
 	@$(IN_TOOLS) pytest --fast $(IN_TWO) $(ARGS)
