@@ -49,7 +49,7 @@ def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> Sh
     ]
     found = overlap(prints[sealed_set], prints[open_set])
     if not found.is_too_much:
-        if leak := given_away(sealed_set, open_set, shared, salt, prints[sealed_set]):
+        if leak := given_away(sealed_set, open_set, shared, salt):
             detail = (
                 f"{leak.folder / leak.name} has {leak.overlap.count} items of {sealed_set} together with "
                 "their labels, so a winner could look them up. Take them out of that file"

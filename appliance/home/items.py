@@ -1,19 +1,20 @@
-"""A data set as items, known by salted hashes: which files count, and what if one cannot be split."""
+"""A data set as items, known by salted hashes: which files count, and what if one cannot be split.
 
-import csv
+Ledgers keep the hashes of sets whose files are gone, so the text of an item is a stored format.
+"""
+
 import hashlib
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from appliance.climb.overlap import Fingerprint, Overlap, overlap
 from appliance.home import splitting
-from appliance.home.files import digest_file
 
 MOST_NAMED = 5
 # What a file browser leaves behind is no item.
@@ -26,7 +27,7 @@ def _files(folder: Path, part: str) -> list[str]:
 
 
 def _is_shared(name: str, shared: Sequence[str]) -> bool:
-    """A shared file or folder is given from the top of its part, or from the top of the set."""
+    """A shared file, folder or array is given from the top of its part, or from the top of the set."""
     prefixes = tuple(f"{os.path.normpath(path)}/" for path in shared)
     return f"{name}/".startswith(prefixes) or f"{name.partition('/')[2]}/".startswith(prefixes)
 
@@ -36,20 +37,16 @@ def _hash(item: str, salt: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, salt=salt[:16]).digest())
 
 
-def _items_of(folder: Path, name: str, unsplit: list[str], *, with_id: bool) -> Iterator[str]:
-    """If the file is binary, damaged or a single item, its name is added to `unsplit`."""
-    path, count = folder / name, 0
-    with path.open("rb") as file:
-        is_binary = b"\0" in file.read(8192)
-    try:
-        for item in [digest_file(path)] if is_binary else splitting.split(path, with_id=with_id):
+def _items_of(
+    folder: Path, name: str, shared: Sequence[str], unsplit: list[str], *, with_id: bool
+) -> Iterator[tuple[str, str]]:
+    """If the file's form is not known, or it is a single item, its name is added to `unsplit`."""
+    found, count = splitting.split(folder / name), 0
+    for keys, part in found.parts:
+        for item in () if _is_shared(name + keys, shared) else part.items(with_id=with_id):
             count += 1
-            yield item
-    except (csv.Error, ValueError, RecursionError):
-        # From the fault on, the file is taken by its lines.
-        yield from (line for number, line in enumerate(splitting.lines(path)) if number >= count)
-        count = 1
-    if count == 1:
+            yield name + keys, item
+    if found.is_rough or count == 1:
         unsplit.append(name)
 
 
@@ -61,9 +58,10 @@ def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[
     inputs, has_items = _files(folder, "inputs"), False
     for names, with_id in (inputs, False), (_files(folder, "labels"), bool(inputs)):
         for name in names:
-            for item in () if _is_shared(name, shared) else _items_of(folder, name, unsplit, with_id=with_id):
-                has_items = True
-                yield name, item
+            if not _is_shared(name, shared):
+                for found in _items_of(folder, name, shared, unsplit, with_id=with_id):
+                    has_items = True
+                    yield found
         if has_items:
             return
 
@@ -81,19 +79,11 @@ def files_holding(folder: Path, shared: Sequence[str], salt: bytes, hashes: Coll
     return [name for name, _ in counts.most_common()]
 
 
-def _tables(folder: Path, part: str) -> dict[str, frozenset[str]]:
-    """The columns of each table."""
-    found = {}
-    for name in _files(folder, part):
-        with suppress(csv.Error):
-            if splitting.is_table(folder / name):
-                found[name] = splitting.columns_of(folder / name)
-    return found
-
-
-def _readable_rows(path: Path, columns: frozenset[str]) -> Iterator[str]:
-    with suppress(csv.Error):
-        yield from splitting.rows(path, columns)
+def _tables(folder: Path, top: str) -> Iterator[tuple[str, splitting.Part]]:
+    """Each list of items that have named fields."""
+    for name in _files(folder, top):
+        parts = splitting.split(folder / name).parts
+        yield from ((name + keys, part) for keys, part in parts if part.fields)
 
 
 class Leak(NamedTuple):
@@ -104,22 +94,27 @@ class Leak(NamedTuple):
     overlap: Overlap
 
 
-def given_away(
-    sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes, ours: Fingerprint
-) -> Leak | None:
-    """A shared table of either set, such as a training set, that has the sealed rows together with labels.
+def given_away(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Leak | None:
+    """A shared table of either set, such as a training set, that has the sealed rows together with labels."""
 
-    `ours` is the sealed set's fingerprint.
-    """
-    tested = {columns for name, columns in _tables(sealed, "inputs").items() if not _is_shared(name, shared)}
-    labels = frozenset().union(*_tables(sealed, "labels").values())
+    def tested() -> Iterator[splitting.Part]:
+        return (part for name, part in _tables(sealed, "inputs") if not _is_shared(name, shared))
+
+    def on(fields: frozenset[str], parts: Iterable[splitting.Part]) -> Fingerprint:
+        return Fingerprint.of(_hash(row, salt) for part in parts for row in part.only(fields))
+
+    @cache
+    def ours(fields: frozenset[str]) -> Fingerprint:
+        return on(fields, (part for part in tested() if part.fields == fields))
+
+    if not shared:
+        return None
+    kinds = {part.fields for part in tested()}
+    labels = {field for _, part in _tables(sealed, "labels") for field in part.fields}
     for folder in (sealed, open_set):
-        for name, has in _tables(folder, "inputs").items():
-            for columns in tested if _is_shared(name, shared) else ():
-                if columns <= has and (has - columns) & labels:
-                    theirs = Fingerprint.of(
-                        _hash(row, salt) for row in _readable_rows(folder / name, columns)
-                    )
-                    if (found := overlap(ours, theirs)).is_too_much:
-                        return Leak(folder, name, found)
+        for name, training in _tables(folder, "inputs"):
+            for fields in kinds if _is_shared(name, shared) else ():
+                has_labels = fields <= training.fields and (training.fields - fields) & labels
+                if has_labels and (found := overlap(ours(fields), on(fields, [training]))).is_too_much:
+                    return Leak(folder, name, found)
     return None

@@ -1,105 +1,144 @@
-"""One file as items: a table's rows less their id, the elements of its JSON, or its lines.
+"""One file as lists of items: a table's rows, the elements of each array in its JSON, or its lines."""
 
-Line ends, blank lines and a BOM do not count. Nor, in a table, do quoting, the separator, the order of named
-columns, the decimal mark and a number's trailing zeros.
-"""
-
-import csv
 import json
 import re
-from collections.abc import Collection, Iterator
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-# A longer line or cell, and a larger JSON file, cannot be split.
-_LONGEST_LINE, _LARGEST_JSON = 16 << 20, 32 << 20
-_LATEST_HEADER = 10
-_TRAILING_ZEROS = re.compile(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)")
-# What a header holds, unlike the first row of a table that has none.
-_COLUMN_NAME = re.compile(r"(?![-+.]?\d).{0,40}")
-# The last three are what pandas calls a table's index.
-_ID_COLUMNS = {"id", "row", "row_id", "", "index", "unnamed: 0"}
+from appliance.home.files import digest_file
+from appliance.home.tables import Table, lines
 
-csv.field_size_limit(_LONGEST_LINE)
+_LARGEST_JSON = 32 << 20
+# An object with more members than this, all of one type, may be keyed by its items' ids.
+_FEW_MEMBERS = 10
+_LONGEST_KEY = 64
+_NAMES_A_SPLIT = re.compile("train|test", re.IGNORECASE).search
 
 
-def lines(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        yield from filter(None, map(str.rstrip, iter(partial(file.readline, _LONGEST_LINE), "")))
+class Part(Protocol):
+    """A list of items. `fields` are the names that an item has values for, less the id."""
+
+    fields: frozenset[str]
+
+    def items(self, *, with_id: bool) -> Iterator[str]: ...
+
+    def only(self, fields: Collection[str]) -> Iterator[str]: ...
 
 
-def _header(path: Path) -> tuple[list[str], str, int]:
-    """A table's column names, its separator, and how many lines come before its rows.
+class Texts:
+    """Items that have no fields."""
 
-    The header is the first line, unless one soon after it has an id, as under a title.
-    """
-    found = []
-    for number, line in enumerate(islice(lines(path), _LATEST_HEADER), start=1):
-        separator = max(",;\t|", key=line.count)
-        names = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator))]
-        found.append((names, separator, number))
-        # A later line is a row, and not the header, if it has no more cells than the first.
-        if "id" in names and (number == 1 or len(names) > len(list(filter(None, found[0][0])))):
-            return found[-1]
-    return found[0] if found else ([], ",", 0)
+    fields = frozenset[str]()
 
+    def __init__(self, read: Callable[[], Iterator[str]]) -> None:
+        self._read = read
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv")
+    def items(self, *, with_id: bool) -> Iterator[str]:
+        return self._read()
+
+    def only(self, fields: Collection[str]) -> Iterator[str]:
+        return self._read()
 
 
-def columns_of(path: Path) -> frozenset[str]:
-    return frozenset(_header(path)[0]) - _ID_COLUMNS
+class Values:
+    """JSON values, which `read` can give again and again. The first one says which fields they have."""
+
+    def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
+        self._read = read
+        first = next(iter(read()), None)
+        self.fields = frozenset(map(str.lower, first if isinstance(first, dict) else ())) - {"id"}
+
+    def items(self, *, with_id: bool) -> Iterator[str]:
+        return self._texts(lambda name: with_id or name != "id")
+
+    def only(self, fields: Collection[str]) -> Iterator[str]:
+        return self._texts(fields.__contains__)
+
+    def _texts(self, is_kept: Callable[[str], bool]) -> Iterator[str]:
+        for value in self._read():
+            if isinstance(value, dict):
+                value = {key: inner for key, inner in value.items() if is_kept(key.lower())}
+            # What was nested almost too deeply to read may be nested too deeply to write.
+            with suppress(RecursionError):
+                if value != {}:
+                    yield json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
-def rows(path: Path, columns: Collection[str] | None = None) -> Iterator[str]:
-    """Each row after the header, with only these columns if any are given."""
-    names, separator, skipped = _header(path)
-    order = [at for at, name in enumerate(names) if columns is None or name in columns]
-    if set(names) & _ID_COLUMNS or (
-        len(set(names)) == len(names) and all(map(_COLUMN_NAME.fullmatch, names))
-    ):
-        order.sort(key=names.__getitem__)
-    for row in csv.reader(islice(lines(path), skipped, None), delimiter=separator, strict=True):
-        if (cells := "\x1f".join([row[at].strip() for at in order if at < len(row)])).strip("\x1f"):
-            yield _TRAILING_ZEROS.sub(r"\1", cells.replace(",", "."))
+def _json_lines(path: Path) -> Iterator[Any]:
+    """A line that is no JSON is taken as text."""
+    for line in lines(path):
+        try:
+            yield json.loads(line)
+        except (ValueError, RecursionError):
+            yield line
 
 
-def _elements(value: Any) -> list[Any]:
-    """Those of an array or an object, or of the one part of an object that makes up most of it."""
-    while isinstance(value, dict) and value:
-        parts = list(value.values())
-        if len(parts) > 1 and all(
-            isinstance(part, list) and len(part) == len(parts[0]) > len(parts) for part in parts
-        ):
-            return [
-                dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)
-            ]  # It holds columns.
-        sizes = [len(json.dumps(part)) for part in parts]
-        if 2 * max(sizes) <= sum(sizes):
-            return parts
-        value = parts[sizes.index(max(sizes))]
-    return value if isinstance(value, list) else [value]
+def _holds_columns(members: dict[str, Any]) -> bool:
+    """As {"x": [1, 2], "y": [3, 4]} does, and {"train": [1, 2], "test": [3, 4]} does not."""
+    return (
+        len(members) > 1
+        and (len(members) <= _FEW_MEMBERS or "id" in map(str.lower, members))
+        and not any(map(_NAMES_A_SPLIT, members))
+        and all(isinstance(each, list) for each in members.values())
+        and len({len(each) for each in members.values()}) == 1
+        and not any(isinstance(cell, list | dict) for each in members.values() for cell in each[:1])
+    )
 
 
-def _as_text(value: Any, *, with_id: bool) -> str:
-    if isinstance(value, dict) and not with_id:
-        value = {key: inner for key, inner in value.items() if key.lower() != "id"}
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+def _is_keyed_by_id(members: dict[str, Any]) -> bool:
+    """A member that is an array is then one item only if it is a vector of numbers."""
+    return (
+        len(members) > _FEW_MEMBERS
+        and len({type(each) for each in members.values()} - {type(None)}) == 1
+        and all(
+            isinstance(cell, int | float)
+            for each in members.values()
+            if isinstance(each, list)
+            for cell in each[:1]
+        )
+    )
 
 
-def split(path: Path, *, with_id: bool) -> Iterator[str]:
-    """A text file's items. Raises ValueError, csv.Error or RecursionError at a fault in its form."""
-    suffix = path.suffix.lower()
-    if is_table(path):
-        yield from rows(path, None if with_id else columns_of(path))
-    elif suffix in (".jsonl", ".ndjson"):
-        yield from (_as_text(json.loads(line), with_id=with_id) for line in lines(path))
-    elif suffix == ".json":
-        if path.stat().st_size > _LARGEST_JSON:
-            raise ValueError("it is too large to parse")
-        yield from (_as_text(each, with_id=with_id) for each in _elements(json.loads(path.read_bytes())))
+def _arrays(value: Any, name: str) -> Iterator[tuple[str, list[Any]]]:
+    """Every value in the JSON, in one list or another, and the keys that lead to each list."""
+    if not isinstance(value, dict):
+        yield name, value if isinstance(value, list) else [value]
+    elif _holds_columns(value):
+        yield name, [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    elif _is_keyed_by_id(value):
+        yield name, list(value.values())
     else:
-        yield from lines(path)
+        inner = {key: each for key, each in value.items() if key.lower() != "id"}
+        # With values of its own it may be one item, as where each has a file, or only hold the items.
+        if not all(isinstance(each, list | dict) for each in inner.values()):
+            yield name, [value]
+        for key, each in inner.items():
+            if isinstance(each, list | dict):
+                yield from _arrays(each, f"{name}/{key[:_LONGEST_KEY]}")
+
+
+class Split(NamedTuple):
+    """A part is named by "" or by its keys, as in "/data/test". A file of no known form `is_rough`."""
+
+    parts: list[tuple[str, Part]]
+    is_rough: bool = False
+
+
+def split(path: Path) -> Split:
+    with path.open("rb") as file:
+        if b"\0" in file.read(8192):
+            return Split([("", Texts(lambda: iter([digest_file(path)])))], is_rough=True)
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        return Split([("", Table(path))])
+    if suffix not in (".json", ".jsonl", ".ndjson"):
+        return Split([("", Texts(lambda: lines(path)))])
+    if suffix == ".json" and path.stat().st_size <= _LARGEST_JSON:
+        with suppress(ValueError, RecursionError):
+            arrays = _arrays(json.loads(path.read_bytes()), "")
+            return Split([(keys, Values(array.__iter__)) for keys, array in arrays])
+    # JSON Lines are often saved as .json too.
+    by_line = Values(lambda: _json_lines(path))
+    return Split([("", by_line)], is_rough=suffix == ".json" and not by_line.fields)

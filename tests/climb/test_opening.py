@@ -1,5 +1,7 @@
 """What is checked before a climb opens, on a real appliance. No refusal spends the sealed set."""
 
+import json
+
 import pytest
 
 from appliance.admin import control
@@ -110,7 +112,7 @@ def test_a_sealed_set_must_be_new_beside_every_set_that_a_climb_has_had_open(lab
     seen = lab.add_dataset(items=items)
     sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[:14] + lab.fresh_items()[:6]))
     own = refusal_of(lab, dataset=seen, sealed=sealed)
-    assert (own.code, "'inputs/items.json'" in own.detail) == (Code.SEALED_SET_NOT_NEW, True)
+    assert (own.code, "'inputs/items.json/items'" in own.detail) == (Code.SEALED_SET_NOT_NEW, True)
 
     # No climb has had `seen` open yet. Once one has, the climb that is open on this sealed set cannot use it.
     climb = lab.open(sealed=sealed)
@@ -144,7 +146,7 @@ def test_a_spent_set_is_known_by_its_items_and_a_later_look_cannot_say_yes(lab):
         True,
         None,
     )
-    assert (found.overlap.items, found.overlap.shared) == (19, 19)
+    assert (found.overlap.items, found.overlap.shared) == (19 + 1, 19)  # The file's object is an item too.
 
 
 def test_a_training_file_may_be_in_both_sets_if_the_plan_lists_it(lab):
@@ -163,6 +165,22 @@ def test_a_training_file_may_be_in_both_sets_if_the_plan_lists_it(lab):
         0,
         ["inputs/weights.npy"],
     )
+
+
+def test_the_training_array_of_a_json_file_may_be_in_both_sets_but_not_its_test_array(lab):
+    train, test = lab.fresh_items(), lab.fresh_items()
+
+    def saved(test):
+        return {"inputs/all.json": json.dumps({"train": train, "test": test})}
+
+    opened = lab.add_dataset(more=saved(test))
+    copied, fresh = (
+        lab.sealed(dataset=lab.add_dataset(sealed=True, more=saved(each)), shared=["all.json/train"])
+        for each in (test, lab.fresh_items())
+    )
+    refusal = refusal_of(lab, dataset=opened, sealed=copied)
+    assert (refusal.code, "'inputs/all.json/test'" in refusal.detail) == (Code.SEALED_SET_NOT_NEW, True)
+    assert lab.admit(lab.plan(dataset=opened, sealed=fresh)).code is Code.CLIMB_OPENED
 
 
 def test_a_training_file_must_not_hold_the_sealed_rows_with_their_labels(lab):

@@ -47,6 +47,11 @@ def of_values(values):
         "y,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
         "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),
         '"z","y","id","x"\n' + "".join(f'"{z}", {y:.3f},{x},"{x}.0"\n' for x, y, z in ROWS),
+        "An export\ny,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
+        "Exported on Monday, at noon\nid;x;y;z\n" + "".join(f"{x};{x};{y};{z}\n" for x, y, z in ROWS),
+        "index,x,y,z\n" + "".join(f"{x},{x},{y},{z}\n" for x, y, z in ROWS),
+        "id,x,y,z\n" + "".join(f"{x},{x:.2E},{y:e},{z}\n" for x, y, z in ROWS),
+        "".join(f"{x},{y},{z}\n" for x, y, z in ROWS),
     ],
     ids=[
         "windows",
@@ -58,6 +63,11 @@ def of_values(values):
         "no id",
         "a pandas index",
         "quoted and reordered",
+        "a title and no id",
+        "a title with another separator",
+        "an index",
+        "exponents",
+        "no header",
     ],
 )
 def test_a_table_has_the_same_items_however_it_is_saved(stored, saved):
@@ -71,32 +81,29 @@ def test_json_lines_and_arrays_are_split_into_their_elements_less_the_id(stored)
 
     forms = [
         {"inputs/a.jsonl": "\r\n".join(map(json.dumps, objects(0)))},
-        {
-            "inputs/b.json": json.dumps(
-                {"classes": list(range(10)), "rows": {each["id"]: each for each in objects(7)}}
-            )
-        },
+        {"inputs/a.json": "\n".join(map(json.dumps, objects(1)))},
+        {"inputs/b.json": json.dumps({"rows": {each["id"]: each for each in objects(7)}})},
         {"inputs/b.json": json.dumps({key: [each[key] for each in objects(3)] for key in ("id", "x", "z")})},
         {"inputs/b.json": json.dumps(objects(50), indent=2)},
-        {"inputs/deep/c.json": json.dumps({"version": 1, "data": objects(9)}), "inputs/.DS_Store": b"\0"},
+        {"inputs/deep/c.json": json.dumps({"data": objects(9)}), "inputs/.DS_Store": b"\0"},
     ]
     first, *others = (fingerprint(stored(files), [], SALT) for files in forms)
-    assert others == [first] * 4 and first.items == len(ROWS)
+    assert others == [first] * 5 and first.items == len(ROWS)
 
 
 def test_what_cannot_be_split_is_named_and_still_counts(stored):
     files = {
         "inputs/a.npy": b"\x93NUMPY\0\1",
-        "inputs/b.jsonl": '{"x": 1}\nnot json\n{"x": 2}\n',
-        "inputs/c.csv": 'id,x\n1,"' + "never closed\n" * 20_000,
+        "inputs/b.json": '[\n{"x": 1},\n{"x": 2}\n',
+        "inputs/c.txt": "one line",
         "inputs/d.json": "[" * 100_000,
         "inputs/e.txt": b"caf\xe9\nth\xe9\n",
         "inputs/f.csv": "id,text\n1," + "long " * 100_000 + "\n2,short\n",
         "inputs/ids.csv": "id\n1\n2\n",
     }
     found = fingerprint(stored(files), [], SALT)
-    assert found.unsplit == ("inputs/a.npy", "inputs/b.jsonl", "inputs/c.csv", "inputs/d.json")
-    assert found.items == 1 + 3 + 20_001 + 1 + 2 + 2
+    assert found.unsplit == ("inputs/a.npy", "inputs/b.json", "inputs/c.txt", "inputs/d.json")
+    assert found.items == 1 + 3 + 1 + 1 + 2 + 2
 
 
 @pytest.mark.parametrize("shared", ["train", "train/", "./train/a.csv", "inputs/train"])
@@ -154,11 +161,173 @@ def test_a_training_table_that_has_the_sealed_rows_with_their_labels_is_found(
         "open": {"inputs/a.txt": "a"},
     }
     folders = {name: stored(each | (train if name == holder else {})) for name, each in files.items()}
-    ours = fingerprint(folders["sealed"], ["train.csv"], SALT)
-    found = given_away(folders["sealed"], folders["open"], ["train.csv"], SALT, ours)
+    found = given_away(folders["sealed"], folders["open"], ["train.csv"], SALT)
     assert (found and (*found[:2], found[2].shared)) == (
         (folders[holder], "inputs/train.csv", 20) if is_leak else None
     )
+
+
+def compare(stored, name, ours, theirs, shared=()):
+    return overlap(*(fingerprint(stored({f"inputs/{name}": text}), shared, SALT) for text in (ours, theirs)))
+
+
+def numbered(form, numbers, first_id=0):
+    return "".join(form.format(id=first_id + at, n=n) + "\n" for at, n in enumerate(numbers))
+
+
+ELEMENTS = {
+    "objects": lambda n: {"x": n, "text": f"w{n}"},
+    "vectors": lambda n: [n, n + 0.5],
+    "words": "w{}".format,
+    "numbers": float,
+}
+
+
+@pytest.mark.parametrize("kind", ELEMENTS)
+@pytest.mark.parametrize("others", [{"train": 400}, {"train": 100}, {"a": 90, "b": 110}])
+def test_every_array_of_a_json_file_is_compared(stored, kind, others):
+    def saved(start, test_start):
+        arrays = {
+            key: range(start + 1000 * at, start + 1000 * at + size)
+            for at, (key, size) in enumerate(others.items())
+        } | {"test": range(test_start, test_start + 100)}
+        return json.dumps({"data": {key: [*map(ELEMENTS[kind], each)] for key, each in arrays.items()}})
+
+    copied, fresh = (compare(stored, "a.json", saved(10_000, start), saved(20_000, 0)) for start in (0, 100))
+    assert (copied.is_too_much, copied.shared, fresh.shared) == (True, 100, 0)
+
+
+def test_an_array_that_is_meant_to_be_in_both_is_named_and_can_be_listed_as_shared(stored):
+    def saved(start):
+        return json.dumps({"classes": [*"abcdefghijklmnop"], "rows": [*range(start, start + 100)]})
+
+    found = compare(stored, "a.json", saved(0), saved(100))
+    assert files_holding(stored({"inputs/a.json": saved(0)}), [], SALT, found.hashes) == [
+        "inputs/a.json/classes"
+    ]
+    assert compare(stored, "a.json", saved(0), saved(100), ["a.json/classes"]).shared == 0
+    assert compare(stored, "a.json", saved(0), saved(50), ["a.json/classes"]).shared == 50
+
+
+def test_where_each_item_has_a_file_the_whole_object_counts_and_metadata_is_never_shared(stored):
+    def files(start):
+        records = (
+            {"id": n - start, "ask": f"w{n}", "choices": ["yes", "no"]} for n in range(start, start + 40)
+        )
+        return fingerprint(
+            stored({f"inputs/{each['id']}.json": json.dumps(each) for each in records}), [], SALT
+        )
+
+    assert [overlap(files(start), files(0)).is_too_much for start in (20, 40)] == [True, False]
+    ours, theirs = (json.dumps({"version": 1, "rows": [n, n + 1]}) for n in (0, 2))
+    assert compare(stored, "a.json", ours, theirs).shared == 0
+
+
+def test_vectors_that_are_keyed_by_their_ids_are_items(stored):
+    def saved(start):
+        return json.dumps(
+            {f"{start}-{n}": [n + at / 64 for at in range(64)] for n in range(start, start + 40)}
+        )
+
+    assert compare(stored, "a.json", saved(0), saved(20)).shared == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "form"),
+    [
+        ("a.csv", 'id,text\n0,"1"x\n', "{id},w{n}"),
+        ("a.csv", 'id,text\n0,"never closed\n', "{id},w{n}"),
+        ("a.csv", 'id,text\n0,"never closed\n', '{id},"w{n}, and more"'),
+        ("a.csv", 'id,code\n0,"1"x\n', '{id},"f{n}() {{{{\n\ta;\n\tb;\n}}}}"'),
+        ("a.tsv", 'id\ttext\n0\t"Hi" he said\n', "{id}\tw{n}"),
+        ("a.tsv", 'id\ttext\n0\t"Hi he said\n', "{id}\tw{n}"),
+        ("a.tsv", "id\ttext\n", '{id}\t"w{n}" he said'),
+        ("a.jsonl", '{"id": 0, "text": "cut sho\n', '{{"id": {id}, "text": "w{n}"}}'),
+    ],
+)
+def test_a_damaged_row_hides_none_of_the_renumbered_copies_after_it(stored, name, top, form):
+    header = "" if name == "a.jsonl" else top.splitlines(keepends=True)[0]
+    ours = top + numbered(form, range(100), first_id=500)
+    found = compare(stored, name, ours, header + numbered(form, range(200)))
+    assert (found.is_too_much, found.shared) == (True, 100)
+
+
+def test_two_stray_quotes_in_a_tsv_file_do_not_make_one_cell_of_the_rows_between(stored):
+    rows = numbered("{id}\tw{n}", range(100))
+    ours = f'id\ttext\n900\t"Hi\n{rows}901\tBye"\n'
+    assert compare(stored, "a.tsv", ours, "id\ttext\n" + rows).shared == 100
+
+
+@pytest.mark.parametrize("form", ["w{n},pos", "w{n},{n}", "w{n}, well, yes\tpos"])
+def test_the_first_row_of_a_table_with_no_header_does_not_order_its_columns(stored, form):
+    ours, theirs = (form.replace("w", word, 1).format(n=0) + "\n" for word in ("apple", "zebra"))
+    rows = numbered(form, range(1, 101))
+    assert compare(stored, "a.csv", ours + rows, theirs + rows).shared == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "form"),
+    [
+        ("a.tsv", "text\n", "Well, this is number {n}"),
+        ("a.csv", "text\n", "Well, this is number {n}"),
+        ("a.csv", "An export\nkind,text\n", "plain,w{n}"),
+        ("a.csv", "id,kind\n", "{id},plain,w{n}"),
+    ],
+)
+def test_cells_past_the_first_lines_width_tell_rows_apart(stored, name, top, form):
+    first, fresh, copied = (top + numbered(form, range(start, start + 100)) for start in (0, 100, 50))
+    assert not compare(stored, name, fresh, first).is_too_much
+    assert compare(stored, name, copied, first).is_too_much
+
+
+@pytest.mark.parametrize("column", ["row", "index"])
+def test_an_input_that_is_named_like_a_counter_is_kept(stored, column):
+    def grid(rows):
+        return f"{column},col\n" + "".join(f"{row},{col}\n" for row in rows for col in range(10))
+
+    assert compare(stored, "a.csv", grid(range(10)), grid(range(10, 20))).shared == 0
+    assert compare(stored, "a.csv", grid(range(10)), grid(range(5, 15))).shared == 50
+
+
+def test_the_hashes_that_ledgers_keep_stay_the_same(stored):
+    files = {
+        "inputs/a.csv": CLEAN,
+        "inputs/b.jsonl": '{"id": 1, "y": [2.5], "x": "é"}\n[1]\n',
+        "inputs/c.txt": "one\ntwo\n",
+        "inputs/d.npy": b"\0",
+    }
+    assert fingerprint(stored(files), [], SALT).total == 7547994356324846956
+
+
+def as_json_lines(objects):
+    return "".join(json.dumps(each) + "\n" for each in objects)
+
+
+TESTED = [{"id": n, "text": f"w{n}", "lang": "en"} for n in range(50)]
+LEARNED = [{"lang": "en", "label": "a", "text": f"w{n}"} for n in range(30, 200)]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shared"),
+    [
+        (
+            {
+                "test.csv": "text,lang\n" + numbered("w{n},en", range(50)),
+                "train.csv": 'lang,label,text\nen,a,"1"x\n' + numbered("en,a,w{n}", range(30, 200)),
+            },
+            "train.csv",
+        ),
+        ({"test.jsonl": as_json_lines(TESTED), "train.jsonl": as_json_lines(LEARNED)}, "train.jsonl"),
+        ({"all.json": json.dumps({"train": LEARNED, "test": TESTED})}, "all.json/train"),
+    ],
+    ids=["after a stray quote", "json lines", "an array"],
+)
+def test_training_rows_that_give_the_labels_away_are_found_in_any_form(stored, inputs, shared):
+    sealed = stored(
+        {f"inputs/{name}": text for name, text in inputs.items()} | {"labels/a.csv": "id,label\n"}
+    )
+    found = given_away(sealed, stored({"inputs/a.txt": "a"}), [shared], SALT)
+    assert (found.name, found.overlap.shared) == (f"inputs/{shared}", 20)
 
 
 def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(stored):

@@ -75,12 +75,10 @@ def _files_holding(folder: Path, data_set: DataSet, salt: bytes, hashes: frozens
 
 
 @lru_cache(maxsize=8)
-def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes, found: Fingerprint) -> str | None:
+def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes) -> str | None:
     """Words for a training table that gives the sealed labels away, if there is one."""
     names = {sets.folder(each.name): each.name for each in (ours, open_set)}
-    leak = given_away(
-        sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt, found
-    )
+    leak = given_away(sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt)
     return leak and (
         f"{leak.name!r} of {names[leak.folder]} has {leak.overlap.count} items of the sealed set {ours.name} "
         "together with their labels, so a winner could look them up; take them out of that file"
@@ -160,7 +158,7 @@ def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
         unsplit_count=own[ours].unsplit_count,
         open_unsplit_count=own[open_set].unsplit_count,
     )
-    if leak := _leak(site.routes.datasets, ours, open_set, _salt(site.ledger), own[ours]):
+    if leak := _leak(site.routes.datasets, ours, open_set, _salt(site.ledger)):
         raise Refusal(Code.SEALED_SET_NOT_NEW, leak)
     return Look(ours.content, 1 + sum(known.looks[content] for content in spent), novelty, known, own)
 
