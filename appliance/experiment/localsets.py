@@ -12,7 +12,7 @@ from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 from appliance.core.published import Dataset
 from appliance.experiment.wording import some
-from appliance.home.items import files_holding, fingerprint, given_away
+from appliance.home.items import fingerprint, given_away, places_holding
 
 _NAMED_FILES = 10
 # Only the scorer knows which column it scores. Classes are rightly the same in both sets.
@@ -51,18 +51,21 @@ def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> Sh
     if not found.is_too_much:
         if leak := given_away(sealed_set, open_set, shared, salt):
             detail = (
-                f"{leak.folder / leak.name} has {leak.overlap.count} items of {sealed_set} together with "
+                f"{leak.folder}/{leak.place} has {leak.overlap.count} items of {sealed_set} together with "
                 "their labels, so a winner could look them up. Take them out of that file"
             )
             return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
         return SharedItems(found.shared, None, unsplit)
-    ours, theirs = (files_holding(folder, shared, salt, found.hashes) for folder in (sealed_set, open_set))
+    ours, theirs = (
+        [*map(str, places_holding(folder, shared, salt, found.hashes))] for folder in (sealed_set, open_set)
+    )
     detail = (
         f"{sealed_set} shares {found.count} items with {open_set}, so a winner could have learned "
         f"them by heart. They are in {some(ours, _NAMED_FILES)} of {sealed_set}, and in "
-        f"{some(theirs, _NAMED_FILES)} of {open_set}. Take them out of one set. If a file is meant to be in "
-        "both and is not scored, as with a training set, list it in the plan's sealed.shared, by its path "
-        'under inputs/: shared = ["train.csv"]'
+        f"{some(theirs, _NAMED_FILES)} of {open_set}. Take them out of one set. If a file or a JSON array "
+        "is meant to be in both and is not scored, as with a training set or a list of classes, list it in "
+        "the plan's sealed.shared, by its path under inputs/: "
+        'shared = ["train.csv", "*.json/classes"]'
     )
     return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
 

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,10 +26,25 @@ def _files(folder: Path, part: str) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found if not _STRAY.fullmatch(path.name))
 
 
-def _is_shared(name: str, shared: Sequence[str]) -> bool:
+class Place(NamedTuple):
+    """A file of a set and, for an array in JSON, the keys that lead to it. Keys may be private data."""
+
+    file: str
+    keys: str = ""
+
+    def __str__(self) -> str:
+        return self.file + self.keys
+
+
+@lru_cache(maxsize=8)
+def _pattern(shared: tuple[str, ...]) -> re.Pattern[str]:
+    paths = (re.escape(os.path.normpath(path)).replace(r"\*", "[^/]*") for path in shared)
+    return re.compile(f"(?:inputs/|labels/)?(?:{'|'.join(paths)})/")
+
+
+def _is_shared(place: Place, shared: Sequence[str]) -> bool:
     """A shared file, folder or array is given from the top of its part, or from the top of the set."""
-    prefixes = tuple(f"{os.path.normpath(path)}/" for path in shared)
-    return f"{name}/".startswith(prefixes) or f"{name.partition('/')[2]}/".startswith(prefixes)
+    return bool(_pattern(tuple(shared)).match(f"{place}/"))
 
 
 def _hash(item: str, salt: bytes) -> int:
@@ -39,26 +54,27 @@ def _hash(item: str, salt: bytes) -> int:
 
 def _items_of(
     folder: Path, name: str, shared: Sequence[str], unsplit: list[str], *, with_id: bool
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[Place, str]]:
     """If the file's form is not known, or it is a single item, its name is added to `unsplit`."""
     found, count = splitting.split(folder / name), 0
     for keys, part in found.parts:
-        for item in () if _is_shared(name + keys, shared) else part.items(with_id=with_id):
-            count += 1
-            yield name + keys, item
+        if not _is_shared(place := Place(name, keys), shared):
+            for item in part.items(with_id=with_id):
+                count += 1
+                yield place, item
     if found.is_rough or count == 1:
         unsplit.append(name)
 
 
-def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[tuple[str, str]]:
-    """Each item of `inputs/` with its file or, if there are none, each of `labels/`.
+def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[tuple[Place, str]]:
+    """Each item of `inputs/` with its place or, if there are none, each of `labels/`.
 
     Where there are inputs and they hold no item, as with a list of ids, an id is what tells one from another.
     """
     inputs, has_items = _files(folder, "inputs"), False
     for names, with_id in (inputs, False), (_files(folder, "labels"), bool(inputs)):
         for name in names:
-            if not _is_shared(name, shared):
+            if not _is_shared(Place(name), shared):
                 for found in _items_of(folder, name, shared, unsplit, with_id=with_id):
                     has_items = True
                     yield found
@@ -73,24 +89,22 @@ def fingerprint(folder: Path, shared: Sequence[str], salt: bytes) -> Fingerprint
     return found.model_copy(update={"unsplit": tuple(unsplit[:MOST_NAMED]), "unsplit_count": len(unsplit)})
 
 
-def files_holding(folder: Path, shared: Sequence[str], salt: bytes, hashes: Collection[int]) -> list[str]:
-    """The files of the data set that hold any of these items, those with the most first."""
-    counts = Counter(name for name, item in _items(folder, shared, []) if _hash(item, salt) in hashes)
-    return [name for name, _ in counts.most_common()]
+def places_holding(folder: Path, shared: Sequence[str], salt: bytes, hashes: Collection[int]) -> list[Place]:
+    """Where the data set holds any of these items, the places with the most first."""
+    counts = Counter(place for place, item in _items(folder, shared, []) if _hash(item, salt) in hashes)
+    return [place for place, _ in counts.most_common()]
 
 
-def _tables(folder: Path, top: str) -> Iterator[tuple[str, splitting.Part]]:
-    """Each list of items that have named fields."""
+def _tables(folder: Path, top: str) -> Iterator[tuple[Place, splitting.Part]]:
     for name in _files(folder, top):
-        parts = splitting.split(folder / name).parts
-        yield from ((name + keys, part) for keys, part in parts if part.fields)
+        yield from ((Place(name, keys), part) for keys, part in splitting.tables(folder / name))
 
 
 class Leak(NamedTuple):
     """A table of the set in `folder`, and what it shares with the sealed set."""
 
     folder: Path
-    name: str
+    place: Place
     overlap: Overlap
 
 
@@ -98,7 +112,7 @@ def given_away(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes)
     """A shared table of either set, such as a training set, that has the sealed rows together with labels."""
 
     def tested() -> Iterator[splitting.Part]:
-        return (part for name, part in _tables(sealed, "inputs") if not _is_shared(name, shared))
+        return (part for place, part in _tables(sealed, "inputs") if not _is_shared(place, shared))
 
     def on(fields: frozenset[str], parts: Iterable[splitting.Part]) -> Fingerprint:
         return Fingerprint.of(_hash(row, salt) for part in parts for row in part.only(fields))
@@ -107,14 +121,14 @@ def given_away(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes)
     def ours(fields: frozenset[str]) -> Fingerprint:
         return on(fields, (part for part in tested() if part.fields == fields))
 
-    if not shared:
+    if not any(shared):
         return None
     kinds = {part.fields for part in tested()}
     labels = {field for _, part in _tables(sealed, "labels") for field in part.fields}
     for folder in (sealed, open_set):
-        for name, training in _tables(folder, "inputs"):
-            for fields in kinds if _is_shared(name, shared) else ():
+        for place, training in _tables(folder, "inputs"):
+            for fields in kinds if _is_shared(place, shared) else ():
                 has_labels = fields <= training.fields and (training.fields - fields) & labels
                 if has_labels and (found := overlap(ours(fields), on(fields, [training]))).is_too_much:
-                    return Leak(folder, name, found)
+                    return Leak(folder, place, found)
     return None

@@ -1,69 +1,61 @@
 """One file as lists of items: a table's rows, the elements of each array in its JSON, or its lines."""
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from appliance.home.arrays import arrays
 from appliance.home.files import digest_file
-from appliance.home.tables import Table, lines
+from appliance.home.tables import Table, as_texts, lines
 
 _LARGEST_JSON = 32 << 20
-# An object with more members than this, all of one type, may be keyed by its items' ids.
-_FEW_MEMBERS = 10
-_LONGEST_KEY = 64
-_NAMES_A_SPLIT = re.compile("train|test", re.IGNORECASE).search
+_SAMPLED = 10
+_JSON = (".json", ".jsonl", ".ndjson")
 
 
-class Part(Protocol):
-    """A list of items. `fields` are the names that an item has values for, less the id."""
-
-    fields: frozenset[str]
-
-    def items(self, *, with_id: bool) -> Iterator[str]: ...
-
-    def only(self, fields: Collection[str]) -> Iterator[str]: ...
-
-
-class Texts:
-    """Items that have no fields."""
-
-    fields = frozenset[str]()
-
-    def __init__(self, read: Callable[[], Iterator[str]]) -> None:
-        self._read = read
-
-    def items(self, *, with_id: bool) -> Iterator[str]:
-        return self._read()
-
-    def only(self, fields: Collection[str]) -> Iterator[str]:
-        return self._read()
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    except RecursionError:  # It was nested almost too deeply to read.
+        return "..."
 
 
 class Values:
-    """JSON values, which `read` can give again and again. The first one says which fields they have."""
+    """Texts or JSON values, which `read` can give again and again."""
 
     def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
         self._read = read
-        first = next(iter(read()), None)
-        self.fields = frozenset(map(str.lower, first if isinstance(first, dict) else ())) - {"id"}
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        """Those of the first few objects, less the id."""
+        objects = (each for each in islice(self._read(), _SAMPLED) if isinstance(each, dict))
+        return frozenset(key.lower() for each in objects for key in each) - {"id"}
 
     def items(self, *, with_id: bool) -> Iterator[str]:
-        return self._texts(lambda name: with_id or name != "id")
+        for value in self._read():
+            if isinstance(value, dict) and not with_id:
+                value = {key: inner for key, inner in value.items() if key.lower() != "id"}
+            if value != {}:
+                yield value if isinstance(value, str) else _as_json(value)
 
     def only(self, fields: Collection[str]) -> Iterator[str]:
-        return self._texts(fields.__contains__)
+        """Each object's values of these fields, as a table's row would give them."""
+        order = sorted(fields)
 
-    def _texts(self, is_kept: Callable[[str], bool]) -> Iterator[str]:
-        for value in self._read():
-            if isinstance(value, dict):
-                value = {key: inner for key, inner in value.items() if is_kept(key.lower())}
-            # What was nested almost too deeply to read may be nested too deeply to write.
-            with suppress(RecursionError):
-                if value != {}:
-                    yield json.dumps(value, sort_keys=True, ensure_ascii=False)
+        def cells(value: dict[str, Any]) -> list[str]:
+            found = {key.lower(): inner for key, inner in value.items() if inner is not None}
+            inners = (found.get(name, "") for name in order)
+            return [each.replace("\n", "") if isinstance(each, str) else _as_json(each) for each in inners]
+
+        return as_texts(cells(each) for each in self._read() if isinstance(each, dict))
+
+
+Part = Table | Values
 
 
 def _json_lines(path: Path) -> Iterator[Any]:
@@ -73,50 +65,6 @@ def _json_lines(path: Path) -> Iterator[Any]:
             yield json.loads(line)
         except (ValueError, RecursionError):
             yield line
-
-
-def _holds_columns(members: dict[str, Any]) -> bool:
-    """As {"x": [1, 2], "y": [3, 4]} does, and {"train": [1, 2], "test": [3, 4]} does not."""
-    return (
-        len(members) > 1
-        and (len(members) <= _FEW_MEMBERS or "id" in map(str.lower, members))
-        and not any(map(_NAMES_A_SPLIT, members))
-        and all(isinstance(each, list) for each in members.values())
-        and len({len(each) for each in members.values()}) == 1
-        and not any(isinstance(cell, list | dict) for each in members.values() for cell in each[:1])
-    )
-
-
-def _is_keyed_by_id(members: dict[str, Any]) -> bool:
-    """A member that is an array is then one item only if it is a vector of numbers."""
-    return (
-        len(members) > _FEW_MEMBERS
-        and len({type(each) for each in members.values()} - {type(None)}) == 1
-        and all(
-            isinstance(cell, int | float)
-            for each in members.values()
-            if isinstance(each, list)
-            for cell in each[:1]
-        )
-    )
-
-
-def _arrays(value: Any, name: str) -> Iterator[tuple[str, list[Any]]]:
-    """Every value in the JSON, in one list or another, and the keys that lead to each list."""
-    if not isinstance(value, dict):
-        yield name, value if isinstance(value, list) else [value]
-    elif _holds_columns(value):
-        yield name, [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
-    elif _is_keyed_by_id(value):
-        yield name, list(value.values())
-    else:
-        inner = {key: each for key, each in value.items() if key.lower() != "id"}
-        # With values of its own it may be one item, as where each has a file, or only hold the items.
-        if not all(isinstance(each, list | dict) for each in inner.values()):
-            yield name, [value]
-        for key, each in inner.items():
-            if isinstance(each, list | dict):
-                yield from _arrays(each, f"{name}/{key[:_LONGEST_KEY]}")
 
 
 class Split(NamedTuple):
@@ -129,16 +77,23 @@ class Split(NamedTuple):
 def split(path: Path) -> Split:
     with path.open("rb") as file:
         if b"\0" in file.read(8192):
-            return Split([("", Texts(lambda: iter([digest_file(path)])))], is_rough=True)
+            return Split([("", Values(lambda: [digest_file(path)]))], is_rough=True)
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
         return Split([("", Table(path))])
-    if suffix not in (".json", ".jsonl", ".ndjson"):
-        return Split([("", Texts(lambda: lines(path)))])
+    if suffix not in _JSON:
+        return Split([("", Values(lambda: lines(path)))])
     if suffix == ".json" and path.stat().st_size <= _LARGEST_JSON:
         with suppress(ValueError, RecursionError):
-            arrays = _arrays(json.loads(path.read_bytes()), "")
-            return Split([(keys, Values(array.__iter__)) for keys, array in arrays])
+            found = arrays(json.loads(path.read_bytes()))
+            return Split([(keys, Values(array.__iter__)) for keys, array in found])
     # JSON Lines are often saved as .json too.
     by_line = Values(lambda: _json_lines(path))
-    return Split([("", by_line)], is_rough=suffix == ".json" and not by_line.fields)
+    is_unparsed = next(_json_lines(path), None) == next(lines(path), "")
+    return Split([("", by_line)], is_rough=is_unparsed or (suffix == ".json" and not by_line.fields))
+
+
+def tables(path: Path) -> list[tuple[str, Part]]:
+    """The parts whose items have named fields."""
+    parts = split(path).parts if path.suffix.lower() in (".csv", ".tsv", *_JSON) else []
+    return [(keys, part) for keys, part in parts if part.fields]

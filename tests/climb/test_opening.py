@@ -112,7 +112,7 @@ def test_a_sealed_set_must_be_new_beside_every_set_that_a_climb_has_had_open(lab
     seen = lab.add_dataset(items=items)
     sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[:14] + lab.fresh_items()[:6]))
     own = refusal_of(lab, dataset=seen, sealed=sealed)
-    assert (own.code, "'inputs/items.json/items'" in own.detail) == (Code.SEALED_SET_NOT_NEW, True)
+    assert (own.code, "'inputs/items.json'" in own.detail) == (Code.SEALED_SET_NOT_NEW, True)
 
     # No climb has had `seen` open yet. Once one has, the climb that is open on this sealed set cannot use it.
     climb = lab.open(sealed=sealed)
@@ -179,7 +179,8 @@ def test_the_training_array_of_a_json_file_may_be_in_both_sets_but_not_its_test_
         for each in (test, lab.fresh_items())
     )
     refusal = refusal_of(lab, dataset=opened, sealed=copied)
-    assert (refusal.code, "'inputs/all.json/test'" in refusal.detail) == (Code.SEALED_SET_NOT_NEW, True)
+    # The file is named without the array, since a key can be private data.
+    assert (refusal.code, "'inputs/all.json'" in refusal.detail) == (Code.SEALED_SET_NOT_NEW, True)
     assert lab.admit(lab.plan(dataset=opened, sealed=fresh)).code is Code.CLIMB_OPENED
 
 

@@ -1,5 +1,7 @@
 """Whether a sealed set is new by its items: how files are split, and how often the check is wrong."""
 
+import csv
+import io
 import itertools
 import json
 import random
@@ -10,7 +12,7 @@ from scipy import stats
 from appliance.climb import overlap as module
 from appliance.climb.distributions import sign_test
 from appliance.climb.overlap import Fingerprint, overlap
-from appliance.home.items import files_holding, fingerprint, given_away
+from appliance.home.items import Place, fingerprint, given_away, places_holding
 
 SALT = b"salt" * 8
 ROWS = [(n, n / 4, f"wörd {n}") for n in range(100, 130)]
@@ -44,14 +46,15 @@ def of_values(values):
         "ID;x;y;z\n" + "".join(f"r{x};{x};{str(y).replace('.', ',')};{z}\n" for x, y, z in reversed(ROWS)),
         "Unnamed: 0,row_id,x,y,z\n" + "".join(f"{x},{x},{x},{y},{z}\n" for x, y, z in ROWS),
         "sep=,\nAn export,,,\n" + CLEAN,
-        "y,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
+        "x,y,z\n" + "".join(f"{x},{y},{z}\n" for x, y, z in ROWS),
         "\tx\ty\tz\n" + "".join(f"{x}\t{x}\t{y}\t{z}\n" for x, y, z in ROWS),
         '"z","y","id","x"\n' + "".join(f'"{z}", {y:.3f},{x},"{x}.0"\n' for x, y, z in ROWS),
-        "An export\ny,x,z\n" + "".join(f"{y},{x},{z}\n" for x, y, z in ROWS),
+        "An export\nx,y,z\n" + "".join(f"{x},{y},{z}\n" for x, y, z in ROWS),
         "Exported on Monday, at noon\nid;x;y;z\n" + "".join(f"{x};{x};{y};{z}\n" for x, y, z in ROWS),
         "index,x,y,z\n" + "".join(f"{x},{x},{y},{z}\n" for x, y, z in ROWS),
         "id,x,y,z\n" + "".join(f"{x},{x:.2E},{y:e},{z}\n" for x, y, z in ROWS),
         "".join(f"{x},{y},{z}\n" for x, y, z in ROWS),
+        CLEAN.replace("\n", ",\n"),
     ],
     ids=[
         "windows",
@@ -68,6 +71,7 @@ def of_values(values):
         "an index",
         "exponents",
         "no header",
+        "a separator at each line's end",
     ],
 )
 def test_a_table_has_the_same_items_however_it_is_saved(stored, saved):
@@ -163,7 +167,7 @@ def test_a_training_table_that_has_the_sealed_rows_with_their_labels_is_found(
     folders = {name: stored(each | (train if name == holder else {})) for name, each in files.items()}
     found = given_away(folders["sealed"], folders["open"], ["train.csv"], SALT)
     assert (found and (*found[:2], found[2].shared)) == (
-        (folders[holder], "inputs/train.csv", 20) if is_leak else None
+        (folders[holder], Place("inputs/train.csv"), 20) if is_leak else None
     )
 
 
@@ -202,11 +206,11 @@ def test_an_array_that_is_meant_to_be_in_both_is_named_and_can_be_listed_as_shar
         return json.dumps({"classes": [*"abcdefghijklmnop"], "rows": [*range(start, start + 100)]})
 
     found = compare(stored, "a.json", saved(0), saved(100))
-    assert files_holding(stored({"inputs/a.json": saved(0)}), [], SALT, found.hashes) == [
-        "inputs/a.json/classes"
+    assert places_holding(stored({"inputs/a.json": saved(0)}), [], SALT, found.hashes) == [
+        Place("inputs/a.json", "/classes")
     ]
     assert compare(stored, "a.json", saved(0), saved(100), ["a.json/classes"]).shared == 0
-    assert compare(stored, "a.json", saved(0), saved(50), ["a.json/classes"]).shared == 50
+    assert compare(stored, "a.json", saved(0), saved(50), ["*.json/classes"]).shared == 50
 
 
 def test_where_each_item_has_a_file_the_whole_object_counts_and_metadata_is_never_shared(stored):
@@ -253,7 +257,7 @@ def test_a_damaged_row_hides_none_of_the_renumbered_copies_after_it(stored, name
 
 
 def test_two_stray_quotes_in_a_tsv_file_do_not_make_one_cell_of_the_rows_between(stored):
-    rows = numbered("{id}\tw{n}", range(100))
+    rows = numbered("{id}\tw{n}", range(100)) + "100\t\n"
     ours = f'id\ttext\n900\t"Hi\n{rows}901\tBye"\n'
     assert compare(stored, "a.tsv", ours, "id\ttext\n" + rows).shared == 100
 
@@ -280,13 +284,76 @@ def test_cells_past_the_first_lines_width_tell_rows_apart(stored, name, top, for
     assert compare(stored, name, copied, first).is_too_much
 
 
-@pytest.mark.parametrize("column", ["row", "index"])
-def test_an_input_that_is_named_like_a_counter_is_kept(stored, column):
-    def grid(rows):
-        return f"{column},col\n" + "".join(f"{row},{col}\n" for row in rows for col in range(10))
+@pytest.mark.parametrize("header", ["row,col", "col,row", "kind,index"])
+def test_an_input_that_is_named_like_a_counter_is_kept(stored, header):
+    def grid(start):
+        return f"{header}\n" + "".join(
+            f"{a},{b}\n" for a in range(start, start + 10) for b in range(start, start + 10)
+        )
 
-    assert compare(stored, "a.csv", grid(range(10)), grid(range(10, 20))).shared == 0
-    assert compare(stored, "a.csv", grid(range(10)), grid(range(5, 15))).shared == 50
+    assert compare(stored, "a.csv", grid(0), grid(10)).shared == 0
+    assert compare(stored, "a.csv", grid(0), grid(5)).shared == 25
+
+
+def as_table(header, separator=","):
+    def save(rows):
+        out = io.StringIO()
+        csv.writer(out, delimiter=separator).writerows([*([header] if header else []), *rows])
+        return out.getvalue()
+
+    return save
+
+
+def as_columns(names, shape=list):
+    return lambda rows: json.dumps({name: shape(row[at] for row in rows) for at, name in enumerate(names)})
+
+
+def review(rng):
+    lines = ["well, yes, id, fine", "a; b; c", 'the "end"', "\tx | id | y", "1984", "plain"]
+    return "\n".join([f"w{rng.random()}", *rng.choices(lines, k=rng.choice([0, 0, 3]))])
+
+
+def small_numbers(count):
+    return lambda rng: rng.choices(range(10), k=count)
+
+
+# How a row is drawn, and how rows are saved.
+FORMS = {
+    "lines in cells.csv": (lambda rng: [review(rng), rng.randrange(5)], as_table(["text", "stars"])),
+    "one column.csv": (lambda rng: [review(rng)], as_table(["text"])),
+    "one column.tsv": (lambda rng: [review(rng)], as_table(["text"], "\t")),
+    "no header.csv": (lambda rng: [review(rng), rng.choice(["pos", "neg"])], as_table(None)),
+    "blanks.csv": (
+        lambda rng: [f"w{rng.random()}", rng.choice(["", "", 40])],
+        as_table(["name", "age"], ";"),
+    ),
+    "repeated index.csv": (lambda rng: [rng.randrange(2000), rng.random()], as_table(["index", "x"])),
+    "many columns.json": (small_numbers(12), as_columns([f"f{n}" for n in range(12)])),
+    "a test score.json": (small_numbers(8), as_columns([*"abcdefg", "test_score"])),
+    "pandas columns.json": (small_numbers(8), as_columns("abcdefgh", lambda cells: dict(enumerate(cells)))),
+    "pandas split.json": (
+        small_numbers(12),
+        lambda rows: json.dumps({"columns": [*"abcdefghijkl"], "index": [*range(len(rows))], "data": rows}),
+    ),
+    "by class.json": (
+        review,
+        lambda rows: json.dumps({"pos": rows[: len(rows) // 2], "neg": rows[len(rows) // 2 :]}),
+    ),
+    "keyed.json": (
+        lambda rng: rng.choice([rng.random(), rng.getrandbits(40)]),
+        lambda rows: json.dumps({"version": 1, "rows": {"note": "none", **dict(enumerate(rows))}}),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_any_sample_of_a_sets_rows_is_seen_to_be_shared_and_fresh_rows_are_not(stored, name):
+    (draw, save), rng = FORMS[name], random.Random(name)
+    for _ in range(20):
+        rows, fresh = ([draw(rng) for _ in range(count)] for count in (200, 50))
+        copied = compare(stored, name, save(rng.sample(rows, 50)), save(rows))
+        assert copied.is_too_much and copied.shared >= 40
+        assert compare(stored, name, save(fresh), save(rows)).shared <= 1
 
 
 def test_the_hashes_that_ledgers_keep_stay_the_same(stored):
@@ -318,16 +385,23 @@ LEARNED = [{"lang": "en", "label": "a", "text": f"w{n}"} for n in range(30, 200)
             "train.csv",
         ),
         ({"test.jsonl": as_json_lines(TESTED), "train.jsonl": as_json_lines(LEARNED)}, "train.jsonl"),
+        (
+            {
+                "test.csv": "text,lang\n" + numbered("w{n},en", range(50)),
+                "train.jsonl": "{cut\n" + as_json_lines(LEARNED),
+            },
+            "train.jsonl",
+        ),
         ({"all.json": json.dumps({"train": LEARNED, "test": TESTED})}, "all.json/train"),
     ],
-    ids=["after a stray quote", "json lines", "an array"],
+    ids=["after a stray quote", "json lines", "another format", "an array"],
 )
 def test_training_rows_that_give_the_labels_away_are_found_in_any_form(stored, inputs, shared):
     sealed = stored(
         {f"inputs/{name}": text for name, text in inputs.items()} | {"labels/a.csv": "id,label\n"}
     )
     found = given_away(sealed, stored({"inputs/a.txt": "a"}), [shared], SALT)
-    assert (found.name, found.overlap.shared) == (f"inputs/{shared}", 20)
+    assert (str(found.place), found.overlap.shared) == (f"inputs/{shared}", 20)
 
 
 def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(stored):
@@ -342,7 +416,7 @@ def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(sto
     theirs = stored({"inputs/test.csv": CLEAN})
     found = overlap(fingerprint(ours, [], SALT), fingerprint(theirs, [], SALT))
     assert (found.is_too_much, found.shared, found.is_estimate) == (True, 30, False)
-    assert files_holding(ours, [], SALT, found.hashes) == ["inputs/c.csv", "inputs/a.csv"]
+    assert places_holding(ours, [], SALT, found.hashes) == [Place("inputs/c.csv"), Place("inputs/a.csv")]
     assert not overlap(fingerprint(ours, [], b"other"), fingerprint(theirs, [], SALT)).hashes
 
 

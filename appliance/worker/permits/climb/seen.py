@@ -12,7 +12,7 @@ from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import Novelty
 from appliance.core.codes import Code, Refusal
 from appliance.home.datasets import Datasets, stored_datasets
-from appliance.home.items import MOST_NAMED, files_holding, fingerprint, given_away
+from appliance.home.items import MOST_NAMED, fingerprint, given_away, places_holding
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -71,7 +71,8 @@ def _measure(folder: Path, data_set: DataSet, salt: bytes) -> Fingerprint:
 @lru_cache(maxsize=8)
 def _files_holding(folder: Path, data_set: DataSet, salt: bytes, hashes: frozenset[int]) -> list[str]:
     """Kept too, since whoever has seen a refused receipt can present it again."""
-    return files_holding(folder, data_set.shared.split("\n"), salt, hashes)
+    places = places_holding(folder, data_set.shared.split("\n"), salt, hashes)
+    return list(dict.fromkeys(place.file for place in places))
 
 
 @lru_cache(maxsize=8)
@@ -80,8 +81,9 @@ def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes) -> str 
     names = {sets.folder(each.name): each.name for each in (ours, open_set)}
     leak = given_away(sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt)
     return leak and (
-        f"{leak.name!r} of {names[leak.folder]} has {leak.overlap.count} items of the sealed set {ours.name} "
-        "together with their labels, so a winner could look them up; take them out of that file"
+        f"{leak.place.file!r} of {names[leak.folder]} has {leak.overlap.count} items of the sealed set "
+        f"{ours.name} together with their labels, so a winner could look them up; "
+        "take them out of that file"
     )
 
 
@@ -170,6 +172,6 @@ def _not_new(site: Site, ours: DataSet, other: DataSet, found: Overlap) -> Refus
     return Refusal(
         code,
         f"{found.count} items of the sealed set {ours.name}, in {names}, are also in {other.name}, which "
-        f"{_ADVICE[code]}. If a file is meant to be in both, as a training set is, list it in `shared` under "
-        "[sealed]",
+        f"{_ADVICE[code]}. If a file or a JSON array is meant to be in both, as a training set is, list it "
+        "in `shared` under [sealed]",
     )
