@@ -12,11 +12,11 @@ from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 from appliance.core.published import Dataset
 from appliance.experiment.wording import some
-from appliance.home.items import fingerprint, given_away, places_holding
+from appliance.home.items import USUAL_LABELS, fingerprint, places_holding, training_tables
 
 _NAMED_FILES = 10
 # Only the scorer knows which column it scores. Classes are rightly the same in both sets.
-_USUALLY_SCORED = ("label", "value", "class", "target", "answer")
+_USUALLY_SCORED = (*USUAL_LABELS, "value")
 
 
 def as_if_stored(name: str, folder: Path | None, *, sealed: bool, private: bool) -> Dataset:
@@ -31,43 +31,57 @@ def as_if_stored(name: str, folder: Path | None, *, sealed: bool, private: bool)
 
 @dataclass(frozen=True)
 class SharedItems:
-    """`refusal` is None if the sealed set is new enough. `unsplit` names each set's unsplit files."""
+    """`refusal` is None if the sealed set is new enough. `unchecked` says where shared items could hide.
+
+    `count` of its items are in the open set, and `in_training` are in a training table.
+    """
 
     count: int
+    in_training: int
     refusal: Refusal | None
-    unsplit: list[str]
+    unchecked: list[str]
 
 
 def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> SharedItems:
     """The opening's check for overlap between two folders. `shared` is the plan's `sealed.shared`."""
     salt = os.urandom(32)
     prints = {folder: fingerprint(folder, shared, salt) for folder in (sealed_set, open_set)}
-    unsplit = [
-        f"{each.unsplit_count} of the files in {folder} ({', '.join(each.unsplit)})"
+    found = overlap(prints[sealed_set], prints[open_set])
+    tables = list(training_tables(sealed_set, open_set, shared, salt))
+    unchecked = [
+        f"the items inside {each.unsplit_count} of the files in {folder} ({', '.join(each.unsplit)}), "
+        "which could not be split"
         for folder, each in prints.items()
         if each.unsplit_count
     ]
-    found = overlap(prints[sealed_set], prints[open_set])
-    if not found.is_too_much:
-        if leak := given_away(sealed_set, open_set, shared, salt):
-            detail = (
-                f"{leak.folder}/{leak.place} has {leak.overlap.count} items of {sealed_set} together with "
-                "their labels, so a winner could look them up. Take them out of that file"
-            )
-            return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
-        return SharedItems(found.shared, None, unsplit)
-    ours, theirs = (
-        [*map(str, places_holding(folder, shared, salt, found.hashes))] for folder in (sealed_set, open_set)
-    )
-    detail = (
-        f"{sealed_set} shares {found.count} items with {open_set}, so a winner could have learned "
-        f"them by heart. They are in {some(ours, _NAMED_FILES)} of {sealed_set}, and in "
-        f"{some(theirs, _NAMED_FILES)} of {open_set}. Take them out of one set. If a file or a JSON array "
-        "is meant to be in both and is not scored, as with a training set or a list of classes, list it in "
-        "the plan's sealed.shared, by its path under inputs/: "
-        'shared = ["train.csv", "*.json/classes"]'
-    )
-    return SharedItems(found.shared, Refusal(Code.SEALED_SET_NOT_NEW, detail), unsplit)
+    if shared and not tables:
+        unchecked.append(
+            f"whether sealed items are also in {some(shared, _NAMED_FILES)}: nothing there is a table with "
+            "the sealed inputs' columns and a label"
+        )
+    detail = None
+    if not prints[sealed_set].items:
+        detail = f"{sealed_set} has no items but the shared ones. Do not list what is scored in sealed.shared"
+    elif found.is_too_much:
+        ours, theirs = (
+            some([*map(str, places_holding(folder, shared, salt, found.hashes))], _NAMED_FILES)
+            for folder in (sealed_set, open_set)
+        )
+        detail = (
+            f"{sealed_set} shares {found.count} items with {open_set}, so a winner could have learned "
+            f"them by heart. They are in {ours} of {sealed_set}, and in {theirs} of {open_set}. Take them "
+            "out of one set. If a file or a JSON array is meant to be in both and is not scored, as with a "
+            "training set or a list of classes, list it in the plan's sealed.shared by its path under "
+            'inputs/, as in shared = ["train.csv", "data.json/train", "*.json/classes"]'
+        )
+    elif leak := next((table for table in tables if table.overlap.is_too_much), None):
+        detail = (
+            f"the training table {leak.folder}/{leak.place} has {leak.overlap.count} items of {sealed_set}, "
+            "so a winner could look up their labels. Take them out of it"
+        )
+    in_training = max((table.overlap.shared for table in tables), default=0)
+    refusal = Refusal(Code.SEALED_SET_NOT_NEW, detail) if detail else None
+    return SharedItems(found.shared, in_training, refusal, unchecked)
 
 
 def _unscored_columns(table: Path) -> dict[str, list[str]]:

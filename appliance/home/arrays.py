@@ -1,60 +1,92 @@
 """Where the items of a JSON file are: in its arrays, in the rows of its columns, or under their ids."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # An object is read as rows, or as keyed by its items' ids, only if that gives more items than this.
-_FEW = 10
+_FEW, _FEW_FIELDS = 10, 30
 _LONGEST_KEY = 64
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
-# The last three are what pandas writes beside a table's rows.
-_NO_ITEMS = ("id", "ids", "index", "columns", "schema")
+# Such a member numbers the items, or is what pandas says of a table's columns.
+_IDS, _SCHEMA = ("id", "ids", "index"), "schema"
+
+# It gives a list's items, as often as it is called.
+Reader = Callable[[], Iterable[Any]]
 
 
-def _first(value: Any) -> Any:
-    return next(iter(value.values() if isinstance(value, dict) else value), None)
+def _first(values: Iterable[Any]) -> Any:
+    values = values.values() if isinstance(values, dict) else values
+    return next((each for each in values if each is not None), None)
 
 
-def _rows(members: dict[str, Any], has_id: bool) -> list[dict[str, Any]]:
-    """Of columns such as {"x": [1, 2], "y": [3, 4]}, or the same with an object for each column."""
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, list | dict)
+
+
+def _is_numbered(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(str.isdigit, value))
+
+
+def _as_columns(members: dict[str, Any]) -> dict[str, list[Any]]:
+    """The members, if they are like {"x": [1, 2], "y": [3, 4]}, or have an object for each column."""
     parts, words = list(members.values()), re.findall("[a-z]+", " ".join(members).lower())
-    if len(parts) + has_id < 2 or len(_SPLITS.intersection(words)) > 1:
-        return []
+    if len(parts) < 2 or len(parts[0]) <= _FEW or len(_SPLITS.intersection(words)) > 1:
+        return {}
     if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-        columns = [[part[key] for key in parts[0]] for part in parts]
-    elif all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
-        columns = parts
-    else:
-        return []
-    # Arrays of texts or of objects may as well be separate lists, and their elements tell items apart.
-    if has_id or any(isinstance(_first(column), int | float | None) for column in columns):
-        return [dict(zip(members, row, strict=True)) for row in zip(*columns, strict=True)]
-    return []
+        if _is_numbered(members) and not _is_numbered(parts[0]):
+            return {}
+        return {name: [part[key] for key in parts[0]] for name, part in members.items()}
+    return members if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts) else {}
 
 
-def _is_one_item(member: Any) -> bool:
-    """An array is one item only if it is a vector of numbers."""
-    return not isinstance(member, list) or isinstance(_first(member), int | float | None)
+def _objects(names: Iterable[Any], rows: Iterable[Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    names = list(map(str, names))
+    return (dict(zip(names, row, strict=False)) for row in rows)
 
 
-def arrays(value: Any, keys: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Each list of items, with the keys that lead to it, as in "/data/test"."""
-    if not isinstance(value, dict):
-        yield keys, value if isinstance(value, list) else [value]
-        return
-    members = {key: each for key, each in value.items() if key.lower() not in _NO_ITEMS}
-    ids = [each for key, each in value.items() if key.lower() in ("id", "ids")]
-    # With values of its own it may be one item, as where each has a file, or only hold the items.
-    if not all(isinstance(each, list | dict) for each in members.values()):
-        yield keys, [value]
-    # A grid of values may have its items either way round, and is then read both ways.
-    readings = [_rows(members, any(isinstance(each, list | dict) for each in ids))]
-    if not ids and all(map(_is_one_item, members.values())):
-        readings.append(list(members.values()))
-    if readings := [each for each in readings if len(each) > _FEW]:
-        yield from ((keys, each) for each in readings)
-        return
-    for key, each in members.items():
-        if isinstance(each, list | dict):
-            yield from arrays(each, f"{keys}/{key[:_LONGEST_KEY]}")
+def _is_keyed(value: dict[str, Any]) -> bool:
+    """Whether each member may be an item. A few plain values are more likely fields, or settings."""
+    members = list(value.values())
+    if len(members) <= (_FEW if all(map(_is_nested, members)) else _FEW_FIELDS) or "id" in value:
+        return False
+    return _is_numbered(value) or not _is_numbered(members[0])
+
+
+def _is_list_of_items(member: Any) -> bool:
+    """Unlike a vector of numbers."""
+    return isinstance(member, list) and not isinstance(_first(member), int | float)
+
+
+def arrays(value: Any, keys: str = "", *, with_id: bool) -> Iterator[tuple[str, Reader]]:
+    """Each list of items, with the keys that lead to it, as in "/data/test".
+
+    An object that could hold its items in two ways is read in both.
+    """
+    match value:
+        # A table that pandas wrote as `split`.
+        case {"columns": list(names), "data": list(rows)} if all(isinstance(row, list) for row in rows):
+            yield keys, lambda: _objects(names, rows)
+        case dict():
+            yield from _in_object(value, keys, with_id=with_id)
+        case _:
+            yield keys, lambda: value if isinstance(value, list) else [value]
+
+
+def _in_object(value: dict[str, Any], keys: str, *, with_id: bool) -> Iterator[tuple[str, Reader]]:
+    nested = {key: each for key, each in value.items() if _is_nested(each) and key != _SCHEMA}
+    ids = {key for key, each in nested.items() if key.lower() in _IDS and not _is_nested(_first(each))}
+    kept = [key for key in nested if with_id or key not in ids]
+    if is_keyed := _is_keyed(value):
+        yield keys, lambda: map(list, value.items()) if with_id else value.values()
+    elif not all(map(_is_nested, value.values())):
+        # With plain values of its own it may be one item, as where each has a file.
+        yield keys, lambda: [value]
+    if columns := _as_columns(nested):
+        yield keys, lambda: _objects(kept, zip(*(columns[key] for key in kept), strict=True))
+        # Arrays that hold only texts or objects may as well be separate lists.
+        if ids or any(isinstance(_first(each), int | float) for each in columns.values()):
+            return
+    for key in kept:
+        if not is_keyed or _is_list_of_items(nested[key]):
+            yield from arrays(nested[key], f"{keys}/{key[:_LONGEST_KEY]}", with_id=with_id)

@@ -9,14 +9,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from appliance.climb.overlap import Fingerprint, Overlap, overlap
 from appliance.home import splitting
+from appliance.home.tables import Ids
 
 MOST_NAMED = 5
+USUAL_LABELS = ("label", "class", "target", "answer")
+_FEW_FILES = 10
 # What a file browser leaves behind is no item.
 _STRAY = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 
@@ -36,15 +40,16 @@ class Place(NamedTuple):
         return self.file + self.keys
 
 
-@lru_cache(maxsize=8)
-def _pattern(shared: tuple[str, ...]) -> re.Pattern[str]:
-    paths = (re.escape(os.path.normpath(path)).replace(r"\*", "[^/]*") for path in shared)
-    return re.compile(f"(?:inputs/|labels/)?(?:{'|'.join(paths)})/")
-
-
 def _is_shared(place: Place, shared: Sequence[str]) -> bool:
     """A shared file, folder or array is given from the top of its part, or from the top of the set."""
-    return bool(_pattern(tuple(shared)).match(f"{place}/"))
+    top, *names = str(place).split("/")
+    for path in shared:
+        # Only `*` is special.
+        wanted = os.path.normpath(path).replace("[", "[[]").replace("?", "[?]").split("/")
+        for patterns in (wanted, wanted[1:]) if wanted[0] == top else (wanted,):
+            if len(patterns) <= len(names) and all(map(fnmatchcase, names, patterns)):
+                return True
+    return False
 
 
 def _hash(item: str, salt: bytes) -> int:
@@ -52,18 +57,36 @@ def _hash(item: str, salt: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, salt=salt[:16]).digest())
 
 
+def _tables(folder: Path, top: str, ids: Ids) -> Iterator[tuple[Place, splitting.Part]]:
+    for name in _files(folder, top):
+        yield from ((Place(name, keys), part) for keys, part in splitting.tables(folder / name, ids))
+
+
+def _ids(folder: Path) -> Ids:
+    """A field such as `PassengerId` is the id if the first table of labels has no other such field."""
+    for _, labels in _tables(folder, "labels", Ids(are_kept=True)):
+        names = [name for name in labels.fields if name.endswith("id")]
+        return Ids(joined_on=names[0] if len(names) == 1 else None)
+    return Ids()
+
+
 def _items_of(
-    folder: Path, name: str, shared: Sequence[str], unsplit: list[str], *, with_id: bool
+    folder: Path, names: list[str], shared: Sequence[str], ids: Ids, unsplit: list[str]
 ) -> Iterator[tuple[Place, str]]:
-    """If the file's form is not known, or it is a single item, its name is added to `unsplit`."""
-    found, count = splitting.split(folder / name), 0
-    for keys, part in found.parts:
-        if not _is_shared(place := Place(name, keys), shared):
-            for item in part.items(with_id=with_id):
+    """A file whose form is not known, or that is a single item, is added to `unsplit`."""
+    names = [name for name in names if not _is_shared(Place(name), shared)]
+    for name in names:
+        found, count, whole = splitting.split(folder / name, ids), 0, hashlib.sha256()
+        for keys, part in found.parts:
+            for item in () if _is_shared(place := Place(name, keys), shared) else part.items():
                 count += 1
+                whole.update(f"{item}\n".encode(errors="backslashreplace"))
                 yield place, item
-    if found.is_rough or count == 1:
-        unsplit.append(name)
+        if found.is_rough or count == 1:
+            unsplit.append(name)
+        # Among many files each may be one item, whose rows or elements repeat by nature.
+        if count > 1 and len(names) > _FEW_FILES:
+            yield Place(name), whole.hexdigest()
 
 
 def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[tuple[Place, str]]:
@@ -72,14 +95,11 @@ def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[
     Where there are inputs and they hold no item, as with a list of ids, an id is what tells one from another.
     """
     inputs, has_items = _files(folder, "inputs"), False
-    for names, with_id in (inputs, False), (_files(folder, "labels"), bool(inputs)):
-        for name in names:
-            if not _is_shared(Place(name), shared):
-                for found in _items_of(folder, name, shared, unsplit, with_id=with_id):
-                    has_items = True
-                    yield found
-        if has_items:
-            return
+    for found in _items_of(folder, inputs, shared, _ids(folder), unsplit):
+        has_items = True
+        yield found
+    if not has_items:
+        yield from _items_of(folder, _files(folder, "labels"), shared, Ids(are_kept=bool(inputs)), unsplit)
 
 
 def fingerprint(folder: Path, shared: Sequence[str], salt: bytes) -> Fingerprint:
@@ -95,24 +115,23 @@ def places_holding(folder: Path, shared: Sequence[str], salt: bytes, hashes: Col
     return [place for place, _ in counts.most_common()]
 
 
-def _tables(folder: Path, top: str) -> Iterator[tuple[Place, splitting.Part]]:
-    for name in _files(folder, top):
-        yield from ((Place(name, keys), part) for keys, part in splitting.tables(folder / name))
-
-
-class Leak(NamedTuple):
-    """A table of the set in `folder`, and what it shares with the sealed set."""
+class Training(NamedTuple):
+    """A shared table of the set in `folder`, and what it has of the sealed set."""
 
     folder: Path
     place: Place
     overlap: Overlap
 
 
-def given_away(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Leak | None:
-    """A shared table of either set, such as a training set, that has the sealed rows together with labels."""
+def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Iterator[Training]:
+    """Each shared table of either set in which a winner could look up the labels of the sealed rows it has.
+
+    It has the sealed inputs' fields and a label, or just those fields, since its labels may be in another
+    file. Any other may rightly describe the sealed items, as a table of users does.
+    """
 
     def tested() -> Iterator[splitting.Part]:
-        return (part for place, part in _tables(sealed, "inputs") if not _is_shared(place, shared))
+        return (part for place, part in _tables(sealed, "inputs", ids) if not _is_shared(place, shared))
 
     def on(fields: frozenset[str], parts: Iterable[splitting.Part]) -> Fingerprint:
         return Fingerprint.of(_hash(row, salt) for part in parts for row in part.only(fields))
@@ -122,13 +141,12 @@ def given_away(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes)
         return on(fields, (part for part in tested() if part.fields == fields))
 
     if not any(shared):
-        return None
+        return
+    ids = _ids(sealed)
     kinds = {part.fields for part in tested()}
-    labels = {field for _, part in _tables(sealed, "labels") for field in part.fields}
+    labels = {*USUAL_LABELS, *(field for _, part in _tables(sealed, "labels", ids) for field in part.fields)}
     for folder in (sealed, open_set):
-        for place, training in _tables(folder, "inputs"):
+        for place, table in _tables(folder, "inputs", ids):
             for fields in kinds if _is_shared(place, shared) else ():
-                has_labels = fields <= training.fields and (training.fields - fields) & labels
-                if has_labels and (found := overlap(ours(fields), on(fields, [training]))).is_too_much:
-                    return Leak(folder, place, found)
-    return None
+                if fields == table.fields or (fields < table.fields and (table.fields - fields) & labels):
+                    yield Training(folder, place, overlap(ours(fields), on(fields, [table])))

@@ -1,23 +1,32 @@
-"""One file as lists of items: a table's rows, the elements of each array in its JSON, or its lines."""
+"""One file as lists of items: a table's rows, the elements of each array in its JSON, or its lines.
+
+A JSON object gives the same item as a table's row with the same values.
+"""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from appliance.home.arrays import arrays
+from appliance.home.arrays import Reader, arrays
 from appliance.home.files import digest_file
-from appliance.home.tables import Table, as_texts, lines
+from appliance.home.tables import Ids, Table, as_texts, lines
 
 _LARGEST_JSON = 32 << 20
 _SAMPLED = 10
-_JSON = (".json", ".jsonl", ".ndjson")
+_TABLES, _JSON = (".csv", ".tsv"), (".json", ".jsonl", ".ndjson")
 
 
-def _as_json(value: Any) -> str:
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        # A table is read by lines, so its cells lose their line ends too.
+        return value if value.isprintable() else "".join(line.rstrip(" ") for line in value.splitlines())
+    if not isinstance(value, list | dict):
+        return "" if value is None else str(value)
     try:
         return json.dumps(value, sort_keys=True, ensure_ascii=False)
     except RecursionError:  # It was nested almost too deeply to read.
@@ -25,34 +34,36 @@ def _as_json(value: Any) -> str:
 
 
 class Values:
-    """Texts or JSON values, which `read` can give again and again."""
+    """Texts or JSON values."""
 
-    def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
-        self._read = read
+    def __init__(self, read: Reader, ids: Ids) -> None:
+        self._read, self._ids = read, ids
+
+    def _inputs(self, value: dict[str, Any]) -> dict[str, Any]:
+        ids = self._ids.among([key.lower() for key in value])
+        return {key.lower(): each for at, (key, each) in enumerate(value.items()) if at not in ids}
 
     @cached_property
     def fields(self) -> frozenset[str]:
-        """Those of the first few objects, less the id."""
-        objects = (each for each in islice(self._read(), _SAMPLED) if isinstance(each, dict))
-        return frozenset(key.lower() for each in objects for key in each) - {"id"}
+        """Those that most of the first few objects have, less the id."""
+        objects = [self._inputs(each) for each in islice(self._read(), _SAMPLED) if isinstance(each, dict)]
+        counts = Counter(name for each in objects for name in each)
+        return frozenset(name for name, count in counts.items() if 2 * count > len(objects))
 
-    def items(self, *, with_id: bool) -> Iterator[str]:
-        for value in self._read():
-            if isinstance(value, dict) and not with_id:
-                value = {key: inner for key, inner in value.items() if key.lower() != "id"}
-            if value != {}:
-                yield value if isinstance(value, str) else _as_json(value)
+    def _cells(self, value: Any) -> list[str]:
+        if isinstance(value, dict):
+            value = [each for _, each in sorted(self._inputs(value).items())]
+        return list(map(_cell, value)) if isinstance(value, list) else [_cell(value)]
+
+    def items(self) -> Iterator[str]:
+        return as_texts(map(self._cells, self._read()))
 
     def only(self, fields: Collection[str]) -> Iterator[str]:
-        """Each object's values of these fields, as a table's row would give them."""
-        order = sorted(fields)
-
-        def cells(value: dict[str, Any]) -> list[str]:
-            found = {key.lower(): inner for key, inner in value.items() if inner is not None}
-            inners = (found.get(name, "") for name in order)
-            return [each.replace("\n", "") if isinstance(each, str) else _as_json(each) for each in inners]
-
-        return as_texts(cells(each) for each in self._read() if isinstance(each, dict))
+        order, objects = (
+            sorted(fields),
+            (self._inputs(each) for each in self._read() if isinstance(each, dict)),
+        )
+        return as_texts([_cell(each.get(name)) for name in order] for each in objects)
 
 
 Part = Table | Values
@@ -74,26 +85,26 @@ class Split(NamedTuple):
     is_rough: bool = False
 
 
-def split(path: Path) -> Split:
+def split(path: Path, ids: Ids) -> Split:
     with path.open("rb") as file:
         if b"\0" in file.read(8192):
-            return Split([("", Values(lambda: [digest_file(path)]))], is_rough=True)
+            return Split([("", Values(lambda: [digest_file(path)], ids))], is_rough=True)
     suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return Split([("", Table(path))])
+    if suffix in _TABLES:
+        return Split([("", Table(path, ids))])
     if suffix not in _JSON:
-        return Split([("", Values(lambda: lines(path)))])
+        return Split([("", Values(lambda: lines(path), ids))])
     if suffix == ".json" and path.stat().st_size <= _LARGEST_JSON:
         with suppress(ValueError, RecursionError):
-            found = arrays(json.loads(path.read_bytes()))
-            return Split([(keys, Values(array.__iter__)) for keys, array in found])
+            found = arrays(json.loads(path.read_bytes()), with_id=ids.are_kept)
+            return Split([(keys, Values(read, ids)) for keys, read in found])
     # JSON Lines are often saved as .json too.
-    by_line = Values(lambda: _json_lines(path))
+    by_line = Values(lambda: _json_lines(path), ids)
     is_unparsed = next(_json_lines(path), None) == next(lines(path), "")
     return Split([("", by_line)], is_rough=is_unparsed or (suffix == ".json" and not by_line.fields))
 
 
-def tables(path: Path) -> list[tuple[str, Part]]:
+def tables(path: Path, ids: Ids) -> list[tuple[str, Part]]:
     """The parts whose items have named fields."""
-    parts = split(path).parts if path.suffix.lower() in (".csv", ".tsv", *_JSON) else []
+    parts = split(path, ids).parts if path.suffix.lower() in _TABLES + _JSON else []
     return [(keys, part) for keys, part in parts if part.fields]

@@ -9,15 +9,15 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 # A longer line is read as several.
 _LONGEST_LINE = 16 << 20
 _LATEST_HEADER = 10
-_TRAILING_ZEROS = re.compile(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)")
-_EXPONENT = re.compile(r"(?<![\w.])\d+(?:\.\d+)?[eE][-+]?\d\d?(?![\w.])")
+_TRAILING_ZEROS = re.compile(r"(?:\.|(\.\d*[1-9]))0+(?=\x1f|$)")
+_EXPONENT = re.compile(r"(?<![\w.])\d+(?:\.\d+)?[eE][-+]?0?\d\d?(?![\w.])")
 _HAS_EXPONENT = re.compile(r"[eE][-+]?\d").search
 _IS_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?").fullmatch
 
@@ -73,12 +73,27 @@ def _records(source: Iterator[str], separator: str) -> Iterator[list[str]]:
         taken.clear()
 
 
+class Ids(NamedTuple):
+    """Which fields are left out of an item. `joined_on` is what the set's labels call their id."""
+
+    are_kept: bool = False
+    joined_on: str | None = None
+
+    def among(self, names: list[str]) -> list[int]:
+        """The places of the ids. What pandas and spreadsheets put first is an input further right."""
+        if self.are_kept:
+            return []
+        counters = ("", "index") if "col" in names or "column" in names else ("", "index", "row")
+        leading = len(list(takewhile(counters.__contains__, names)))
+        own = "id" if "id" in names else self.joined_on
+        return [at for at, name in enumerate(names) if at < leading or name in (own, "row_id", "unnamed: 0")]
+
+
 class _Header(NamedTuple):
-    """`ids` are the places of the id's columns, and `end` is the number of lines before the rows."""
+    """`end` is the number of lines before the rows."""
 
     names: list[str]
     separator: str
-    ids: list[int]
     end: int
 
     @property
@@ -93,56 +108,57 @@ def _as_header(top: list[str], at: int, usual: str) -> _Header:
     names = [cell.strip().lower() for cell in _cells(top[at], separator)]
     while names[1:] and not names[-1]:
         names.pop()
-    # What pandas and spreadsheets put first. Further right, or beside a `col`, it is an input.
-    counters = ("", "index") if {"col", "column"} & set(names) else ("", "index", "row")
-    ids = [
-        place
-        for place, name in enumerate(names)
-        if name in ("id", "row_id", "unnamed: 0") or all(each in counters for each in names[: place + 1])
-    ]
-    return _Header(names, separator, ids, at + 1)
+    return _Header(names, separator, at + 1)
 
 
-def _header(path: Path) -> _Header:
+def _uncommented(path: Path) -> Iterator[str]:
+    return dropwhile(lambda line: line.startswith("# "), lines(path))
+
+
+def _header(path: Path, ids: Ids) -> _Header:
     """The first line, unless it is a title: one that has fewer cells than a line soon after it."""
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
-    top = list(islice(lines(path), _LATEST_HEADER)) or [usual]
-    first, later = _as_header(top, 0, usual), []
+    top = list(islice(_uncommented(path), _LATEST_HEADER)) or [usual]
+    if ids.among((first := _as_header(top, 0, usual)).names):
+        return first
     # After an open quote, a line may be the inside of a cell.
-    for at in range(1, len(top)):
-        if first.ids or top[at - 1].count('"') % 2:
-            break
-        if (found := _as_header(top, at, usual)).width > first.width:
-            later.append(found)
-    headers = [each for each in later if "id" in each.names]
-    headers += [each for each in later if first.width == 1 and each.separator == usual and not each.ids]
+    later = (_as_header(top, at, usual) for at in range(1, len(top)))
+    wider = [
+        each
+        for each in takewhile(lambda each: top[each.end - 2].count('"') % 2 == 0, later)
+        if each.width > first.width
+    ]
+    headers = [each for each in wider if ids.among(each.names)]
+    headers += [each for each in wider if first.width == 1 and each.separator == usual]
     if headers:
         return headers[0]
     # A first line of words is left out, even though it may be a row.
-    return first if first.ids or not any(map(_IS_NUMBER, first.names)) else first._replace(end=0)
+    return first._replace(end=0) if any(map(_IS_NUMBER, first.names)) else first
 
 
 class Table:
     """`fields` are the names of its columns, less the id."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._header = path, _header(path)
-        self._inputs = [at for at in range(len(self._header.names)) if at not in self._header.ids]
-        self.fields = frozenset(self._header.names[at] for at in self._inputs) - {""}
+    def __init__(self, path: Path, ids: Ids) -> None:
+        usual_ids = ids._replace(are_kept=False)
+        self._path, self._header = path, _header(path, usual_ids)
+        names = self._header.names
+        left_out = ids.among(names)
+        self._order = [at for at in range(len(names)) if at not in left_out]
+        # An id shows that the names are no row's values.
+        if usual_ids.among(names):
+            self._order.sort(key=names.__getitem__)
+        self.fields = frozenset(names[at] for at in self._order) - {""}
 
     def _rows(self) -> Iterator[list[str]]:
         """Each has a cell for every name, and perhaps more."""
-        names, separator, _, end = self._header
-        for row in _records(islice(lines(self._path), end, None), separator):
+        names, separator, end = self._header
+        for row in _records(islice(_uncommented(self._path), end, None), separator):
             yield row + [""] * (len(names) - len(row))
 
-    def items(self, *, with_id: bool) -> Iterator[str]:
-        """Columns go in the order of their names, if an id shows that those are not a row's values."""
-        names = self._header.names
-        order = list(range(len(names))) if with_id else self._inputs
-        if self._header.ids:
-            order = sorted(order, key=names.__getitem__)
-        return as_texts([row[at] for at in order] + row[len(names) :] for row in self._rows())
+    def items(self) -> Iterator[str]:
+        width = len(self._header.names)
+        return as_texts([row[at] for at in self._order] + row[width:] for row in self._rows())
 
     def only(self, fields: Collection[str]) -> Iterator[str]:
         """Each row's values of these fields, which can be compared with the same of another table."""

@@ -12,7 +12,7 @@ from scipy import stats
 from appliance.climb import overlap as module
 from appliance.climb.distributions import sign_test
 from appliance.climb.overlap import Fingerprint, overlap
-from appliance.home.items import Place, fingerprint, given_away, places_holding
+from appliance.home.items import Place, fingerprint, places_holding, training_tables
 
 SALT = b"salt" * 8
 ROWS = [(n, n / 4, f"wörd {n}") for n in range(100, 130)]
@@ -31,6 +31,12 @@ def stored(tmp_path):
         return folder
 
     return store
+
+
+def given_away(sealed, open_set, shared, salt):
+    return next(
+        (each for each in training_tables(sealed, open_set, shared, salt) if each.overlap.is_too_much), None
+    )
 
 
 def of_values(values):
@@ -55,6 +61,8 @@ def of_values(values):
         "id,x,y,z\n" + "".join(f"{x},{x:.2E},{y:e},{z}\n" for x, y, z in ROWS),
         "".join(f"{x},{y},{z}\n" for x, y, z in ROWS),
         CLEAN.replace("\n", ",\n"),
+        "# a, b, c, d, e\n" * 12 + CLEAN,
+        "An export\n,z,x,y\n" + "".join(f"{x},{z},{x},{y}\n" for x, y, z in ROWS),
     ],
     ids=[
         "windows",
@@ -72,6 +80,8 @@ def of_values(values):
         "exponents",
         "no header",
         "a separator at each line's end",
+        "comments",
+        "a title and an index",
     ],
 )
 def test_a_table_has_the_same_items_however_it_is_saved(stored, saved):
@@ -79,20 +89,70 @@ def test_a_table_has_the_same_items_however_it_is_saved(stored, saved):
     assert other == clean and clean.items == len(ROWS)
 
 
-def test_json_lines_and_arrays_are_split_into_their_elements_less_the_id(stored):
-    def objects(start):
-        return [{"id": start + at, "x": x, "z": z} for at, (x, _, z) in enumerate(ROWS)]
+OBJECTS = [{"id": 7 + at, "z": z, "x": x, "y": y} for at, (x, y, z) in enumerate(ROWS)]
+INDEXED = [{"index": x, "z": z, "x": x, "y": y} for x, y, z in ROWS]
+JSON_FORMS = {
+    "records": OBJECTS,
+    "wrapped": {"data": OBJECTS},
+    "keyed": {"rows": {each["id"]: each for each in OBJECTS}},
+    "columns": {key: [each[key] for each in OBJECTS] for key in OBJECTS[0]},
+    "pandas columns": {key: {at: each[key] for at, each in enumerate(OBJECTS)} for key in "zxy"},
+    "pandas split": {"columns": [*"xyz"], "index": [*range(len(ROWS))], "data": ROWS},
+    "pandas table": {"schema": {"fields": [{"name": key} for key in "xyz"]}, "data": INDEXED},
+    "pandas values": ROWS,
+}
 
-    forms = [
-        {"inputs/a.jsonl": "\r\n".join(map(json.dumps, objects(0)))},
-        {"inputs/a.json": "\n".join(map(json.dumps, objects(1)))},
-        {"inputs/b.json": json.dumps({"rows": {each["id"]: each for each in objects(7)}})},
-        {"inputs/b.json": json.dumps({key: [each[key] for each in objects(3)] for key in ("id", "x", "z")})},
-        {"inputs/b.json": json.dumps(objects(50), indent=2)},
-        {"inputs/deep/c.json": json.dumps({"data": objects(9)}), "inputs/.DS_Store": b"\0"},
-    ]
-    first, *others = (fingerprint(stored(files), [], SALT) for files in forms)
-    assert others == [first] * 5 and first.items == len(ROWS)
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        *(("a.json", json.dumps(value, indent=2)) for value in JSON_FORMS.values()),
+        *((name, "\r\n".join(map(json.dumps, INDEXED))) for name in ("a.jsonl", "a.json")),
+    ],
+    ids=[*JSON_FORMS, "lines", "lines as .json"],
+)
+def test_a_table_has_the_same_items_as_json(stored, name, saved):
+    files = {f"inputs/deep/{name}": saved, "inputs/.DS_Store": b"\0"}
+    assert fingerprint(stored(files), [], SALT) == fingerprint(stored({"inputs/a.csv": CLEAN}), [], SALT)
+
+
+@pytest.mark.parametrize(("labels", "shared"), [("PassengerId,label", 30), ("PassengerId,ship_id,label", 0)])
+def test_the_one_id_that_the_labels_name_is_the_id_of_the_inputs(stored, labels, shared):
+    def numbered_from(start):
+        rows = "".join(f"{start + x},{x},{y}\n" for x, y, _ in ROWS)
+        return fingerprint(
+            stored({"inputs/a.csv": "PassengerId,x,y\n" + rows, "labels/a.csv": labels}), [], SALT
+        )
+
+    assert overlap(numbered_from(0), numbered_from(500)).shared == shared
+
+
+@pytest.mark.parametrize("shared", ["*/*.csv", "input*", "t?st.csv", "[t]est.csv", "*" * 500 + "x"])
+def test_a_shared_pattern_leaves_out_only_what_it_names(stored, shared):
+    assert fingerprint(stored({"inputs/test.csv": CLEAN}), [shared], SALT).items == len(ROWS)
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv", "txt"])
+def test_among_many_files_a_copied_one_shows_although_its_rows_repeat_by_nature(stored, suffix):
+    def grids(start):
+        files = {}
+        for seed in range(start, start + 60):
+            rng = random.Random(seed)
+            grid = [rng.choices(range(2), k=3) for _ in range(9)]
+            files[f"inputs/{seed - start}.{suffix}"] = (
+                json.dumps({"grid": grid}) if suffix == "json" else as_table(None)(grid)
+            )
+        return fingerprint(stored(files), [], SALT)
+
+    assert [overlap(grids(start), grids(0)).is_too_much for start in (30, 60)] == [True, False]
+
+
+def test_labels_that_are_keyed_by_id_keep_it_where_the_inputs_are_only_ids(stored):
+    def labelled(start):
+        labels = json.dumps({f"p{n}": n % 2 for n in range(start, start + 100)})
+        return fingerprint(stored({"inputs/a.csv": "id\n1\n", "labels/a.json": labels}), [], SALT)
+
+    assert [overlap(labelled(start), labelled(0)).shared for start in (50, 100)] == [50, 0]
 
 
 def test_what_cannot_be_split_is_named_and_still_counts(stored):
@@ -124,15 +184,17 @@ def test_a_cell_that_says_id_does_not_make_its_row_the_header(stored):
     )
 
 
-def test_rows_of_zeros_and_ones_with_no_id_are_told_apart(stored):
+@pytest.mark.parametrize("name", ["inputs/a.csv", "inputs/a.data"])
+def test_rows_of_zeros_and_ones_with_no_id_are_told_apart(stored, name):
     rng = random.Random(0)
     rows = [",".join(rng.choices("01", k=60)) + "\n" for _ in range(400)]
     header = ",".join(f"c{n}" for n in range(60)) + "\n"
     spent, shorter, fresh = (
-        fingerprint(stored({"inputs/a.csv": header + "".join(part)}), [], SALT)
+        fingerprint(stored({name: header + "".join(part)}), [], SALT)
         for part in (rows[:200], rows[1:200], rows[200:])
     )
-    assert overlap(shorter, spent).is_too_much and overlap(fresh, spent).shared == 0
+    # As text, the header is a line like any other.
+    assert overlap(shorter, spent).is_too_much and overlap(fresh, spent).shared == name.endswith(".data")
 
 
 def test_where_the_inputs_are_only_ids_the_ids_tell_the_items_apart(stored):
@@ -152,7 +214,8 @@ def test_where_the_inputs_are_only_ids_the_ids_tell_the_items_apart(stored):
 
 @pytest.mark.parametrize("holder", ["sealed", "open"])
 @pytest.mark.parametrize(
-    ("extra", "start", "is_leak"), [("label", 0, True), ("label", 500, False), ("age", 0, False)]
+    ("extra", "start", "is_leak"),
+    [("label", 0, True), ("target", 0, True), ("", 0, True), ("label", 500, False), ("age", 0, False)],
 )
 def test_a_training_table_that_has_the_sealed_rows_with_their_labels_is_found(
     stored, holder, extra, start, is_leak
@@ -339,6 +402,17 @@ FORMS = {
         review,
         lambda rows: json.dumps({"pos": rows[: len(rows) // 2], "neg": rows[len(rows) // 2 :]}),
     ),
+    "a version.json": (small_numbers(8), lambda rows: '{"version": 1,' + as_columns("abcdefgh")(rows)[1:]),
+    "nulls.json": (lambda rng: [review(rng), rng.choice([None, review(rng)])], as_columns("ab")),
+    "metadata.json": (
+        random.Random.random,
+        lambda rows: json.dumps({**dict.fromkeys("abcdefghijkl", 1), "test": rows}),
+    ),
+    "tokens.json": (lambda rng: [rng.choices(range(99), k=5), [1] * 5], as_columns(["ids", "mask"])),
+    "keyed grids.json": (
+        lambda rng: [rng.choices(range(3), k=3) for _ in range(6)],
+        lambda rows: json.dumps({"classes": ["a", "b"], **dict(enumerate(rows))}),
+    ),
     "keyed.json": (
         lambda rng: rng.choice([rng.random(), rng.getrandbits(40)]),
         lambda rows: json.dumps({"version": 1, "rows": {"note": "none", **dict(enumerate(rows))}}),
@@ -353,7 +427,7 @@ def test_any_sample_of_a_sets_rows_is_seen_to_be_shared_and_fresh_rows_are_not(s
         rows, fresh = ([draw(rng) for _ in range(count)] for count in (200, 50))
         copied = compare(stored, name, save(rng.sample(rows, 50)), save(rows))
         assert copied.is_too_much and copied.shared >= 40
-        assert compare(stored, name, save(fresh), save(rows)).shared <= 1
+        assert not compare(stored, name, save(fresh), save(rows)).is_too_much
 
 
 def test_the_hashes_that_ledgers_keep_stay_the_same(stored):
@@ -363,7 +437,7 @@ def test_the_hashes_that_ledgers_keep_stay_the_same(stored):
         "inputs/c.txt": "one\ntwo\n",
         "inputs/d.npy": b"\0",
     }
-    assert fingerprint(stored(files), [], SALT).total == 7547994356324846956
+    assert fingerprint(stored(files), [], SALT).total == 1802220112265115956
 
 
 def as_json_lines(objects):

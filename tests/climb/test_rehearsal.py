@@ -81,6 +81,19 @@ def test_a_training_set_in_both_passes_as_the_plan_lists_it_and_unsplit_files_ar
     assert done.returncode == 0 and "inputs/scan.bin" in unchecked(done)
 
 
+def test_a_sealed_set_with_nothing_but_shared_items_is_refused(starter):
+    edit(starter / "plan.toml", '"train.csv"', '"inputs", "labels"')
+    assert refusal(rehearse(starter, "--runs", "1")) == ["SEALED_SET_NOT_NEW"]
+
+
+def test_shared_files_that_hold_no_training_table_are_named_as_unchecked(starter):
+    edit(starter / "plan.toml", '"train.csv"', '"train.csv", "notes.txt"')
+    assert "notes.txt" not in unchecked(rehearse(starter, "--runs", "1"))
+    for name in "sealed", "dataset":
+        edit(starter / name / "inputs/train.csv", "label", "colour")
+    assert "notes.txt" in unchecked(rehearse(starter, "--runs", "1"))
+
+
 def test_a_baseline_that_misnames_its_column_is_refused_with_the_cause(starter):
     answers = "open('/output/answers.csv', 'w').write('id,guess\\n0,low\\n'); print('all done')"
     (starter / "baseline/main.py").write_text(answers)

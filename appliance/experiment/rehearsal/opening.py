@@ -96,10 +96,13 @@ class Opening:
     def _compare_items(self, open_set: Path, sealed_set: Path, shared: list[str]) -> Iterator[str]:
         yield printable(f"the items of {sealed_set} against those of {open_set}")
         found = find_shared_items(open_set, sealed_set, shared)
-        self.unchecked += [f"the items inside {each}, which could not be split" for each in found.unsplit]
+        self.unchecked += found.unchecked
         if found.refusal:
             yield self._fail(found.refusal.code, found.refusal.detail)
-        elif found.count:
+            return
+        if found.count:
             yield f"  passed: they share {found.count} items, which chance can explain"
         else:
             yield "  passed: they share none"
+        if found.in_training:
+            yield f"  a training table has {found.in_training} sealed items, which chance can explain"

@@ -12,7 +12,7 @@ from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import Novelty
 from appliance.core.codes import Code, Refusal
 from appliance.home.datasets import Datasets, stored_datasets
-from appliance.home.items import MOST_NAMED, fingerprint, given_away, places_holding
+from appliance.home.items import MOST_NAMED, fingerprint, places_holding, training_tables
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -20,7 +20,7 @@ from appliance.worker.permits.climb import data
 from appliance.worker.permits.slots import Site
 
 _ADVICE = {
-    Code.SEALED_SET_NOT_NEW: "a climb has had open; store a sealed set with other items",
+    Code.SEALED_SET_NOT_NEW: "is or was a climb's open set; store a sealed set with other items",
     Code.SEALED_SET_ALREADY_USED: "has been spent; store a fresh one, or say `reuse = true` for figures only",
 }
 
@@ -79,12 +79,15 @@ def _files_holding(folder: Path, data_set: DataSet, salt: bytes, hashes: frozens
 def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes) -> str | None:
     """Words for a training table that gives the sealed labels away, if there is one."""
     names = {sets.folder(each.name): each.name for each in (ours, open_set)}
-    leak = given_away(sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt)
-    return leak and (
-        f"{leak.place.file!r} of {names[leak.folder]} has {leak.overlap.count} items of the sealed set "
-        f"{ours.name} together with their labels, so a winner could look them up; "
-        "take them out of that file"
-    )
+    folder, shared = sets.folder(ours.name), ours.shared.split("\n")
+    for table in training_tables(folder, sets.folder(open_set.name), shared, salt):
+        if table.overlap.is_too_much:
+            return (
+                f"the training file {table.place.file!r} of {names[table.folder]} has {table.overlap.count} "
+                f"items of the sealed set {ours.name}, so a winner could look up their labels; "
+                "take them out of it"
+            )
+    return None
 
 
 def _fingerprint(home: Home, ledger: Ledger, data_set: DataSet) -> Fingerprint:
