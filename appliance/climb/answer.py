@@ -126,7 +126,7 @@ def _about_the_items(setting: Setting) -> Iterator[str]:
     if not (overlap := setting.overlap):
         return
     shared = f"About {overlap.shared}" if overlap.is_estimate else str(overlap.shared)
-    yield f"{shared} of the {overlap.items} sealed items are also in a set that was open or spent before."
+    yield f"{shared} of the {overlap.items} sealed items are also in an open or spent set, or training data."
     if overlap.unsplit:
         more = overlap.unsplit_count - len(overlap.unsplit)
         yield (

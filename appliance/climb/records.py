@@ -109,7 +109,7 @@ class Both(Model):
 
 
 class Novelty(Model):
-    """`shared` of the sealed set's `items` are also in the open or spent set that has most of them."""
+    """`shared` of the sealed set's `items` are also in the open, spent or training set that has most."""
 
     items: int
     shared: int

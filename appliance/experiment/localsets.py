@@ -12,7 +12,8 @@ from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 from appliance.core.published import Dataset
 from appliance.experiment.wording import some
-from appliance.home.items import USUAL_LABELS, fingerprint, places_holding, training_tables
+from appliance.home.items import fingerprint, places_holding
+from appliance.home.training import USUAL_LABELS, training_tables
 
 _NAMED_FILES = 10
 # Only the scorer knows which column it scores. Classes are rightly the same in both sets.
@@ -74,10 +75,10 @@ def find_shared_items(open_set: Path, sealed_set: Path, shared: list[str]) -> Sh
             "training set or a list of classes, list it in the plan's sealed.shared by its path under "
             'inputs/, as in shared = ["train.csv", "data.json/train", "*.json/classes"]'
         )
-    elif leak := next((table for table in tables if table.overlap.is_too_much), None):
+    elif table := next((each for each in tables if each.leak), None):
         detail = (
-            f"the training table {leak.folder}/{leak.place} has {leak.overlap.count} items of {sealed_set}, "
-            "so a winner could look up their labels. Take them out of it"
+            f"the training data has {table.overlap.count} items of {sealed_set}, as in "
+            f"{table.folder}/{table.leak}, so a winner could look up their labels. Take them out of it"
         )
     in_training = max((table.overlap.shared for table in tables), default=0)
     refusal = Refusal(Code.SEALED_SET_NOT_NEW, detail) if detail else None

@@ -8,24 +8,21 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from appliance.climb.overlap import Fingerprint, Overlap, overlap
+from appliance.climb.overlap import Fingerprint
 from appliance.home import splitting
-from appliance.home.tables import Ids
 
 MOST_NAMED = 5
-USUAL_LABELS = ("label", "class", "target", "answer")
 _FEW_FILES = 10
 # What a file browser leaves behind is no item.
 _STRAY = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 
 
-def _files(folder: Path, part: str) -> list[str]:
+def files_in(folder: Path, part: str) -> list[str]:
     found = (Path(top, name) for top, _, names in os.walk(folder / part) for name in names)
     return sorted(path.relative_to(folder).as_posix() for path in found if not _STRAY.fullmatch(path.name))
 
@@ -40,7 +37,7 @@ class Place(NamedTuple):
         return self.file + self.keys
 
 
-def _is_shared(place: Place, shared: Sequence[str]) -> bool:
+def is_shared(place: Place, shared: Sequence[str]) -> bool:
     """A shared file, folder or array is given from the top of its part, or from the top of the set."""
     top, *names = str(place).split("/")
     for path in shared:
@@ -52,33 +49,20 @@ def _is_shared(place: Place, shared: Sequence[str]) -> bool:
     return False
 
 
-def _hash(item: str, salt: bytes) -> int:
+def hash_item(item: str, salt: bytes) -> int:
     data = unicodedata.normalize("NFC", item).encode(errors="backslashreplace")
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, salt=salt[:16]).digest())
 
 
-def _tables(folder: Path, top: str, ids: Ids) -> Iterator[tuple[Place, splitting.Part]]:
-    for name in _files(folder, top):
-        yield from ((Place(name, keys), part) for keys, part in splitting.tables(folder / name, ids))
-
-
-def _ids(folder: Path) -> Ids:
-    """A field such as `PassengerId` is the id if the first table of labels has no other such field."""
-    for _, labels in _tables(folder, "labels", Ids(are_kept=True)):
-        names = [name for name in labels.fields if name.endswith("id")]
-        return Ids(joined_on=names[0] if len(names) == 1 else None)
-    return Ids()
-
-
 def _items_of(
-    folder: Path, names: list[str], shared: Sequence[str], ids: Ids, unsplit: list[str]
+    folder: Path, names: list[str], shared: Sequence[str], unsplit: list[str], *, with_id: bool
 ) -> Iterator[tuple[Place, str]]:
     """A file whose form is not known, or that is a single item, is added to `unsplit`."""
-    names = [name for name in names if not _is_shared(Place(name), shared)]
+    names = [name for name in names if not is_shared(Place(name), shared)]
     for name in names:
-        found, count, whole = splitting.split(folder / name, ids), 0, hashlib.sha256()
+        found, count, whole = splitting.split(folder / name, with_id=with_id), 0, hashlib.sha256()
         for keys, part in found.parts:
-            for item in () if _is_shared(place := Place(name, keys), shared) else part.items():
+            for item in () if is_shared(place := Place(name, keys), shared) else part.items():
                 count += 1
                 whole.update(f"{item}\n".encode(errors="backslashreplace"))
                 yield place, item
@@ -94,59 +78,22 @@ def _items(folder: Path, shared: Sequence[str], unsplit: list[str]) -> Iterator[
 
     Where there are inputs and they hold no item, as with a list of ids, an id is what tells one from another.
     """
-    inputs, has_items = _files(folder, "inputs"), False
-    for found in _items_of(folder, inputs, shared, _ids(folder), unsplit):
+    inputs, has_items = files_in(folder, "inputs"), False
+    for found in _items_of(folder, inputs, shared, unsplit, with_id=False):
         has_items = True
         yield found
     if not has_items:
-        yield from _items_of(folder, _files(folder, "labels"), shared, Ids(are_kept=bool(inputs)), unsplit)
+        yield from _items_of(folder, files_in(folder, "labels"), shared, unsplit, with_id=bool(inputs))
 
 
 def fingerprint(folder: Path, shared: Sequence[str], salt: bytes) -> Fingerprint:
     """Of the data set in `folder`, less the `shared` paths. Only those of one `salt` can be compared."""
     unsplit: list[str] = []
-    found = Fingerprint.of(_hash(item, salt) for _, item in _items(folder, shared, unsplit))
+    found = Fingerprint.of(hash_item(item, salt) for _, item in _items(folder, shared, unsplit))
     return found.model_copy(update={"unsplit": tuple(unsplit[:MOST_NAMED]), "unsplit_count": len(unsplit)})
 
 
 def places_holding(folder: Path, shared: Sequence[str], salt: bytes, hashes: Collection[int]) -> list[Place]:
     """Where the data set holds any of these items, the places with the most first."""
-    counts = Counter(place for place, item in _items(folder, shared, []) if _hash(item, salt) in hashes)
+    counts = Counter(place for place, item in _items(folder, shared, []) if hash_item(item, salt) in hashes)
     return [place for place, _ in counts.most_common()]
-
-
-class Training(NamedTuple):
-    """A shared table of the set in `folder`, and what it has of the sealed set."""
-
-    folder: Path
-    place: Place
-    overlap: Overlap
-
-
-def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Iterator[Training]:
-    """Each shared table of either set in which a winner could look up the labels of the sealed rows it has.
-
-    It has the sealed inputs' fields and a label, or just those fields, since its labels may be in another
-    file. Any other may rightly describe the sealed items, as a table of users does.
-    """
-
-    def tested() -> Iterator[splitting.Part]:
-        return (part for place, part in _tables(sealed, "inputs", ids) if not _is_shared(place, shared))
-
-    def on(fields: frozenset[str], parts: Iterable[splitting.Part]) -> Fingerprint:
-        return Fingerprint.of(_hash(row, salt) for part in parts for row in part.only(fields))
-
-    @cache
-    def ours(fields: frozenset[str]) -> Fingerprint:
-        return on(fields, (part for part in tested() if part.fields == fields))
-
-    if not any(shared):
-        return
-    ids = _ids(sealed)
-    kinds = {part.fields for part in tested()}
-    labels = {*USUAL_LABELS, *(field for _, part in _tables(sealed, "labels", ids) for field in part.fields)}
-    for folder in (sealed, open_set):
-        for place, table in _tables(folder, "inputs", ids):
-            for fields in kinds if _is_shared(place, shared) else ():
-                if fields == table.fields or (fields < table.fields and (table.fields - fields) & labels):
-                    yield Training(folder, place, overlap(ours(fields), on(fields, [table])))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from appliance.home.arrays import Reader, arrays
 from appliance.home.files import digest_file
-from appliance.home.tables import Ids, Table, as_texts, lines
+from appliance.home.tables import Table, as_texts, ids_among, lines
 
 _LARGEST_JSON = 32 << 20
 _SAMPLED = 10
@@ -36,11 +36,11 @@ def _cell(value: Any) -> str:
 class Values:
     """Texts or JSON values."""
 
-    def __init__(self, read: Reader, ids: Ids) -> None:
-        self._read, self._ids = read, ids
+    def __init__(self, read: Reader, *, with_id: bool = False) -> None:
+        self._read, self._with_id = read, with_id
 
     def _inputs(self, value: dict[str, Any]) -> dict[str, Any]:
-        ids = self._ids.among([key.lower() for key in value])
+        ids = [] if self._with_id else ids_among([key.lower() for key in value])
         return {key.lower(): each for at, (key, each) in enumerate(value.items()) if at not in ids}
 
     @cached_property
@@ -85,26 +85,26 @@ class Split(NamedTuple):
     is_rough: bool = False
 
 
-def split(path: Path, ids: Ids) -> Split:
+def split(path: Path, *, with_id: bool = False) -> Split:
     with path.open("rb") as file:
         if b"\0" in file.read(8192):
-            return Split([("", Values(lambda: [digest_file(path)], ids))], is_rough=True)
+            return Split([("", Values(lambda: [digest_file(path)]))], is_rough=True)
     suffix = path.suffix.lower()
     if suffix in _TABLES:
-        return Split([("", Table(path, ids))])
+        return Split([("", Table(path, with_id=with_id))])
     if suffix not in _JSON:
-        return Split([("", Values(lambda: lines(path), ids))])
+        return Split([("", Values(lambda: lines(path)))])
     if suffix == ".json" and path.stat().st_size <= _LARGEST_JSON:
         with suppress(ValueError, RecursionError):
-            found = arrays(json.loads(path.read_bytes()), with_id=ids.are_kept)
-            return Split([(keys, Values(read, ids)) for keys, read in found])
+            found = arrays(json.loads(path.read_bytes()), with_id=with_id)
+            return Split([(keys, Values(read, with_id=with_id)) for keys, read in found])
     # JSON Lines are often saved as .json too.
-    by_line = Values(lambda: _json_lines(path), ids)
+    by_line = Values(lambda: _json_lines(path), with_id=with_id)
     is_unparsed = next(_json_lines(path), None) == next(lines(path), "")
     return Split([("", by_line)], is_rough=is_unparsed or (suffix == ".json" and not by_line.fields))
 
 
-def tables(path: Path, ids: Ids) -> list[tuple[str, Part]]:
+def tables(path: Path) -> list[tuple[str, Part]]:
     """The parts whose items have named fields."""
-    parts = split(path, ids).parts if path.suffix.lower() in _TABLES + _JSON else []
+    parts = split(path).parts if path.suffix.lower() in _TABLES + _JSON else []
     return [(keys, part) for keys, part in parts if part.fields]

@@ -73,20 +73,11 @@ def _records(source: Iterator[str], separator: str) -> Iterator[list[str]]:
         taken.clear()
 
 
-class Ids(NamedTuple):
-    """Which fields are left out of an item. `joined_on` is what the set's labels call their id."""
-
-    are_kept: bool = False
-    joined_on: str | None = None
-
-    def among(self, names: list[str]) -> list[int]:
-        """The places of the ids. What pandas and spreadsheets put first is an input further right."""
-        if self.are_kept:
-            return []
-        counters = ("", "index") if "col" in names or "column" in names else ("", "index", "row")
-        leading = len(list(takewhile(counters.__contains__, names)))
-        own = "id" if "id" in names else self.joined_on
-        return [at for at, name in enumerate(names) if at < leading or name in (own, "row_id", "unnamed: 0")]
+def ids_among(names: list[str]) -> list[int]:
+    """The places of the ids. What pandas and spreadsheets put first is an input further right."""
+    counters = ("", "index") if "col" in names or "column" in names else ("", "index", "row")
+    leading = len(list(takewhile(counters.__contains__, names)))
+    return [at for at, name in enumerate(names) if at < leading or name in ("id", "row_id", "unnamed: 0")]
 
 
 class _Header(NamedTuple):
@@ -115,11 +106,11 @@ def _uncommented(path: Path) -> Iterator[str]:
     return dropwhile(lambda line: line.startswith("# "), lines(path))
 
 
-def _header(path: Path, ids: Ids) -> _Header:
+def _header(path: Path) -> _Header:
     """The first line, unless it is a title: one that has fewer cells than a line soon after it."""
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     top = list(islice(_uncommented(path), _LATEST_HEADER)) or [usual]
-    if ids.among((first := _as_header(top, 0, usual)).names):
+    if ids_among((first := _as_header(top, 0, usual)).names):
         return first
     # After an open quote, a line may be the inside of a cell.
     later = (_as_header(top, at, usual) for at in range(1, len(top)))
@@ -128,7 +119,7 @@ def _header(path: Path, ids: Ids) -> _Header:
         for each in takewhile(lambda each: top[each.end - 2].count('"') % 2 == 0, later)
         if each.width > first.width
     ]
-    headers = [each for each in wider if ids.among(each.names)]
+    headers = [each for each in wider if ids_among(each.names)]
     headers += [each for each in wider if first.width == 1 and each.separator == usual]
     if headers:
         return headers[0]
@@ -139,14 +130,12 @@ def _header(path: Path, ids: Ids) -> _Header:
 class Table:
     """`fields` are the names of its columns, less the id."""
 
-    def __init__(self, path: Path, ids: Ids) -> None:
-        usual_ids = ids._replace(are_kept=False)
-        self._path, self._header = path, _header(path, usual_ids)
-        names = self._header.names
-        left_out = ids.among(names)
-        self._order = [at for at in range(len(names)) if at not in left_out]
+    def __init__(self, path: Path, *, with_id: bool) -> None:
+        self._path, self._header = path, _header(path)
+        ids = ids_among(names := self._header.names)
+        self._order = [at for at in range(len(names)) if with_id or at not in ids]
         # An id shows that the names are no row's values.
-        if usual_ids.among(names):
+        if ids:
             self._order.sort(key=names.__getitem__)
         self.fields = frozenset(names[at] for at in self._order) - {""}
 

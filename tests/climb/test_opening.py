@@ -167,6 +167,17 @@ def test_a_training_file_may_be_in_both_sets_if_the_plan_lists_it(lab):
     )
 
 
+def test_sealed_rows_that_a_training_table_has_by_nature_are_counted_in_the_answer(lab):
+    rows = lab.fresh_items()
+    more = {
+        "inputs/test.csv": "id,x\n" + "".join(f"0,{x}\n" for x in rows),
+        "inputs/train.csv": "x,label\n" + "".join(f"{x},odd\n" for x in rows[:5] + lab.fresh_items()),
+    }
+    climb = lab.open(sealed=lab.sealed(dataset=lab.add_dataset(sealed=True, more=more), shared=["train.csv"]))
+    assert lab.attempt(climb, solver(20)).accepted
+    assert lab.close(climb).confirmation.overlap.shared == 5
+
+
 def test_the_training_array_of_a_json_file_may_be_in_both_sets_but_not_its_test_array(lab):
     train, test = lab.fresh_items(), lab.fresh_items()
 

@@ -12,7 +12,8 @@ from scipy import stats
 from appliance.climb import overlap as module
 from appliance.climb.distributions import sign_test
 from appliance.climb.overlap import Fingerprint, overlap
-from appliance.home.items import Place, fingerprint, places_holding, training_tables
+from appliance.home.items import Place, fingerprint, places_holding
+from appliance.home.training import training_tables
 
 SALT = b"salt" * 8
 ROWS = [(n, n / 4, f"wörd {n}") for n in range(100, 130)]
@@ -116,15 +117,20 @@ def test_a_table_has_the_same_items_as_json(stored, name, saved):
     assert fingerprint(stored(files), [], SALT) == fingerprint(stored({"inputs/a.csv": CLEAN}), [], SALT)
 
 
-@pytest.mark.parametrize(("labels", "shared"), [("PassengerId,label", 30), ("PassengerId,ship_id,label", 0)])
-def test_the_one_id_that_the_labels_name_is_the_id_of_the_inputs(stored, labels, shared):
-    def numbered_from(start):
-        rows = "".join(f"{start + x},{x},{y}\n" for x, y, _ in ROWS)
-        return fingerprint(
-            stored({"inputs/a.csv": "PassengerId,x,y\n" + rows, "labels/a.csv": labels}), [], SALT
-        )
+def test_a_column_that_the_labels_have_too_is_still_an_input(stored):
+    def stores(start):
+        rows = "".join(f"{store},{day}\n" for store in range(start, start + 10) for day in range(20))
+        files = {"inputs/a.csv": "store_id,day\n" + rows, "labels/a.csv": "store_id,day,sales\n"}
+        return fingerprint(stored(files), [], SALT)
 
-    assert overlap(numbered_from(0), numbered_from(500)).shared == shared
+    assert [overlap(stores(start), stores(0)).shared for start in (5, 10)] == [100, 0]
+
+
+def test_training_tables_are_searched_together(stored):
+    files = {f"inputs/train/{n}.csv": f"x,label\n{n},a\n" + "0,a\n" * (n == 0) for n in range(20)}
+    sealed = stored(files | {"inputs/test.csv": "x\n" + numbered("{n}", range(20))})
+    found = given_away(sealed, stored({"inputs/a.txt": "a"}), ["train"], SALT)
+    assert (found.leak, found.overlap.shared) == (Place("inputs/train/0.csv"), 20)
 
 
 @pytest.mark.parametrize("shared", ["*/*.csv", "input*", "t?st.csv", "[t]est.csv", "*" * 500 + "x"])
@@ -475,7 +481,7 @@ def test_training_rows_that_give_the_labels_away_are_found_in_any_form(stored, i
         {f"inputs/{name}": text for name, text in inputs.items()} | {"labels/a.csv": "id,label\n"}
     )
     found = given_away(sealed, stored({"inputs/a.txt": "a"}), [shared], SALT)
-    assert (str(found.place), found.overlap.shared) == (f"inputs/{shared}", 20)
+    assert (str(found.leak), found.overlap.shared) == (f"inputs/{shared}", 20)
 
 
 def test_the_files_that_share_items_are_named_and_another_salt_shows_nothing(stored):

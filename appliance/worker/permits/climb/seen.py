@@ -12,8 +12,9 @@ from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import Novelty
 from appliance.core.codes import Code, Refusal
 from appliance.home.datasets import Datasets, stored_datasets
-from appliance.home.items import MOST_NAMED, fingerprint, places_holding, training_tables
+from appliance.home.items import MOST_NAMED, fingerprint, places_holding
 from appliance.home.layout import Home
+from appliance.home.training import Training, training_tables
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
 from appliance.worker.permits.climb import data
@@ -76,18 +77,10 @@ def _files_holding(folder: Path, data_set: DataSet, salt: bytes, hashes: frozens
 
 
 @lru_cache(maxsize=8)
-def _leak(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes) -> str | None:
-    """Words for a training table that gives the sealed labels away, if there is one."""
-    names = {sets.folder(each.name): each.name for each in (ours, open_set)}
-    folder, shared = sets.folder(ours.name), ours.shared.split("\n")
-    for table in training_tables(folder, sets.folder(open_set.name), shared, salt):
-        if table.overlap.is_too_much:
-            return (
-                f"the training file {table.place.file!r} of {names[table.folder]} has {table.overlap.count} "
-                f"items of the sealed set {ours.name}, so a winner could look up their labels; "
-                "take them out of it"
-            )
-    return None
+def _training(sets: Datasets, ours: DataSet, open_set: DataSet, salt: bytes) -> list[Training]:
+    return list(
+        training_tables(sets.folder(ours.name), sets.folder(open_set.name), ours.shared.split("\n"), salt)
+    )
 
 
 def _fingerprint(home: Home, ledger: Ledger, data_set: DataSet) -> Fingerprint:
@@ -154,6 +147,15 @@ def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
         if found.is_too_much:
             spent.add(other.content)
         overlaps.append((found.shared, found.is_estimate))
+    for folder, leak, found in _training(site.routes.datasets, ours, open_set, _salt(site.ledger)):
+        if leak:
+            holder = ours if folder == site.routes.datasets.folder(ours.name) else open_set
+            raise Refusal(
+                Code.SEALED_SET_NOT_NEW,
+                f"training data such as {leak.file!r} of {holder.name} has {found.count} items of the sealed "
+                f"set {ours.name}, so a winner could look up their labels; take them out of it",
+            )
+        overlaps.append((found.shared, found.is_estimate))
     most, is_estimate = max(overlaps)
     novelty = Novelty(
         items=own[ours].items,
@@ -163,8 +165,6 @@ def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
         unsplit_count=own[ours].unsplit_count,
         open_unsplit_count=own[open_set].unsplit_count,
     )
-    if leak := _leak(site.routes.datasets, ours, open_set, _salt(site.ledger)):
-        raise Refusal(Code.SEALED_SET_NOT_NEW, leak)
     return Look(ours.content, 1 + sum(known.looks[content] for content in spent), novelty, known, own)
 
 
