@@ -119,11 +119,15 @@ def require_climb(client: Client, climb_id: str) -> str:
     return plan.route
 
 
-def _closing_under_way(records: Sequence[object]) -> str | None:
-    if any(isinstance(each, ClosingVerdict) for each in records):
-        return None
+def closing_in(records: Sequence[object]) -> tuple[str | None, bool]:
+    """The id of the climb's closing, once one is admitted, and whether it has ended."""
     ids = (each.job_id for each in records if isinstance(each, Admission) and each.job_kind == "close")
-    return next(ids, None)
+    return next(ids, None), any(isinstance(each, ClosingVerdict) for each in records)
+
+
+def _closing_under_way(records: Sequence[object]) -> str | None:
+    closing_id, has_ended = closing_in(records)
+    return None if has_ended else closing_id
 
 
 def overview_of(

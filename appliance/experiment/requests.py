@@ -3,10 +3,8 @@
 from appliance.client import Client, NotFound
 from appliance.client.refused import is_lasting, never_opens, refused_words
 from appliance.climb.protocol import VERSION
-from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import Code
-from appliance.core.verdict import Admission
-from appliance.experiment.overview import fetch_protocol
+from appliance.experiment.overview import closing_in, fetch_protocol
 
 
 def check_can_open(client: Client, climb_id: str) -> list[str]:
@@ -27,10 +25,7 @@ def check_can_open(client: Client, climb_id: str) -> list[str]:
 
 
 def find_closing(client: Client, climb_id: str) -> tuple[str | None, bool]:
-    """The id of the climb's closing, once one is admitted, and whether it has ended."""
     try:
-        records = client.climb_records(climb_id)
+        return closing_in(client.climb_records(climb_id))
     except NotFound:
         return None, False
-    ids = (each.job_id for each in records if isinstance(each, Admission) and each.job_kind == "close")
-    return next(ids, None), any(isinstance(each, ClosingVerdict) for each in records)

@@ -59,17 +59,19 @@ def _items_of(
 ) -> Iterator[tuple[Place, str]]:
     """A file whose form is not known, or that is a single item, is added to `unsplit`."""
     names = [name for name in names if not is_shared(Place(name), shared)]
+    # Among many files each may be one item, whose rows or elements repeat by nature.
+    are_many = len(names) > _FEW_FILES
     for name in names:
         found, count, whole = splitting.split(folder / name, with_id=with_id), 0, hashlib.sha256()
         for keys, part in found.parts:
             for item in () if is_shared(place := Place(name, keys), shared) else part.items():
                 count += 1
-                whole.update(f"{item}\n".encode(errors="backslashreplace"))
+                if are_many:
+                    whole.update(f"{item}\n".encode(errors="backslashreplace"))
                 yield place, item
         if found.is_rough or count == 1:
             unsplit.append(name)
-        # Among many files each may be one item, whose rows or elements repeat by nature.
-        if count > 1 and len(names) > _FEW_FILES:
+        if are_many and count > 1:
             yield Place(name), whole.hexdigest()
 
 

@@ -59,10 +59,8 @@ class Values:
         return as_texts(map(self._cells, self._read()))
 
     def only(self, fields: Collection[str]) -> Iterator[str]:
-        order, objects = (
-            sorted(fields),
-            (self._inputs(each) for each in self._read() if isinstance(each, dict)),
-        )
+        order = sorted(fields)
+        objects = (self._inputs(each) for each in self._read() if isinstance(each, dict))
         return as_texts([_cell(each.get(name)) for name in order] for each in objects)
 
 

@@ -1,7 +1,7 @@
 """A CSV or TSV file as rows of text that are the same however the table was saved.
 
-A row's text depends on that row and the header alone, and never on a guess from other rows' values. So a row
-that is copied is the same in both tables. No fault of form ends the reading, and only an id is left out.
+The first few lines decide the header and the separator. Beyond that, a row's text depends on no other row, so
+a copy is the same in both tables. No fault of form ends the reading, and of a row only its id is left out.
 """
 
 import csv
@@ -112,13 +112,12 @@ def _header(path: Path) -> _Header:
     top = list(islice(_uncommented(path), _LATEST_HEADER)) or [usual]
     if ids_among((first := _as_header(top, 0, usual)).names):
         return first
-    # After an open quote, a line may be the inside of a cell.
-    later = (_as_header(top, at, usual) for at in range(1, len(top)))
-    wider = [
-        each
-        for each in takewhile(lambda each: top[each.end - 2].count('"') % 2 == 0, later)
-        if each.width > first.width
-    ]
+    wider = []
+    for at in range(1, len(top)):
+        if top[at - 1].count('"') % 2:  # After an open quote, a line may be the inside of a cell.
+            break
+        if (later := _as_header(top, at, usual)).width > first.width:
+            wider.append(later)
     headers = [each for each in wider if ids_among(each.names)]
     headers += [each for each in wider if first.width == 1 and each.separator == usual]
     if headers:

@@ -1,7 +1,8 @@
 """Shared tables in which a winner could look up the labels of sealed rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,13 +26,18 @@ class Training(NamedTuple):
     overlap: Overlap
 
 
-def _tables(folder: Path, top: str, is_wanted: Callable[[Place], bool]) -> dict[_Fields, list[Place]]:
-    """Where the tables are that have each set of fields."""
+def _tables(folder: Path, top: str) -> list[tuple[Place, _Fields]]:
+    return [
+        (Place(name, keys), part.fields)
+        for name in files_in(folder, top)
+        for keys, part in splitting.tables(folder / name)
+    ]
+
+
+def _by_fields(tables: Iterable[tuple[Place, _Fields]]) -> dict[_Fields, list[Place]]:
     found = defaultdict(list)
-    for name in files_in(folder, top):
-        for keys, part in splitting.tables(folder / name):
-            if is_wanted(place := Place(name, keys)):
-                found[part.fields].append(place)
+    for place, fields in tables:
+        found[fields].append(place)
     return found
 
 
@@ -51,16 +57,22 @@ def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: b
     """
     if not any(shared):
         return
-    tested = _tables(sealed, "inputs", lambda place: not is_shared(place, shared))
-    labels = set(USUAL_LABELS).union(*_tables(sealed, "labels", lambda place: True))
-    for folder in (sealed, open_set):
-        offered = _tables(folder, "inputs", lambda place: is_shared(place, shared))
-        for fields, our_places in tested.items():
+    inputs = {folder: _tables(folder, "inputs") for folder in (sealed, open_set)}
+    tested = _by_fields((place, has) for place, has in inputs[sealed] if not is_shared(place, shared))
+    labels = set(USUAL_LABELS).union(*(has for _, has in _tables(sealed, "labels")))
+
+    @cache
+    def ours(fields: _Fields) -> Fingerprint:
+        return Fingerprint.of(row for _, row in _rows(sealed, tested[fields], fields, salt))
+
+    for folder, tables in inputs.items():
+        offered = _by_fields((place, has) for place, has in tables if is_shared(place, shared))
+        for fields in tested:
             kinds = [has for has in offered if has == fields or (has > fields and (has - fields) & labels)]
             if not (places := [place for has in kinds for place in offered[has]]):
                 continue
-            ours = Fingerprint.of(row for _, row in _rows(sealed, our_places, fields, salt))
-            found = overlap(ours, Fingerprint.of(row for _, row in _rows(folder, places, fields, salt)))
+            theirs = Fingerprint.of(row for _, row in _rows(folder, places, fields, salt))
+            found = overlap(ours(fields), theirs)
             again = _rows(folder, places, fields, salt) if found.is_too_much else ()
             counts = Counter(place for place, row in again if row in found.hashes)
             yield Training(folder, max(counts, key=counts.__getitem__, default=None), found)
