@@ -11,6 +11,8 @@ from appliance.home import splitting
 from appliance.home.items import Place, files_in, hash_item, is_shared
 
 USUAL_LABELS = ("label", "class", "target", "answer")
+# Of the tables with the most sealed rows. Each costs time, and is one more chance of a false alarm.
+_TESTED_ALONE = 10
 
 _Fields = frozenset[str]
 
@@ -18,7 +20,7 @@ _Fields = frozenset[str]
 class Training(NamedTuple):
     """What the training tables of the set in `folder` have of the sealed set.
 
-    `leak` is None unless that is too much, and then the table that has the most.
+    `leak` is None unless that is too much, and then a table that has them.
     """
 
     folder: Path
@@ -49,6 +51,26 @@ def _rows(folder: Path, places: list[Place], fields: _Fields, salt: bytes) -> It
                 yield from ((place, hash_item(row, salt)) for row in part.only(fields))
 
 
+def _search(folder: Path, places: list[Place], fields: _Fields, salt: bytes, ours: Fingerprint) -> Training:
+    """Test the tables together, since a leak may be spread over many, and then alone.
+
+    Rows that two of them have in common would otherwise pass for data that repeats by nature.
+    """
+
+    def compare(some: list[Place]) -> Overlap:
+        return overlap(ours, Fingerprint.of(row for _, row in _rows(folder, some, fields, salt)))
+
+    together = compare(places)
+    again = _rows(folder, places, fields, salt) if together.hashes else ()
+    counts = Counter(place for place, row in again if row in together.hashes)
+    for place, _ in counts.most_common(_TESTED_ALONE):
+        if together.is_too_much:
+            return Training(folder, place, together)
+        if (alone := compare([place])).is_too_much:
+            return Training(folder, place, alone)
+    return Training(folder, None, together)
+
+
 def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Iterator[Training]:
     """Those of each set together, for each kind of sealed table. A set that has none gives nothing.
 
@@ -69,10 +91,5 @@ def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: b
         offered = _by_fields((place, has) for place, has in tables if is_shared(place, shared))
         for fields in tested:
             kinds = [has for has in offered if has == fields or (has > fields and (has - fields) & labels)]
-            if not (places := [place for has in kinds for place in offered[has]]):
-                continue
-            theirs = Fingerprint.of(row for _, row in _rows(folder, places, fields, salt))
-            found = overlap(ours(fields), theirs)
-            again = _rows(folder, places, fields, salt) if found.is_too_much else ()
-            counts = Counter(place for place, row in again if row in found.hashes)
-            yield Training(folder, max(counts, key=counts.__getitem__, default=None), found)
+            if places := [place for has in kinds for place in offered[has]]:
+                yield _search(folder, places, fields, salt, ours(fields))

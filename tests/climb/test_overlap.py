@@ -126,6 +126,17 @@ def test_a_column_that_the_labels_have_too_is_still_an_input(stored):
     assert [overlap(stores(start), stores(0)).shared for start in (5, 10)] == [100, 0]
 
 
+@pytest.mark.parametrize(("leaked", "leak"), [(0, None), (60, Place("inputs/train/all.csv"))])
+def test_a_subset_of_a_training_table_does_not_hide_its_sealed_rows(stored, leaked, leak):
+    tables = {"all": range(200 - leaked, 2200), "small": range(500, 2000)}
+    files = {
+        f"inputs/train/{name}.csv": "x,label\n" + numbered("{n},a", rows) for name, rows in tables.items()
+    }
+    sealed = stored(files | {"inputs/test.csv": "x\n" + numbered("{n}", range(200))})
+    (found,) = training_tables(sealed, stored({"inputs/a.txt": "a"}), ["train"], SALT)
+    assert (found.leak, found.overlap.shared) == (leak, leaked)
+
+
 def test_training_tables_are_searched_together(stored):
     files = {f"inputs/train/{n}.csv": f"x,label\n{n},a\n" + "0,a\n" * (n == 0) for n in range(20)}
     sealed = stored(files | {"inputs/test.csv": "x\n" + numbered("{n}", range(20))})
