@@ -20,7 +20,7 @@ _Fields = frozenset[str]
 class Training(NamedTuple):
     """What the training tables of the set in `folder` have of the sealed set.
 
-    `leak` is None unless that is too much, and then a table that has them.
+    `leak` is None unless they, or one of them alone, have too much. Then it is a table with sealed rows.
     """
 
     folder: Path
@@ -63,12 +63,9 @@ def _search(folder: Path, places: list[Place], fields: _Fields, salt: bytes, our
     together = compare(places)
     again = _rows(folder, places, fields, salt) if together.hashes else ()
     counts = Counter(place for place, row in again if row in together.hashes)
-    for place, _ in counts.most_common(_TESTED_ALONE):
-        if together.is_too_much:
-            return Training(folder, place, together)
-        if (alone := compare([place])).is_too_much:
-            return Training(folder, place, alone)
-    return Training(folder, None, together)
+    most = (place for place, _ in counts.most_common(_TESTED_ALONE))
+    leak = next((place for place in most if together.is_too_much or compare([place]).is_too_much), None)
+    return Training(folder, leak, together)
 
 
 def training_tables(sealed: Path, open_set: Path, shared: Sequence[str], salt: bytes) -> Iterator[Training]:

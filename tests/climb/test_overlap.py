@@ -35,9 +35,7 @@ def stored(tmp_path):
 
 
 def given_away(sealed, open_set, shared, salt):
-    return next(
-        (each for each in training_tables(sealed, open_set, shared, salt) if each.overlap.is_too_much), None
-    )
+    return next((each for each in training_tables(sealed, open_set, shared, salt) if each.leak), None)
 
 
 def of_values(values):
@@ -128,13 +126,13 @@ def test_a_column_that_the_labels_have_too_is_still_an_input(stored):
 
 @pytest.mark.parametrize(("leaked", "leak"), [(0, None), (60, Place("inputs/train/all.csv"))])
 def test_a_subset_of_a_training_table_does_not_hide_its_sealed_rows(stored, leaked, leak):
-    tables = {"all": range(200 - leaked, 2200), "small": range(500, 2000)}
+    tables = {"all": range(200 - leaked, 2200), "small": range(500, 2000), "few": range(leaked // 20)}
     files = {
         f"inputs/train/{name}.csv": "x,label\n" + numbered("{n},a", rows) for name, rows in tables.items()
     }
     sealed = stored(files | {"inputs/test.csv": "x\n" + numbered("{n}", range(200))})
     (found,) = training_tables(sealed, stored({"inputs/a.txt": "a"}), ["train"], SALT)
-    assert (found.leak, found.overlap.shared) == (leak, leaked)
+    assert (found.leak, found.overlap.shared) == (leak, leaked + leaked // 20)
 
 
 def test_training_tables_are_searched_together(stored):
