@@ -8,7 +8,7 @@ import time
 from functools import partial
 
 from appliance.admin.datasets import add_dataset
-from appliance.climb.protocol import MAX_LISTED, RUNS
+from appliance.climb.signed_plan import MAX_LISTED, RUNS
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
 from benchmarks.climb_trials import require

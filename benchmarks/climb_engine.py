@@ -12,7 +12,7 @@ from threading import Event
 
 from appliance.admin.datasets import add_dataset
 from appliance.climb.comparison import LEVEL
-from appliance.climb.protocol import MIN_RUNS, RUNS
+from appliance.climb.signed_plan import MIN_RUNS, RUNS
 from appliance.core.codes import Code
 from benchmarks.climb_trials import is_within_level, require
 from benchmarks.timing import judge

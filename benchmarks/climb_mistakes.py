@@ -17,7 +17,7 @@ from typing import Any, Literal
 from appliance import scorekit
 from appliance.admin.datasets import add_dataset
 from appliance.core.codes import Code
-from appliance.experiment.packing import submit_plan
+from appliance.experiment.plan.packing import submit_plan
 from benchmarks.climb_trials import require
 from benchmarks.timing import judge
 from tests.climb.lab import Lab

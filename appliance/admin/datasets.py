@@ -9,7 +9,7 @@ from pathlib import Path
 
 from appliance.admin.access import alone, hand_over, list_datasets, read_dataset, republish
 from appliance.admin.fingerprints import remember_before_removal
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
+from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
 from appliance.core.canonical import load_json
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import digest_files
@@ -179,8 +179,8 @@ def _routes_using(home: Home, name: str) -> Iterator[str]:
             yield f"the route {route}; remove it, or give it another set"
 
 
-def read_plan(home: Home, files: Path) -> Protocol:
-    return Protocol.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
+def read_plan(home: Home, files: Path) -> SignedPlan:
+    return SignedPlan.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
 
 
 def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
 from appliance.climb.scoring import FAULT_FILE, RESULT_FILE
+from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
 from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
@@ -115,7 +115,7 @@ def is_sealed(home: Home, scoring: Scoring) -> bool:
         return False
     with suppress(FileNotFoundError, ValueError):
         path = home.job(owner.climb_id or owner.route).input / PLAN_FILE
-        protocol = Protocol.read(guarded.read(home, path, MAX_PLAN_BYTES))
+        protocol = SignedPlan.read(guarded.read(home, path, MAX_PLAN_BYTES))
         is_on_open_set = owner.job_kind == "climb" and scoring.position < (protocol.rematch or 1)
         return bool(protocol.sealed and protocol.sealed.dataset) and not is_on_open_set
     return True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from appliance.admin.datasets import read_plan
-from appliance.climb.protocol import VERSION
+from appliance.climb.signed_plan import VERSION
 from appliance.core.model import is_name
 from appliance.home import guarded
 from appliance.home.layout import Home

@@ -9,7 +9,7 @@ from typing import Self
 
 from appliance.approval.screen import count
 from appliance.climb import description
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol, check_fit, read_protocol
+from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan, check_fit, read_signed_plan
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.published import Identity
@@ -30,7 +30,7 @@ def _programs(job: Job) -> dict[str, list[File]]:
 class PackedPlan:
     """`programs` has the files of each folder that may be run, and `packed` each such method's folder."""
 
-    protocol: Protocol
+    protocol: SignedPlan
     programs: dict[str, list[File]]
     packed: dict[str, str]
     # If every run that the signature allows took its route's whole time limit.
@@ -44,7 +44,7 @@ class PackedPlan:
             if not any(file.path == PLAN_FILE for file in job.files):
                 raise ValueError("it is missing")
             with (folder / PLAN_FILE).open("rb") as file:
-                protocol = read_protocol(job, file.read(MAX_PLAN_BYTES + 1))
+                protocol = read_signed_plan(job, file.read(MAX_PLAN_BYTES + 1))
             check_fit(protocol, identity.routes, identity.datasets, now)
             for name in sorted(programs.keys() - {"scorer"}):
                 digest = digest_files(programs[name])

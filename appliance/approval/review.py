@@ -12,7 +12,7 @@ from appliance.approval.kinds import declares_coding, file_declares_coding, is_l
 from appliance.approval.screen import Screen, count, quote, some, submitter
 from appliance.approval.signatures import Trust
 from appliance.approval.snapshot import Snapshot
-from appliance.climb.protocol import PLAN_FILE
+from appliance.climb.signed_plan import PLAN_FILE
 from appliance.core.codes import ApplianceError
 from appliance.core.entry import missing_scripts, named_inputs
 from appliance.core.model import parse_time

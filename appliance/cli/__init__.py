@@ -1,14 +1,15 @@
 """The `appliance` command. Only the module that holds the command asked for is imported."""
 
 import importlib
-import os
 import sys
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from appliance import __version__
-from appliance.cli.common import HomeOption, UrlOption, note_error
+from appliance.cli.common import note_error
+from appliance.cli.place import with_place_options
 from appliance.core.codes import ApplianceError
 
 # Each command's module, which has it in its `app`, and its line in `appliance --help`.
@@ -71,21 +72,11 @@ def _print_version(asked: bool) -> None:
 
 
 def _root(
-    home: HomeOption = None,
-    url: UrlOption = None,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Runs what a person signed, at most once, in a sealed container."""
-    if home and url:
-        raise typer.BadParameter("give --home or --url, not both")
-    if home:
-        os.environ["APPLIANCE_HOME"] = str(home)
-        os.environ.pop("APPLIANCE_URL", None)
-    if url:
-        os.environ["APPLIANCE_URL"] = url
-        os.environ.pop("APPLIANCE_HOME", None)
 
 
 def _command_in(arguments: list[str]) -> str | None:
@@ -98,7 +89,7 @@ def _command_in(arguments: list[str]) -> str | None:
     return None
 
 
-def build(command: str | None) -> typer.Typer:
+def build(command: str | None) -> TyperGroup:
     """An app that can run `command`. For any other word it can only list the commands."""
     app = typer.Typer(
         add_completion=False,
@@ -113,7 +104,7 @@ def build(command: str | None) -> typer.Typer:
     else:
         for name, (_, summary) in COMMANDS.items():
             app.command(name, help=summary)(_misplaced)
-    return app
+    return with_place_options(typer.main.get_group(app))
 
 
 def _misplaced() -> None:

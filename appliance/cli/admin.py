@@ -13,7 +13,7 @@ import typer
 from appliance.admin import control, health, readers, signers
 from appliance.admin.access import list_datasets, require_admin
 from appliance.admin.datasets import add_dataset, find_dataset, public_twins, remove_dataset, sort_of
-from appliance.cli.common import HomeOption, note, open_home
+from appliance.cli.common import note, open_home
 from appliance.cli.progress import Ticker, copying
 from appliance.core.codes import ApplianceError
 from appliance.core.model import parse_time
@@ -46,8 +46,8 @@ _MEANINGS = {
 }
 
 
-def admin_home(home: Path | None) -> Home:
-    require_admin(opened := open_home(home))
+def admin_home() -> Home:
+    require_admin(opened := open_home())
     return opened
 
 
@@ -74,14 +74,13 @@ def init(
             metavar="USER", envvar="APPLIANCE_WORKER", help="Who serves: a user, or UID:GID. Default: you."
         ),
     ] = None,
-    home: HomeOption = None,
 ) -> None:
     """Make a home. One that exists keeps its identity and ledger, and only gains the signers."""
     from appliance.admin import setup
 
     keys = [key for path in signer or () for key in _keys(path)]
     signers.check_signers(keys)
-    opened = open_home(home)
+    opened = open_home()
     made = setup.init(opened, setup.parse_owner(worker))
     note(f"made the home {opened.root}" if made else f"{opened.root} is already a home")
     if keys:
@@ -96,16 +95,15 @@ def add_signer(
     authority: Annotated[
         bool, typer.Option("--authority", help="Trust the certificates that it issues.")
     ] = False,
-    home: HomeOption = None,
 ) -> None:
     """Let a key approve jobs."""
-    _add(admin_home(home), _keys(key), authority)
+    _add(admin_home(), _keys(key), authority)
 
 
 @signer.command("list")
-def list_signers(home: HomeOption = None) -> None:
+def list_signers() -> None:
     """List the lines of allowed_signers."""
-    opened = open_home(home)
+    opened = open_home()
     revoked = signers.revoked_blobs(opened)
     for line in signers.list_signers(opened):
         words = [fingerprint(line.key.blob), line.key.key_type, line.principals, line.options, line.comment]
@@ -115,9 +113,9 @@ def list_signers(home: HomeOption = None) -> None:
 
 
 @signer.command()
-def revoke(key: KeyArgument, home: HomeOption = None) -> None:
+def revoke(key: KeyArgument) -> None:
     """Refuse a key from now on, in receipts already signed and climbs already open too."""
-    opened = admin_home(home)
+    opened = admin_home()
     note(f"revoked {', '.join(signers.revoke(opened, _keys(key)))}")
     with suppress(ApplianceError):  # `doctor` names a fault in the file.
         if listed := ", ".join(map(readers.name_of, read_readers(opened))):
@@ -135,24 +133,24 @@ def _recipients(given: str) -> tuple[str, ...]:
 
 
 @reader.command("add")
-def add_reader(recipient: RecipientArgument, home: HomeOption = None) -> None:
+def add_reader(recipient: RecipientArgument) -> None:
     """Let a key read all held results, earlier ones too. It cannot release them."""
-    added = readers.add_readers(admin_home(home), _recipients(recipient))
+    added = readers.add_readers(admin_home(), _recipients(recipient))
     note(f"{', '.join(added)} may now read held results" if added else "the reader was already listed")
 
 
 @reader.command("list")
-def list_readers(home: HomeOption = None) -> None:
+def list_readers() -> None:
     """List who can read held results, and each signer or listed reader who cannot, with the reason."""
-    for each in readers.list_readers(read_trust_root(admin_home(home))):
+    for each in readers.list_readers(read_trust_root(admin_home())):
         standing = f"cannot read: {each.obstacle}" if each.obstacle else "reads"
         print(printable("  ".join(filter(None, (each.name, each.role, each.comment, standing)))))
 
 
 @reader.command("remove")
-def remove_reader(recipient: RecipientArgument, home: HomeOption = None) -> None:
+def remove_reader(recipient: RecipientArgument) -> None:
     """Take a reader off the list, by its key or by the name that `reader list` shows."""
-    opened = admin_home(home)
+    opened = admin_home()
     names = (
         [recipient] if recipient.startswith("SHA256:") else list(map(readers.name_of, _recipients(recipient)))
     )
@@ -168,10 +166,9 @@ def add_data(
     folder: Annotated[Path, typer.Argument(metavar="DIR", exists=True, file_okay=False)],
     sealed: Annotated[bool, typer.Option("--sealed", help="Keep it for the closing of one climb.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Publish results without holding them.")] = False,
-    home: HomeOption = None,
 ) -> None:
     """Store a folder and print its digest. For a climb it holds inputs/ and labels/."""
-    opened = admin_home(home)
+    opened = admin_home()
     with copying("storing") as progress:
         digest = add_dataset(opened, name, folder, sealed=sealed, public=public, progress=progress)
     print(digest)
@@ -188,9 +185,9 @@ def _note_sort(home: Home, name: str) -> None:
 
 
 @dataset.command("list")
-def list_data(home: HomeOption = None) -> None:
+def list_data() -> None:
     """List the data sets, each as private, public or sealed."""
-    for name, stored in list_datasets(admin_home(home)).items():
+    for name, stored in list_datasets(admin_home()).items():
         print(name, stored.published.digest, sort_of(stored))
 
 
@@ -205,7 +202,6 @@ def update_data(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Make it public even if that strands climbs or grants.")
     ] = False,
-    home: HomeOption = None,
 ) -> None:
     """Make a data set public or private, with each route that mounts it."""
     if public + private + unused != 1:
@@ -213,10 +209,10 @@ def update_data(
     if unused:
         from appliance.admin.looks import count_as_unused
 
-        count_as_unused(admin_home(home), name)
+        count_as_unused(admin_home(), name)
         note(f"{name} counts as unused")
     else:
-        _set_privacy(admin_home(home), name, private=private, yes=yes)
+        _set_privacy(admin_home(), name, private=private, yes=yes)
 
 
 def _set_privacy(home: Home, name: str, *, private: bool, yes: bool) -> None:
@@ -242,30 +238,30 @@ def _set_privacy(home: Home, name: str, *, private: bool, yes: bool) -> None:
 
 
 @dataset.command("remove")
-def remove_data(name: str, home: HomeOption = None) -> None:
+def remove_data(name: str) -> None:
     """Delete a data set that nothing uses. If its files are added again, they keep their seal and looks."""
-    remove_dataset(admin_home(home), name)
+    remove_dataset(admin_home(), name)
     note(f"removed {name}")
 
 
 @app.command()
-def pause(home: HomeOption = None) -> None:
+def pause() -> None:
     """Refuse every receipt until `resume`. Running jobs go on, and a climb's attempts wait."""
-    control.pause(admin_home(home))
+    control.pause(admin_home())
     note("paused")
 
 
 @app.command()
-def resume(home: HomeOption = None) -> None:
+def resume() -> None:
     """End a pause or a drain."""
-    control.resume(admin_home(home))
+    control.resume(admin_home())
     note("resumed")
 
 
 @app.command()
-def drain(home: HomeOption = None) -> None:
+def drain() -> None:
     """Admit nothing more, and return when running jobs have ended. Receipts wait, unspent, for `resume`."""
-    opened, asked = admin_home(home), now()
+    opened, asked = admin_home(), now()
     control.drain(opened)
     with Ticker() as ticker:
         while busy := [

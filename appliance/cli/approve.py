@@ -18,11 +18,9 @@ from appliance.approval.signing import Signing
 from appliance.approval.snapshot import Snapshot
 from appliance.approval.terminal import Declined
 from appliance.cli.common import (
-    HomeOption,
     JsonOption,
     PrincipalOption,
     SignersOption,
-    UrlOption,
     columns,
     note,
     note_error,
@@ -87,9 +85,9 @@ ANSWER_SECONDS = 30
 
 
 @app.command()
-def pending(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+def pending(as_json: JsonOption = False) -> None:
     """List the jobs, plans and grants that wait for a signature, oldest first, and then the held results."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         requests = client.pending()
         status = client.status() if requests and not as_json else None
     signed = signed_jobs(status.workers, parse_time(status.time)) if status else set()
@@ -303,8 +301,6 @@ def approve(
     full: FullOption = False,
     show: ShowOption = None,
     timeout: TimeoutOption = ANSWER_SECONDS,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Show, hash and sign one snapshot of each job, drop its receipt, and report whether it was admitted."""
     first, ids = first_receipt(receipt, expires, wall), list(dict.fromkeys(job_ids or []))
@@ -316,7 +312,7 @@ def approve(
         raise typer.BadParameter("--out, --show and --receipt need the id of one job")
     require_terminal(yes)
     check_out(out, key)
-    with open_client(home, url) as client:
+    with open_client() as client:
         signing = signing_for(client, key, signers, principal, holder, first, expires, wall, full, show)
         if len(ids) == 1:
             _approve(signing, ids[0], key, yes, out, timeout)
@@ -335,8 +331,6 @@ def draft(
     principal: PrincipalOption = None,
     full: FullOption = False,
     show: ShowOption = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Show the review on stderr, and print exactly the bytes to sign on stdout.
 
@@ -346,7 +340,7 @@ def draft(
         job_id = job_id or first.receipt.job_id
     if not job_id:
         raise typer.BadParameter("give the id of a job, or --receipt")
-    with open_client(home, url) as client, _snapshot(client, job_id) as snapshot:
+    with open_client() as client, _snapshot(client, job_id) as snapshot:
         signing = signing_for(client, None, signers, principal, holder, first, expires, wall, full, show)
         unsigned = signing.draft(snapshot)
     if sys.stdout.isatty():
@@ -359,11 +353,9 @@ def draft(
 def drop(
     receipt: Annotated[Path, typer.Argument(metavar="FILE")],
     timeout: TimeoutOption = ANSWER_SECONDS,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Put a signed receipt in the inbox, and report whether it was admitted."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         deliver_receipt(client, read_receipt(receipt), timeout)
 
 
@@ -371,11 +363,9 @@ def drop(
 def reject(
     job_id: Annotated[str, typer.Argument(metavar="ID")],
     reason: Annotated[str, typer.Option(help="What the agent is told.")],
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Turn down a job, or its held results. A rejection is unsigned, so it blocks no later receipt."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         before = client.state(job_id)
         if before.is_pruned:
             raise ApplianceError(f"the results of {job_id} have been pruned, so there is nothing to reject")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, UrlOption, note, open_client, parse_seconds
+from appliance.cli.common import note, open_client, parse_seconds
 from appliance.client.home import HomeClient
 from appliance.core.text import printable
 
@@ -18,15 +18,13 @@ def cancel(
     timeout: Annotated[
         float, typer.Option(parser=parse_seconds, metavar="SECONDS", help="How long to wait for the worker.")
     ] = 30,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Stop a running job, keep a queued one from ever running, or revoke a grant and stop its jobs.
 
     As root at a home it holds even with no worker, and can stop a climb. Otherwise it succeeds only once
     the worker has recorded it.
     """
-    with open_client(home, url) as client:
+    with open_client() as client:
         if isinstance(client, HomeClient) and os.geteuid() == 0:
             from appliance.admin import access, control
 

@@ -12,10 +12,8 @@ import typer
 from appliance.cli.closing import close
 from appliance.cli.common import (
     ClimbId,
-    HomeOption,
     JsonOption,
     Patience,
-    UrlOption,
     login,
     note,
     note_warning,
@@ -33,14 +31,14 @@ from appliance.climb.records import AttemptVerdict
 from appliance.core.canonical import canonical
 from appliance.core.entry import missing_scripts
 from appliance.core.text import printable
-from appliance.experiment import summary
-from appliance.experiment.audit import run_audit
-from appliance.experiment.evaluation import read_evaluation
-from appliance.experiment.listing import list_climbs
-from appliance.experiment.methods import find_attempt, find_baseline, method_of
-from appliance.experiment.overview import read_overview, read_plan_to_explain, require_climb
-from appliance.experiment.patch import make_patch
-from appliance.experiment.requests import check_can_open
+from appliance.experiment.plan.requests import check_can_open
+from appliance.experiment.render import summary
+from appliance.experiment.results.audit import run_audit
+from appliance.experiment.results.evaluation import read_evaluation
+from appliance.experiment.results.listing import list_climbs
+from appliance.experiment.results.methods import find_attempt, find_baseline, method_of
+from appliance.experiment.results.overview import read_overview, read_plan_to_explain, require_climb
+from appliance.experiment.results.patch import make_patch
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")
@@ -94,8 +92,6 @@ def try_candidate(
         str, typer.Option("--note", help="Shown beside the attempt. The candidate does not see it.")
     ] = "",
     submitter: Submitter = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Queue a candidate and print its id. With --wait, exit 0 if it was scored, accepted or not."""
     if only_score and (as_json or not wait):
@@ -104,7 +100,7 @@ def try_candidate(
         text.encode()
     except UnicodeEncodeError:
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
-    with open_client(home, url) as client:
+    with open_client() as client:
         route = client.identity().routes.get(require_climb(client, climb_id))
         for warning in check_can_open(client, climb_id):
             note_warning(warning)
@@ -127,9 +123,9 @@ climb.command()(close)
 
 
 @climb.command("list")
-def list_all(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+def list_all(as_json: JsonOption = False) -> None:
     """List the waiting plans and every climb, with its hypothesis, best score and answer."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         rows = list_climbs(client)
     if as_json:
         print_json(canonical([row.model_dump(mode="json") for row in rows]))
@@ -146,11 +142,9 @@ def show(
     everything: Annotated[
         bool, typer.Option("--all", help=f"Not only the latest {_RECENT} candidates, and whole notes.")
     ] = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Say whether the gain is real, with its interval, the attempts and the findings."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         overview = read_overview(client, climb_id)
     if as_json:
         print_json(overview.to_bytes())
@@ -164,13 +158,11 @@ def report(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="Default: ./ID.html. For stdout: -")
     ] = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Write the climb as one self-contained HTML page, and print its path."""
-    from appliance.experiment.report import read_report
+    from appliance.experiment.render.report import read_report
 
-    with open_client(home, url) as client:
+    with open_client() as client:
         page = read_report(client, climb_id).encode()
     if str(out) == "-":
         sys.stdout.buffer.write(page)
@@ -197,11 +189,9 @@ def diff(
     attempt: Annotated[
         str | None, typer.Argument(metavar="[ATTEMPT]", help="Its number or its id. Default: the winner.")
     ] = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Print a patch from the baseline to the winner, or to any attempt, that `git apply` takes."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         overview = read_overview(client, climb_id)
         new = method_of(find_attempt(overview, attempt))
         old, words = find_baseline(client, overview)
@@ -222,14 +212,12 @@ def audit(
     window: Annotated[
         int | None, typer.Option(parser=parse_duration, metavar="SECONDS", help="Pattern D's. Default: 1h.")
     ] = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Run the cheat monitor afresh over every attempt, and group its findings by pair of climbs."""
     from appliance.evidence.log import proven_entries
 
     span = WINDOW if window is None else timedelta(seconds=min(window, 1 << 40))
-    with open_client(home, url) as client, Ticker() as ticker:
+    with open_client() as client, Ticker() as ticker:
         entries = proven_entries(client, lambda doing, done: ticker.show(lambda: f"{doing}: entry {done}"))
         found = run_audit(entries, span, client)
     if as_json:

@@ -11,10 +11,8 @@ import typer
 
 from appliance.cli.common import (
     ClimbId,
-    HomeOption,
     JsonOption,
     Patience,
-    UrlOption,
     login,
     note,
     note_warning,
@@ -30,10 +28,10 @@ from appliance.client.views import ClosingProgress
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import Code
 from appliance.core.text import printable
-from appliance.experiment import summary
-from appliance.experiment.overview import read_overview, require_climb
-from appliance.experiment.requests import check_can_open, find_closing
-from appliance.experiment.successors import closing_warnings
+from appliance.experiment.plan.requests import check_can_open, find_closing
+from appliance.experiment.render import summary
+from appliance.experiment.results.overview import read_overview, require_climb
+from appliance.experiment.results.successors import closing_warnings
 
 _LOOK_SECONDS = 1
 _BAR_COLUMNS = 20
@@ -96,14 +94,12 @@ def close(
     as_json: JsonOption = False,
     timeout: Patience = None,
     submitter: Submitter = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """End a climb after the candidates already queued, test the winner, and say whether the gain is real.
 
     If the climb is already closing, it waits for that closing's answer.
     """
-    with open_client(home, url) as client:
+    with open_client() as client:
         require_climb(client, climb_id)
         job_id, has_ended = find_closing(client, climb_id)
         if job_id and not has_ended:

@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
+from appliance.core import units
 from appliance.core.text import printable
 
 if TYPE_CHECKING:
     from appliance.client import Client
     from appliance.home.layout import Home
 
-HomeOption = Annotated[
-    Path | None, typer.Option("--home", metavar="DIR", help="The appliance's home. Default: $APPLIANCE_HOME.")
-]
 SignersOption = Annotated[
     Path | None,
     typer.Option(
@@ -37,37 +35,28 @@ PrincipalOption = Annotated[
         help="The principal that those keys sign as. Default: a home's own, or `operator` over a URL.",
     ),
 ]
-UrlOption = Annotated[
-    str | None,
-    typer.Option(
-        "--url", metavar="URL", help="A gateway; the token is $APPLIANCE_TOKEN. Default: $APPLIANCE_URL."
-    ),
-]
 SubmitterOption = Annotated[
     str, typer.Option(envvar="APPLIANCE_SUBMITTER", help="Your name. A gateway uses the token's instead.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SIZES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def open_client(home: Path | None, url: str | None) -> "Client":
+def open_client() -> "Client":
     """The client for a command of agent, operator or anyone."""
     from appliance.client import connect
 
-    if home and url:
-        raise typer.BadParameter("give --home or --url, not both")
-    if not (home or url or os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
+    if not (os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
         raise typer.BadParameter("give --home or --url, or set APPLIANCE_HOME or APPLIANCE_URL")
-    return connect(home, url)
+    return connect()
 
 
-def open_home(home: Path | None) -> "Home":
+def open_home() -> "Home":
     """The home for an admin's command. It need not exist yet."""
     from appliance.home.layout import Home
 
-    if not (root := home or os.environ.get("APPLIANCE_HOME")):
+    if not (root := os.environ.get("APPLIANCE_HOME")):
         raise typer.BadParameter(
             "this is the admin's command, and works on a home: give --home, or set APPLIANCE_HOME. "
             "Under Compose, run it as `docker compose run --rm admin COMMAND`"
@@ -97,11 +86,10 @@ def parse_seconds(text: str | float) -> float:
 
 def parse_duration(text: str | int) -> int:
     """Seconds, from `90`, `10m`, `2h` or `7d`. Fits `typer.Option(parser=...)`."""
-    if not (match := re.fullmatch(r"(\d{1,12}) ?([smhd]?)", str(text).strip().lower(), re.ASCII)):
-        raise typer.BadParameter(
-            f"{text!r} is not a duration: write a whole number such as 90s, 10m, 2h or 7d"
-        )
-    return int(match[1]) * _SECONDS[match[2]]
+    try:
+        return units.parse_duration(str(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 TimeoutOption = Annotated[

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, UrlOption, note, open_client
+from appliance.cli.common import note, open_client
 from appliance.cli.progress import Ticker, copying
-from appliance.climb.protocol import VERSION
 from appliance.climb.records import Confirmation
+from appliance.climb.signed_plan import VERSION
 from appliance.core.codes import NOT_OPENED, ApplianceError
 from appliance.core.text import printable
 from appliance.evidence.bundle import Proven, ProvenClimb, verify_bundle
@@ -18,7 +18,7 @@ from appliance.evidence.export import export as export_bundle
 from appliance.evidence.files import Files
 from appliance.evidence.outbox import Summary, verify_outbox
 from appliance.evidence.trusted import ApplianceKey, Operators
-from appliance.experiment.wording import gain_in_words
+from appliance.experiment.render.wording import gain_in_words
 
 app = typer.Typer()
 
@@ -29,11 +29,9 @@ _MAX_ANSWER_ROWS = 10
 def export(
     job_id: Annotated[str, typer.Argument(metavar="ID", help="A job that ran, a grant, or a closed climb.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Write the evidence for one run or climb, for an auditor to check offline."""
-    with open_client(home, url) as client, copying("exporting") as progress:
+    with open_client() as client, copying("exporting") as progress:
         export_bundle(client, job_id, out, progress)
     print(printable(str(out)))
     note(
@@ -45,11 +43,9 @@ def export(
 @app.command()
 def checkpoint(
     identity: Annotated[bool, typer.Option("--identity", help="Print appliance.json instead.")] = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Print the log's signed checkpoint. Keep it elsewhere, for `verify --checkpoint` to show a rollback."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         found = client.identity()
         data = found.to_bytes() + b"\n" if identity else client.checkpoint()
     if not identity:
@@ -179,15 +175,13 @@ def verify(
         list[Path] | None,
         typer.Option("--checkpoint", metavar="FILE", help="One kept earlier, which the log must extend."),
     ] = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Check exported evidence offline, or the whole log and every file published with it."""
     if revoked and not signers:
         raise typer.BadParameter("--revoked needs --signers")
     if folder is None:
         operators = Operators.from_files(signers, revoked) if signers else None
-        with open_client(home, url) as client, Ticker() as ticker:
+        with open_client() as client, Ticker() as ticker:
             key = ApplianceKey.from_file(appliance) if appliance else ApplianceKey(client.identity())
             kept = {str(path): key.kept_checkpoint(path) for path in checkpoints or []}
             summary = verify_outbox(

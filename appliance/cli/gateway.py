@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, JsonOption, note, open_home, parse_duration, print_json
+from appliance.cli.common import JsonOption, note, open_home, parse_duration, print_json
 from appliance.core.canonical import canonical
 from appliance.core.codes import Code, Refusal
 from appliance.gateway.tokens import Role, Token, add_token, list_tokens, revoke_token
@@ -35,14 +35,13 @@ def gateway(
             help="Also serve the metrics here, with each climb's id and best score. Keep agents from it.",
         ),
     ] = None,
-    home: HomeOption = None,
 ) -> None:
     """Serve the API, the pages and the metrics, in the foreground."""
     address = _address(listen, "--listen")
     metrics_address = None if metrics_listen is None else _address(metrics_listen, "--metrics-listen")
     from appliance.gateway.server import serve
 
-    serve(open_home(home), address, metrics_address)
+    serve(open_home(), address, metrics_address)
 
 
 @token_app.command()
@@ -59,10 +58,9 @@ def add(
         int | None,
         typer.Option(parser=parse_duration, metavar="DURATION", help="End it after this long, such as 7d."),
     ] = None,
-    home: HomeOption = None,
 ) -> None:
     """Issue a token and print it, once."""
-    opened = open_home(home)
+    opened = open_home()
     if routes:
         from appliance.client.home import HomeClient
 
@@ -84,9 +82,9 @@ def _limits(token: Token) -> Iterator[str]:
 
 
 @token_app.command("list")
-def list_(as_json: JsonOption = False, home: HomeOption = None) -> None:
+def list_(as_json: JsonOption = False) -> None:
     """List the tokens' names, roles and limits."""
-    tokens = list_tokens(open_home(home))
+    tokens = list_tokens(open_home())
     if not tokens:
         note("There are no tokens. Issue one with `appliance token add NAME --role ROLE`.")
     for token in tokens:
@@ -98,7 +96,7 @@ def list_(as_json: JsonOption = False, home: HomeOption = None) -> None:
 
 
 @token_app.command()
-def revoke(name: str, home: HomeOption = None) -> None:
+def revoke(name: str) -> None:
     """Revoke a token. A running gateway refuses it at once, and ends its streams and waits."""
-    revoke_token(open_home(home), name)
+    revoke_token(open_home(), name)
     note(f"Revoked {name}.")

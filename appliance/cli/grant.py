@@ -7,10 +7,8 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     JsonOption,
     SubmitterOption,
-    UrlOption,
     login,
     note,
     open_client,
@@ -39,14 +37,12 @@ def request(
     grant_id: Annotated[str | None, typer.Option("--id", help="Its id. Default: a random one.")] = None,
     purpose: Annotated[str, typer.Option("--text", metavar="PURPOSE", help="For the operator to read.")] = "",
     submitter: SubmitterOption = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Ask for a grant and print its id. Once it is approved, your jobs on the route use it.
 
     The holder's key is made and kept in $XDG_CONFIG_HOME/appliance/. Whoever copies it holds the grant.
     """
-    with open_client(home, url) as client:
+    with open_client() as client:
         asked = client.request_grant(
             route, jobs=jobs, seconds=seconds, id=grant_id, purpose=purpose, submitter=submitter or login()
         )
@@ -55,9 +51,9 @@ def request(
 
 
 @grant.command("list")
-def list_grants(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+def list_grants(as_json: JsonOption = False) -> None:
     """List grants, one on each line: id, phase, route, jobs used, end, submitter and purpose."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         found = client.grants()
     if as_json:
         print_json(canonical([each.model_dump(mode="json") for each in found]))
@@ -100,11 +96,9 @@ def _job_line(job: JobState) -> str:
 def show(
     grant_id: Annotated[str, typer.Argument(metavar="ID")],
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Show a grant's terms, what is left of it, and each job that ran under it with how it ended."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         found, jobs = client.grant(grant_id), client.granted_jobs(grant_id, outputs=as_json)
     if as_json:
         runs = [job.model_dump(mode="json") for job in jobs]

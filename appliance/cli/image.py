@@ -10,7 +10,7 @@ from appliance.admin.access import unserved
 from appliance.admin.images import DEFAULT_BASE, PYTHON, build_image, check_request, replacing
 from appliance.approval.screen import count
 from appliance.cli.admin import admin_home
-from appliance.cli.common import HomeOption, note, open_home
+from appliance.cli.common import note, open_home
 from appliance.cli.progress import Ticker
 from appliance.core.codes import ApplianceError
 from appliance.sandbox.engine import Engine
@@ -34,7 +34,6 @@ def build(
     apt: Annotated[
         list[str] | None, typer.Option(metavar="PACKAGE", help="A Debian package, such as gcc. Repeatable.")
     ] = None,
-    home: HomeOption = None,
 ) -> None:
     """Build a job image on the engine and print its ID. The packages' installers run with the network."""
     pip, apt = pip or [], apt or []
@@ -43,7 +42,7 @@ def build(
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     note("the packages' installers run as root in a container, with this host's network")
-    engine, opened = Engine(), open_home(home) if home or os.environ.get("APPLIANCE_HOME") else None
+    engine, opened = Engine(), open_home() if os.environ.get("APPLIANCE_HOME") else None
     with replacing(engine, tag, opened, note), Ticker() as ticker:
         built = build_image(engine, tag, base, pip, apt, lambda line: ticker.show(lambda: line[:120]))
     print(built, flush=True)
@@ -53,9 +52,9 @@ def build(
 
 
 @image.command()
-def release(home: HomeOption = None) -> None:
+def release() -> None:
     """Let go of a home's images before you delete it. The engine deletes each that has no other name."""
-    holds = Holds(opened := admin_home(home), Engine())
+    holds = Holds(opened := admin_home(), Engine())
     with unserved(opened):
         holds.let_go(held := holds.held())
     if kept := holds.held():

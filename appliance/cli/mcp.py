@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, SubmitterOption, UrlOption, login, open_client
+from appliance.cli.common import SubmitterOption, login, open_client
 
 app = typer.Typer()
 
@@ -30,12 +30,10 @@ def mcp(
         ),
     ] = None,
     submitter: SubmitterOption = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Serve an agent's tools over MCP on stdin and stdout. No tool can approve."""
     root = root or _default_root()
     from appliance.mcp import build_server
 
-    with open_client(home, url) as client:
+    with open_client() as client:
         build_server(client, root, submitter or login()).run()

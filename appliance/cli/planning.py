@@ -12,10 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     PrincipalOption,
     SignersOption,
-    UrlOption,
     login,
     note,
     open_client,
@@ -24,13 +22,13 @@ from appliance.cli.common import (
 )
 from appliance.cli.progress import copying
 from appliance.climb.description import warnings
-from appliance.climb.protocol import MAX_RUNS
 from appliance.climb.scoring import Role
+from appliance.climb.signed_plan import MAX_RUNS
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
-from appliance.experiment.packing import shared_set_warnings, submit_plan
-from appliance.experiment.planfile import locate
-from appliance.experiment.starter import Kind, write_starter
+from appliance.experiment.plan.packing import shared_set_warnings, submit_plan
+from appliance.experiment.plan.planfile import locate
+from appliance.experiment.templates.writing import Kind, write_starter
 
 if TYPE_CHECKING:
     from appliance.core.published import Identity
@@ -86,11 +84,11 @@ def _words(command: str | None) -> list[str] | None:
     return words
 
 
-def _identity_or_why_not(home: Path | None, url: str | None) -> "Identity | str":
-    if not (home or url or os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
+def _identity_or_why_not() -> "Identity | str":
+    if not (os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
         return "no appliance is named; see --home and --url"
     try:
-        with open_client(home, url) as client:
+        with open_client() as client:
             return client.identity()
     except (ApplianceError, OSError) as error:
         return f"the appliance was not reached: {error}"
@@ -125,8 +123,6 @@ def rehearse(
     runs: Annotated[
         int, typer.Option(min=1, max=MAX_RUNS, help="Of the baseline, to measure its spread. 1 skips that.")
     ] = _REHEARSED_RUNS,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Make the opening's checks and try candidates on your own engine, with no receipt or record.
 
@@ -140,7 +136,7 @@ def rehearse(
     for_candidate = Overrides(image, _words(command), timeout, memory)
     for_scorer = Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory)
     local = LocalPlan.load(locate(path), candidates or [], dataset, sealed)
-    engine, appliance = Engine(), _identity_or_why_not(home, url)
+    engine, appliance = Engine(), _identity_or_why_not()
     fallback = _IMAGE, shlex.split(_PYTHON)
     routes: dict[Role, ChosenRoute] = {
         "candidate": choose_route(
@@ -161,11 +157,9 @@ def plan(
     path: PlanPath,
     climb_id: NewId = None,
     submitter: Submitter = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Check a plan, queue it and print the climb's id. It is approved like a job."""
-    with open_client(home, url) as client, copying("Copying the plan") as progress:
+    with open_client() as client, copying("Copying the plan") as progress:
         climb_id, protocol = submit_plan(
             client,
             locate(path),
@@ -211,8 +205,6 @@ def start(
     signers: SignersOption = None,
     principal: PrincipalOption = None,
     submitter: Submitter = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """As admin and operator in one: store the data, queue the plan, review and sign it, and print its id.
 
@@ -220,7 +212,7 @@ def start(
     """
     from appliance.cli.approve import approve_checked, await_opening, require_terminal, signing_for
     from appliance.cli.provision import find_admin
-    from appliance.experiment.starting import Check, Start
+    from appliance.experiment.plan.start import Check, Start
 
     require_terminal(yes)
 
@@ -235,7 +227,7 @@ def start(
                 lambda copy: check(copy.job, copy.plan.protocol if copy.plan else None),
             )
 
-    with open_client(home, url) as client:
+    with open_client() as client:
         steps = Start(client, locate(path), key, dataset, sealed, lambda done: note(printable(done)))
         admin = find_admin(client, compose, image, shlex.split(_PYTHON))
         climb_id = steps.run(admin, sign, partial(await_opening, client), climb_id, submitter or login())

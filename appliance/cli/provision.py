@@ -10,7 +10,7 @@ from appliance.cli.progress import copying
 from appliance.client import ApplianceError, Client
 from appliance.client.home import HomeClient
 from appliance.core.published import Identity
-from appliance.experiment.starting import Admin
+from appliance.experiment.plan.start import Admin
 from appliance.home.layout import Home
 
 

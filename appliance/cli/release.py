@@ -14,10 +14,8 @@ from appliance.approval.screen import spell
 from appliance.approval.terminal import print_rows
 from appliance.cli import approve
 from appliance.cli.common import (
-    HomeOption,
     PrincipalOption,
     SignersOption,
-    UrlOption,
     note,
     open_client,
 )
@@ -62,8 +60,6 @@ def release(
     full: approve.FullOption = False,
     show: approve.ShowOption = None,
     timeout: approve.TimeoutOption = approve.ANSWER_SECONDS,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Decrypt a run's held results here, show them, and sign a receipt that publishes them.
 
@@ -80,7 +76,7 @@ def release(
     identity = identity or private_half(key)
     approve.require_terminal(yes or no_sign)
     approve.check_out(out, key, identity)
-    with open_client(home, url) as client:
+    with open_client() as client:
         signing = approve.signing_for(
             client, key, signers, principal, first=first, expires=expires, full=full, show=show
         )

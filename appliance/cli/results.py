@@ -11,10 +11,8 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     JsonOption,
     TimeoutOption,
-    UrlOption,
     note,
     open_client,
     print_json,
@@ -50,15 +48,13 @@ def wait(
     verdict_only: Annotated[
         bool, typer.Option("--verdict-only", help="Do not wait for held results to be released.")
     ] = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Print the run's verdict, else the job's latest refusal. Exit 0 only for a success.
 
     If the results are held, it then waits until a person has released or rejected them.
     """
     started = time.monotonic()
-    with open_client(home, url) as client:
+    with open_client() as client:
         verdict = await_verdict(client, job_id, timeout)
         if as_json:
             print_json(verdict.to_bytes())
@@ -113,12 +109,10 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Go on until the job has a verdict.")
     ] = False,
     stderr: Annotated[bool, typer.Option("--stderr", help="Print the job's stderr instead.")] = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Print a job's stdout: exact bytes to a pipe, and with control characters spelled out to a terminal."""
     stream: Stream = "stderr" if stderr else "stdout"
-    with open_client(home, url) as client:
+    with open_client() as client:
         if client.state(job_id).phase == "queued":
             note(f"{job_id} has not started{'; waiting for it' if follow else ''}.")
         show_stream(client.follow(job_id, stream) if follow else client.read_stream(job_id, stream))
@@ -147,15 +141,13 @@ def fetch(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="DIR", help="A new or empty folder. Default: ./ID")
     ] = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Copy a run's stdout, stderr and output/, or a climb's winner, and print the folder.
 
     Each file is checked against the digest on record. Of held results, it gets those that are released.
     """
     target = out or Path(job_id)
-    with open_client(home, url) as client, copying("Fetching") as progress:
+    with open_client() as client, copying("Fetching") as progress:
         paths = client.fetch(job_id, target, progress)
     note(f"Files fetched, each with the digest on record: {len(paths)}")
     print(target)
@@ -171,13 +163,11 @@ def log(
         ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every verdict on record.")] = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """List verdicts, oldest first, one on each line."""
     if everything and limit:
         raise typer.BadParameter("give --all or --limit, not both")
-    with open_client(home, url) as client:
+    with open_client() as client:
         verdicts: Iterable[Verdict]
         if everything or (as_json and not limit):
             verdicts = client.history()
@@ -235,9 +225,9 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
 
 
 @app.command()
-def status(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+def status(as_json: JsonOption = False) -> None:
     """Show the workers, the waiting work, open grants and the totals, and say what is wrong."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         found = client.status()
         if as_json:
             print_json(found.to_bytes())

@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     JsonOption,
-    UrlOption,
     columns,
     note,
     open_client,
@@ -165,7 +163,6 @@ def _pin(
     policy: Policy = None,
     allow_grants: AllowGrants = None,
     yes: Yes = False,
-    home: HomeOption = None,
 ) -> None:
     from appliance.admin import routes
     from appliance.cli.admin import admin_home
@@ -185,7 +182,7 @@ def _pin(
         policy=policy,
         allow_grants=allow_grants,
     )
-    opened = admin_home(home)
+    opened = admin_home()
     if adding:
         pinned = routes.add_route(opened, require_name(name), options)
         note(f"pinned {name} to {pinned.image} and {printable(pinned.interpreter.path)}")
@@ -209,9 +206,9 @@ route.command(
 
 
 @route.command("list")
-def list_routes(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+def list_routes(as_json: JsonOption = False) -> None:
     """List the routes, with the Python packages of each."""
-    with open_client(home, url) as client:
+    with open_client() as client:
         identity = client.identity()
     if as_json:
         print(json.dumps({name: manifest.model_dump() for name, manifest in identity.routes.items()}))
@@ -245,10 +242,10 @@ def _summary(manifest: Manifest, *, allows_grants: bool) -> str:
     return f"{line}  (policy 1)" if manifest.policy_version == 1 else line
 
 
-def _route_to_rehearse(words: list[str], home: Path | None, url: str | None) -> Manifest:
+def _route_to_rehearse(words: list[str]) -> Manifest:
     if len(words) != 1:
         raise typer.BadParameter("give a route's name, or --image REF -- ARGV...")
-    with open_client(home, url) as client:
+    with open_client() as client:
         if not (manifest := client.identity().routes.get(words[0])):
             raise ApplianceError(
                 f"there is no route {words[0]}; `appliance route list` shows those that exist"
@@ -283,8 +280,6 @@ def rehearse(
     workdir: Workdir = None,
     runtime: Runtime = None,
     policy: Policy = None,
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Run files in the real sandbox on your own engine, with no receipt and no record."""
     from appliance.cli.results import show_stream
@@ -315,7 +310,7 @@ def rehearse(
     elif limits or variables or workdir or runtime or policy:
         raise typer.BadParameter("a route is rehearsed as it is; to try other settings, give --image")
     else:
-        manifest = _route_to_rehearse(words, home, url)
+        manifest = _route_to_rehearse(words)
     with tempfile.TemporaryDirectory() as scratch:
         results, sent = out or Path(scratch), Path(scratch, "input") if input else None
         if input:

@@ -7,10 +7,8 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     SubmitterOption,
     TimeoutOption,
-    UrlOption,
     login,
     note,
     open_client,
@@ -124,8 +122,6 @@ def run(
     ] = None,
     timeout: TimeoutOption = None,
     submitter: SubmitterOption = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Queue a job, pass on its stdout and stderr, and fetch its outputs. Exit 0 only for a success.
 
@@ -134,7 +130,7 @@ def run(
     a person to release them, and exits 1 if none are.
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
-    with open_client(home, url) as client:
+    with open_client() as client:
         request = submission.new_request(client, "job", route, job_id, text, submitter or login())
         target = out or Path(request.id)
         if out:

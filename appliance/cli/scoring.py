@@ -7,7 +7,7 @@ import typer
 
 from appliance.admin.scoring import Scoring, Stream, find_scorings, is_sealed, streams, why_none_kept
 from appliance.cli.admin import admin_home
-from appliance.cli.common import HomeOption, note
+from appliance.cli.common import note
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.home import guarded
@@ -49,10 +49,9 @@ def scorer_log(
         bool, typer.Option("--sealed", help="Show runs on the sealed set, which can give it away.")
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Not only the end of each stream.")] = False,
-    home: HomeOption = None,
 ) -> None:
     """Print what a climb's scorer wrote, and why any run failed in its opening, a rematch or its closing."""
-    opened = admin_home(home)
+    opened = admin_home()
     kept = [(scoring, list(streams(opened, scoring))) for scoring in find_scorings(opened, job_id)]
     if not any(found or scoring.did_not_open for scoring, found in kept):
         raise ApplianceError(f"{kept[0][0].id} has nothing to show: {why_none_kept(opened, kept[0][0])}")

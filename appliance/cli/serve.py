@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, open_home
+from appliance.cli.common import open_home
 
 app = typer.Typer()
 
@@ -15,10 +15,10 @@ NameOption = Annotated[
 
 
 @app.command()
-def serve(name: NameOption = "worker", home: HomeOption = None) -> None:
+def serve(name: NameOption = "worker") -> None:
     """Run the worker in the foreground. SIGTERM or Ctrl-C lets running jobs finish, and admits no more."""
     from appliance.worker import service
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("appliance").setLevel(logging.INFO)
-    service.serve(open_home(home), name)
+    service.serve(open_home(), name)

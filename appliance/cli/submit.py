@@ -8,9 +8,7 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import (
-    HomeOption,
     SubmitterOption,
-    UrlOption,
     login,
     note,
     note_warning,
@@ -97,15 +95,13 @@ def submit(
         bool, typer.Option("--retry", help="Succeed if --id already names a job with this content.")
     ] = False,
     submitter: SubmitterOption = "",
-    home: HomeOption = None,
-    url: UrlOption = None,
 ) -> None:
     """Queue a job and print its id. It runs once an operator approves it, or under a grant that you hold.
 
     It leaves out what .gitignore and .applianceignore name, strays such as .git, and credentials.
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
-    with open_client(home, url) as client:
+    with open_client() as client:
         request = submission.new_request(client, "job", route, job_id, text, submitter or login())
         files = choose_files(client, request, input) if input else None
         with copying("Copying the input") as progress:

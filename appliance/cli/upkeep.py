@@ -15,7 +15,7 @@ from appliance.admin.narrowing import FORMER
 from appliance.admin.setup import parse_owner
 from appliance.admin.upgrade import outdated_climbs
 from appliance.cli.admin import admin_home
-from appliance.cli.common import HomeOption, note, open_home, parse_duration
+from appliance.cli.common import note, open_home, parse_duration
 from appliance.cli.progress import copying
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
@@ -32,11 +32,10 @@ def backup(
     folder: Annotated[
         Path, typer.Argument(metavar="FOLDER", help="A new or empty folder, outside the home.")
     ],
-    home: HomeOption = None,
 ) -> None:
     """Copy the home while it serves. The copy holds the appliance's private key and every data set."""
     with copying("backing up") as progress:
-        made = back_up(admin_home(home), folder, progress)
+        made = back_up(admin_home(), folder, progress)
     print(printable(str(folder)))
     note(
         f"backed up {made.log_size} log entries. It holds the private key and the data sets: keep it private"
@@ -61,10 +60,9 @@ def restore(
             help="Who serves: a user, or UID:GID. Default: as before.",
         ),
     ] = None,
-    home: HomeOption = None,
 ) -> None:
     """Make a home from a backup, under a new audience. What the home held is set aside, not deleted."""
-    opened = open_home(home)
+    opened = open_home()
     with copying("restoring") as progress:
         done = restoring.restore(opened, folder, parse_owner(worker) if worker else None, progress)
     print(f"restored {done.backup.log_size} log entries, as of {done.backup.time}")
@@ -150,12 +148,12 @@ def _issuing(token: dict[str, Any]) -> str:
 
 
 @app.command()
-def outdated(home: HomeOption = None) -> None:
+def outdated() -> None:
     """List the open climbs whose plans this version does not run, and which its worker will end.
 
     It changes nothing, so it is safe while an earlier version serves.
     """
-    for climb_id in outdated_climbs(open_home(home)):
+    for climb_id in outdated_climbs(open_home()):
         print(climb_id)
 
 
@@ -184,15 +182,14 @@ def prune(
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and delete nothing.")] = False,
-    home: HomeOption = None,
 ) -> None:
     """Delete some jobs' files, or all old ones and requests that nobody approved. The log stays whole."""
     if ids and older_than is not None:
         raise typer.BadParameter("give ids or --older-than, not both")
     if ids:
-        _prune_jobs(admin_home(home), ids, dry_run)
+        _prune_jobs(admin_home(), ids, dry_run)
     else:
-        _prune_old(admin_home(home), 30 * 86400 if older_than is None else older_than, dry_run)
+        _prune_old(admin_home(), 30 * 86400 if older_than is None else older_than, dry_run)
 
 
 def _prune_jobs(home: Home, ids: list[str], dry_run: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import HomeOption, JsonOption, note, open_home, print_json
+from appliance.cli.common import JsonOption, note, open_home, print_json
 from appliance.cli.progress import copying
 from appliance.cli.serve import NameOption
 from appliance.core.model import require_name
@@ -22,7 +22,6 @@ def check(
         Path | None, typer.Argument(help="A file, or - for stdin. Default: the inbox's first.")
     ] = None,
     as_json: JsonOption = False,
-    home: HomeOption = None,
 ) -> None:
     """Run steps 1 to 7 with the worker's own code. It spends nothing and grants nothing."""
     from appliance.admin.check import check_receipt
@@ -32,7 +31,7 @@ def check(
     if receipt:
         with sys.stdin.buffer if str(receipt) == "-" else receipt.open("rb") as file:
             data = file.read(MAX_RECEIPT_BYTES + 1)
-    found = check_receipt(open_home(home), data)
+    found = check_receipt(open_home(), data)
     if as_json:
         print_json(found.to_bytes())
     else:
@@ -42,37 +41,39 @@ def check(
 
 
 @app.command()
-def health(name: NameOption = "worker", home: HomeOption = None) -> None:
+def health(name: NameOption = "worker") -> None:
     """Exit 0 if this worker's heartbeat is fresh and shows no problem, and the published log is whole."""
     from appliance.admin.health import check_health
 
-    print(check_health(open_home(home), require_name(name)).phase)
+    print(check_health(open_home(), require_name(name)).phase)
 
 
 @app.command()
 def migrate(
-    url: Annotated[
-        str, typer.Argument(help="postgresql://USER@HOST/DATABASE, with the password in $PGPASSWORD.")
+    database: Annotated[
+        str,
+        typer.Argument(
+            metavar="URL", help="postgresql://USER@HOST/DATABASE, with the password in $PGPASSWORD."
+        ),
     ],
-    home: HomeOption = None,
 ) -> None:
     """Move the SQLite ledger, whole, to an empty PostgreSQL database. Stop the worker first."""
     from appliance.admin.migrate import move_ledger
 
     with copying("moving the ledger") as progress:
-        entries, kept = move_ledger(open_home(home), url, progress)
+        entries, kept = move_ledger(open_home(), database, progress)
     note(f"moved {entries} entries; the old file is kept as {kept}, and is not used again")
 
 
 @app.command()
-def doctor(home: HomeOption = None) -> None:
+def doctor() -> None:
     """Name each thing wrong with this host and home, and its fix."""
     from appliance.admin.doctor import examine
     from appliance.gateway.settings import read_settings
     from appliance.gateway.tokens import list_tokens
 
     failed = False
-    opened = open_home(home) if home or os.environ.get("APPLIANCE_HOME") else None
+    opened = open_home() if os.environ.get("APPLIANCE_HOME") else None
     for finding in examine(opened, read_settings, list_tokens):
         print(f"{finding.level:<5} {printable(finding.text)}", flush=True)
         failed |= finding.level == "FAIL"

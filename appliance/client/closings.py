@@ -22,14 +22,17 @@ def read_closings(
     home: Home, workers: list[WorkerStatus], now: datetime, is_wanted: Callable[[str], bool] = bool
 ) -> list[ClosingProgress]:
     """The closings that make pairs of runs, or wait to. Damage is left for the climb's readers to report."""
-    from appliance.climb.protocol import PLAN_FILE, Protocol  # Slow to load, and most commands do without.
+    from appliance.climb.signed_plan import (  # Slow to load, and most commands do without.
+        PLAN_FILE,
+        SignedPlan,
+    )
 
     found, alive = [], [worker for worker in workers if worker.is_alive(now)]
     for climb_id in filter(is_wanted, _open_ids(home)):
         with suppress(Damaged):
             if (runs := _runs_of_closing(home, climb_id)) is None:
                 continue
-            plan = read_published(home, home.job(climb_id).input / PLAN_FILE, Protocol)
+            plan = read_published(home, home.job(climb_id).input / PLAN_FILE, SignedPlan)
             if plan and plan.runs:
                 # The last pair brings the verdict with it, so until then at least one is left.
                 done = min(_count_pairs(runs), plan.runs - 1)

@@ -7,9 +7,9 @@ from appliance.climb.answer import ONE_NUMBER
 from appliance.climb.comparison import fewest_wins
 from appliance.climb.gate import judge
 from appliance.climb.numbers import mean
-from appliance.climb.protocol import Protocol
 from appliance.climb.rematch import mean_gauges
 from appliance.climb.scores import Scores
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.codes import Code
 from appliance.core.verdict import Baseline
 
@@ -22,7 +22,7 @@ class Fault:
     words: str
 
 
-def baseline_fault(protocol: Protocol, scores: Scores, *, sealed: bool) -> Fault | None:
+def baseline_fault(protocol: SignedPlan, scores: Scores, *, sealed: bool) -> Fault | None:
     """What is wrong with one scored run of the baseline, on the open set or on the sealed one."""
     assert protocol.sealed
     plan, values, judged = protocol.plan, scores.gauges, judge(protocol.plan, scores.gauges)
@@ -58,7 +58,7 @@ def baseline_fault(protocol: Protocol, scores: Scores, *, sealed: bool) -> Fault
     return None
 
 
-def first_leader(protocol: Protocol, runs: Sequence[dict[str, float]]) -> Baseline:
+def first_leader(protocol: SignedPlan, runs: Sequence[dict[str, float]]) -> Baseline:
     """The baseline's standing, from the gauges of its runs on the open set, none of which has a fault."""
     score = mean([judge(protocol.plan, gauges).score or 0.0 for gauges in runs])
     return Baseline(score=score, gauges=mean_gauges(protocol, runs), runs=list(runs), replaced=0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from appliance.climb.comparison import RUNS
 from appliance.climb.numbers import as_typed
 from appliance.climb.plan import WALL_SECONDS, Gauge, Guard
-from appliance.climb.protocol import Protocol, Sealed
+from appliance.climb.signed_plan import Sealed, SignedPlan
 from appliance.core.text import printable
 
 
@@ -24,7 +24,7 @@ def _shuts_out(guard: Guard, gauge: Gauge) -> bool:
     return limit is not None and (limit - gauge.floor) * gauge.direction <= 0
 
 
-def _sealed_flaws(protocol: Protocol, sealed: Sealed) -> Iterator[str]:
+def _sealed_flaws(protocol: SignedPlan, sealed: Sealed) -> Iterator[str]:
     if set(protocol.candidates) == {sealed.baseline}:
         yield "NOTHING CAN BE CONFIRMED: the only listed candidate is the baseline."
     if sealed.reuse:
@@ -45,7 +45,7 @@ def _sealed_flaws(protocol: Protocol, sealed: Sealed) -> Iterator[str]:
         )
 
 
-def flaws(protocol: Protocol) -> Iterator[str]:
+def flaws(protocol: SignedPlan) -> Iterator[str]:
     """What in the plan's terms would waste the signature, weaken the answer or leak labels."""
     plan = protocol.plan
     for name, gauge in plan.gauges.items():
@@ -62,7 +62,7 @@ def flaws(protocol: Protocol) -> Iterator[str]:
         )
 
 
-def warnings(protocol: Protocol) -> list[str]:
+def warnings(protocol: SignedPlan) -> list[str]:
     """What a signer must not miss, the gravest first."""
     found = []
     if protocol.open_candidates:
@@ -86,7 +86,7 @@ def warnings(protocol: Protocol) -> list[str]:
     return [*found, *flaws(protocol)]
 
 
-def _closing_terms(protocol: Protocol) -> Iterator[tuple[str, str]]:
+def _closing_terms(protocol: SignedPlan) -> Iterator[tuple[str, str]]:
     if protocol.exact:
         yield "Exact", "accepted answers are published, and closing scores the winner's again"
         return
@@ -105,14 +105,14 @@ def _closing_terms(protocol: Protocol) -> Iterator[tuple[str, str]]:
     yield "May close", f"once it has {sealed.min_attempts} or more attempts"
 
 
-def privacy(protocol: Protocol) -> str:
+def privacy(protocol: SignedPlan) -> str:
     """Whether the open set is private, and what follows."""
     if protocol.is_private:
         return "private: what candidates print is held until a person releases it; gauges are published"
     return "public: what candidates print is published"
 
 
-def terms(protocol: Protocol) -> list[tuple[str, str]]:
+def terms(protocol: SignedPlan) -> list[tuple[str, str]]:
     """Every field of the plan as a label and one line of text that is safe to show."""
     plan, dataset = protocol.plan, protocol.dataset
     candidate_runs, scorer_runs = protocol.most_runs()
@@ -142,6 +142,6 @@ def terms(protocol: Protocol) -> list[tuple[str, str]]:
     return [(label, printable(text)) for label, text in rows]
 
 
-def describe(protocol: Protocol) -> list[str]:
+def describe(protocol: SignedPlan) -> list[str]:
     """The warnings and then the terms, a line each."""
     return [*warnings(protocol), *(f"{label:<12}{text}" for label, text in terms(protocol))]

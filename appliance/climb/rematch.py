@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from appliance.climb.comparison import LEVEL, difference, published_p
 from appliance.climb.gate import Decision, decide, improves, judge, judge_runs
 from appliance.climb.numbers import mean, rounded, written
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import Rematch, RematchPair
+from appliance.climb.signed_plan import SignedPlan
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class Ruling:
     p_value: float | None = None
 
 
-def needs_rematch(protocol: Protocol, gauges: Mapping[str, float] | None, best: float | None) -> bool:
+def needs_rematch(protocol: SignedPlan, gauges: Mapping[str, float] | None, best: float | None) -> bool:
     return bool(protocol.rematch) and decide(protocol.plan, gauges, best).accepted
 
 
 def rule(
-    protocol: Protocol,
+    protocol: SignedPlan,
     gauges: dict[str, float] | None,
     best: float | None,
     rematch: Rematch | None = None,
@@ -45,7 +45,7 @@ def rule(
     return _by_rematch(protocol, rematch.pairs, best)
 
 
-def _why_not(protocol: Protocol, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
+def _why_not(protocol: SignedPlan, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
     plan, judged = protocol.plan, judge(protocol.plan, gauges)
     if judged.gate != "TRUE":
         return judged.reason
@@ -69,7 +69,7 @@ def _why_not(protocol: Protocol, gauges: Mapping[str, float], decision: Decision
     return "its score is below the best"
 
 
-def mean_gauges(protocol: Protocol, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+def mean_gauges(protocol: SignedPlan, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Over a method's runs on the open set, rounded as open gauges are."""
     names = protocol.plan.names
     return {name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in names}
@@ -88,7 +88,7 @@ def _against_leader(ours: Sequence[float], theirs: Sequence[float | None]) -> tu
     return p_value <= LEVEL, p_value
 
 
-def _by_rematch(protocol: Protocol, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
+def _by_rematch(protocol: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
     plan, runs = protocol.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges) for gauges in runs]
     if lacking := next((each for each in ours if each.score is None), None):

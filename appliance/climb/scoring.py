@@ -8,8 +8,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from appliance.climb.numbers import rounded, written
 from appliance.climb.plan import WALL_SECONDS, Plan
-from appliance.climb.protocol import Terms
 from appliance.climb.scores import Scores, gather
+from appliance.climb.signed_plan import Terms
 from appliance.core.codes import Code
 
 Role = Literal["candidate", "scorer"]

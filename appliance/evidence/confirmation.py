@@ -2,13 +2,13 @@
 
 from appliance.climb.confirmation import OpenGauges, got_worse, open_gain, passes, sealed_score
 from appliance.climb.plan import Plan
-from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import ClosingVerdict, Confirmation, GaugeTest
+from appliance.climb.signed_plan import Sealed, SignedPlan
 from appliance.climb.tally import FUTILE_AFTER
 
 
 def check_sealed(
-    protocol: Protocol, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
+    protocol: SignedPlan, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
 ) -> None:
     """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
     found, sealed, plan = closing.confirmation, protocol.sealed, protocol.plan
@@ -74,7 +74,7 @@ def _check_values(plan: Plan, found: Confirmation) -> None:
         raise ValueError(f"score is {found.score}, but its values give {score}")
 
 
-def _check_pairs(protocol: Protocol, sealed: Sealed, found: Confirmation) -> None:
+def _check_pairs(protocol: SignedPlan, sealed: Sealed, found: Confirmation) -> None:
     """A comparison stops early only if a gauge cannot be paired, or has shown no gain at the tenth pair."""
     made = len(found.pairs)
     if not (found.look and found.runs == made and 0 < made <= protocol.runs):
@@ -85,7 +85,7 @@ def _check_pairs(protocol: Protocol, sealed: Sealed, found: Confirmation) -> Non
         raise ValueError(f"it stopped after {made} of {protocol.runs} pairs of runs, and had no cause to")
 
 
-def _is_earned(protocol: Protocol, sealed: Sealed, found: Confirmation) -> bool:
+def _is_earned(protocol: SignedPlan, sealed: Sealed, found: Confirmation) -> bool:
     return (
         {name for name, test in found.gauges.items() if test.passed} >= set(sealed.confirm_gauges)
         and found.sealed_gate == "TRUE"

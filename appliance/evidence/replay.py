@@ -1,8 +1,15 @@
 """Make a climb's decisions again, with the code that the worker made them with."""
 
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, VERSION, Protocol, commit, read_protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Rematch
 from appliance.climb.rematch import needs_rematch
+from appliance.climb.signed_plan import (
+    MAX_PLAN_BYTES,
+    PLAN_FILE,
+    VERSION,
+    SignedPlan,
+    commit,
+    read_signed_plan,
+)
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code
 from appliance.core.job import Job
@@ -25,7 +32,7 @@ class Replay:
     It fails at the first record that it cannot repeat, and is then as it was before that record.
     """
 
-    def __init__(self, protocol: Protocol, plan_job: Job, scorer: Manifest) -> None:
+    def __init__(self, protocol: SignedPlan, plan_job: Job, scorer: Manifest) -> None:
         self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
         self.plan_version, self.is_private = protocol.schema_version, protocol.is_private
         self.sealed_set = protocol.sealed.dataset if protocol.sealed else None
@@ -152,5 +159,5 @@ def start_replay(files: Files, plan_job: Job, receipt: Receipt) -> Replay:
     with blaming(PLAN_PATH):
         if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
             raise ValueError("was changed: it is not the plan that was signed")
-        protocol = read_protocol(plan_job, data)
+        protocol = read_signed_plan(plan_job, data)
     return Replay(protocol, plan_job, receipt.routes["scorer"])

@@ -3,10 +3,10 @@
 from appliance.climb.baseline import baseline_fault, first_leader
 from appliance.climb.comparison import MIN_RUNS
 from appliance.climb.confirmation import OpenGauges
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import ClosingVerdict, Rematch
 from appliance.climb.rematch import Ruling, rule
 from appliance.climb.scores import Scores
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.codes import Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.confirmation import check_sealed
@@ -16,7 +16,7 @@ from appliance.evidence.runs import NO_COMPARISON, Declared
 class Rules:
     """Those of the version that the worker runs."""
 
-    def __init__(self, protocol: Protocol) -> None:
+    def __init__(self, protocol: SignedPlan) -> None:
         self._protocol = protocol
 
     def allowed_runs(self) -> int:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from appliance.client.outbox import read_published
 from appliance.client.queue import Stamp, is_admitted, request_stamp
-from appliance.climb.protocol import MAX_PLAN_BYTES, PLAN_FILE, Protocol
 from appliance.climb.records import AttemptVerdict
+from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import Job, JobKind
@@ -55,7 +55,7 @@ class ClimbTerms(NamedTuple):
 def terms_in(plan: Path | str, parent: int | None = None) -> ClimbTerms | None:
     """None unless the file holds a plan. It is parsed as the worker will parse it."""
     with suppress(OSError, ValueError, BadTree):
-        protocol = Protocol.parse(load_json(read_regular(plan, MAX_PLAN_BYTES, parent)))
+        protocol = SignedPlan.parse(load_json(read_regular(plan, MAX_PLAN_BYTES, parent)))
         return ClimbTerms(
             frozenset((protocol.candidate_route, protocol.scorer_route)), protocol.open_candidates
         )

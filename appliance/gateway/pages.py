@@ -22,9 +22,9 @@ from appliance.core.model import Name, parse_time
 from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import Verdict
-from appliance.experiment.listing import list_climbs, rows_of
-from appliance.experiment.report import read_report
-from appliance.experiment.wording import figure, label, outcome
+from appliance.experiment.render.report import read_report
+from appliance.experiment.render.wording import figure, label, outcome
+from appliance.experiment.results.listing import list_climbs, rows_of
 from appliance.gateway.access import Caller, PageCaller
 from appliance.gateway.streams import Attachment, FilePath, download
 from appliance.gateway.view import View

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
 from appliance.client.staging import Staging, check_holder_size
-from appliance.climb.protocol import PLAN_FILE
+from appliance.climb.signed_plan import PLAN_FILE
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms
 from appliance.core.job import MAX_TEXT_BYTES, Request, check_path

@@ -29,8 +29,8 @@ from appliance.core.codes import NOT_OPENED
 from appliance.core.grant import MAX_JOBS
 from appliance.core.job import MAX_INPUT_BYTES, Request
 from appliance.core.model import parse_time
-from appliance.experiment import wording
-from appliance.experiment.overview import read_overview, read_plan_to_explain
+from appliance.experiment.render import wording
+from appliance.experiment.results.overview import read_overview, read_plan_to_explain
 from appliance.mcp.reading import MAX_READ_BYTES, PAGE_BYTES, Result, read_page, show_run
 
 MAX_LISTED = 100

@@ -14,14 +14,14 @@ from appliance.climb.description import warnings
 from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import Code
-from appliance.experiment import wording
-from appliance.experiment.figures import in_one_line
-from appliance.experiment.listing import ClimbRow, list_climbs
-from appliance.experiment.overview import read_overview
-from appliance.experiment.packing import submit_plan
-from appliance.experiment.planfile import NAME, locate
-from appliance.experiment.requests import check_can_open, find_closing
-from appliance.experiment.successors import closing_warnings
+from appliance.experiment.plan.packing import submit_plan
+from appliance.experiment.plan.planfile import NAME, locate
+from appliance.experiment.plan.requests import check_can_open, find_closing
+from appliance.experiment.render import wording
+from appliance.experiment.results.figures import in_one_line
+from appliance.experiment.results.listing import ClimbRow, list_climbs
+from appliance.experiment.results.overview import read_overview
+from appliance.experiment.results.successors import closing_warnings
 from appliance.mcp.jobs import MAX_LISTED, Files, Folder, JobTools, Seconds, present
 from appliance.mcp.reading import Result, first_that_fit
 

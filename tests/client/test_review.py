@@ -15,7 +15,7 @@ from appliance.approval.contents import MAX_LISTED, MAX_ROWS
 from appliance.approval.screen import Screen
 from appliance.client import ApplianceError, Code, Refusal
 from appliance.climb.plan import Gauge, Plan
-from appliance.climb.protocol import Protocol, Sealed
+from appliance.climb.signed_plan import Sealed, SignedPlan
 from appliance.core.canonical import digest_bytes
 from appliance.core.job import File, Job, digest_files
 from appliance.core.model import format_time
@@ -349,7 +349,7 @@ def submit_plan(desk, packed=None, **fields):
         "plan": Plan(gauges={"accuracy": Gauge()}),
         "deadline": format_time(datetime.now(UTC) + timedelta(days=1)),
     }
-    protocol = Protocol(**terms | fields)
+    protocol = SignedPlan(**terms | fields)
     files = {"plan.json": protocol.to_bytes(), "scorer/main.py": "score()", **(packed or {})}
     return desk.submit(files, kind="climb", text=protocol.hypothesis)
 

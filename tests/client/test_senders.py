@@ -12,7 +12,7 @@ from appliance.client.grants import key_path
 from appliance.client.holder import Holder
 from appliance.core.job import Request
 from appliance.evaluators import Evaluator
-from appliance.experiment.packing import submit_plan
+from appliance.experiment.plan.packing import submit_plan
 from appliance.mcp import Tools
 from tests.client.desk import in_queue, run
 from tests.climb.lab import Lab, solver

@@ -1,6 +1,6 @@
 import pytest
 
-from appliance.experiment.starter import write_starter
+from appliance.experiment.templates.writing import write_starter
 from tests.climb.lab import Lab
 
 

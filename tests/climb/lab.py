@@ -10,8 +10,8 @@ import tomli_w
 from appliance.admin.datasets import add_dataset
 from appliance.core.codes import Code
 from appliance.core.job import digest_files
-from appliance.experiment.overview import read_overview
-from appliance.experiment.packing import submit_plan
+from appliance.experiment.plan.packing import submit_plan
+from appliance.experiment.results.overview import read_overview
 from appliance.home.tree import snapshot
 from tests.support.folders import read_all
 from tests.support.home import write_files

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from appliance.experiment.patch_format import Version
+from appliance.experiment.render.patch_format import Version
 
 
 def write_versions(folder, versions):

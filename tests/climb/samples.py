@@ -2,8 +2,8 @@
 
 from appliance.climb.gate import decide
 from appliance.climb.limits import LIMITS
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
 from appliance.core.route import Manifest, Pin
@@ -43,7 +43,7 @@ def protocol(**fields):
         "attempts": 100_000,
         "open_candidates": True,
     }
-    return Protocol.parse(plain | fields)
+    return SignedPlan.parse(plain | fields)
 
 
 def attempts(plan, reports):

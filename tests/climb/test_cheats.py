@@ -3,7 +3,7 @@
 import pytest
 
 from appliance.core.codes import Code
-from appliance.experiment.report import render_report
+from appliance.experiment.render.report import render_report
 from appliance.gateway.metrics import render
 from tests.climb.lab import LABEL, MARKERS, SCORER, answering, solver
 

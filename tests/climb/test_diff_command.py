@@ -9,10 +9,10 @@ import pytest
 
 from appliance.admin.prune import prune
 from appliance.client import ApplianceError, NotFound
-from appliance.experiment import patch
-from appliance.experiment.methods import find_attempt, find_baseline, method_of
-from appliance.experiment.overview import overview_of
-from appliance.experiment.patch_format import Version
+from appliance.experiment.render.patch_format import Version
+from appliance.experiment.results import patch
+from appliance.experiment.results.methods import find_attempt, find_baseline, method_of
+from appliance.experiment.results.overview import overview_of
 from tests.climb.lab import Lab, solver
 from tests.climb.patching import git_apply, versions_in, write_versions
 from tests.climb.samples import attempts, protocol

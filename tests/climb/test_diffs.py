@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from appliance.experiment import diffs
-from appliance.experiment.diffs import MAX_LINE_CHARACTERS, diff_lines, lines_of
+from appliance.experiment.render import diffs
+from appliance.experiment.render.diffs import MAX_LINE_CHARACTERS, diff_lines, lines_of
 
 
 def applied(old, lines):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import appliance.climb
 from appliance.climb import Gauge
-from appliance.experiment.planfile import PlanFile, SealedTable
+from appliance.experiment.plan.planfile import PlanFile, SealedTable
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("climbs.md", "climb-library.md"))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from appliance.client import climbs
-from appliance.experiment.listing import list_climbs
+from appliance.experiment.results.listing import list_climbs
 from appliance.mcp.tools import Tools
 from tests.climb.lab import Lab, answering, solver
 from tests.support.gateway import Gateway

@@ -13,8 +13,8 @@ from appliance.admin import control
 from appliance.admin.datasets import add_dataset
 from appliance.client import Refusal
 from appliance.core.codes import Code
-from appliance.experiment.planfile import PlanFile
-from appliance.experiment.report import read_report
+from appliance.experiment.plan.planfile import PlanFile
+from appliance.experiment.render.report import read_report
 from appliance.mcp.tools import Tools
 from tests.climb.lab import solver
 from tests.climb.starters import start

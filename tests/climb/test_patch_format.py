@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from appliance.experiment import diffs, patch_format
-from appliance.experiment.patch_format import Version, file_patch
+from appliance.experiment.render import diffs, patch_format
+from appliance.experiment.render.patch_format import Version, file_patch
 from tests.climb.patching import git_apply, versions_in, write_versions
 
 LINES = b"".join(b"line %d\n" % number for number in range(40))

@@ -10,8 +10,8 @@ from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import Job, Request, digest_files
 from appliance.core.published import Dataset, Identity
 from appliance.core.route import DatasetPin
-from appliance.experiment.packing import pack
-from appliance.experiment.starter import write_starter
+from appliance.experiment.plan.packing import pack
+from appliance.experiment.templates.writing import write_starter
 from appliance.home.tree import snapshot
 from tests.climb.samples import MANIFEST
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from appliance.admin.datasets import add_dataset
-from appliance.experiment.evaluation import read_evaluation
-from appliance.experiment.overview import fetch_protocol, read_overview
-from appliance.experiment.planfile import PlanFile
-from appliance.experiment.report import read_report
-from appliance.experiment.starter import is_made_up, write_starter
+from appliance.experiment.plan.planfile import PlanFile
+from appliance.experiment.render.report import read_report
+from appliance.experiment.results.evaluation import read_evaluation
+from appliance.experiment.results.overview import fetch_protocol, read_overview
+from appliance.experiment.templates.writing import is_made_up, write_starter
 from tests.climb.lab import solver
 from tests.climb.starters import edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway

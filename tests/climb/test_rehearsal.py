@@ -15,7 +15,7 @@ from appliance.climb import Gauge, Plan, compare
 from appliance.climb.scores import gather
 from appliance.experiment.rehearsal.power import estimate
 from appliance.experiment.rehearsal.routes import Overrides, choose_route
-from appliance.experiment.starter import write_starter
+from appliance.experiment.templates.writing import write_starter
 from appliance.sandbox.engine import Engine
 from tests.climb.starters import add_patients, edit, improve
 from tests.support.home import IMAGE, write_files

@@ -15,12 +15,12 @@ from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import Code
 from appliance.core.verdict import Output
-from appliance.experiment.charts import gain_bars
-from appliance.experiment.overview import overview_of
-from appliance.experiment.pictures import MAX_PICTURE_BYTES, MAX_PICTURES, read_pictures
-from appliance.experiment.plots import gauge_plot, score_plot
-from appliance.experiment.report import render_report
-from appliance.experiment.summary import attempt_lines, overview_lines
+from appliance.experiment.render.charts import gain_bars
+from appliance.experiment.render.pictures import MAX_PICTURE_BYTES, MAX_PICTURES, read_pictures
+from appliance.experiment.render.plots import gauge_plot, score_plot
+from appliance.experiment.render.report import render_report
+from appliance.experiment.render.summary import attempt_lines, overview_lines
+from appliance.experiment.results.overview import overview_of
 from tests.climb.samples import SEALED, attempts, closing, protocol
 
 PLAN = protocol(sealed=SEALED | {"runs": 1})

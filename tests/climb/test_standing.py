@@ -13,11 +13,11 @@ from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_value
 from appliance.core.codes import NOT_OPENED, Code
 from appliance.core.verdict import Admission, Baseline, Verdict
-from appliance.experiment.overview import overview_of
-from appliance.experiment.plots import gauge_plot, score_plot
-from appliance.experiment.report import MAX_LISTED_CANDIDATES, render_report
-from appliance.experiment.summary import overview_lines, standing
-from appliance.experiment.wording import describe_rematch
+from appliance.experiment.render.plots import gauge_plot, score_plot
+from appliance.experiment.render.report import MAX_LISTED_CANDIDATES, render_report
+from appliance.experiment.render.summary import overview_lines, standing
+from appliance.experiment.render.wording import describe_rematch
+from appliance.experiment.results.overview import overview_of
 from tests.climb.samples import SEALED, attempts, closing, protocol
 
 GAUGES = {"gauges": {"a": {}, "recall": {}}, "guards": {"answered": {"at_least": 0.5}}}

@@ -9,8 +9,8 @@ from sklearn import metrics
 
 from appliance import scorekit
 from appliance.climb import Plan, compare, judge
-from appliance.experiment.planfile import PlanFile
-from appliance.experiment.starter import write_starter
+from appliance.experiment.plan.planfile import PlanFile
+from appliance.experiment.templates.writing import write_starter
 from appliance.home.tree import snapshot
 from tests.climb.starters import add_patients, edit, gauges_of, improve, run_here
 from tests.support.home import write_files

@@ -14,9 +14,9 @@ from appliance.approval.snapshot import Snapshot
 from appliance.cli.planning import climb as commands
 from appliance.client import ApplianceError
 from appliance.evaluators import Evaluator
-from appliance.experiment.overview import read_overview
-from appliance.experiment.planfile import PlanFile
-from appliance.experiment.starter import write_starter
+from appliance.experiment.plan.planfile import PlanFile
+from appliance.experiment.results.overview import read_overview
+from appliance.experiment.templates.writing import write_starter
 from tests.climb.starters import add_patients, edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, eventually, make_key, write_files
@@ -149,7 +149,8 @@ def test_the_key_is_never_packed_or_stored(shared, starter, place):
 
 
 def start_here(appliance, folder, **env):
-    words = ["start", folder, "--key", appliance.key, "--yes", "--home", appliance.home.root]
+    words = ["start", folder, "--key", appliance.key, "--yes"]
+    env |= {"APPLIANCE_HOME": str(appliance.home.root)}
     return CliRunner().invoke(commands, list(map(str, words)), env=env)
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from appliance.admin.prune import prune
 from appliance.client.views import MAX_NOTE_CHARACTERS
-from appliance.climb.protocol import Sealed
-from appliance.experiment import changes
-from appliance.experiment.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
-from appliance.experiment.report import read_report
+from appliance.climb.signed_plan import Sealed
+from appliance.experiment.render.report import read_report
+from appliance.experiment.results import changes
+from appliance.experiment.results.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
 from tests.climb.lab import Lab, solver
 from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway

@@ -2,8 +2,8 @@
 
 import html
 
-from appliance.experiment.listing import list_climbs
-from appliance.experiment.successors import closing_warnings
+from appliance.experiment.results.listing import list_climbs
+from appliance.experiment.results.successors import closing_warnings
 from appliance.mcp.tools import Tools
 from tests.climb.lab import solver
 from tests.support.gateway import Gateway

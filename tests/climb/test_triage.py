@@ -13,8 +13,8 @@ from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import Code
 from appliance.core.job import File, Job
 from appliance.core.verdict import Commitment
-from appliance.experiment.audit import run_audit
-from appliance.experiment.summary import audit_lines
+from appliance.experiment.render.summary import audit_lines
+from appliance.experiment.results.audit import run_audit
 from tests.climb.lab import SCORER, solver
 from tests.climb.samples import attempts, protocol
 from tests.gateway.support import admission_of

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.climb.protocol import Protocol
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
 from appliance.core.grant import GrantTerms, HolderStatement
@@ -22,9 +22,9 @@ CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs" / "formats.md").read_text()
 SECTIONS = {section.partition("\n")[0]: section for section in PAGE.split("\n## ")}
 MODELS = {
-    "Plan": Protocol,
-    "Plan of version 2": Protocol,
-    "Plan of version 1": Protocol,
+    "Plan": SignedPlan,
+    "Plan of version 2": SignedPlan,
+    "Plan of version 1": SignedPlan,
     "Commitments": Commitments,
     "Release": Receipt,
     "Grant terms": GrantTerms,

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from appliance.client.holder import Holder
-from appliance.climb.protocol import VERSION, Protocol
+from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.grant import GrantTerms, HolderStatement
 from appliance.core.job import Job, Request, digest_files
 from appliance.evidence.export import export
@@ -78,7 +78,7 @@ def admit_climb(appliance, climb_id, *, sealed=None, baseline=None, **terms):
         fields["sealed"] = {"baseline": digest_files(files), "confirm_gauges": ["accuracy"]} | sealed
         if not sealed.get("generated"):
             fields["sealed"]["dataset"] = pin(f"{climb_id}-sealed", "--sealed")
-    write_files(folder, {"plan.json": Protocol.parse(fields).to_bytes()})
+    write_files(folder, {"plan.json": SignedPlan.parse(fields).to_bytes()})
     appliance.client.submit("python", id=climb_id, kind="climb", text=fields["hypothesis"], input=folder)
     appliance.approve(climb_id)
     return appliance.wait(climb_id)

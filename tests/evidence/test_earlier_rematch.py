@@ -2,8 +2,8 @@
 
 import pytest
 
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import Rematch, RematchPair
+from appliance.climb.signed_plan import SignedPlan
 from appliance.evidence.earlier.rematch import rule
 
 PLAN = {
@@ -29,7 +29,7 @@ def ruling(ours, theirs):
         for new, old in zip(ours, theirs, strict=True)
     ]
     rematch = Rematch(leader_id="leader", first_gauges={}, pairs=pairs, replaced=0, failure=None)
-    found = rule(Protocol.parse(PLAN), {"a": 0.9}, 0.5, rematch)
+    found = rule(SignedPlan.parse(PLAN), {"a": 0.9}, 0.5, rematch)
     return found.decision.accepted, found.decision.score, found.p_value
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from appliance.climb.protocol import commit, read_protocol
 from appliance.climb.records import AttemptVerdict
+from appliance.climb.signed_plan import commit, read_signed_plan
 from appliance.core.job import Job
 from appliance.core.receipt import parse_receipt
 from appliance.core.verdict import Admission, Verdict
@@ -15,7 +15,7 @@ def replay(finished, numbers, listed=(), **terms):
     """Replay the real climb's attempts of these numbers, as if under a plan with other terms."""
     files = finished.folder / "handed/climb"
     plan_job = Job.read((files / "job.json").read_bytes())
-    protocol = read_protocol(plan_job, (files / "input/plan.json").read_bytes())
+    protocol = read_signed_plan(plan_job, (files / "input/plan.json").read_bytes())
     scorer = parse_receipt((files / "receipt").read_bytes()).receipt.routes["scorer"]
     jobs = [Job.read((files / f"attempts/{number}/job.json").read_bytes()) for number in range(4)]
     methods = [commit(protocol, plan_job, scorer, jobs[number].files).method for number in listed]

@@ -8,9 +8,9 @@ import pytest
 from appliance.client import Code, NotFound, Refusal
 from appliance.core.verdict import Admission
 from appliance.evaluators import Evaluator, SearchStopped
-from appliance.experiment.listing import list_climbs
-from appliance.experiment.overview import read_overview
-from appliance.experiment.packing import submit_plan
+from appliance.experiment.plan.packing import submit_plan
+from appliance.experiment.results.listing import list_climbs
+from appliance.experiment.results.overview import read_overview
 from appliance.gateway.webhook import Watcher
 from appliance.home.log import read_record
 from appliance.mcp.tools import Tools

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from appliance.experiment.starter import write_starter
+from appliance.experiment.templates.writing import write_starter
 from scripts.host import ROOT
 from tests.climb.starters import edit, make_private
 from tests.packaging.remote import Remote

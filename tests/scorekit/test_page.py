@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pytest
 
-from appliance.experiment.starter import write_starter
+from appliance.experiment.templates.writing import write_starter
 from tests.climb.starters import run_here
 from tests.support.home import CHECKOUT
 

@@ -15,7 +15,7 @@ from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
-from appliance.experiment.overview import fetch_protocol
+from appliance.experiment.results.overview import fetch_protocol
 from appliance.home.log import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk

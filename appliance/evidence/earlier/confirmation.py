@@ -1,12 +1,12 @@
 """When versions 1 and 2 confirmed a winner on the sealed set, as far as the published figures show."""
 
 from appliance.climb.confirmation import OpenGauges, open_gain
-from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import ClosingVerdict, Confirmation, GaugeTest
+from appliance.climb.signed_plan import Sealed, SignedPlan
 
 
 def check_sealed(
-    protocol: Protocol, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
+    protocol: SignedPlan, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
 ) -> None:
     """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
     found, sealed = closing.confirmation, protocol.sealed
@@ -29,7 +29,7 @@ def _is_earned(sealed: Sealed, found: Confirmation) -> bool:
     return passed >= set(sealed.confirm_gauges) and found.sealed_gate == "TRUE" and bool(found.look)
 
 
-def _check_gauge(protocol: Protocol, sealed: Sealed, name: str, test: GaugeTest) -> None:
+def _check_gauge(protocol: SignedPlan, sealed: Sealed, name: str, test: GaugeTest) -> None:
     if name not in sealed.confirm_gauges:
         raise ValueError(f"{name}: is not one of the plan's confirm_gauges")
     is_significant = test.p_value is not None and test.p_value <= sealed.level

@@ -8,15 +8,15 @@ from decimal import ROUND_CEILING
 from appliance.climb.distributions import sign_test, t_tail
 from appliance.climb.gate import Decision, decide, improves, judge, judge_runs
 from appliance.climb.numbers import mean, rounded, written
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import Rematch, RematchPair
 from appliance.climb.rematch import Ruling
+from appliance.climb.signed_plan import SignedPlan
 
 _LEVEL, _P_DIGITS = 0.05, 4
 
 
 def rule(
-    protocol: Protocol, gauges: dict[str, float] | None, best: float | None, rematch: Rematch | None
+    protocol: SignedPlan, gauges: dict[str, float] | None, best: float | None, rematch: Rematch | None
 ) -> Ruling:
     """The decision, gauges and p-value that the attempt's record must have. It gives no reason in words."""
     first = decide(protocol.plan, gauges, best)
@@ -27,7 +27,7 @@ def rule(
     return _by_rematch(protocol, rematch.pairs, best)
 
 
-def _by_rematch(protocol: Protocol, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
+def _by_rematch(protocol: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
     plan, runs = protocol.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges).score for gauges in runs]
     theirs = [judge(plan, pair.leader).score for pair in pairs if pair.leader is not None]

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from appliance.climb.protocol import Protocol, check_fit
+from appliance.climb.signed_plan import SignedPlan, check_fit
 from appliance.core.canonical import digest_value
 from appliance.core.codes import ApplianceError
 from appliance.core.route import DatasetPin, Manifest
-from appliance.experiment.localsets import as_if_stored
-from appliance.experiment.planfile import PlanFile, find_folder
+from appliance.experiment.plan.localsets import as_if_stored
+from appliance.experiment.plan.planfile import PlanFile, find_folder
 
 
-def _unsigned(written: PlanFile) -> Protocol:
+def _unsigned(written: PlanFile) -> SignedPlan:
     """The plan as `climb plan` would check it, but open to any candidate and with digests of mere names."""
     return written.model_copy(update={"candidates": [], "open_candidates": True}).to_protocol(
         datetime.now(UTC),
@@ -34,7 +34,7 @@ def _default_candidates(path: Path, written: PlanFile) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def _open_set(path: Path, protocol: Protocol, given: Path | None) -> Path | None:
+def _open_set(path: Path, protocol: SignedPlan, given: Path | None) -> Path | None:
     if not (protocol.dataset or given):
         return None
     if not (folder := given or path.parent / "dataset").is_dir():
@@ -42,7 +42,7 @@ def _open_set(path: Path, protocol: Protocol, given: Path | None) -> Path | None
     return folder
 
 
-def _sealed_set(path: Path, protocol: Protocol, given: Path | None) -> Path | None:
+def _sealed_set(path: Path, protocol: SignedPlan, given: Path | None) -> Path | None:
     """It may be absent, since it is kept away from whoever writes candidates."""
     if not (protocol.sealed and protocol.sealed.dataset):
         if given:
@@ -59,7 +59,7 @@ class LocalPlan:
 
     path: Path
     written: PlanFile
-    protocol: Protocol
+    protocol: SignedPlan
     scorer: Path
     baseline: Path | None
     candidates: list[Path]

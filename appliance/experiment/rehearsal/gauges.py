@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from appliance.climb.gate import judge
 from appliance.climb.plan import Plan
-from appliance.climb.protocol import Protocol
 from appliance.climb.scores import Scores
-from appliance.experiment.summary import table
-from appliance.experiment.wording import ALL_DIGITS, digits_in, figure
+from appliance.climb.signed_plan import SignedPlan
+from appliance.experiment.render.summary import table
+from appliance.experiment.render.wording import ALL_DIGITS, digits_in, figure
 
 
 def gauge_table(plan: Plan, gauges: Mapping[str, float]) -> Iterator[str]:
@@ -25,7 +25,7 @@ def _is_one_value_repeated(name: str, runs: Sequence[Scores]) -> bool:
     return bool(lists) and all(len(units) > 1 and min(units) == max(units) for units in lists)
 
 
-def gauge_warnings(protocol: Protocol, runs: Sequence[Scores]) -> Iterator[str]:
+def gauge_warnings(protocol: SignedPlan, runs: Sequence[Scores]) -> Iterator[str]:
     """What these runs on the open set show that would make the real climb a waste of its signature."""
     plan, sealed = protocol.plan, protocol.sealed
     shares = [judge(plan, run.gauges).shares for run in runs]

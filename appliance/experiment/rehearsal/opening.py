@@ -7,11 +7,11 @@ from appliance.climb.baseline import Fault, baseline_fault, first_leader
 from appliance.climb.scores import Scores
 from appliance.core.codes import Code
 from appliance.core.text import printable
-from appliance.experiment.localsets import find_shared_items
+from appliance.experiment.plan.localsets import find_shared_items
 from appliance.experiment.rehearsal.folders import LocalPlan
 from appliance.experiment.rehearsal.gauges import gauge_table
 from appliance.experiment.rehearsal.runs import Runner, fresh_seed
-from appliance.experiment.wording import digits_in, figure
+from appliance.experiment.render.wording import digits_in, figure
 
 
 class Opening:

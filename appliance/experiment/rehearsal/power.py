@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean, stdev
 
 from appliance.climb.comparison import LEVEL, MIN_RUNS, RUNS, difference, fewest_wins
-from appliance.climb.protocol import Protocol
 from appliance.climb.scores import Scores
-from appliance.experiment.summary import table
-from appliance.experiment.wording import figure
+from appliance.climb.signed_plan import SignedPlan
+from appliance.experiment.render.summary import table
+from appliance.experiment.render.wording import figure
 
 # How often a gain of the estimated size would be missed.
 _MISSED = 0.2
@@ -100,7 +100,7 @@ def _confirmable(found: PowerEstimate, level: float) -> str:
 class PowerReport:
     """The estimate for each of a plan's gauges, from two or more of the baseline's runs."""
 
-    def __init__(self, protocol: Protocol, runs: Sequence[Scores]) -> None:
+    def __init__(self, protocol: SignedPlan, runs: Sequence[Scores]) -> None:
         self._protocol, plan = protocol, protocol.plan
         self._pairs, self._level = (
             (protocol.runs, protocol.sealed.level) if protocol.sealed else (RUNS, LEVEL)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.climb.protocol import Protocol, stdin_for
 from appliance.climb.scoring import (
     DATA_FOLDERS,
     MAX_SCORER_BYTES,
@@ -16,10 +15,11 @@ from appliance.climb.scoring import (
     ScoredRun,
     run_and_score,
 )
+from appliance.climb.signed_plan import SignedPlan, stdin_for
 from appliance.core.codes import ApplianceError, Code
 from appliance.core.route import Manifest
 from appliance.core.text import printable
-from appliance.experiment.summary import quoted
+from appliance.experiment.render.summary import quoted
 from appliance.home.tree import read_regular
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import rehearse
@@ -101,7 +101,7 @@ class Runner:
 
     engine: Engine
     routes: dict[Role, Manifest]
-    protocol: Protocol
+    protocol: SignedPlan
     scorer: Path
 
     @contextmanager

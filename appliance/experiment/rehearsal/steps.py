@@ -13,15 +13,15 @@ from appliance.climb.scores import Scores
 from appliance.climb.scoring import Role
 from appliance.core.job import digest_files
 from appliance.core.text import printable
-from appliance.experiment.localsets import shared_group_warnings
+from appliance.experiment.plan.localsets import shared_group_warnings
 from appliance.experiment.rehearsal.folders import LocalPlan
 from appliance.experiment.rehearsal.gauges import gauge_table, gauge_warnings
 from appliance.experiment.rehearsal.opening import Opening
 from appliance.experiment.rehearsal.power import PowerReport
 from appliance.experiment.rehearsal.routes import ChosenRoute
 from appliance.experiment.rehearsal.runs import LocalRun, Runner, fresh_seed
-from appliance.experiment.summary import quoted
-from appliance.experiment.wording import digits_in, figure
+from appliance.experiment.render.summary import quoted
+from appliance.experiment.render.wording import digits_in, figure
 from appliance.sandbox.engine import Engine
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from appliance.climb.gate import decide
-from appliance.climb.protocol import commit
+from appliance.climb.signed_plan import commit
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import Job
 from appliance.core.verdict import Commitment

@@ -5,8 +5,8 @@ from typing import Any
 
 from appliance.climb.confirmation import not_confirmed
 from appliance.climb.exact import not_verified
-from appliance.climb.protocol import Sealed, files_under
 from appliance.climb.records import Confirmation
+from appliance.climb.signed_plan import Sealed, files_under
 from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.job import digest_files
 from appliance.core.model import parse_time

@@ -1,14 +1,14 @@
 """A climb's data sets, and the sandboxes that see them."""
 
-from appliance.climb.protocol import Protocol
 from appliance.climb.scoring import DATA_FOLDERS, Role
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin
 from appliance.sandbox.runner import Spec
 from appliance.worker.permits.slots import Site
 
 
-def specs(site: Site, receipt: Receipt, protocol: Protocol, dataset: DatasetPin | None) -> dict[Role, Spec]:
+def specs(site: Site, receipt: Receipt, protocol: SignedPlan, dataset: DatasetPin | None) -> dict[Role, Spec]:
     """The candidate's sandbox sees only the inputs, and the scorer's only the labels."""
     found = {}
     for role, part in DATA_FOLDERS.items():
@@ -24,12 +24,12 @@ def check(site: Site, pin: DatasetPin, *, sealed: bool) -> str:
     return site.routes.datasets.check(pin, sealed=sealed).content
 
 
-def check_open_set(site: Site, protocol: Protocol, *, quickly: bool = False) -> None:
+def check_open_set(site: Site, protocol: SignedPlan, *, quickly: bool = False) -> None:
     if protocol.dataset:
         site.routes.datasets.check(protocol.dataset, sealed=False, quickly=quickly)
 
 
-def for_closing(protocol: Protocol) -> DatasetPin | None:
+def for_closing(protocol: SignedPlan) -> DatasetPin | None:
     """What the sealed runs see. Where the scorer makes the items, that is the open set."""
     assert protocol.sealed
     return protocol.sealed.dataset or protocol.dataset

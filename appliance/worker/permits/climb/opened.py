@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from appliance.climb.numbers import PUBLISHED_DIGITS
-from appliance.climb.protocol import VERSION, Protocol, files_under, stdin_for
 from appliance.climb.scoring import MAX_SCORER_BYTES, Role, ScoredRun, run_and_score
+from appliance.climb.signed_plan import VERSION, SignedPlan, files_under, stdin_for
 from appliance.core.checks import check_bound
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
@@ -82,7 +82,7 @@ class OpenedClimb:
     site: Site
     receipt: Receipt
     state: Climb
-    protocol: Protocol
+    protocol: SignedPlan
     plan_job: Job
     # Every path that any packed candidate has.
     listed_paths: frozenset[str]

@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from appliance.climb.protocol import (
+from appliance.climb.signed_plan import (
     MAX_PLAN_BYTES,
     PLAN_FILE,
-    Protocol,
+    SignedPlan,
     check_fit,
     check_version,
     files_under,
-    read_protocol,
+    read_signed_plan,
 )
 from appliance.core.codes import Code, Refusal
 from appliance.core.model import parse_time
@@ -55,16 +55,16 @@ def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
     return Slot(take=take, perform=lambda run: opened, later_sandboxes=tuple(later))
 
 
-def _read_plan(copy: Copy) -> Protocol:
+def _read_plan(copy: Copy) -> SignedPlan:
     try:
         if not (copy.input / PLAN_FILE).is_file() or not files_under(copy.job, "scorer"):
             raise ValueError("a plan needs this file and a scorer/ beside it; queue it with `climb plan`")
-        return read_protocol(copy.job, read_regular(copy.input / PLAN_FILE, MAX_PLAN_BYTES))
+        return read_signed_plan(copy.job, read_regular(copy.input / PLAN_FILE, MAX_PLAN_BYTES))
     except ValueError as error:
         raise Refusal(Code.JOB_MALFORMED, f"{PLAN_FILE}: {error}") from None
 
 
-def _check_fit(site: Site, permit: Permit, protocol: Protocol) -> None:
+def _check_fit(site: Site, permit: Permit, protocol: SignedPlan) -> None:
     try:
         check_version(protocol)
     except ValueError as error:

@@ -6,9 +6,9 @@ from typing import Any
 from appliance.climb.confirmation import not_confirmed
 from appliance.climb.exact import not_verified
 from appliance.climb.limits import LIMITS
-from appliance.climb.protocol import VERSION, Protocol
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.climb.rematch import needs_rematch, rule
+from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.model import to_the_minute
@@ -79,7 +79,7 @@ def settle(transaction: Transaction, admission: Admission, settlement: Settlemen
 
 
 def _settle_run(
-    transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
+    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
 ) -> Verdict:
     """A run's own verdict says only whether the appliance lost it."""
     comparison = climb.comparison
@@ -156,7 +156,7 @@ def _hand_over(transaction: Transaction, climb: Climb, result: Callable[[Settlem
 
 
 def _open(
-    transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
+    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
 ) -> Verdict:
     """The baseline becomes the first leader. A climb that fails to open is due to be closed."""
     verdict = verdict_on(admission, settlement)
@@ -172,7 +172,7 @@ def _open(
 
 
 def _decide(
-    transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
+    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
 ) -> tuple[Climb, AttemptVerdict]:
     assert admission.digests
     method, rematch = admission.digests.method, settlement.rematch
@@ -215,7 +215,7 @@ def _digest_answer(settlement: Settlement) -> str:
 
 
 def _close(
-    transaction: Transaction, climb: Climb, protocol: Protocol, admission: Admission, settlement: Settlement
+    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
 ) -> ClosingVerdict:
     confirmation = settlement.confirmation
     if protocol.sealed and not confirmation:

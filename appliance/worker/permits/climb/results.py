@@ -3,15 +3,15 @@
 from appliance.climb.baseline import first_leader
 from appliance.climb.confirmation import not_confirmed
 from appliance.climb.exact import not_verified, verify_answer
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import Confirmation, Pair, Rematch, RematchPair
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.codes import NOT_OPENED, Code
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
 from appliance.worker.permits.slots import Settlement
 
 
 def finished(
-    climb: Climb, protocol: Protocol, comparison: Comparison, held: Settlement, last: Settlement
+    climb: Climb, protocol: SignedPlan, comparison: Comparison, held: Settlement, last: Settlement
 ) -> Settlement:
     """`held` is the owner's own settlement, and `last` that of the comparison's last run."""
     done = comparison.done

@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from appliance.climb.protocol import Protocol
 from appliance.climb.scoring import RESULT_FILE
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.receipt import Receipt
 from appliance.home.files import remove
 from appliance.home.layout import Home
@@ -23,7 +23,7 @@ def for_one_run(receipt: Receipt) -> int:
     return sum(2 * route.limits.output_bytes for route in receipt.routes.values())
 
 
-def shortage(home: Home, receipt: Receipt, protocol: Protocol, units: int) -> str | None:
+def shortage(home: Home, receipt: Receipt, protocol: SignedPlan, units: int) -> str | None:
     """Words for the room that the closing's runs would lack now, if any."""
     kept = 4 * protocol.runs * _BYTES_PER_RUN + MIN_FREE_BYTES
     for folder, needed in (

@@ -3,7 +3,7 @@
 import secrets
 
 from appliance.climb.comparison import MIN_RUNS
-from appliance.climb.protocol import Protocol
+from appliance.climb.signed_plan import SignedPlan
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
 
 _BOTH = (True, False)
@@ -25,19 +25,19 @@ def _draw_pairs(count: int, methods: tuple[bool, ...], *, is_sealed: bool = Fals
     ]
 
 
-def for_opening(climb_id: str, protocol: Protocol) -> Comparison:
+def for_opening(climb_id: str, protocol: SignedPlan) -> Comparison:
     """The baseline is run on the open set as any first leader is, and then once on the sealed set."""
     todo = _draw_pairs(protocol.rematch, (False,)) or _draw_pair(0, (False,), protocol.seed, is_sealed=False)
     todo += _draw_pair(len(todo), (False,), _seed(), is_sealed=True)
     return Comparison(kind="opening", owner=climb_id, todo=todo)
 
 
-def for_rematch(attempt_id: str, protocol: Protocol, state: Climb) -> Comparison:
+def for_rematch(attempt_id: str, protocol: SignedPlan, state: Climb) -> Comparison:
     todo = _draw_pairs(protocol.rematch, _BOTH if state.leader_id else (True,))
     return Comparison(kind="rematch", owner=attempt_id, todo=todo)
 
 
-def for_sealed_set(closing_id: str, protocol: Protocol) -> Comparison:
+def for_sealed_set(closing_id: str, protocol: SignedPlan) -> Comparison:
     return Comparison(kind="sealed", owner=closing_id, todo=_draw_pairs(protocol.runs, _BOTH, is_sealed=True))
 
 
@@ -50,7 +50,7 @@ def after_run(comparison: Comparison, gauges: dict[str, float]) -> Comparison:
     return comparison.model_copy(update={"todo": comparison.todo[1:], "done": [*comparison.done, made]})
 
 
-def with_pair_replaced(comparison: Comparison, protocol: Protocol) -> Comparison | None:
+def with_pair_replaced(comparison: Comparison, protocol: SignedPlan) -> Comparison | None:
     """Both runs of the pair in hand are drawn afresh. None once too many have been replaced."""
     if comparison.replaced >= {"rematch": protocol.rematch, "sealed": protocol.runs}.get(
         comparison.kind, MIN_RUNS

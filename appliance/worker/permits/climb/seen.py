@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from appliance.climb.overlap import Fingerprint, Overlap, overlap
-from appliance.climb.protocol import Protocol, Sealed
 from appliance.climb.records import Novelty
+from appliance.climb.signed_plan import Sealed, SignedPlan
 from appliance.core.codes import Code, Refusal
 from appliance.home.datasets import Datasets, stored_datasets
 from appliance.home.items import MOST_NAMED, fingerprint, places_holding
@@ -122,7 +122,7 @@ class Look:
     fingerprints: dict[DataSet, Fingerprint]
 
 
-def next_look(site: Site, protocol: Protocol, sealed: Sealed) -> Look:
+def next_look(site: Site, protocol: SignedPlan, sealed: Sealed) -> Look:
     """Refuse unless both sets are stored as they were signed for, and the sealed one is new by its items."""
     assert protocol.dataset and sealed.dataset
     shared = "\n".join(sorted(sealed.shared))

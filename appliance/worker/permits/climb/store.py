@@ -6,15 +6,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from appliance.climb.protocol import Protocol
 from appliance.climb.records import AttemptVerdict, Novelty
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.canonical import load_json
 from appliance.core.model import Model
 from appliance.ledger.transaction import Transaction
 
 _ATTEMPTS = "SELECT body FROM entries WHERE kind = 'attempt' AND position >= ? ORDER BY position LIMIT 1000"
 # A plan can list 10,000 candidates, so each is parsed once. It is kept by its climb's random `closing_id`.
-_PLANS: dict[str, Protocol] = {}
+_PLANS: dict[str, SignedPlan] = {}
 _MOST_PLANS = 64
 
 
@@ -84,7 +84,7 @@ class Climb(Model):
         return self.decided == self.started and not self.comparison
 
 
-def add(transaction: Transaction, climb: Climb, protocol: Protocol) -> None:
+def add(transaction: Transaction, climb: Climb, protocol: SignedPlan) -> None:
     run, open_set = transaction.connection.run, protocol.dataset.digest if protocol.dataset else None
     run("INSERT INTO climbs (id, state, open) VALUES (?, ?, TRUE)", climb.id, climb.to_bytes())
     run(
@@ -92,7 +92,7 @@ def add(transaction: Transaction, climb: Climb, protocol: Protocol) -> None:
     )
 
 
-def get(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol]:
+def get(transaction: Transaction, climb_id: str) -> tuple[Climb, SignedPlan]:
     if not (state := transaction.connection.value("SELECT state FROM climbs WHERE id = ?", climb_id)):
         raise LookupError(f"the ledger has no climb {climb_id}")
     climb = Climb.read(state)
@@ -100,7 +100,7 @@ def get(transaction: Transaction, climb_id: str) -> tuple[Climb, Protocol]:
         stored = transaction.connection.value("SELECT protocol FROM plans WHERE id = ?", climb_id)
         if len(_PLANS) >= _MOST_PLANS:
             _PLANS.clear()
-        protocol = _PLANS[climb.closing_id] = Protocol.parse(load_json(stored))
+        protocol = _PLANS[climb.closing_id] = SignedPlan.parse(load_json(stored))
     return climb, protocol
 
 

@@ -1,0 +1,1 @@
+"""From `plan.toml` to an open climb."""

@@ -1,0 +1,1 @@
+"""A climb's results as words, tables, patches and a page."""

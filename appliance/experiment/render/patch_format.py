@@ -1,0 +1,117 @@
+"""One file's change in git's patch format, exact to the byte."""
+
+import base64
+import hashlib
+import io
+import re
+import string
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from appliance.experiment.render.diffs import Allowance
+from appliance.experiment.render.edits import Edit, find_edits
+
+# A text with more lines is written as a binary file is, which takes far less memory.
+MAX_TEXT_LINES = 2_000_000
+_CONTEXT_LINES = 3
+_COMPARISONS_A_LINE, _MAX_COMPARISONS = 100, 20_000_000
+# A line of a binary patch starts with the letter that stands for its number of bytes, from 1 to 52.
+_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+_ESCAPED = re.compile(rb'[^ -~]|["\\]')
+
+
+class Version(NamedTuple):
+    """A file's content and mode on one side of a patch."""
+
+    data: bytes
+    executable: bool
+
+    @property
+    def mode(self) -> bytes:
+        return b"100755" if self.executable else b"100644"
+
+
+def _name(side: str, path: str) -> bytes:
+    """In quotes with octal escapes, unless it is plain ASCII with no space."""
+    name = f"{side}/{path}".encode()
+    escaped = _ESCAPED.sub(lambda found: b"\\%03o" % found[0][0], name)
+    return name if escaped == name and b" " not in name else b'"%s"' % escaped
+
+
+def _blob_id(version: Version | None) -> bytes:
+    """git applies a binary patch only to the content that has this id."""
+    if version is None:
+        return b"0" * 40
+    blob = hashlib.sha1(b"blob %d\0" % len(version.data), usedforsecurity=False)
+    blob.update(version.data)
+    return blob.hexdigest().encode()
+
+
+def _literal(data: bytes) -> Iterator[bytes]:
+    yield b"literal %d\n" % len(data)
+    packed = zlib.compress(data)
+    for start in range(0, len(packed), len(_LENGTHS)):
+        piece = packed[start : start + len(_LENGTHS)]
+        yield b"%c%s\n" % (_LENGTHS[len(piece) - 1], base64.b85encode(piece, pad=True))
+    yield b"\n"
+
+
+def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
+    for line in lines:
+        yield mark + line if line.endswith(b"\n") else mark + line + b"\n\\ No newline at end of file\n"
+
+
+def _span(start: int, end: int) -> bytes:
+    """An empty span is named by the line before it."""
+    return b"%d,%d" % (start + (end > start), end - start)
+
+
+def _hunk(old: list[bytes], new: list[bytes], edits: list[Edit]) -> Iterator[bytes]:
+    first, last = edits[0], edits[-1]
+    above, below = min(_CONTEXT_LINES, first.old_start), min(_CONTEXT_LINES, len(old) - last.old_end)
+    done, end = first.old_start - above, last.old_end + below
+    yield b"@@ -%s +%s @@\n" % (_span(done, end), _span(first.new_start - above, last.new_end + below))
+    for edit in edits:
+        yield from _marked(b" ", old[done : edit.old_start])
+        yield from _marked(b"-", old[edit.old_start : edit.old_end])
+        yield from _marked(b"+", new[edit.new_start : edit.new_end])
+        done = edit.old_end
+    yield from _marked(b" ", old[done:end])
+
+
+def _hunks(before: bytes, after: bytes) -> Iterator[bytes]:
+    # Only a line feed ends a line: a carriage return is part of it.
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    groups: list[list[Edit]] = []
+    allowance = Allowance(min(_COMPARISONS_A_LINE * (len(old) + len(new)), _MAX_COMPARISONS))
+    for edit in find_edits(old, new, allowance):
+        if not groups or edit.old_start - groups[-1][-1].old_end > 2 * _CONTEXT_LINES:
+            groups.append([])
+        groups[-1].append(edit)
+    for group in groups:
+        yield from _hunk(old, new, group)
+
+
+def file_patch(path: str, old: Version | None, new: Version | None) -> Iterator[bytes]:
+    """The part of a patch that turns `old` into `new`. None stands for a file that does not exist."""
+    old_name, new_name = _name("a", path), _name("b", path)
+    yield b"diff --git %s %s\n" % (old_name, new_name)
+    if new and not old:
+        yield b"new file mode %s\n" % new.mode
+    elif old and not new:
+        yield b"deleted file mode %s\n" % old.mode
+    elif old and new and old.mode != new.mode:
+        yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)
+    before, after = old.data if old else b"", new.data if new else b""
+    if before == after and old and new:
+        return
+    same_mode = b" " + old.mode if old and new and old.mode == new.mode else b""
+    yield b"index %s..%s%s\n" % (_blob_id(old), _blob_id(new), same_mode)
+    if any(b"\0" in data or data.count(b"\n") > MAX_TEXT_LINES for data in (before, after)):
+        yield b"GIT binary patch\n"
+        yield from _literal(after)
+        yield from _literal(before)
+    elif before != after:
+        yield b"--- %s\n+++ %s\n" % (old_name if old else b"/dev/null", new_name if new else b"/dev/null")
+        yield from _hunks(before, after)

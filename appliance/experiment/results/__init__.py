@@ -1,0 +1,1 @@
+"""What came of a climb, gathered from its records."""

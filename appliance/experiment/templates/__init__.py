@@ -1,0 +1,1 @@
+"""The small working climbs that `climb init` writes."""
