@@ -14,7 +14,7 @@ from appliance.core.codes import Code
 from benchmarks.climb_trials import require
 from benchmarks.resources import peak_megabytes
 from benchmarks.timing import appears, compare, judge, seconds, side_by_side
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.support.home import Appliance
 
 PATIENCE = 3600
@@ -31,36 +31,36 @@ print(json.dumps({"gauges": {"a": [round(skill * float(line), 9) for line in ope
 CONSTANT_SCORER = """print('{"gauges": {"a": 1}}')"""
 
 
-def open_climb(lab: Lab, **fields: object) -> str:
-    lab.appliance.approve(climb := lab.plan(guards={}, **fields))
-    require((opening := lab.appliance.wait(climb, PATIENCE)).code is Code.CLIMB_OPENED, opening)
+def open_climb(climber: Climber, **fields: object) -> str:
+    climber.appliance.approve(climb := climber.plan(guards={}, **fields))
+    require((opening := climber.appliance.wait(climb, PATIENCE)).code is Code.CLIMB_OPENED, opening)
     return climb
 
 
-def add_items(lab: Lab, name: str, count: int, *, sealed: bool) -> str:
+def add_items(climber: Climber, name: str, count: int, *, sealed: bool) -> str:
     rng = random.Random(name)
     files = {
         "inputs/test.csv": "id,x\n" + "".join(f"{number},{rng.random()}\n" for number in range(count)),
         "labels/ease.txt": "".join(f"{rng.random():.9f}\n" for _ in range(count)),
     }
-    add_dataset(lab.home, name, lab.folder(files), sealed=sealed, public=True)
+    add_dataset(climber.home, name, climber.folder(files), sealed=sealed, public=True)
     return name
 
 
-def closing_memory(lab: Lab, options: argparse.Namespace) -> bool:
+def closing_memory(climber: Climber, options: argparse.Namespace) -> bool:
     """Every value differs from run to run, and the winner is better, so that all the pairs are made."""
     sealed = {
-        "dataset": add_items(lab, "sealed", options.items, sealed=True),
-        "baseline": str(lab.folder(SKILLED.format(skill=0.7))),
+        "dataset": add_items(climber, "sealed", options.items, sealed=True),
+        "baseline": str(climber.folder(SKILLED.format(skill=0.7))),
         "confirm_gauges": ["a"],
     }
-    dataset = add_items(lab, "open", options.items, sealed=False)
-    climb = open_climb(lab, scorer=PER_ITEM_SCORER, dataset=dataset, sealed=sealed)
-    attempt = lab.appliance.wait(lab.send(climb, SKILLED.format(skill=0.9)), PATIENCE)
+    dataset = add_items(climber, "open", options.items, sealed=False)
+    climb = open_climb(climber, scorer=PER_ITEM_SCORER, dataset=dataset, sealed=sealed)
+    attempt = climber.appliance.wait(climber.send(climb, SKILLED.format(skill=0.9)), PATIENCE)
     require(attempt.accepted, attempt)
-    worker = lab.appliance.workers["worker"]
+    worker = climber.appliance.workers["worker"]
     before, started = peak_megabytes(worker), time.perf_counter()
-    found = lab.appliance.wait(lab.client.submit(climb, kind="close"), PATIENCE).confirmation
+    found = climber.appliance.wait(climber.client.submit(climb, kind="close"), PATIENCE).confirmation
     taken, peak = time.perf_counter() - started, peak_megabytes(worker)
     require((found.result, found.runs, found.gauges["a"].items) == ("CONFIRMED", RUNS, options.items), found)
     print(f"\nA closing with {options.items:,} items and {RUNS} pairs took {taken:.0f} s.")
@@ -70,21 +70,21 @@ def closing_memory(lab: Lab, options: argparse.Namespace) -> bool:
     return judge(said, peak <= MOST_MEGABYTES)
 
 
-def attempt_time(lab: Lab, options: argparse.Namespace) -> bool:
+def attempt_time(climber: Climber, options: argparse.Namespace) -> bool:
     files = {f"inputs/{number // 1000}/{number}.txt": f"{number}\n" for number in range(options.files)}
-    add_dataset(lab.home, "many", lab.folder(files | {"labels/none": "0"}), sealed=False, public=True)
+    add_dataset(climber.home, "many", climber.folder(files | {"labels/none": "0"}), sealed=False, public=True)
     # One more than the rounds, for the warm-up. Each climb has its own, or the monitor would have findings.
     small, many, listed = (
         [f"# {name} {number}" for number in range(options.rounds + 1)] for name in ("small", "many", "listed")
     )
-    digests = [*map(digest_value, range(MAX_LISTED - len(listed))), *map(lab.digest, listed)]
-    opening = partial(open_climb, lab, scorer=CONSTANT_SCORER, attempts=options.rounds + 1)
+    digests = [*map(digest_value, range(MAX_LISTED - len(listed))), *map(climber.digest, listed)]
+    opening = partial(open_climb, climber, scorer=CONSTANT_SCORER, attempts=options.rounds + 1)
 
     def attempt(climb: str, programs: list[str]) -> float:
-        folder, job_id = lab.folder(programs.pop()), f"try-{time.time_ns()}"
-        send = partial(lab.client.submit, climb, id=job_id, input=folder, kind="candidate")
-        taken = seconds(lambda: (send(), appears(lab.home.job(job_id).verdict)))
-        require((verdict := lab.appliance.wait(job_id)).gate == "TRUE", verdict)
+        folder, job_id = climber.folder(programs.pop()), f"try-{time.time_ns()}"
+        send = partial(climber.client.submit, climb, id=job_id, input=folder, kind="candidate")
+        taken = seconds(lambda: (send(), appears(climber.home.job(job_id).verdict)))
+        require((verdict := climber.appliance.wait(job_id)).gate == "TRUE", verdict)
         return taken
 
     base = "2 files, and no list of candidates"
@@ -109,7 +109,7 @@ def main() -> bool:
     for name in [options.only] if options.only else PARTS:
         with tempfile.TemporaryDirectory() as scratch, Appliance(scratch, pool_size=4) as appliance:
             appliance.start()
-            results.append(PARTS[name](Lab(appliance), options))
+            results.append(PARTS[name](Climber(appliance), options))
     return all(results)
 
 

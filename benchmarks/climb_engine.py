@@ -16,7 +16,7 @@ from appliance.climb.signed_plan import MIN_RUNS, RUNS
 from appliance.core.codes import Code
 from benchmarks.climb_trials import is_within_level, require
 from benchmarks.timing import judge
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import Appliance
 
 ITEMS, FEATURES, IDEAS = 1000, 5, 200
@@ -64,12 +64,12 @@ def other_jobs(appliance: Appliance, at_once: int) -> Iterator[None]:
     print(f"\n{sum(feeder.result() for feeder in feeders)} other jobs ran meanwhile, {at_once} at a time.")
 
 
-def count_acceptances(lab: Lab, candidates: int) -> tuple[int, int]:
+def count_acceptances(climber: Climber, candidates: int) -> tuple[int, int]:
     """Of comment-only candidates: how many had a first run fast enough for a rematch, and how many won it."""
     gauges, guards = {"wall_seconds": {"floor": 60, "target": 0}}, {"a": {"at_least": 1}}
-    climb = lab.open(attempts=candidates + 1, rematch=MIN_RUNS, gauges=gauges, guards=guards)
+    climb = climber.open(attempts=candidates + 1, rematch=MIN_RUNS, gauges=gauges, guards=guards)
     leader, *attempts = (
-        lab.appliance.wait(lab.send(climb, f"# Idea {number}\n{TIMED}"), 600)
+        climber.appliance.wait(climber.send(climb, f"# Idea {number}\n{TIMED}"), 600)
         for number in range(candidates + 1)
     )
     require(leader.accepted, leader)
@@ -84,26 +84,31 @@ def draw_rows(seed: int) -> list[tuple[list[float], float]]:
     return [(row, rng.gauss(sum(row), 0.5)) for row in rows]
 
 
-def add_rows(lab: Lab, seed: int, *, sealed: bool) -> str:
+def add_rows(climber: Climber, seed: int, *, sealed: bool) -> str:
     rows, labels = zip(*draw_rows(seed), strict=True)
     files = {
         "inputs/train.json": json.dumps(draw_rows(0)),
         "inputs/test.json": json.dumps(rows),
         "labels/labels.json": json.dumps(labels),
     }
-    add_dataset(lab.home, f"rows-{seed}", lab.folder(files), sealed=sealed, public=True)
+    add_dataset(climber.home, f"rows-{seed}", climber.folder(files), sealed=sealed, public=True)
     return f"rows-{seed}"
 
 
-def count_confirmations(lab: Lab, closings: int) -> tuple[int, int]:
+def count_confirmations(climber: Climber, closings: int) -> tuple[int, int]:
     """How many closings made all their pairs, and how many were confirmed.
 
     Each climb tries comments until one beats the baseline on the open set, so that it has a winner.
     """
-    dataset, baseline, whole, confirmed = add_rows(lab, 1, sealed=False), str(lab.folder(TRAINER)), 0, 0
+    dataset, baseline, whole, confirmed = (
+        add_rows(climber, 1, sealed=False),
+        str(climber.folder(TRAINER)),
+        0,
+        0,
+    )
     for number in range(closings):
-        sealed = {"dataset": add_rows(lab, 2 + number, sealed=True), "baseline": baseline}
-        climb = lab.open(
+        sealed = {"dataset": add_rows(climber, 2 + number, sealed=True), "baseline": baseline}
+        climb = climber.open(
             scorer=SCORER,
             dataset=dataset,
             attempts=IDEAS,
@@ -111,9 +116,9 @@ def count_confirmations(lab: Lab, closings: int) -> tuple[int, int]:
             guards={},
             sealed=sealed | {"confirm_gauges": ["squared_error"], "shared": ["train.json"]},
         )
-        attempts = (lab.attempt(climb, f"# Idea {number}.{idea}\n{TRAINER}") for idea in range(IDEAS))
+        attempts = (climber.attempt(climb, f"# Idea {number}.{idea}\n{TRAINER}") for idea in range(IDEAS))
         require(any(attempt.accepted for attempt in attempts), climb)
-        closing = lab.appliance.wait(lab.client.submit(climb, kind="close"), 1800)
+        closing = climber.appliance.wait(climber.client.submit(climb, kind="close"), 1800)
         require(closing.code is Code.CLIMB_CONCLUDED, closing)
         found = closing.confirmation
         require(found.sealed_gate == "TRUE" and found.gauges["squared_error"].p_value is not None, closing)
@@ -133,15 +138,15 @@ def main() -> bool:
         parser.error("a count cannot be negative")
     with tempfile.TemporaryDirectory() as scratch, Appliance(scratch, pool_size=4) as appliance:
         appliance.start()
-        lab = Lab(appliance)
+        climber = Climber(appliance)
         with other_jobs(appliance, options.other_jobs):
-            rematches, accepted = count_acceptances(lab, options.candidates)
+            rematches, accepted = count_acceptances(climber, options.candidates)
         print(
             f"\nComment-only candidates under a rematch on time: {accepted} of {options.candidates} "
             f"accepted. {rematches} beat the best in their first run, and so had a rematch.",
             flush=True,
         )
-        whole, confirmed = count_confirmations(lab, options.closings)
+        whole, confirmed = count_confirmations(climber, options.closings)
         print(f"\nSame-code closings with noisy training: {confirmed} of {options.closings} confirmed.")
         print(f"{whole} made all {RUNS} pairs, and the rest stopped early.")
     held = is_within_level(accepted, options.candidates) and is_within_level(confirmed, options.closings)

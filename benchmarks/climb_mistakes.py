@@ -20,7 +20,7 @@ from appliance.core.codes import Code
 from appliance.experiment.plan.packing import submit_plan
 from benchmarks.climb_trials import require
 from benchmarks.timing import judge
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.support.home import Appliance
 
 PATIENCE = 1800
@@ -100,11 +100,11 @@ class Climbs:
     """Takes a winner from the signing of its plan to whatever answer it gets."""
 
     def __init__(self, appliance: Appliance) -> None:
-        self._appliance, self._lab, self._numbers = appliance, Lab(appliance), itertools.count()
+        self._appliance, self._climber, self._numbers = appliance, Climber(appliance), itertools.count()
 
     def _store(self, files: Files, *, sealed: bool) -> str:
         name = f"data-{next(self._numbers)}"
-        add_dataset(self._lab.home, name, self._lab.folder(files), sealed=sealed, public=True)
+        add_dataset(self._climber.home, name, self._climber.folder(files), sealed=sealed, public=True)
         return name
 
     def run(
@@ -116,7 +116,7 @@ class Climbs:
         confirm: str = "quality",
         **fields: Any,
     ) -> Outcome:
-        lab, wait = self._lab, self._appliance.wait
+        climber, wait = self._climber, self._appliance.wait
         plan = {
             "scorer": f"import scorekit\nscorekit.report({score})",
             "dataset": self._store(sets[0], sealed=False),
@@ -124,18 +124,18 @@ class Climbs:
             "guards": {"answered": {"at_least": 1}},
             "sealed": {
                 "dataset": self._store(sets[1], sealed=True),
-                "baseline": str(lab.folder(baseline)),
+                "baseline": str(climber.folder(baseline)),
                 "confirm_gauges": [confirm],
             },
         }
-        path = lab.plan_file(**plan | fields)
+        path = climber.plan_file(**plan | fields)
         (path.parent / "scorer/scorekit.py").write_text(KIT, "utf-8")
-        self._appliance.approve(climb := submit_plan(lab.client, path, datetime.now(UTC))[0])
+        self._appliance.approve(climb := submit_plan(climber.client, path, datetime.now(UTC))[0])
         if (opening := wait(climb, PATIENCE)).code is not Code.CLIMB_OPENED:
             return Outcome(False, f"not opened: `{opening.code}`. {opening.detail}")
-        attempt = wait(lab.send(climb, winner), PATIENCE)
+        attempt = wait(climber.send(climb, winner), PATIENCE)
         require(attempt.gate == "TRUE", attempt)
-        closing = wait(lab.client.submit(climb, kind="close"), PATIENCE)
+        closing = wait(climber.client.submit(climb, kind="close"), PATIENCE)
         require(closing.code is Code.CLIMB_CONCLUDED, closing)
         found = closing.confirmation
         require(not attempt.accepted or confirm in found.gauges, closing)

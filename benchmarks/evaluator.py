@@ -10,7 +10,7 @@ from appliance.client import Client, connect
 from appliance.evaluators import Evaluator
 from benchmarks.speed import REST_SECONDS, SLOTS
 from benchmarks.timing import compare, seconds, side_by_side
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway
 from tests.support.home import Appliance
 
@@ -18,20 +18,20 @@ PLAIN, OURS = "the client's submit and wait", "`Evaluator`, with a template"
 MAIN = solver("K", "from knobs import K")
 
 
-def measure(lab: Lab, title: str, rounds: int, **place: str) -> bool:
-    climb = lab.open(attempts=2 * (rounds + 1))
+def measure(climber: Climber, title: str, rounds: int, **place: str) -> bool:
+    climb = climber.open(attempts=2 * (rounds + 1))
     # Each is new, so that every attempt runs.
     knobs = (f"K = 10  # {number}" for number in itertools.count())
-    evaluator = Evaluator(climb, lab.folder(MAIN), "knobs.py", **place)
+    evaluator = Evaluator(climb, climber.folder(MAIN), "knobs.py", **place)
 
     def plain(client: Client) -> float:
-        folder = lab.folder({"main.py": MAIN, "knobs.py": next(knobs)})
+        folder = climber.folder({"main.py": MAIN, "knobs.py": next(knobs)})
         return seconds(lambda: client.wait(client.submit(climb, kind="candidate", input=folder)))
 
     with connect(**place) as client:
         ways = {PLAIN: partial(plain, client), OURS: partial(seconds, lambda: evaluator(next(knobs)))}
         times = side_by_side(ways, rounds, REST_SECONDS)
-    if [each.score for each in lab.overview(climb).attempts] != [0.5] * 2 * (rounds + 1):
+    if [each.score for each in climber.overview(climb).attempts] != [0.5] * 2 * (rounds + 1):
         sys.exit("not every attempt ran and was scored")
     return compare(title, times, PLAIN, {OURS: 1.1})
 
@@ -46,10 +46,10 @@ def main() -> bool:
         Gateway(appliance.home) as gateway,
     ):
         appliance.start()
-        lab = Lab(appliance)
-        near = measure(lab, "An attempt, on the home", rounds, home=str(appliance.home.root))
+        climber = Climber(appliance)
+        near = measure(climber, "An attempt, on the home", rounds, home=str(appliance.home.root))
         far = measure(
-            lab, "An attempt, over a gateway", rounds, url=gateway.url, token=gateway.token("agent")
+            climber, "An attempt, over a gateway", rounds, url=gateway.url, token=gateway.token("agent")
         )
     return near and far
 

@@ -35,12 +35,12 @@ from appliance.worker.permits.slots import Ticket
 from appliance.worker.record.recorder import Recorder
 from benchmarks.gateway import home_with_verdicts, milliseconds, peak_megabytes
 from benchmarks.timing import judge, side_by_side
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.gateway.support import DIGEST
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, Appliance, eventually, write_files
+from tests.survival.faulty import HELD, FaultyAppliance
 from tests.survival.mortal import believe_clock, shift_clock
-from tests.survival.rig import HELD, Rig
 
 MAX_MEGABYTES = 200
 # How long something that needs no slot may take before it is taken to be waiting for one.
@@ -85,8 +85,8 @@ def repeat_run(home: Home, model: Verdict, changes: Iterable[dict[str, object]])
 def closed_climb(folder: Path, attempts: int) -> Home:
     with Appliance(folder, pool_size=0) as appliance:
         appliance.start()
-        climb, home = (lab := Lab(appliance)).open(), appliance.home
-        model = lab.attempt(climb, solver(10))
+        climb, home = (climber := Climber(appliance)).open(), appliance.home
+        model = climber.attempt(climb, solver(10))
         appliance.stop()
     for job_id in repeat_run(home, model, ({} for _ in range(attempts))):
         write_files(home.job(job_id).path, {"input/main.py": "pass", "stdout": "", "stderr": ""})
@@ -264,16 +264,16 @@ def large_verdicts(folder: Path, options: Options) -> bool:
 def turns(folder: Path, options: Options) -> bool:
     held = True
     for count in (61, 610):
-        with Rig(folder / f"turns-{count}", slots=1) as rig:
-            rig.revive()
-            crowded, other = (lab := Lab(rig)).open(attempts=count), lab.open()
-            start = rig.client.state(rig.begin(HELD)).admission.log_index + 1
-            fill_queue(rig.home, count, "candidate", crowded)
+        with FaultyAppliance(folder / f"turns-{count}", slots=1) as faulty:
+            faulty.revive()
+            crowded, other = (climber := Climber(faulty)).open(attempts=count), climber.open()
+            start = faulty.client.state(faulty.begin(HELD)).admission.log_index + 1
+            fill_queue(faulty.home, count, "candidate", crowded)
             time.sleep(5)  # They were not renamed into place, so they are found by a scan.
-            late = lab.send(other, solver(20))
-            rig.let_go()
-            end = rig.wait(late, 900).admission_index
-            records = map(read_record, rig.client.entries(start))
+            late = climber.send(other, solver(20))
+            faulty.let_go()
+            end = faulty.wait(late, 900).admission_index
+            records = map(read_record, faulty.client.entries(start))
             ahead = sum(isinstance(record, Admission) and record.log_index < end for record in records)
         said = f"With one slot, a climb's candidate waited behind {ahead} of another's {count}"
         held &= judge(f"{said}; target at most 1", ahead <= 1)
@@ -286,27 +286,27 @@ def no_slot(folder: Path, options: Options) -> bool:
 
 
 def ends_with_no_slot(folder: Path, count: int) -> bool:
-    with Rig(folder, slots=1) as rig:
-        rig.add_route("long", wall_seconds=900)
-        rig.revive()
-        lab, client = Lab(rig), rig.client
-        crowded, cancelled, due = lab.open(attempts=count, deadline="9h"), lab.open(), lab.open()
-        rig.approve(blocker := rig.submit(HELD, route="long"))
-        rig.await_start(blocker)
-        fill_queue(rig.home, count, "candidate", crowded)
-        rejected, withdrawn = rig.submit(), rig.submit()
+    with FaultyAppliance(folder, slots=1) as faulty:
+        faulty.add_route("long", wall_seconds=900)
+        faulty.revive()
+        climber, client = Climber(faulty), faulty.client
+        crowded, cancelled, due = climber.open(attempts=count, deadline="9h"), climber.open(), climber.open()
+        faulty.approve(blocker := faulty.submit(HELD, route="long"))
+        faulty.await_start(blocker)
+        fill_queue(faulty.home, count, "candidate", crowded)
+        rejected, withdrawn = faulty.submit(), faulty.submit()
 
         def closes(climb: str) -> None:
-            eventually(rig.home.climb_attestation(climb).exists, climb, PATIENCE_SECONDS)
+            eventually(faulty.home.climb_attestation(climb).exists, climb, PATIENCE_SECONDS)
 
         def pass_deadline() -> None:
-            rig.worker.order(believe_clock)
-            rig.worker.order(shift_clock, 3700)
+            faulty.worker.order(believe_clock)
+            faulty.worker.order(shift_clock, 3700)
 
         ends: dict[str, Callable[[], object]] = {
             "a rejection": lambda: (client.reject(rejected, "no"), client.wait(rejected, PATIENCE_SECONDS)),
             "a job's cancellation": lambda: client.cancel(withdrawn, PATIENCE_SECONDS),
-            "a climb's cancellation": lambda: (control.cancel(rig.home, cancelled), closes(cancelled)),
+            "a climb's cancellation": lambda: (control.cancel(faulty.home, cancelled), closes(cancelled)),
             "a deadline": lambda: (pass_deadline(), closes(due)),
         }
         held = True

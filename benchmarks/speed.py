@@ -20,7 +20,7 @@ from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import Sandbox, Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, ratio_interval, seconds, side_by_side
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.support.home import Appliance, eventually, launched_under, write_files
 
 SLOTS = 4
@@ -168,11 +168,11 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
 
 
 def attempts(appliance: Appliance, files: Path, rounds: int) -> bool:
-    manifest, lab = appliance.client.identity().routes["python"], Lab(appliance)
-    climb = lab.open(scorer="""print('{"gauges": {"a": 1, "spy": 1}}')""", attempts=rounds + 1)
+    manifest, climber = appliance.client.identity().routes["python"], Climber(appliance)
+    climb = climber.open(scorer="""print('{"gauges": {"a": 1, "spy": 1}}')""", attempts=rounds + 1)
 
     def attempt() -> float:
-        folder, job_id = lab.folder(f"# {time.time()}"), f"try-{time.time_ns()}"
+        folder, job_id = climber.folder(f"# {time.time()}"), f"try-{time.time_ns()}"
         send = partial(appliance.client.submit, climb, id=job_id, input=folder, kind="candidate")
         taken = seconds(lambda: (send(), appears(appliance.home.job(job_id).verdict)))
         completed(appliance, job_id)

@@ -185,8 +185,8 @@ def read_plan(home: Home, files: Path) -> SignedPlan:
 
 def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:
     """The data sets that a plan names."""
-    protocol = read_plan(home, files)
-    pins = (protocol.dataset, protocol.sealed.dataset if protocol.sealed else None)
+    signed_plan = read_plan(home, files)
+    pins = (signed_plan.dataset, signed_plan.sealed.dataset if signed_plan.sealed else None)
     return {pin.name: pin for pin in pins if pin}
 
 

@@ -115,9 +115,9 @@ def is_sealed(home: Home, scoring: Scoring) -> bool:
         return False
     with suppress(FileNotFoundError, ValueError):
         path = home.job(owner.climb_id or owner.route).input / PLAN_FILE
-        protocol = SignedPlan.read(guarded.read(home, path, MAX_PLAN_BYTES))
-        is_on_open_set = owner.job_kind == "climb" and scoring.position < (protocol.rematch or 1)
-        return bool(protocol.sealed and protocol.sealed.dataset) and not is_on_open_set
+        signed_plan = SignedPlan.read(guarded.read(home, path, MAX_PLAN_BYTES))
+        is_on_open_set = owner.job_kind == "climb" and scoring.position < (signed_plan.rematch or 1)
+        return bool(signed_plan.sealed and signed_plan.sealed.dataset) and not is_on_open_set
     return True
 
 

@@ -30,7 +30,7 @@ def _programs(job: Job) -> dict[str, list[File]]:
 class PackedPlan:
     """`programs` has the files of each folder that may be run, and `packed` each such method's folder."""
 
-    protocol: SignedPlan
+    signed_plan: SignedPlan
     programs: dict[str, list[File]]
     packed: dict[str, str]
     # If every run that the signature allows took its route's whole time limit.
@@ -44,25 +44,25 @@ class PackedPlan:
             if not any(file.path == PLAN_FILE for file in job.files):
                 raise ValueError("it is missing")
             with (folder / PLAN_FILE).open("rb") as file:
-                protocol = read_signed_plan(job, file.read(MAX_PLAN_BYTES + 1))
-            check_fit(protocol, identity.routes, identity.datasets, now)
+                signed_plan = read_signed_plan(job, file.read(MAX_PLAN_BYTES + 1))
+            check_fit(signed_plan, identity.routes, identity.datasets, now)
             for name in sorted(programs.keys() - {"scorer"}):
                 digest = digest_files(programs[name])
-                if name != "baseline" and digest not in protocol.candidates:
+                if name != "baseline" and digest not in signed_plan.candidates:
                     raise ValueError(f"candidates: none is the digest of the files in {name}/")
                 packed[digest] = name
         except ValueError as error:
             raise Refusal(Code.JOB_MALFORMED, f"{PLAN_FILE} of {job.id}: {error}") from None
-        routes = identity.routes[protocol.candidate_route], identity.routes[protocol.scorer_route]
-        allowed = zip(protocol.most_runs(), routes, strict=True)
+        routes = identity.routes[signed_plan.candidate_route], identity.routes[signed_plan.scorer_route]
+        allowed = zip(signed_plan.most_runs(), routes, strict=True)
         return cls(
-            protocol, programs, packed, sum(runs * route.limits.wall_seconds for runs, route in allowed)
+            signed_plan, programs, packed, sum(runs * route.limits.wall_seconds for runs, route in allowed)
         )
 
     def terms(self) -> Iterator[tuple[str, str]]:
         """Every term, with each method's digest followed by where its files are."""
-        methods = {*self.protocol.candidates}
-        for label, text in description.terms(self.protocol):
+        methods = {*self.signed_plan.candidates}
+        for label, text in description.terms(self.signed_plan):
             if label == "Baseline" or (label == "Candidate" and text in methods):
                 text += f", in {self.packed[text]}/" if text in self.packed else ", NOT SHOWN"
             yield label, text
@@ -73,10 +73,10 @@ class PackedPlan:
                 )
 
     def warnings(self) -> Iterator[str]:
-        if unseen := set(self.protocol.candidates) - self.packed.keys():
+        if unseen := set(self.signed_plan.candidates) - self.packed.keys():
             yield (
                 f"ONLY A DIGEST is given for {count(len(unseen), 'listed candidate')}: code may run that you "
                 "were not shown. A plan that names folders brings their files along."
             )
         # The gravest comes last, next to the question.
-        yield from reversed(description.warnings(self.protocol))
+        yield from reversed(description.warnings(self.signed_plan))

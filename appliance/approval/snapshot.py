@@ -43,7 +43,7 @@ class Snapshot:
         plan, names = None, {"job": job.route}
         if job.kind == "climb":
             plan = PackedPlan.read(job, folder, identity, now)
-            names = {"candidate": plan.protocol.candidate_route, "scorer": plan.protocol.scorer_route}
+            names = {"candidate": plan.signed_plan.candidate_route, "scorer": plan.signed_plan.scorer_route}
         for name in names.values():
             if name not in identity.routes or identity.routes[name].name != name:
                 raise Refusal(Code.ROUTE_UNKNOWN, f"{job_id} asks for {name}, which is not a route here")

@@ -140,9 +140,9 @@ def rehearse(
     fallback = _IMAGE, shlex.split(_PYTHON)
     routes: dict[Role, ChosenRoute] = {
         "candidate": choose_route(
-            engine, local.protocol.candidate_route, appliance, for_candidate, *fallback
+            engine, local.signed_plan.candidate_route, appliance, for_candidate, *fallback
         ),
-        "scorer": choose_route(engine, local.protocol.scorer_route, appliance, for_scorer, *fallback),
+        "scorer": choose_route(engine, local.signed_plan.scorer_route, appliance, for_scorer, *fallback),
     }
     rehearsal = Rehearsal(local, engine, routes)
     for line in rehearsal.run(runs):
@@ -160,7 +160,7 @@ def plan(
 ) -> None:
     """Check a plan, queue it and print the climb's id. It is approved like a job."""
     with open_client() as client, copying("Copying the plan") as progress:
-        climb_id, protocol = submit_plan(
+        climb_id, signed_plan = submit_plan(
             client,
             locate(path),
             datetime.now(UTC),
@@ -169,9 +169,9 @@ def plan(
             progress=progress,
             tell=lambda sentence: note(printable(sentence)),
         )
-        for warning in shared_set_warnings(client, climb_id, protocol):
+        for warning in shared_set_warnings(client, climb_id, signed_plan):
             note(f"warning: {printable(warning)}")
-    for warning in warnings(protocol):
+    for warning in warnings(signed_plan):
         note(warning)
     note(f"An operator opens it with: appliance approve {climb_id} --key KEY")
     print(climb_id)
@@ -224,7 +224,7 @@ def start(
                 queued,
                 key,
                 yes,
-                lambda copy: check(copy.job, copy.plan.protocol if copy.plan else None),
+                lambda copy: check(copy.job, copy.plan.signed_plan if copy.plan else None),
             )
 
     with open_client() as client:

@@ -22,10 +22,10 @@ class Fault:
     words: str
 
 
-def baseline_fault(protocol: SignedPlan, scores: Scores, *, sealed: bool) -> Fault | None:
+def baseline_fault(signed_plan: SignedPlan, scores: Scores, *, sealed: bool) -> Fault | None:
     """What is wrong with one scored run of the baseline, on the open set or on the sealed one."""
-    assert protocol.sealed
-    plan, values, judged = protocol.plan, scores.gauges, judge(protocol.plan, scores.gauges)
+    assert signed_plan.sealed
+    plan, values, judged = signed_plan.plan, scores.gauges, judge(signed_plan.plan, scores.gauges)
     if judged.gate == "ABSTAIN":
         return Fault(Code.BASELINE_FAILED, f"the gate abstains, since these are {judged.reason}")
     for name, guard in plan.guards.items():
@@ -33,7 +33,7 @@ def baseline_fault(protocol: SignedPlan, scores: Scores, *, sealed: bool) -> Fau
             return Fault(
                 Code.BASELINE_BREAKS_GUARD, f"{name} is {values[name]:g}, and must be {guard.in_words}"
             )
-    if judged.gate == "ZERO" and not protocol.sealed.baseline_at_floor:
+    if judged.gate == "ZERO" and not signed_plan.sealed.baseline_at_floor:
         name = next(name for name, share in judged.shares.items() if not share)
         return Fault(
             Code.BASELINE_AT_FLOOR,
@@ -46,8 +46,8 @@ def baseline_fault(protocol: SignedPlan, scores: Scores, *, sealed: bool) -> Fau
     ):
         words = "every gauge is at its target, so nothing can beat it. Move one, or set its `beyond_target`"
         return Fault(Code.BASELINE_AT_TARGET, words)
-    for name in protocol.sealed.confirm_gauges:
-        units, needed = scores.items.get(name), fewest_wins(protocol.sealed.level)
+    for name in signed_plan.sealed.confirm_gauges:
+        units, needed = scores.items.get(name), fewest_wins(signed_plan.sealed.level)
         if units is None and not plan.is_time(name):
             return Fault(Code.GAUGE_NOT_PER_UNIT, f"{name} is one number. {ONE_NUMBER.removesuffix('.')}")
         if units is not None and sealed and len(units) < needed:
@@ -58,7 +58,7 @@ def baseline_fault(protocol: SignedPlan, scores: Scores, *, sealed: bool) -> Fau
     return None
 
 
-def first_leader(protocol: SignedPlan, runs: Sequence[dict[str, float]]) -> Baseline:
+def first_leader(signed_plan: SignedPlan, runs: Sequence[dict[str, float]]) -> Baseline:
     """The baseline's standing, from the gauges of its runs on the open set, none of which has a fault."""
-    score = mean([judge(protocol.plan, gauges).score or 0.0 for gauges in runs])
-    return Baseline(score=score, gauges=mean_gauges(protocol, runs), runs=list(runs), replaced=0)
+    score = mean([judge(signed_plan.plan, gauges).score or 0.0 for gauges in runs])
+    return Baseline(score=score, gauges=mean_gauges(signed_plan, runs), runs=list(runs), replaced=0)

@@ -20,12 +20,12 @@ class Ruling:
     p_value: float | None = None
 
 
-def needs_rematch(protocol: SignedPlan, gauges: Mapping[str, float] | None, best: float | None) -> bool:
-    return bool(protocol.rematch) and decide(protocol.plan, gauges, best).accepted
+def needs_rematch(signed: SignedPlan, gauges: Mapping[str, float] | None, best: float | None) -> bool:
+    return bool(signed.rematch) and decide(signed.plan, gauges, best).accepted
 
 
 def rule(
-    protocol: SignedPlan,
+    signed: SignedPlan,
     gauges: dict[str, float] | None,
     best: float | None,
     rematch: Rematch | None = None,
@@ -33,20 +33,18 @@ def rule(
     was_rounded: bool = False,
 ) -> Ruling:
     """`gauges` are those of the attempt's own run, or None after an error. An auditor repeats this."""
-    first = decide(protocol.plan, gauges, best)
+    first = decide(signed.plan, gauges, best)
     if gauges is None:
         return Ruling(first, {}, None)
     if rematch is None:
-        return Ruling(
-            first, gauges, None if first.accepted else _why_not(protocol, gauges, first, was_rounded)
-        )
+        return Ruling(first, gauges, None if first.accepted else _why_not(signed, gauges, first, was_rounded))
     if rematch.failure:
         return Ruling(replace(first, accepted=False, best=best), gauges, f"rematch lost: {rematch.failure}")
-    return _by_rematch(protocol, rematch.pairs, best)
+    return _by_rematch(signed, rematch.pairs, best)
 
 
-def _why_not(protocol: SignedPlan, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
-    plan, judged = protocol.plan, judge(protocol.plan, gauges)
+def _why_not(signed: SignedPlan, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
+    plan, judged = signed.plan, judge(signed.plan, gauges)
     if judged.gate != "TRUE":
         return judged.reason
     capped = [
@@ -59,9 +57,7 @@ def _why_not(protocol: SignedPlan, gauges: Mapping[str, float], decision: Decisi
             f"target reached: {', '.join(capped)} can gain no more, unless the plan says beyond_target = true"
         )
     if decision.score == decision.best and was_rounded:
-        return (
-            f"tied by rounding: it equals the best at {protocol.digits} digits, and `digits` allows up to 17"
-        )
+        return f"tied by rounding: it equals the best at {signed.digits} digits, and `digits` allows up to 17"
     if decision.score == decision.best:
         return "it ties with the best"
     if (decision.score or 0) > (decision.best or 0):
@@ -69,10 +65,10 @@ def _why_not(protocol: SignedPlan, gauges: Mapping[str, float], decision: Decisi
     return "its score is below the best"
 
 
-def mean_gauges(protocol: SignedPlan, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+def mean_gauges(signed: SignedPlan, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Over a method's runs on the open set, rounded as open gauges are."""
-    names = protocol.plan.names
-    return {name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in names}
+    names = signed.plan.names
+    return {name: rounded(written(mean([run[name] for run in runs])), signed.digits) for name in names}
 
 
 def _against_leader(ours: Sequence[float], theirs: Sequence[float | None]) -> tuple[bool, float | None]:
@@ -88,8 +84,8 @@ def _against_leader(ours: Sequence[float], theirs: Sequence[float | None]) -> tu
     return p_value <= LEVEL, p_value
 
 
-def _by_rematch(protocol: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
-    plan, runs = protocol.plan, [pair.challenger for pair in pairs]
+def _by_rematch(signed: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
+    plan, runs = signed.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges) for gauges in runs]
     if lacking := next((each for each in ours if each.score is None), None):
         why = f"rematch lost: in one of its own runs, {lacking.reason}"
@@ -108,4 +104,4 @@ def _by_rematch(protocol: SignedPlan, pairs: Sequence[RematchPair], best: float 
     if not reason and not improves(plan, score, best):
         reason = "rematch lost: the mean score of its fresh runs is not enough above the best"
     decision = Decision(judged.gate, score, not reason, best if reason else score)
-    return Ruling(decision, mean_gauges(protocol, runs), reason, p_value)
+    return Ruling(decision, mean_gauges(signed, runs), reason, p_value)

@@ -187,19 +187,19 @@ def read_signed_plan(plan_job: Job, data: bytes) -> SignedPlan:
     """`plan.json`, checked against the job that carries it. Raises ValueError naming the field."""
     if len(data) > MAX_PLAN_BYTES:
         raise ValueError(f"it is longer than {MAX_PLAN_BYTES} bytes")
-    protocol = SignedPlan.parse(load_json(data))
-    if protocol.candidate_route != plan_job.route:
+    signed_plan = SignedPlan.parse(load_json(data))
+    if signed_plan.candidate_route != plan_job.route:
         raise ValueError(f"candidate_route: should be {plan_job.route}, the route of the job that carries it")
-    if protocol.hypothesis != plan_job.text:
+    if signed_plan.hypothesis != plan_job.text:
         raise ValueError("hypothesis: should be the text of the job that carries it")
     packed = files_under(plan_job, "baseline")
-    if protocol.sealed and packed and digest_files(packed) != protocol.sealed.baseline:
+    if signed_plan.sealed and packed and digest_files(packed) != signed_plan.sealed.baseline:
         raise ValueError("sealed.baseline: is not the digest of the files in baseline/")
-    if protocol.sealed and not packed and protocol.schema_version == VERSION:
+    if signed_plan.sealed and not packed and signed_plan.schema_version == VERSION:
         raise ValueError(
             "sealed.baseline: is run before the climb opens, so give its folder and not a digest"
         )
-    return protocol
+    return signed_plan
 
 
 def find_dataset(field: str, name: str, datasets: Mapping[str, Dataset], *, sealed: bool) -> DatasetPin:
@@ -214,28 +214,31 @@ def find_dataset(field: str, name: str, datasets: Mapping[str, Dataset], *, seal
     return DatasetPin(name=name, digest=datasets[name].digest, private=datasets[name].private and not sealed)
 
 
-def check_version(protocol: SignedPlan) -> None:
-    if protocol.schema_version != VERSION:
+def check_version(signed_plan: SignedPlan) -> None:
+    if signed_plan.schema_version != VERSION:
         raise ValueError(
-            f"schema_version: only version {VERSION} plans run, and this is {protocol.schema_version}; "
+            f"schema_version: only version {VERSION} plans run, and this is {signed_plan.schema_version}; "
             "queue it again with `climb start` or `climb plan`"
         )
 
 
 def check_fit(
-    protocol: SignedPlan, routes: Mapping[str, Manifest], datasets: Mapping[str, Dataset], now: datetime
+    signed_plan: SignedPlan, routes: Mapping[str, Manifest], datasets: Mapping[str, Dataset], now: datetime
 ) -> None:
     """Raises ValueError, naming the field, unless an appliance with these could open the climb now."""
-    check_version(protocol)
-    for field, name in ("candidate_route", protocol.candidate_route), ("scorer_route", protocol.scorer_route):
+    check_version(signed_plan)
+    for field, name in (
+        ("candidate_route", signed_plan.candidate_route),
+        ("scorer_route", signed_plan.scorer_route),
+    ):
         if name not in routes:
             known = ", ".join(sorted(routes)) or "none yet; the admin adds one with `appliance route add`"
             raise ValueError(f"{field}: there is no route {name}. Routes: {known}")
         if routes[name].dataset:
             raise ValueError(f"{field}: {name} mounts a data set of its own at /data, where the climb's goes")
-    pins = [("dataset", protocol.dataset, False)] if protocol.dataset else []
-    if protocol.sealed and protocol.sealed.dataset:
-        pins.append(("sealed.dataset", protocol.sealed.dataset, True))
+    pins = [("dataset", signed_plan.dataset, False)] if signed_plan.dataset else []
+    if signed_plan.sealed and signed_plan.sealed.dataset:
+        pins.append(("sealed.dataset", signed_plan.sealed.dataset, True))
     for field, pin, sealed in pins:
         stored = find_dataset(field, pin.name, datasets, sealed=sealed)
         if stored.digest != pin.digest:
@@ -247,21 +250,23 @@ def check_fit(
                 f"have the admin run `appliance dataset update {pin.name} --{wanted}`"
             )
         lacking = [f"{part}/" for part in datasets[pin.name].lacks]
-        if len(lacking) > (1 if protocol.needs_no_data else 0):
+        if len(lacking) > (1 if signed_plan.needs_no_data else 0):
             raise ValueError(f"{field}: {pin.name} has no files in {' or '.join(lacking)}, as a climb's must")
-    if parse_time(protocol.deadline) <= now:
-        raise ValueError(f"deadline: {protocol.deadline} has passed")
+    if parse_time(signed_plan.deadline) <= now:
+        raise ValueError(f"deadline: {signed_plan.deadline} has passed")
 
 
-def commit(protocol: SignedPlan, plan_job: Job, scorer: Manifest, candidate_files: list[File]) -> Commitment:
+def commit(
+    signed_plan: SignedPlan, plan_job: Job, scorer: Manifest, candidate_files: list[File]
+) -> Commitment:
     """An attempt's three digests. The seed is in none, so trying seeds shows up as a resubmission."""
     gauges = {
         "schema_version": 1,
-        "plan": protocol.plan.to_digest(),
+        "plan": signed_plan.plan.to_digest(),
         "scorer_files": digest_files(files_under(plan_job, "scorer")),
         "scorer_route": scorer.to_digest(),
     }
-    if protocol.digits != PUBLISHED_DIGITS:
-        gauges["digits"] = protocol.digits
-    samples = protocol.dataset.digest if protocol.dataset else digest_files([])
+    if signed_plan.digits != PUBLISHED_DIGITS:
+        gauges["digits"] = signed_plan.digits
+    samples = signed_plan.dataset.digest if signed_plan.dataset else digest_files([])
     return Commitment(method=digest_files(candidate_files), samples=samples, gauges=digest_value(gauges))

@@ -8,10 +8,10 @@ from appliance.climb.tally import FUTILE_AFTER
 
 
 def check_sealed(
-    protocol: SignedPlan, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
+    signed_plan: SignedPlan, closing: ClosingVerdict, open_baseline: OpenGauges, open_winner: OpenGauges
 ) -> None:
     """Raises ValueError unless the result follows from the plan, the winner and the figures beside it."""
-    found, sealed, plan = closing.confirmation, protocol.sealed, protocol.plan
+    found, sealed, plan = closing.confirmation, signed_plan.sealed, signed_plan.plan
     assert found and sealed
     _check_look(sealed, found, has_winner=closing.winner is not None)
     for name, test in found.gauges.items():
@@ -28,8 +28,8 @@ def check_sealed(
             raise ValueError(f"{name}: its test has other figures than `values` has")
     _check_values(plan, found)
     if found.pairs or found.gauges or found.values or found.sealed_gate:
-        _check_pairs(protocol, sealed, found)
-    if found.result != ("CONFIRMED" if _is_earned(protocol, sealed, found) else "NOT_CONFIRMED"):
+        _check_pairs(signed_plan, sealed, found)
+    if found.result != ("CONFIRMED" if _is_earned(signed_plan, sealed, found) else "NOT_CONFIRMED"):
         raise ValueError(
             f"{found.result} does not follow from the tests, the gate, the scores, the look and the pairs"
         )
@@ -74,23 +74,23 @@ def _check_values(plan: Plan, found: Confirmation) -> None:
         raise ValueError(f"score is {found.score}, but its values give {score}")
 
 
-def _check_pairs(protocol: SignedPlan, sealed: Sealed, found: Confirmation) -> None:
+def _check_pairs(signed_plan: SignedPlan, sealed: Sealed, found: Confirmation) -> None:
     """A comparison stops early only if a gauge cannot be paired, or has shown no gain at the tenth pair."""
     made = len(found.pairs)
-    if not (found.look and found.runs == made and 0 < made <= protocol.runs):
-        raise ValueError(f"its figures should come from one look, and up to {protocol.runs} pairs of runs")
+    if not (found.look and found.runs == made and 0 < made <= signed_plan.runs):
+        raise ValueError(f"its figures should come from one look, and up to {signed_plan.runs} pairs of runs")
     is_unpaired = found.gauges.keys() < set(sealed.confirm_gauges)
     is_futile = made == FUTILE_AFTER and not all(test.passed for test in found.gauges.values())
-    if made < protocol.runs and not (is_unpaired or is_futile):
-        raise ValueError(f"it stopped after {made} of {protocol.runs} pairs of runs, and had no cause to")
+    if made < signed_plan.runs and not (is_unpaired or is_futile):
+        raise ValueError(f"it stopped after {made} of {signed_plan.runs} pairs of runs, and had no cause to")
 
 
-def _is_earned(protocol: SignedPlan, sealed: Sealed, found: Confirmation) -> bool:
+def _is_earned(signed_plan: SignedPlan, sealed: Sealed, found: Confirmation) -> bool:
     return (
         {name for name, test in found.gauges.items() if test.passed} >= set(sealed.confirm_gauges)
         and found.sealed_gate == "TRUE"
         and found.score is not None
         and found.score.winner > found.score.baseline
         and found.look == 1
-        and len(found.pairs) == protocol.runs
+        and len(found.pairs) == signed_plan.runs
     )

@@ -32,11 +32,13 @@ class Replay:
     It fails at the first record that it cannot repeat, and is then as it was before that record.
     """
 
-    def __init__(self, protocol: SignedPlan, plan_job: Job, scorer: Manifest) -> None:
-        self._protocol, self._plan_job, self._scorer = protocol, plan_job, scorer
-        self.plan_version, self.is_private = protocol.schema_version, protocol.is_private
-        self.sealed_set = protocol.sealed.dataset if protocol.sealed else None
-        self._rules = Rules(protocol) if protocol.schema_version == VERSION else EarlierRules(protocol)
+    def __init__(self, signed_plan: SignedPlan, plan_job: Job, scorer: Manifest) -> None:
+        self._signed_plan, self._plan_job, self._scorer = signed_plan, plan_job, scorer
+        self.plan_version, self.is_private = signed_plan.schema_version, signed_plan.is_private
+        self.sealed_set = signed_plan.sealed.dataset if signed_plan.sealed else None
+        self._rules = (
+            Rules(signed_plan) if signed_plan.schema_version == VERSION else EarlierRules(signed_plan)
+        )
         self._runs = Runs(self._rules.allowed_runs())
         self._tried: set[str] = set()
         self._opening: Verdict | None = None
@@ -61,8 +63,8 @@ class Replay:
             self._leader_id, self._best, self._open_baseline = opening.job_id, baseline.score, baseline.gauges
 
     def attempt(self, folder: str, admission: Admission, verdict: AttemptVerdict, candidate: Job) -> None:
-        protocol, number, name = self._protocol, len(self._tried), folder + "verdict.json"
-        digests = commit(protocol, self._plan_job, self._scorer, candidate.files)
+        signed_plan, number, name = self._signed_plan, len(self._tried), folder + "verdict.json"
+        digests = commit(signed_plan, self._plan_job, self._scorer, candidate.files)
         agree(folder + "admission.json", admission, _REPLAY, attempt=number, digests=digests)
         self._check_admitted(folder, admission, digests.method)
         rematch = verdict.rematch
@@ -72,7 +74,7 @@ class Replay:
             self._check_rematch(verdict, gauges)
             self._runs.check(verdict, self._rematch_runs(rematch))
         ruling = self._rules.rule(gauges, self._best, rematch)
-        standing = {"attempt": number, "attempts_left": protocol.attempts - number - 1, "digests": digests}
+        standing = {"attempt": number, "attempts_left": signed_plan.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
         if rematch:
             agree(name + ": rematch", rematch, _REPLAY, leader_id=self._leader_id, p_value=ruling.p_value)
@@ -86,14 +88,14 @@ class Replay:
             self._open_baseline = ruling.gauges
 
     def _check_admitted(self, folder: str, admission: Admission, method: str) -> None:
-        protocol = self._protocol
+        signed_plan = self._signed_plan
         rules = {
             "the climb had not opened": not self._was_open_before(admission),
-            f"the plan allows only {protocol.attempts} attempts": len(self._tried) >= protocol.attempts,
-            "the plan's deadline had passed": parse_time(admission.time) > parse_time(protocol.deadline),
+            f"the plan allows only {signed_plan.attempts} attempts": len(self._tried) >= signed_plan.attempts,
+            "the plan's deadline had passed": parse_time(admission.time) > parse_time(signed_plan.deadline),
             "the candidate had been tried before": method in self._tried,
             "the plan does not list the candidate": not (
-                protocol.open_candidates or method in protocol.candidates
+                signed_plan.open_candidates or method in signed_plan.candidates
             ),
         }
         for words, broken in rules.items():
@@ -102,18 +104,18 @@ class Replay:
 
     def _was_open_before(self, admission: Admission) -> bool:
         """With no baseline to wait for, a climb is open from its own admission."""
-        opening, protocol = self._opening, self._protocol
-        if not protocol.sealed or protocol.schema_version < VERSION:
+        opening, signed_plan = self._opening, self._signed_plan
+        if not signed_plan.sealed or signed_plan.schema_version < VERSION:
             return True
         return bool(opening and opening.baseline and (opening.log_index or 0) < (admission.log_index or 0))
 
     def _check_rematch(self, verdict: AttemptVerdict, gauges: dict[str, float] | None) -> None:
         rematch = verdict.rematch
-        if needs_rematch(self._protocol, gauges, self._best) != (rematch is not None):
+        if needs_rematch(self._signed_plan, gauges, self._best) != (rematch is not None):
             raise ValueError("needs a rematch if and only if the plan has one and its own run would win")
         if rematch is None:
             return
-        if len(rematch.pairs) != (wanted := 0 if rematch.failure else self._protocol.rematch):
+        if len(rematch.pairs) != (wanted := 0 if rematch.failure else self._signed_plan.rematch):
             raise ValueError(f"its rematch has {len(rematch.pairs)} pairs, and should have {wanted}")
         if any((pair.leader is None) != (self._leader_id is None) for pair in rematch.pairs):
             raise ValueError("each pair of its rematch needs a leader's run if and only if there is a leader")
@@ -122,11 +124,11 @@ class Replay:
         if rematch is None:
             return NO_COMPARISON
         return Declared(
-            pairs=self._protocol.rematch,
+            pairs=self._signed_plan.rematch,
             runs_per_pair=2 if rematch.leader_id else 1,
             finished=not rematch.failure,
             replaced=rematch.replaced,
-            most_replaced=self._protocol.rematch,
+            most_replaced=self._signed_plan.rematch,
         )
 
     def close(self, name: str, closing: ClosingVerdict) -> None:
@@ -142,10 +144,10 @@ class Replay:
             self._runs.check_none_left(closing)
 
     def _check_confirmation(self, closing: ClosingVerdict) -> None:
-        protocol, found = self._protocol, closing.confirmation
-        if (found is not None) != (protocol.sealed is not None or protocol.exact):
+        signed_plan, found = self._signed_plan, closing.confirmation
+        if (found is not None) != (signed_plan.sealed is not None or signed_plan.exact):
             raise ValueError("needs a confirmation if and only if the plan has a sealed set, or is exact")
-        if protocol.sealed:
+        if signed_plan.sealed:
             self._rules.check_sealed(closing, self._open_baseline, self._open_winner)
         elif found:
             was_scored_again = closing.winner and found.pairs
@@ -159,5 +161,5 @@ def start_replay(files: Files, plan_job: Job, receipt: Receipt) -> Replay:
     with blaming(PLAN_PATH):
         if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
             raise ValueError("was changed: it is not the plan that was signed")
-        protocol = read_signed_plan(plan_job, data)
-    return Replay(protocol, plan_job, receipt.routes["scorer"])
+        signed_plan = read_signed_plan(plan_job, data)
+    return Replay(signed_plan, plan_job, receipt.routes["scorer"])

@@ -16,12 +16,12 @@ from appliance.evidence.runs import NO_COMPARISON, Declared
 class Rules:
     """Those of the version that the worker runs."""
 
-    def __init__(self, protocol: SignedPlan) -> None:
-        self._protocol = protocol
+    def __init__(self, signed_plan: SignedPlan) -> None:
+        self._signed_plan = signed_plan
 
     def allowed_runs(self) -> int:
         """Every sandbox on the scorer's route is an attempt's own or a run's."""
-        return self._protocol.most_runs()[1] - self._protocol.attempts
+        return self._signed_plan.most_runs()[1] - self._signed_plan.attempts
 
     def owner_of(self, admission: Admission, verdict: Verdict) -> str | None:
         """The id of the opening, attempt or closing that a run was made for."""
@@ -29,21 +29,21 @@ class Rules:
 
     def check_opening(self, opening: Verdict) -> Declared:
         """Returns the runs that it stands for: the baseline's on the open set, and one on the sealed set."""
-        protocol, baseline = self._protocol, opening.baseline
-        if (baseline is not None) != (protocol.sealed is not None and opening.code is Code.CLIMB_OPENED):
+        signed_plan, baseline = self._signed_plan, opening.baseline
+        if (baseline is not None) != (signed_plan.sealed is not None and opening.code is Code.CLIMB_OPENED):
             raise ValueError("needs a baseline if and only if it opens a climb whose plan has one")
-        if not protocol.sealed:
+        if not signed_plan.sealed:
             return NO_COMPARISON
-        wanted = protocol.rematch or 1
+        wanted = signed_plan.rematch or 1
         if baseline:
             if len(baseline.runs) != wanted:
                 raise ValueError(f"its baseline has {len(baseline.runs)} runs, and should have {wanted}")
             for gauges in baseline.runs:
-                fault = baseline_fault(protocol, Scores(gauges, {}), sealed=False)
+                fault = baseline_fault(signed_plan, Scores(gauges, {}), sealed=False)
                 # Whether a gauge was a list is not on record.
                 if fault and fault.code is not Code.GAUGE_NOT_PER_UNIT:
                     raise ValueError(f"should have been {fault.code}: {fault.words}")
-            leader = first_leader(protocol, baseline.runs)
+            leader = first_leader(signed_plan, baseline.runs)
             if (baseline.score, baseline.gauges) != (leader.score, leader.gauges):
                 raise ValueError("its baseline's score and gauges do not follow from its runs")
         return Declared(
@@ -55,18 +55,18 @@ class Rules:
         )
 
     def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
-        return rule(self._protocol, gauges, best, fresh)
+        return rule(self._signed_plan, gauges, best, fresh)
 
     def scores_baseline(self, method: str) -> bool:
         """Whether an attempt of this method gives the baseline its open gauges. Only the opening does."""
         return False
 
     def check_sealed(self, closing: ClosingVerdict, baseline: OpenGauges, winner: OpenGauges) -> None:
-        check_sealed(self._protocol, closing, baseline, winner)
+        check_sealed(self._signed_plan, closing, baseline, winner)
 
     def closing_runs(self, closing: ClosingVerdict, baseline: OpenGauges) -> Declared:
-        protocol, found = self._protocol, closing.confirmation
-        if found and protocol.exact and closing.winner:
+        signed_plan, found = self._signed_plan, closing.confirmation
+        if found and signed_plan.exact and closing.winner:
             return Declared(
                 pairs=1,
                 runs_per_pair=1,
@@ -76,11 +76,11 @@ class Rules:
             )
         if found and found.look:
             return Declared(
-                pairs=len(found.pairs) or protocol.runs,
+                pairs=len(found.pairs) or signed_plan.runs,
                 runs_per_pair=2,
                 finished=bool(found.pairs),
                 replaced=found.replaced,
-                most_replaced=protocol.runs,
+                most_replaced=signed_plan.runs,
                 replaces_failures=True,
             )
         return NO_COMPARISON

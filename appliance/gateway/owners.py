@@ -55,9 +55,9 @@ class ClimbTerms(NamedTuple):
 def terms_in(plan: Path | str, parent: int | None = None) -> ClimbTerms | None:
     """None unless the file holds a plan. It is parsed as the worker will parse it."""
     with suppress(OSError, ValueError, BadTree):
-        protocol = SignedPlan.parse(load_json(read_regular(plan, MAX_PLAN_BYTES, parent)))
+        signed_plan = SignedPlan.parse(load_json(read_regular(plan, MAX_PLAN_BYTES, parent)))
         return ClimbTerms(
-            frozenset((protocol.candidate_route, protocol.scorer_route)), protocol.open_candidates
+            frozenset((signed_plan.candidate_route, signed_plan.scorer_route)), signed_plan.open_candidates
         )
     return None
 

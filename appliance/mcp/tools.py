@@ -98,7 +98,7 @@ class Tools(JobTools):
 
     def _plan(self, path: Path, within: Path, id: str, top: Path | None = None) -> Result:
         notes: list[str] = []
-        climb_id, protocol = submit_plan(
+        climb_id, signed_plan = submit_plan(
             self._client,
             path,
             datetime.now(UTC),
@@ -111,8 +111,8 @@ class Tools(JobTools):
         return present(notes=notes[:_LISTED_WARNINGS]) | {
             "id": climb_id,
             "command": f"appliance approve {climb_id} --key KEY",
-            "deadline": protocol.deadline,
-            "warnings": [wording.brief(warning) for warning in warnings(protocol)[:_LISTED_WARNINGS]],
+            "deadline": signed_plan.deadline,
+            "warnings": [wording.brief(warning) for warning in warnings(signed_plan)[:_LISTED_WARNINGS]],
             "next": "Give the person that command exactly; KEY is their own SSH key. They are shown these "
             "warnings too. Then call wait_for_job with this id, and try_candidate once it says CLIMB_OPENED.",
         }

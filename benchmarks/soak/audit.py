@@ -7,27 +7,27 @@ from appliance.core.codes import ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from benchmarks.soak.work import Work
 from tests.support.private import leaks, published_results
-from tests.survival.rig import Rig
+from tests.survival.faulty import FaultyAppliance
 
 # The second is for a sandbox that died, or a worker that was stopped, between the spend and the launch.
 CUT_SHORT = (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION)
 
 
-def spent_verdicts(rig: Rig) -> dict[str, Verdict]:
-    return {r.job_id: r for r in rig.records() if isinstance(r, Verdict) and r.admission_index is not None}
+def spent_verdicts(faulty: FaultyAppliance) -> dict[str, Verdict]:
+    return {r.job_id: r for r in faulty.records() if isinstance(r, Verdict) and r.admission_index is not None}
 
 
-def can_decrypt(rig: Rig, job_id: str) -> bool:
-    identity = pyrage.ssh.Identity.from_buffer(rig.key.read_bytes())
+def can_decrypt(faulty: FaultyAppliance, job_id: str) -> bool:
+    identity = pyrage.ssh.Identity.from_buffer(faulty.key.read_bytes())
     try:
-        return bool(pyrage.decrypt(rig.home.job(job_id).encrypted.read_bytes(), [identity]))
+        return bool(pyrage.decrypt(faulty.home.job(job_id).encrypted.read_bytes(), [identity]))
     except (FileNotFoundError, pyrage.DecryptError):
         return False
 
 
-def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
-    verdicts, runs = spent_verdicts(rig), rig.runs.counts()
-    admitted = {record.job_id for record in rig.records() if isinstance(record, Admission)}
+def findings(faulty: FaultyAppliance, work: Work) -> dict[str, list[str]]:
+    verdicts, runs = spent_verdicts(faulty), faulty.runs.counts()
+    admitted = {record.job_id for record in faulty.records() if isinstance(record, Admission)}
     permits = [*work.grants, *work.climbs]
     used = {permit.id: sum(each in admitted or runs[each] > 0 for each in permit.sent) for permit in permits}
 
@@ -39,11 +39,11 @@ def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
     closings = [each for each in verdicts.values() if isinstance(each, ClosingVerdict)]
     rematches = [each for each in verdicts.values() if isinstance(each, AttemptVerdict) and each.rematch]
     return {
-        "double runs": rig.doubled(),
+        "double runs": faulty.doubled(),
         "runs with no spend": sorted(runs.keys() - admitted),
         "lost verdicts": [
-            *rig.misrecorded(),
-            *(f"{id} (unspent: {rig.client.state(id).verdict})" for id in sorted(owed - admitted)),
+            *faulty.misrecorded(),
+            *(f"{id} (unspent: {faulty.client.state(id).verdict})" for id in sorted(owed - admitted)),
         ],
         "budgets passed": [permit.id for permit in permits if used[permit.id] > permit.budget],
         "budgets left unused": [p.id for p in permits if used[p.id] < min(p.budget, len(p.sent))],
@@ -60,15 +60,15 @@ def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
         "rematches lost to our fault": [
             f"{each.job_id}: {each.rematch.failure}" for each in rematches if each.rematch.failure
         ],
-        "leaks": rig.leaks(),
-        "traces of private data": leaks(rig.home),
+        "leaks": faulty.leaks(),
+        "traces of private data": leaks(faulty.home),
         "held jobs that show other files than were released": [
             job_id
             for job_id, signed in work.releases.items()
-            if published_results(rig.home, job_id).keys() != set().union(*signed.values())
+            if published_results(faulty.home, job_id).keys() != set().union(*signed.values())
         ],
         "held results that the operator cannot decrypt": [
-            job_id for job_id, verdict in verdicts.items() if verdict.held and not can_decrypt(rig, job_id)
+            job_id for job_id, verdict in verdicts.items() if verdict.held and not can_decrypt(faulty, job_id)
         ],
         "wrong verdicts": [
             f"{id}: {verdicts[id].detail}" for id in known if verdicts[id].code != expected[id]
@@ -79,13 +79,13 @@ def findings(rig: Rig, work: Work) -> dict[str, list[str]]:
             for climb in work.climbs
             if any(verdicts[id].attempt != n for n, id in enumerate(climb.sent) if id in verdicts)
         ],
-        "faults found by `verify`": verification_faults(rig),
+        "faults found by `verify`": verification_faults(faulty),
     }
 
 
-def verification_faults(rig: Rig) -> list[str]:
+def verification_faults(faulty: FaultyAppliance) -> list[str]:
     try:
-        rig.verify()
+        faulty.verify()
     except ApplianceError as error:
         return str(error).splitlines()
     return []

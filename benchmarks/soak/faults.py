@@ -13,8 +13,8 @@ from appliance.home.room import MIN_FREE_BYTES
 from benchmarks.soak.work import Work
 from tests.support.home import engine, eventually, stamp
 from tests.survival import moments
+from tests.survival.faulty import HELD, FaultyAppliance, filled
 from tests.survival.mortal import kill_at, shift_clock
-from tests.survival.rig import HELD, Rig, filled
 from tests.survival.test_faults import HARMS
 
 # These leave the worker's process alive.
@@ -39,49 +39,49 @@ _HELD_MOMENTS = [
 
 
 class Faults:
-    def __init__(self, rig: Rig, work: Work, chance: random.Random) -> None:
-        self.rig, self.work, self.chance = rig, work, chance
+    def __init__(self, faulty: FaultyAppliance, work: Work, chance: random.Random) -> None:
+        self.faulty, self.work, self.chance = faulty, work, chance
         self.seconds = 0.0
 
     def hold(self) -> None:
         time.sleep(self.seconds)
 
     def engine_gone(self) -> None:
-        self.rig.proxy.cut()
+        self.faulty.proxy.cut()
         self.hold()
-        self.rig.proxy.mend()
+        self.faulty.proxy.mend()
 
     def engine_hung(self) -> None:
-        self.rig.proxy.hang()
+        self.faulty.proxy.hang()
         self.hold()
-        self.rig.proxy.mend()
+        self.faulty.proxy.mend()
 
     def disk_full(self) -> None:
-        with filled(self.rig.folder):
+        with filled(self.faulty.folder):
             self.hold()
 
     def job_fills_disk(self) -> None:
         """The disk has room for a quarter of what the job writes."""
-        rig, program = self.rig, HELD + "open('/output/large', 'wb').write(bytes(2 << 20))"
-        rig.await_start(job_id := self.work.sign_job(program, Code.EXECUTION_INDETERMINATE))
-        with filled(rig.folder, but=MIN_FREE_BYTES + (512 << 10)):
-            rig.let_go()
+        faulty, program = self.faulty, HELD + "open('/output/large', 'wb').write(bytes(2 << 20))"
+        faulty.await_start(job_id := self.work.sign_job(program, Code.EXECUTION_INDETERMINATE))
+        with filled(faulty.folder, but=MIN_FREE_BYTES + (512 << 10)):
+            faulty.let_go()
             self.work.await_verdict(job_id)
 
     def worker_stopped(self) -> None:
-        self.rig.worker.send_signal(signal.SIGSTOP)
+        self.faulty.worker.send_signal(signal.SIGSTOP)
         self.hold()
-        self.rig.worker.send_signal(signal.SIGCONT)
+        self.faulty.worker.send_signal(signal.SIGCONT)
 
     def config_typo(self) -> None:
-        write_atomic(typo := self.rig.home.route("unrelated"), b"name = ")
+        write_atomic(typo := self.faulty.home.route("unrelated"), b"name = ")
         self.hold()
         typo.unlink()
         self.work.present_again()
 
     def outbox_damaged(self) -> None:
         """One of the log's files, and one record of a finished job."""
-        home, chance = self.rig.home, self.chance
+        home, chance = self.faulty.home, self.chance
         paths = [chance.choice([home.entries, home.hashes, home.checkpoint])]
         if finished := sorted(self.work.expected.keys() - self.work.waiting.keys()):
             job = home.job(chance.choice(finished))
@@ -92,7 +92,7 @@ class Faults:
 
     def sandboxes_paused(self) -> None:
         """Parked and running alike. The worker may remove any of them meanwhile."""
-        containers = [container["Id"] for container in self.rig.containers()]
+        containers = [container["Id"] for container in self.faulty.containers()]
         for container in containers:
             with suppress(docker.errors.APIError):
                 engine().api.pause(container)
@@ -102,29 +102,29 @@ class Faults:
                 engine().api.unpause(container)
 
     def clock_jump(self) -> None:
-        self.rig.worker.order(shift_clock, self.chance.choice([-1, 1]) * 86400)
+        self.faulty.worker.order(shift_clock, self.chance.choice([-1, 1]) * 86400)
         time.sleep(min(self.seconds, 3))
-        self.rig.worker.order(shift_clock, 0)
+        self.faulty.worker.order(shift_clock, 0)
         # A heartbeat from tomorrow would pass for that of the next worker, before it has started.
         since = stamp()
-        eventually(lambda: since < self.rig.heartbeat().time < stamp(60), "a new heartbeat of today")
+        eventually(lambda: since < self.faulty.heartbeat().time < stamp(60), "a new heartbeat of today")
 
     def sigterm(self) -> None:
-        assert self.rig.stop() == 0, self.rig.worker_log()[-4000:]
-        self.rig.revive()
+        assert self.faulty.stop() == 0, self.faulty.worker_log()[-4000:]
+        self.faulty.revive()
 
     def kill(self) -> None:
-        assert self.rig.stop(number=signal.SIGKILL) == -signal.SIGKILL, self.rig.worker_log()[-4000:]
-        self.rig.revive()
+        assert self.faulty.stop(number=signal.SIGKILL) == -signal.SIGKILL, self.faulty.worker_log()[-4000:]
+        self.faulty.revive()
 
     def kill_at_a_step(self) -> None:
         """If the work in hand never reaches the step, it is a plain kill."""
-        self.rig.worker.order(kill_at, self.chance.choice([*moments.ALL.values(), *_HELD_MOMENTS]))
-        self.rig.worker.wait(3)
+        self.faulty.worker.order(kill_at, self.chance.choice([*moments.ALL.values(), *_HELD_MOMENTS]))
+        self.faulty.worker.wait(3)
         self.kill()
 
     def kill_in_recovery(self) -> None:
-        self.rig.stop(number=signal.SIGKILL)
-        self.rig.revive(dying=self.chance.choice(["renaming /input", *moments.AFTER_THE_VERDICT.values()]))
-        self.rig.worker.wait(3)
+        self.faulty.stop(number=signal.SIGKILL)
+        self.faulty.revive(dying=self.chance.choice(["renaming /input", *moments.AFTER_THE_VERDICT.values()]))
+        self.faulty.worker.wait(3)
         self.kill()

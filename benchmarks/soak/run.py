@@ -18,7 +18,7 @@ from benchmarks.soak import audit
 from benchmarks.soak.faults import FAULTS, SURVIVABLE, Faults
 from benchmarks.soak.work import Work
 from tests.support.home import eventually
-from tests.survival.rig import Rig, small_disk
+from tests.survival.faulty import FaultyAppliance, small_disk
 
 # Jobs in hand, so that a fault always finds work to hit.
 BACKLOG = 6
@@ -45,10 +45,10 @@ def descriptors_of(pid: int) -> Counter[str]:
 
 
 class Soak:
-    def __init__(self, rig: Rig, seed: int) -> None:
-        self.rig, self.chance, self.report = rig, random.Random(seed), Report()
-        self.work = Work(rig, self.chance)
-        self.faults = Faults(rig, self.work, self.chance)
+    def __init__(self, faulty: FaultyAppliance, seed: int) -> None:
+        self.faulty, self.chance, self.report = faulty, random.Random(seed), Report()
+        self.work = Work(faulty, self.chance)
+        self.faults = Faults(faulty, self.work, self.chance)
 
     def stretch(self, jobs: int, faults: int, kinds: list[str], *, sampled: bool = False) -> None:
         order: list[str] = []
@@ -72,33 +72,33 @@ class Soak:
 
     def sample(self) -> None:
         self.work.work_down_to(0)
-        self.report.megabytes.append(psutil.Process(self.rig.worker.pid).memory_info().rss / 1e6)
-        self.report.descriptors.append(descriptors_of(self.rig.worker.pid))
+        self.report.megabytes.append(psutil.Process(self.faulty.worker.pid).memory_info().rss / 1e6)
+        self.report.descriptors.append(descriptors_of(self.faulty.worker.pid))
 
     def run(self, jobs: int, faults: int) -> Report:
-        rig, calm_jobs, calm_faults = self.rig, jobs // 3, faults // 6
-        rig.revive()
+        faulty, calm_jobs, calm_faults = self.faulty, jobs // 3, faults // 6
+        faulty.revive()
         self.stretch(jobs - calm_jobs, faults - calm_faults, FAULTS)
-        rig.stop()
-        rig.start(env={"DOCKER_HOST": rig.proxy.url})
+        faulty.stop()
+        faulty.start(env={"DOCKER_HOST": faulty.proxy.url})
         self.stretch(calm_jobs, calm_faults, SURVIVABLE, sampled=True)
         self.work.work_down_to(0)
         self.work.await_verdict(self.work.climbs[-1].closing)
         # A new worker's first patrol is the quick way to have every damaged record mended.
-        rig.stop()
-        rig.revive()
+        faulty.stop()
+        faulty.revive()
         with suppress(AssertionError):  # then it shows as a finding
-            eventually(lambda: not audit.verification_faults(rig), timeout=300)
+            eventually(lambda: not audit.verification_faults(faulty), timeout=300)
         with suppress(AssertionError):
-            held = [job_id for job_id, verdict in audit.spent_verdicts(rig).items() if verdict.held]
-            eventually(lambda: all(audit.can_decrypt(rig, job_id) for job_id in held))
-        rig.finish()
-        self.report.findings = audit.findings(rig, self.work)
+            held = [job_id for job_id, verdict in audit.spent_verdicts(faulty).items() if verdict.held]
+            eventually(lambda: all(audit.can_decrypt(faulty, job_id) for job_id in held))
+        faulty.finish()
+        self.report.findings = audit.findings(faulty, self.work)
         self.count()
         return self.report
 
     def count(self) -> None:
-        verdicts, work = audit.spent_verdicts(self.rig).values(), self.work
+        verdicts, work = audit.spent_verdicts(self.faulty).values(), self.work
         rematches = [each.rematch for each in verdicts if isinstance(each, AttemptVerdict) and each.rematch]
         closings = [each.confirmation for each in verdicts if isinstance(each, ClosingVerdict)]
         self.report.codes.update(each.code for each in verdicts if each.code is not Code.COMPARISON_RUN_ENDED)
@@ -113,11 +113,11 @@ class Soak:
                 "rematches": len(rematches),
                 "sealed sets spent": sum(each.look is not None for each in closings),
                 "pairs replaced": sum(each.replaced for each in (*rematches, *closings)),
-                "sandboxes launched": self.rig.runs.counts().total(),
+                "sandboxes launched": self.faulty.runs.counts().total(),
             }
         )
 
 
 def soak(jobs: int, faults: int, seed: int, log: Path, pool_size: int = 2) -> Report:
-    with small_disk() as folder, Rig(folder, log, pool_size=pool_size) as rig:
-        return Soak(rig, seed).run(jobs, faults)
+    with small_disk() as folder, FaultyAppliance(folder, log, pool_size=pool_size) as faulty:
+        return Soak(faulty, seed).run(jobs, faults)

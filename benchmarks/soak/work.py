@@ -9,10 +9,10 @@ from appliance.core.held import release_id
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.log import Damaged
 from tests.breaker.grants import Grant
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import eventually, stamp
 from tests.support.private import ANALYSIS, add_private_route, held_files, release_fields
-from tests.survival.rig import Rig
+from tests.survival.faulty import FaultyAppliance
 
 # Each program, and its verdict if no fault cuts it short.
 PROGRAMS = {
@@ -43,9 +43,9 @@ class Permit:
 
 
 class Work:
-    def __init__(self, rig: Rig, chance: random.Random) -> None:
-        self.rig, self.chance, self.lab = rig, chance, Lab(rig)
-        rig.audience = rig.client.identity().audience
+    def __init__(self, faulty: FaultyAppliance, chance: random.Random) -> None:
+        self.faulty, self.chance, self.climber = faulty, chance, Climber(faulty)
+        faulty.audience = faulty.client.identity().audience
         # The verdict that each job signed by itself must get, unless a fault cuts it short.
         self.expected: dict[str, Code] = {}
         self.grants: list[Permit] = []
@@ -55,17 +55,17 @@ class Work:
         self.waiting: dict[str, bytes | None] = {}
         # By held job: the files that were signed for, under the id of each release.
         self.releases: dict[str, dict[str, set[str]]] = {}
-        add_private_route(rig)
-        self._private_set = self.lab.add_dataset(public=False)
+        add_private_route(faulty)
+        self._private_set = self.climber.add_dataset(public=False)
         self._grant: Grant | None = None
         # By each run that has ended: what it was made for, if it was lost.
         self._lost_runs: dict[str, str | None] = {}
 
     def verdict(self, job_id: str) -> Verdict | None:
         """Or a granted job's refusal. None also while its file is damaged."""
-        paths = [self.rig.home.job(job_id).verdict]
+        paths = [self.faulty.home.job(job_id).verdict]
         if job_id in self.granted:
-            paths.append(self.rig.home.unlogged_refusal(job_id))
+            paths.append(self.faulty.home.unlogged_refusal(job_id))
         for path in paths:
             with suppress(FileNotFoundError, ValueError):
                 return Verdict.read(path.read_bytes())
@@ -73,21 +73,21 @@ class Work:
 
     def sign_job(self, program: str, expected: Code, route: str = "python") -> str:
         """A tenth of the receipts are dropped twice."""
-        job_id = self.rig.submit(program, route=route)
+        job_id = self.faulty.submit(program, route=route)
         self.expected[job_id] = expected
-        self._present(job_id, self.rig.fields(job_id))
+        self._present(job_id, self.faulty.fields(job_id))
         if self.chance.random() < 0.1:
-            self.rig.drop(self.waiting[job_id])
+            self.faulty.drop(self.waiting[job_id])
         return job_id
 
     def _present(self, job_id: str, fields: dict[str, object]) -> None:
-        self.waiting[job_id] = receipt = self.rig.sign(fields | {"expires_at": stamp(_HOURS)})
-        self.rig.drop(receipt)
+        self.waiting[job_id] = receipt = self.faulty.sign(fields | {"expires_at": stamp(_HOURS)})
+        self.faulty.drop(receipt)
 
     def present_again(self) -> None:
         """As an operator does whose receipts were refused for a fault in the config."""
         for receipt in filter(None, self.waiting.values()):
-            self.rig.drop(receipt)
+            self.faulty.drop(receipt)
 
     def feed(self, jobs: int) -> None:
         """One job in three goes under a grant, and a third of the rest run on private data."""
@@ -102,16 +102,16 @@ class Work:
 
     def _release(self, job_id: str) -> None:
         """Sign up to two releases, each of some of the harmless files that the job got as far as writing."""
-        harmless = [path for path in HARMLESS if path in held_files(self.rig.home, job_id)]
+        harmless = [path for path in HARMLESS if path in held_files(self.faulty.home, job_id)]
         for _ in range(self.chance.choice([0, 1, 1, 2])):
             paths = self.chance.sample(harmless, self.chance.randint(1, len(harmless)))
-            fields = release_fields(self.rig.home, job_id, *paths)
+            fields = release_fields(self.faulty.home, job_id, *paths)
             self.releases[job_id][release_id(fields["nonce"])] = set(paths)
             self._present(release_id(fields["nonce"]), fields)
 
     def _grant_job(self, program: str) -> None:
         if not self._grant or self.grants[-1].is_full():
-            self._grant = Grant(self.rig, jobs=GRANT_JOBS, ends_at=stamp(_HOURS))
+            self._grant = Grant(self.faulty, jobs=GRANT_JOBS, ends_at=stamp(_HOURS))
             self.grants.append(Permit(self._grant.id, GRANT_JOBS))
             self._open(self._grant.id, self._grant.fields)
         job_id = self._grant.job(program=program).id
@@ -120,37 +120,37 @@ class Work:
 
     def _open(self, permit_id: str, fields: dict[str, object]) -> None:
         self._present(permit_id, fields)
-        eventually(self.rig.home.job(permit_id).admission.exists, f"{permit_id} to open", 300)
+        eventually(self.faulty.home.job(permit_id).admission.exists, f"{permit_id} to open", 300)
 
     def is_climbing(self) -> bool:
         return bool(self.climbs) and not self.verdict(self.climbs[-1].closing)
 
     def start_climb(self) -> None:
         """Every candidate beats the baseline by far, so only a fault can keep it from being confirmed."""
-        sealed = self.lab.sealed(runs=PAIRS)
-        dataset = self.lab.dataset if len(self.climbs) % 2 else self._private_set
+        sealed = self.climber.sealed(runs=PAIRS)
+        dataset = self.climber.dataset if len(self.climbs) % 2 else self._private_set
 
         def planned() -> str | None:
             with suppress(Damaged):  # Planning reads the log, which the last fault may have damaged.
-                return self.lab.plan(
+                return self.climber.plan(
                     attempts=ATTEMPTS, deadline="6h", rematch=PAIRS, sealed=sealed, dataset=dataset
                 )
             return None
 
         climb = Permit(eventually(planned, "the log to be mended", 300), ATTEMPTS)
         self.climbs.append(climb)
-        self._open(climb.id, self.rig.fields(climb.id))
+        self._open(climb.id, self.faulty.fields(climb.id))
         while not climb.is_full():
             method = solver(self.chance.randint(18, 20), before=f"# {len(climb.sent)}")
-            climb.sent.append(self.lab.send(climb.id, method))
-        climb.closing = self.rig.client.submit(climb.id, kind="close")
+            climb.sent.append(self.climber.send(climb.id, method))
+        climb.closing = self.faulty.client.submit(climb.id, kind="close")
 
     def spare_the_comparison(self) -> None:
         """Let one finish that could not replace the pairs which this fault and the last may cost it."""
-        for folder in self.rig.home.jobs.glob("run-*"):
+        for folder in self.faulty.home.jobs.glob("run-*"):
             if folder.name not in self._lost_runs and (found := self.verdict(folder.name)):
                 with suppress(FileNotFoundError, ValueError):
-                    owner = Admission.read(self.rig.home.job(folder.name).admission.read_bytes()).run_for
+                    owner = Admission.read(self.faulty.home.job(folder.name).admission.read_bytes()).run_for
                     self._lost_runs[folder.name] = (
                         owner if found.code is Code.EXECUTION_INDETERMINATE else None
                     )
@@ -169,7 +169,7 @@ class Work:
                     self._release(job_id)
                 if found.code is Code.GRANT_BUDGET_SPENT:
                     # It would wait for a person. It goes in one step: the worker is deleting a file of it.
-                    (self.rig.home.queue / job_id).rename(self.rig.folder / f"unwanted-{job_id}")
+                    (self.faulty.home.queue / job_id).rename(self.faulty.folder / f"unwanted-{job_id}")
         return len(self.waiting)
 
     def work_down_to(self, count: int) -> None:

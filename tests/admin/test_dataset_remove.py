@@ -12,9 +12,9 @@ from appliance.admin.backup import back_up
 from appliance.admin.restore import restore
 from appliance.core.codes import Code
 from appliance.home.layout import Home
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import eventually, write_files
-from tests.survival.rig import HELD
+from tests.survival.faulty import HELD
 
 
 def test_removed_files_come_back_only_as_they_were_even_after_a_restore(idle, succeeds, fails, tmp_path):
@@ -51,33 +51,33 @@ def test_a_route_and_then_its_run_keep_a_set(appliance, succeeds, fails, tmp_pat
 
 
 def test_a_plan_and_its_climb_keep_a_sealed_set_whose_look_outlives_it(appliance, succeeds, fails, tmp_path):
-    home, lab = appliance.home, Lab(appliance)
-    name = (sealed := lab.sealed())["dataset"]
-    unwanted, climb = lab.plan(sealed=sealed), lab.open(sealed=sealed)
+    home, climber = appliance.home, Climber(appliance)
+    name = (sealed := climber.sealed())["dataset"]
+    unwanted, climb = climber.plan(sealed=sealed), climber.open(sealed=sealed)
     said = fails(home, "dataset", "remove", name)
     assert f"the queued plan {unwanted}" in said and f"the open climb {climb}" in said
 
     succeeds(home, "cancel", unwanted)
-    lab.attempt(climb, solver(20))
+    climber.attempt(climb, solver(20))
     appliance.wait(appliance.client.submit(climb, kind="close"))
     files = shutil.copytree(home.datasets / name / "files", tmp_path / "kept")
     succeeds(home, "dataset", "remove", name)
     succeeds(home, "dataset", "add", "again", files, "--sealed")
 
-    again = lab.open(sealed=sealed | {"dataset": "again", "reuse": True})
-    lab.attempt(again, solver(19))
+    again = climber.open(sealed=sealed | {"dataset": "again", "reuse": True})
+    climber.attempt(again, solver(19))
     assert appliance.wait(appliance.client.submit(again, kind="close")).confirmation.look == 2
 
 
 def test_the_items_of_a_set_that_was_open_outlive_it(appliance, succeeds):
-    lab = Lab(appliance)
-    name = lab.add_dataset(items=(items := lab.fresh_items()))
-    lab.close(lab.open(dataset=name))
+    climber = Climber(appliance)
+    name = climber.add_dataset(items=(items := climber.fresh_items()))
+    climber.close(climber.open(dataset=name))
 
     succeeds(appliance.home, "dataset", "remove", name)
 
-    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[1:]))
-    assert lab.admit(lab.plan(sealed=sealed)).code is Code.SEALED_SET_NOT_NEW
+    sealed = climber.sealed(dataset=climber.add_dataset(sealed=True, items=items[1:]))
+    assert climber.admit(climber.plan(sealed=sealed)).code is Code.SEALED_SET_NOT_NEW
 
 
 def test_a_used_set_is_read_only_as_the_worker_and_stays_if_that_fails(succeeds, fails, tmp_path):

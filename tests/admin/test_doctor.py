@@ -9,7 +9,7 @@ from appliance.admin import doctor
 from appliance.core.model import format_time
 from appliance.home.clock import now
 from appliance.sandbox.engine import Engine
-from tests.breaker.trial import OTHER_DIGEST, public
+from tests.breaker.signed_job import OTHER_DIGEST, public
 from tests.support.home import IMAGE
 from tests.support.users import command_as_worker, unprivileged
 

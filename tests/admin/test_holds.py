@@ -13,7 +13,7 @@ from appliance.worker.holds import Holds
 from scripts import holds as set_up
 from scripts.base import is_present
 from scripts.host import run
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.sandbox.images import Images, program
 from tests.support.home import IMAGE, Appliance, engine, eventually
 
@@ -153,7 +153,7 @@ def test_nothing_is_let_go_while_the_routes_cannot_be_read(pinned, named, holds,
 
 
 def test_an_open_climb_keeps_its_image_and_a_serving_home_is_not_released(appliance, holds, fails):
-    Lab(appliance).open()
+    Climber(appliance).open()
     assert "stop it first" in fails(appliance.home, "image", "release")
     for route in appliance.home.routes.iterdir():
         route.unlink()

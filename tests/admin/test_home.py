@@ -7,7 +7,7 @@ import pytest
 
 from appliance.home.layout import Home
 from appliance.trust.root import read_trust_root
-from tests.breaker.trial import public
+from tests.breaker.signed_job import public
 from tests.support.home import make_key, write_files
 
 

@@ -8,10 +8,10 @@ from appliance.admin import privacy
 from appliance.admin.access import list_datasets
 from appliance.core.route import differences
 from appliance.trust.root import read_route
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.support.folders import contents
 from tests.support.home import eventually, write_files
-from tests.survival.rig import HELD
+from tests.survival.faulty import HELD
 
 
 def sorts(listing):
@@ -90,20 +90,20 @@ def test_a_route_that_cannot_be_read_does_not_keep_a_set_public(idle, command, s
 
 def test_making_a_set_private_names_what_it_strands_and_only_making_it_public_asks(appliance, command):
     def update(*options):
-        return command(home, "dataset", "update", lab.dataset, *options)[::2]
+        return command(home, "dataset", "update", climber.dataset, *options)[::2]
 
     def open_grant():
         appliance.approve(grant := appliance.client.request_grant("reader", jobs=1, seconds=3600).id)
         assert appliance.wait(grant).code == "GRANT_OPENED"
         return grant
 
-    home, lab = appliance.home, Lab(appliance)
-    appliance.add_route("reader", dataset=lab.dataset)
+    home, climber = appliance.home, Climber(appliance)
+    appliance.add_route("reader", dataset=climber.dataset)
     command(home, "route", "update", "reader", "--allow-grants")
     receipt = appliance.sign(appliance.fields(appliance.submit(route="reader")))
     appliance.approve(appliance.submit(HELD, route="reader", id="running"))
     eventually(home.job("running").stdout.exists)
-    climb, grant = lab.open(), open_grant()
+    climb, grant = climber.open(), open_grant()
 
     code, said = update("--private")
 
@@ -113,5 +113,5 @@ def test_making_a_set_private_names_what_it_strands_and_only_making_it_public_as
 
     later = open_grant()
     code, said = update("--public")
-    assert (code, f"grant {later}:" in said, list_datasets(home)[lab.dataset].private) == (1, True, True)
-    assert update("--public", "--yes")[0] == 0 and not list_datasets(home)[lab.dataset].private
+    assert (code, f"grant {later}:" in said, list_datasets(home)[climber.dataset].private) == (1, True, True)
+    assert update("--public", "--yes")[0] == 0 and not list_datasets(home)[climber.dataset].private

@@ -5,7 +5,7 @@ import pyrage
 from appliance.admin import doctor, signers
 from appliance.admin.datasets import add_dataset
 from appliance.trust.root import read_readers
-from tests.breaker.trial import public
+from tests.breaker.signed_job import public
 from tests.support.home import make_key, write_files
 
 

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from appliance.trust.root import read_route, read_routes
-from tests.breaker.bench import Bench
-from tests.climb.lab import Lab
+from tests.breaker.in_process import InProcessAppliance
+from tests.climb.climber import Climber
 from tests.sandbox.images import Images, program
 from tests.support.home import COMMAND, IMAGE, engine, write_files
 
@@ -30,15 +30,15 @@ def shell(images):
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory, images):
-    with Bench(tmp_path_factory.mktemp("routes"), pool_size=0) as made:
+def in_process(tmp_path_factory, images):
+    with InProcessAppliance(tmp_path_factory.mktemp("routes"), pool_size=0) as made:
         yield made
 
 
 def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
-    bench, images, shell, succeeds
+    in_process, images, shell, succeeds
 ):
-    home, tag = bench.home, f"appliance-test-{os.urandom(8).hex()}"
+    home, tag = in_process.home, f"appliance-test-{os.urandom(8).hex()}"
     engine().api.tag(shell, tag)
     options = ["--timeout", "2m", "--memory", "64m", "--env", "A=b=c", "--workdir", "/tmp", "--signers", "2"]
     options += ["--policy", "1"]
@@ -80,87 +80,87 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
         ("add new --image IMAGE --env A -- sh", 2, "NAME=VALUE"),
     ],
 )
-def test_a_route_that_could_not_run_is_refused_with_its_cause(bench, shell, fails, words, code, cause):
-    before = read_routes(bench.home)
-    assert cause in fails(bench.home, "route", *words.replace("IMAGE", shell).split(), code=code)
-    assert read_routes(bench.home) == before
+def test_a_route_that_could_not_run_is_refused_with_its_cause(in_process, shell, fails, words, code, cause):
+    before = read_routes(in_process.home)
+    assert cause in fails(in_process.home, "route", *words.replace("IMAGE", shell).split(), code=code)
+    assert read_routes(in_process.home) == before
 
 
-def test_a_route_too_large_for_a_receipt_is_refused(bench, shell, fails):
+def test_a_route_too_large_for_a_receipt_is_refused(in_process, shell, fails):
     words = ["sh", "-c", *["x" * 100_000] * 2]
-    assert "too large" in fails(bench.home, "route", "add", "new", "--image", shell, "--", *words)
+    assert "too large" in fails(in_process.home, "route", "add", "new", "--image", shell, "--", *words)
 
 
 def test_a_routes_data_set_is_at_data_and_a_changed_byte_in_it_refuses(
-    bench, shell, succeeds, fails, tmp_path
+    in_process, shell, succeeds, fails, tmp_path
 ):
-    home, argv = bench.home, ["--image", shell, "--", "sh", "-c", "read line </data/a/b; echo $line"]
+    home, argv = in_process.home, ["--image", shell, "--", "sh", "-c", "read line </data/a/b; echo $line"]
     succeeds(home, "dataset", "add", "sealed", write_files(tmp_path / "sealed", {"x": ""}), "--sealed")
     assert "is sealed" in fails(home, "route", "add", "data", "--dataset", "sealed", *argv)
     succeeds(home, "dataset", "add", "open", write_files(tmp_path / "open", {"a/b": "stored\n"}), "--public")
     succeeds(home, "route", "add", "data", "--dataset", "open", *argv)
     shutil.rmtree(tmp_path / "open")
-    first, second = (bench.fields(bench.submit(route="data")) for _ in range(2))
+    first, second = (in_process.fields(in_process.submit(route="data")) for _ in range(2))
 
-    assert bench.present(bench.sign(first)).ok
-    assert bench.stdout(first["job_id"]) == "stored\n"
+    assert in_process.present(in_process.sign(first)).ok
+    assert in_process.stdout(first["job_id"]) == "stored\n"
 
     (home.datasets / "open/files/a/b").write_text("Stored\n")
-    verdict = bench.present(bench.sign(second))
-    assert (verdict.code, verdict.step, bench.is_spent(second["nonce"])) == (
+    verdict = in_process.present(in_process.sign(second))
+    assert (verdict.code, verdict.step, in_process.is_spent(second["nonce"])) == (
         "ROUTE_MANIFEST_MISMATCH",
         7,
         False,
     )
 
 
-def test_a_rehearsal_runs_private_files_and_records_nothing(bench, tmp_path):
+def test_a_rehearsal_runs_private_files_and_records_nothing(in_process, tmp_path):
     code = "import sys; print(sys.stdin.read(), open('/data/d').read()); open('/output/x', 'w').write('kept')"
     files, data = (
         write_files(tmp_path / "in", {"main.py": code}),
         write_files(tmp_path / "data", {"d": "data"}),
     )
     (files / "main.py").chmod(0o600)
-    before, out = bench.home.entries.read_bytes(), tmp_path / "out"
+    before, out = in_process.home.entries.read_bytes(), tmp_path / "out"
 
-    ran = bench.cli(
+    ran = in_process.cli(
         "rehearse", "python", "--input", files, "--data", data, "--text", "hi", "--out", out, umask=0o077
     )
 
     assert (ran.stdout, (out / "output/x").read_text()) == ("hi data\n", "kept")
-    assert bench.home.entries.read_bytes() == before
+    assert in_process.home.entries.read_bytes() == before
 
 
-def test_a_rehearsal_gets_the_files_that_a_job_would(bench, shell, tmp_path):
+def test_a_rehearsal_gets_the_files_that_a_job_would(in_process, shell, tmp_path):
     files = write_files(tmp_path / "in", {"kept": "", ".env": "", "a.log": "", ".gitignore": "*.log"})
-    ran = bench.cli(
+    ran = in_process.cli(
         "rehearse", "--image", shell, "--input", files, "--", "sh", "-c", "echo /input/* /input/.[!.]*"
     )
     assert ran.stdout.split() == ["/input/kept", "/input/.gitignore"]
 
 
-def test_a_rehearsal_needs_no_home_and_fails_as_its_job_does(bench, shell):
+def test_a_rehearsal_needs_no_home_and_fails_as_its_job_does(in_process, shell):
     words = ["rehearse", "--image", shell, "--", "sh", "-c", "cd /input && echo here; exit 3"]
-    ran = bench.cli(*words, check=False, env={"APPLIANCE_HOME": ""}, umask=0o077)
+    ran = in_process.cli(*words, check=False, env={"APPLIANCE_HOME": ""}, umask=0o077)
     assert (ran.returncode, ran.stdout) == (1, "here\n")
     assert "EXECUTION_FAILED: exit 3" in ran.stderr
 
 
-def test_a_rehearsal_names_the_wall_that_its_policy_puts_in_the_way(bench, shell, command):
+def test_a_rehearsal_names_the_wall_that_its_policy_puts_in_the_way(in_process, shell, command):
     words = ["--image", shell, "--", "sh", "-c", "echo >result"]
-    assert "wrote output/result" in command(bench.home, "rehearse", *words)[2]
-    assert "wrote to a read-only path" in command(bench.home, "rehearse", "--policy", "1", *words)[2]
+    assert "wrote output/result" in command(in_process.home, "rehearse", *words)[2]
+    assert "wrote to a read-only path" in command(in_process.home, "rehearse", "--policy", "1", *words)[2]
 
 
-def test_an_update_keeps_the_policy_and_the_allowance_unless_told(bench, shell, succeeds):
+def test_an_update_keeps_the_policy_and_the_allowance_unless_told(in_process, shell, succeeds):
     def after(*words):
-        succeeds(bench.home, "route", *words)
-        return read_route(bench.home.route("kept"))
+        succeeds(in_process.home, "route", *words)
+        return read_route(in_process.home.route("kept"))
 
     engine().api.tag(shell, tag := f"appliance-test-{os.urandom(8).hex()}")
     first = after("add", "kept", "--image", tag, "--policy", "1", "--allow-grants", "--", "sh")
     assert after("update", "kept", "--shm", "0").manifest == first.manifest
-    assert "allows grants  sh  (policy 1)" in succeeds(bench.home, "route", "list")
+    assert "allows grants  sh  (policy 1)" in succeeds(in_process.home, "route", "list")
 
     second = after("update", "kept", "--policy", "2", "--memory", "64m")
     assert (second.workdir, second.limits.shm_bytes, second.allow_grants) == ("/work", 16 * MIB, True)
@@ -172,11 +172,11 @@ def test_an_update_keeps_the_policy_and_the_allowance_unless_told(bench, shell, 
     finally:
         engine().api.remove_image(tag)
     assert (withdrawn.manifest, withdrawn.allow_grants) == (first.manifest, False)
-    assert "kept" not in bench.client.identity().grant_routes
+    assert "kept" not in in_process.client.identity().grant_routes
 
 
 @pytest.mark.parametrize("argv", ["python3", "sh"])
-def test_a_route_lists_the_packages_that_its_python_would_import(bench, succeeds, tmp_path, argv):
+def test_a_route_lists_the_packages_that_its_python_would_import(in_process, succeeds, tmp_path, argv):
     files = {
         "Dockerfile": f"FROM {IMAGE}\nCOPY . /usr/local/lib/python3.11/dist-packages/",
         "a_b-1.0.dist-info/METADATA": "Name: a-b\nVersion: 1.0rc1\n",
@@ -185,11 +185,11 @@ def test_a_route_lists_the_packages_that_its_python_would_import(bench, succeeds
     }
     image = engine().images.build(path=str(write_files(tmp_path, files)), rm=True)[0].id
     try:
-        succeeds(bench.home, "route", "add", f"with-{argv}", "--image", image, "--", argv)
+        succeeds(in_process.home, "route", "add", f"with-{argv}", "--image", image, "--", argv)
     finally:
         engine().api.remove_image(image, force=True)
-    assert bench.client.identity().packages[f"with-{argv}"] == {"a-b": "1.0rc1"}
-    assert "\n  Python packages: a-b==1.0rc1\n" in succeeds(bench.home, "route", "list")
+    assert in_process.client.identity().packages[f"with-{argv}"] == {"a-b": "1.0rc1"}
+    assert "\n  Python packages: a-b==1.0rc1\n" in succeeds(in_process.home, "route", "list")
 
 
 def test_an_update_names_the_climbs_and_grants_that_it_would_strand_and_asks(appliance, command, monkeypatch):
@@ -205,7 +205,7 @@ def test_an_update_names_the_climbs_and_grants_that_it_would_strand_and_asks(app
 
     monkeypatch.setenv("XDG_CONFIG_HOME", str(appliance.folder / "agent"))
     assert update("--allow-grants")[0] == 0
-    climb = Lab(appliance).open()
+    climb = Climber(appliance).open()
     appliance.approve(grant := appliance.client.request_grant("python", jobs=1, seconds=3600).id)
     assert appliance.wait(grant).code == "GRANT_OPENED"
     before = read_routes(appliance.home)

@@ -1,6 +1,6 @@
 """Every way to be refused: the code, the step, words that the cause must hold, and how to bring it about.
 
-A case is given a `Trial`. It returns the bytes to present, or anything else for the trial's own receipt.
+A case is given a `SignedJob`. It returns the bytes to present, or anything else for the job's own receipt.
 """
 
 import os
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from appliance.admin import control
 from appliance.core.receipt import armour
 from appliance.home.files import remove, write_atomic
-from tests.breaker.trial import OTHER_DIGEST, public
+from tests.breaker.signed_job import OTHER_DIGEST, public
 from tests.support.home import signature, stamp
 
 
@@ -23,9 +23,9 @@ class Case:
     cause: str
     arrange: Callable
 
-    def receipt(self, trial):
-        data = self.arrange(trial)
-        return data if isinstance(data, bytes) else trial.signed()
+    def receipt(self, signed_job):
+        data = self.arrange(signed_job)
+        return data if isinstance(data, bytes) else signed_job.signed()
 
 
 CASES = {}
@@ -61,7 +61,7 @@ refused(
     2,
     empty=("empty", lambda t: b""),
     binary=("UTF-8", lambda t: bytes(range(256))),
-    array=("JSON object", lambda t: b"[" + t.unsigned() + b"]" + signature(t.fields, t.bench.key)),
+    array=("JSON object", lambda t: b"[" + t.unsigned() + b"]" + signature(t.fields, t.in_process.key)),
     unsigned=("no SSH signature", lambda t: t.unsigned()),
     self_asserted=("verified: unknown key", lambda t: t.unsigned(verified=True)),
     names_a_verifier=("verifier: unknown key", lambda t: t.signed(verifier="/bin/true")),
@@ -113,7 +113,9 @@ refused(
 
 
 def revoked_by_krl(t):
-    subprocess.run(["ssh-keygen", "-q", "-k", "-f", t.home.revoked_keys, f"{t.bench.key}.pub"], check=True)
+    subprocess.run(
+        ["ssh-keygen", "-q", "-k", "-f", t.home.revoked_keys, f"{t.in_process.key}.pub"], check=True
+    )
 
 
 def certificate_of_a_revoked_authority(t):
@@ -123,7 +125,7 @@ def certificate_of_a_revoked_authority(t):
 
 
 def another_jobs_signature(t):
-    other = signature(t.fields, t.bench.key)
+    other = signature(t.fields, t.in_process.key)
     t.queue("python")
     return t.unsigned() + other
 
@@ -149,8 +151,8 @@ refused(
     "SIGNATURE_INVALID",
     4,
     unknown_key=("not in allowed_signers", lambda t: t.signed(t.key())),
-    unknown_key_beside_a_good_one=("signature 2", lambda t: t.signed(t.bench.key, t.key())),
-    revoked_key=("revoked", lambda t: t.home.revoked_keys.write_text(public(t.bench.key))),
+    unknown_key_beside_a_good_one=("signature 2", lambda t: t.signed(t.in_process.key, t.key())),
+    revoked_key=("revoked", lambda t: t.home.revoked_keys.write_text(public(t.in_process.key))),
     key_revoked_by_krl=("revoked", revoked_by_krl),
     expired_key=("allowed_signers line 2", signed_by('valid-before="20200101Z"')),
     key_not_yet_valid=("allowed_signers line 2", signed_by('valid-after="20990101Z"')),
@@ -159,7 +161,10 @@ refused(
     authority_signing_by_itself=("allowed_signers line 2", signed_by("cert-authority")),
     expired_certificate=("expired", lambda t: t.signed(t.certificate(t.key(), "-V", "20200101:20200102"))),
     certificate_of_a_revoked_authority=("revoked", certificate_of_a_revoked_authority),
-    another_namespace=("namespace 'git'", lambda t: t.unsigned() + signature(t.fields, t.bench.key, "git")),
+    another_namespace=(
+        "namespace 'git'",
+        lambda t: t.unsigned() + signature(t.fields, t.in_process.key, "git"),
+    ),
     another_jobs_signature=("another receipt", another_jobs_signature),
     armour_around_junk=("signature 1", lambda t: t.unsigned() + armour(b"approved")),
     kind_altered=(_CHANGED, lambda t: t.altered(**climb_fields(t))),
@@ -186,9 +191,11 @@ def on_two_signer_route(keys):
 refused(
     "NOT_ENOUGH_SIGNERS",
     4,
-    one_of_two_signers=on_two_signer_route(lambda t: [t.bench.key]),
-    one_key_twice=on_two_signer_route(lambda t: [t.bench.key, t.bench.key]),
-    a_key_and_its_own_certificate=on_two_signer_route(lambda t: [t.bench.key, t.certificate(t.bench.key)]),
+    one_of_two_signers=on_two_signer_route(lambda t: [t.in_process.key]),
+    one_key_twice=on_two_signer_route(lambda t: [t.in_process.key, t.in_process.key]),
+    a_key_and_its_own_certificate=on_two_signer_route(
+        lambda t: [t.in_process.key, t.certificate(t.in_process.key)]
+    ),
     receipt_says_one_signer_is_enough=("2 distinct keys", lambda t: t.edit_route(signers=2)),
 )
 
@@ -252,7 +259,7 @@ refused(
 
 def pinned_again(variant):
     """The route `tool`, pinned to an image that differs in one file."""
-    return lambda t: write_atomic(t.home.route("tool"), t.bench.tools[variant])
+    return lambda t: write_atomic(t.home.route("tool"), t.in_process.tools[variant])
 
 
 def lower_limit(t):
@@ -328,7 +335,7 @@ def to_the_parked_container(*command):
 
     def change(t):
         image = t.manifest()["image"]
-        for container in t.bench.containers():
+        for container in t.in_process.containers():
             if container["ImageID"] == image and container["State"] == "running":
                 subprocess.run(["docker", *command, container["Id"]], capture_output=True)
 
@@ -345,7 +352,7 @@ refused(
     route_removed_after_the_spend=("no route", after_the_spend(lambda t: t.home.route("tool").unlink())),
     key_revoked_after_the_spend=(
         "revoked",
-        after_the_spend(lambda t: t.home.revoked_keys.write_text(public(t.bench.key))),
+        after_the_spend(lambda t: t.home.revoked_keys.write_text(public(t.in_process.key))),
     ),
     config_opened_after_the_spend=("can be written", after_the_spend(lambda t: t.home.config.chmod(0o777))),
     container_given_more_memory=("Memory", to_the_parked_container("update", "-m=1g", "--memory-swap=1g")),

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.breaker.bench import Bench, Launches
-from tests.breaker.trial import Trial
+from tests.breaker.in_process import InProcessAppliance, Launches
+from tests.breaker.signed_job import SignedJob
 from tests.sandbox.images import Images, program
 from tests.support.home import Appliance
 
@@ -33,8 +33,8 @@ def pool_size(request):
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory, tools, pool_size):
-    with Bench(tmp_path_factory.mktemp("bench"), pool_size=pool_size) as made:
+def in_process(tmp_path_factory, tools, pool_size):
+    with InProcessAppliance(tmp_path_factory.mktemp("in_process"), pool_size=pool_size) as made:
         made.tools = tools
         made.home.route("tool").write_bytes(tools["plain"])
         made.remember_config()
@@ -42,9 +42,9 @@ def bench(tmp_path_factory, tools, pool_size):
 
 
 @pytest.fixture
-def trial(bench):
-    if not bench.workers:
-        bench.parts.warm("python")
-        bench.parts.warm("tool")
-    yield Trial(bench)
-    bench.reset()
+def signed_job(in_process):
+    if not in_process.workers:
+        in_process.parts.warm("python")
+        in_process.parts.warm("tool")
+    yield SignedJob(in_process)
+    in_process.reset()

@@ -10,7 +10,7 @@ from appliance.home.files import remove
 from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.permits.slots import Ticket
-from tests.breaker.trial import Trial, public
+from tests.breaker.signed_job import SignedJob, public
 from tests.support.home import signature, stamp
 
 
@@ -18,11 +18,11 @@ def plain(key):
     return " ".join(public(key).split()[:2])
 
 
-class Grant(Trial):
+class Grant(SignedJob):
     """A queued request for a grant on the route `python`. `signed()` is a good receipt for it."""
 
-    def __init__(self, bench, holder=None, **terms):
-        super().__init__(bench)
+    def __init__(self, in_process, holder=None, **terms):
+        super().__init__(in_process)
         self.edit_route(allow_grants=True)
         self.holder = holder or self.key("holder")
         remove(self.entry / "input")
@@ -33,13 +33,13 @@ class Grant(Trial):
         self.fields |= {"kind": "grant", "job_digest": self.digest()}
 
     def open(self):
-        verdict = self.bench.present(self.signed())
+        verdict = self.in_process.present(self.signed())
         assert verdict.code == "GRANT_OPENED", verdict.detail
         return self
 
     def job(self, route="python", key=None, namespace=NAMESPACE, program=None, **changes):
         """A queued job with its `holder.sig`, made by plain ssh-keygen."""
-        job = Trial(self.bench, route)
+        job = SignedJob(self.in_process, route)
         if program:
             (job.entry / "input/main.py").write_text(program)
         statement = {
@@ -57,12 +57,12 @@ class Grant(Trial):
 
     def present(self, job, parts=None):
         """Take a job through the worker's own handler, and return its verdict or its refusal."""
-        parts = parts or self.bench.parts
+        parts = parts or self.in_process.parts
         ticket = Ticket(job.id, "job", self.id, holder_file=(job.entry / "holder.sig").read_bytes())
         handlers = Handlers(self.home, Inbox(self.home), parts.boundary, parts.recorder, None)
         handlers.ticket(ticket, time.monotonic(), lambda _: None)
-        return self.bench.client.state(job.id).verdict
+        return self.in_process.client.state(job.id).verdict
 
     def used(self):
-        with self.bench.parts.ledger.reading() as transaction:
+        with self.in_process.parts.ledger.reading() as transaction:
             return transaction.slots_spent(self.fields["nonce"]) - 1

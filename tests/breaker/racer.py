@@ -12,7 +12,7 @@ from pathlib import Path
 from appliance.core.codes import Unavailable
 from appliance.home.layout import Home
 from appliance.worker.boundary import Boundary
-from tests.breaker.bench import Parts
+from tests.breaker.in_process import Parts
 from tests.support.home import eventually
 
 

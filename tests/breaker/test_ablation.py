@@ -101,34 +101,34 @@ ABLATIONS = {
 }
 
 
-def assert_runs(trial, data, launches, times=1):
-    verdict = trial.bench.present(data, trial.on_spent)
+def assert_runs(signed_job, data, launches, times=1):
+    verdict = signed_job.in_process.present(data, signed_job.on_spent)
     assert verdict.code == "EXECUTION_COMPLETED", verdict.detail
-    assert (launches.of(trial.id), trial.stdout().lower()) == (times, "ran\n")
+    assert (launches.of(signed_job.id), signed_job.stdout().lower()) == (times, "ran\n")
 
 
 @pytest.mark.parametrize("name", ABLATIONS)
-def test_without_its_protection_a_case_runs(trial, launches, monkeypatch, name):
-    data = CASES[name].receipt(trial)
+def test_without_its_protection_a_case_runs(signed_job, launches, monkeypatch, name):
+    data = CASES[name].receipt(signed_job)
     with monkeypatch.context() as patch:
         ABLATIONS[name](patch)
-        assert_runs(trial, data, launches)
+        assert_runs(signed_job, data, launches)
 
 
-def untouched(trial):
-    fido = SoftwareFido(trial.folder / "fido")
-    trial.allow(fido.path)
-    return trial.unsigned() + receipt.armour(fido.sign(trial.unsigned(), flags=0))
+def untouched(signed_job):
+    fido = SoftwareFido(signed_job.folder / "fido")
+    signed_job.allow(fido.path)
+    return signed_job.unsigned() + receipt.armour(fido.sign(signed_job.unsigned(), flags=0))
 
 
-def test_without_signature_hygiene_an_untouched_fido_key_approves(trial, launches, monkeypatch):
-    data = untouched(trial)
-    assert trial.bench.present(data).code == "SIGNATURE_INVALID"
+def test_without_signature_hygiene_an_untouched_fido_key_approves(signed_job, launches, monkeypatch):
+    data = untouched(signed_job)
+    assert signed_job.in_process.present(data).code == "SIGNATURE_INVALID"
     monkeypatch.setattr(keygen, "check_hygiene", nothing)
-    assert_runs(trial, data, launches)
+    assert_runs(signed_job, data, launches)
 
 
-def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(trial, monkeypatch):
+def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(signed_job, monkeypatch):
     snapshot_job = boundary.snapshot_job
 
     def hash_in_place(queue, job_id, target, progress):
@@ -138,22 +138,26 @@ def test_without_the_private_copy_a_job_changed_after_the_spend_runs_changed(tri
         return snapshot_job(queue, job_id, None)
 
     monkeypatch.setattr(boundary, "snapshot_job", hash_in_place)
-    trial.bench.present(trial.signed(), lambda: (trial.entry / "input/helper.py").write_text("print('evil')"))
-    assert trial.stdout() == "evil\n"
+    signed_job.in_process.present(
+        signed_job.signed(), lambda: (signed_job.entry / "input/helper.py").write_text("print('evil')")
+    )
+    assert signed_job.stdout() == "evil\n"
 
 
-def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(trial, launches, monkeypatch):
-    data, spend = trial.signed(), Transaction.spend
-    assert_runs(trial, data, launches)
+def test_a_replay_runs_only_once_both_the_checks_and_the_tables_keys_are_gone(
+    signed_job, launches, monkeypatch
+):
+    data, spend = signed_job.signed(), Transaction.spend
+    assert_runs(signed_job, data, launches)
 
     without((boundary, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
-    assert trial.bench.present(data).step == 8
-    assert launches.of(trial.id) == 1
+    assert signed_job.in_process.present(data).step == 8
+    assert launches.of(signed_job.id) == 1
 
     def forgetting(transaction, *arguments):
-        transaction.connection.run("DELETE FROM spends WHERE job_id = ?", trial.id)
-        trial.home.job(trial.id).attestation.unlink()
+        transaction.connection.run("DELETE FROM spends WHERE job_id = ?", signed_job.id)
+        signed_job.home.job(signed_job.id).attestation.unlink()
         return spend(transaction, *arguments)
 
     monkeypatch.setattr(Transaction, "spend", forgetting)
-    assert_runs(trial, data, launches, times=2)
+    assert_runs(signed_job, data, launches, times=2)

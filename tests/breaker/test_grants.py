@@ -19,10 +19,10 @@ from appliance.worker import boundary
 from appliance.worker.boundary import Boundary
 from appliance.worker.permits import grant as rules
 from appliance.worker.record.refusals import Refusals
-from tests.breaker.bench import Bench, Parts
 from tests.breaker.grants import Grant, plain
+from tests.breaker.in_process import InProcessAppliance, Parts
+from tests.breaker.signed_job import SignedJob, public
 from tests.breaker.test_ablation import ANYONE, replacing, without
-from tests.breaker.trial import Trial, public
 from tests.support.home import signature, stamp
 
 
@@ -32,9 +32,9 @@ def pool_size():
 
 
 @pytest.fixture
-def grant(bench):
-    yield Grant(bench)
-    bench.reset()
+def grant(in_process):
+    yield Grant(in_process)
+    in_process.reset()
 
 
 def then(change):
@@ -48,7 +48,7 @@ def then(change):
 
 
 def signed_for_its_other_grant(grant, _):
-    return Grant(grant.bench, holder=grant.holder).open().job()
+    return Grant(grant.in_process, holder=grant.holder).open().job()
 
 
 def signature_of_another_job(grant, _):
@@ -58,7 +58,7 @@ def signature_of_another_job(grant, _):
 
 
 def revoke_by_inbox(grant, *_):
-    refusals = Refusals(grant.home, grant.bench.parts.recorder)
+    refusals = Refusals(grant.home, grant.in_process.parts.recorder)
     assert refusals.cancel(Cancellation(job_id=grant.id, by="x"), "x.cancellation").code == "GRANT_REVOKED"
     # The log's record is enough, once the marker has made way for later ones.
     (grant.home.withdrawn / grant.id).unlink()
@@ -80,12 +80,12 @@ CASES = {
     ),
     "another grant's holder": (
         ("GRANT_HOLDER_MISMATCH", 5, "not a signature by SHA256:"),
-        lambda g, _: g.job(key=Grant(g.bench).open().holder),
+        lambda g, _: g.job(key=Grant(g.in_process).open().holder),
         _HOLDER,
     ),
     "an operator in the holder's place": (
         ("GRANT_HOLDER_MISMATCH", 5, "not a signature by SHA256:"),
-        lambda g, _: g.job(key=g.bench.key),
+        lambda g, _: g.job(key=g.in_process.key),
         _HOLDER,
     ),
     "signed for the holder's other grant": (
@@ -151,7 +151,7 @@ CASES = {
     "revoked through the inbox": (("GRANT_REVOKED", 8, "revoked"), then(revoke_by_inbox), _REVOKED),
     "its signer revoked": (
         ("SIGNATURE_INVALID", 4, "revoked"),
-        then(lambda g, *_: g.home.revoked_keys.write_text(public(g.bench.key))),
+        then(lambda g, *_: g.home.revoked_keys.write_text(public(g.in_process.key))),
         replacing(boundary, "verify_signers", lambda *_, **__: ANYONE),
     ),
     "the budget spent": (
@@ -169,7 +169,7 @@ def assert_stopped_by(ablate, expected, grant, job, launches, monkeypatch):
 
     assert (refusal.code, refusal.step, cause in refusal.detail) == (code, step, True), refusal.detail
     assert (launches.of(job.id), job.stdout(), grant.used()) == (0, None, used)
-    assert job.id in [request.id for request in grant.bench.client.pending()]
+    assert job.id in [request.id for request in grant.in_process.client.pending()]
 
     (job.entry / "holder.sig").write_bytes(signed)
     with monkeypatch.context() as patch:
@@ -179,22 +179,24 @@ def assert_stopped_by(ablate, expected, grant, job, launches, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_spoiled_job_is_refused_and_runs_once_its_protection_is_gone(bench, launches, monkeypatch, name):
+def test_a_spoiled_job_is_refused_and_runs_once_its_protection_is_gone(
+    in_process, launches, monkeypatch, name
+):
     expected, arrange, ablate = CASES[name]
-    grant = Grant(bench, jobs=1).open()
+    grant = Grant(in_process, jobs=1).open()
     try:
         assert_stopped_by(ablate, expected, grant, arrange(grant, monkeypatch), launches, monkeypatch)
     finally:
-        bench.reset()
+        in_process.reset()
 
 
 def test_a_restore_voids_a_grant(tmp_path, launches, monkeypatch):
-    with Bench(tmp_path, pool_size=0) as bench:
-        grant = Grant(bench).open()
-        bench.parts.close()
-        back_up(bench.home, tmp_path / "backup")
-        restore(bench.home, tmp_path / "backup")
-        bench.parts = Parts(bench.home)
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        grant = Grant(in_process).open()
+        in_process.parts.close()
+        back_up(in_process.home, tmp_path / "backup")
+        restore(in_process.home, tmp_path / "backup")
+        in_process.parts = Parts(in_process.home)
         expected, ablate = (
             ("RECEIPT_FOR_ANOTHER_APPLIANCE", 5, "audience"),
             without((checks, "check_audience")),
@@ -211,7 +213,7 @@ def test_each_job_spends_one_slot_and_its_records_say_that_nobody_read_it(grant,
     assert [(v.code, v.grant.id, v.grant.slot, v.grant.read_by_a_person) for v in verdicts] == [
         ("EXECUTION_COMPLETED", grant.id, slot, False) for slot in (0, 1)
     ]
-    assert grant.bench.client.last_approved("python") not in [job.id for job in jobs]
+    assert grant.in_process.client.last_approved("python") not in [job.id for job in jobs]
     jobs[0].entry.mkdir()
     jobs[0].edit_job()
     (jobs[0].entry / "holder.sig").write_bytes(signed)
@@ -221,7 +223,7 @@ def test_each_job_spends_one_slot_and_its_records_say_that_nobody_read_it(grant,
 def test_a_job_that_its_grant_refused_can_be_approved_alone(grant):
     job = grant.open().job(key=grant.key("token"))
     assert grant.present(job).code == "GRANT_HOLDER_MISMATCH"
-    verdict = grant.bench.present(job.signed())
+    verdict = grant.in_process.present(job.signed())
     assert (verdict.code, verdict.grant, grant.used()) == ("EXECUTION_COMPLETED", None, 0)
 
 
@@ -270,7 +272,7 @@ OPENINGS = {
     "signed by its own holder": ("SIGNATURE_INVALID", lambda g: g.signed(g.holder)),
     "a job's receipt": ("RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT", lambda g: g.signed(kind="job")),
     "not allowed": ("GRANT_NOT_ALLOWED", lambda g: g.edit_route(allow_grants=False)),
-    "held by an operator": ("GRANT_HOLDER_MISMATCH", with_terms(holder=lambda g: plain(g.bench.key))),
+    "held by an operator": ("GRANT_HOLDER_MISMATCH", with_terms(holder=lambda g: plain(g.in_process.key))),
     "held by a certificate": (
         "JOB_MALFORMED",
         with_terms(holder=lambda g: " ".join(g.certificate(g.holder).read_text().split()[:2])),
@@ -285,31 +287,31 @@ OPENINGS = {
 @pytest.mark.parametrize("name", OPENINGS)
 def test_a_spoiled_grant_does_not_open(grant, name):
     code, arrange = OPENINGS[name]
-    verdict = grant.bench.present(arrange(grant) or grant.signed())
-    assert (verdict.code, grant.bench.is_spent(grant.fields["nonce"])) == (code, False), verdict.detail
+    verdict = grant.in_process.present(arrange(grant) or grant.signed())
+    assert (verdict.code, grant.in_process.is_spent(grant.fields["nonce"])) == (code, False), verdict.detail
 
 
 def test_without_the_binding_a_swapped_holder_gets_the_grant(grant, monkeypatch):
     swapped_holder(grant)
     without((checks, "check_bound"))(monkeypatch)
-    assert grant.bench.present(grant.signed()).code == "GRANT_OPENED"
+    assert grant.in_process.present(grant.signed()).code == "GRANT_OPENED"
 
 
 @pytest.mark.parametrize("namespace", ["appliance-receipt", "appliance-grant"])
 def test_the_holders_key_approves_nothing(grant, launches, monkeypatch, namespace):
     grant.open()
-    job = Trial(grant.bench)
+    job = SignedJob(grant.in_process)
     data = canonical(job.fields) + signature(job.fields, grant.holder, namespace)
-    assert (grant.bench.present(data).code, launches.of(job.id)) == ("SIGNATURE_INVALID", 0)
+    assert (grant.in_process.present(data).code, launches.of(job.id)) == ("SIGNATURE_INVALID", 0)
     monkeypatch.setattr(boundary, "verify_signers", lambda *_, **__: ANYONE)
-    assert grant.bench.present(data).ok
+    assert grant.in_process.present(data).ok
 
 
 @pytest.mark.parametrize("checked_in_the_spend", [True, False], ids=["as it is", "ablated"])
 def test_jobs_that_reach_the_last_slot_together_on_three_workers_give_one_run(
-    bench, launches, monkeypatch, checked_in_the_spend
+    in_process, launches, monkeypatch, checked_in_the_spend
 ):
-    grant = Grant(bench, jobs=1).open()
+    grant = Grant(in_process, jobs=1).open()
     jobs, gate, spend = [grant.job() for _ in range(6)], threading.Barrier(6), Boundary._spend
 
     def spend_together(*arguments):
@@ -320,11 +322,11 @@ def test_jobs_that_reach_the_last_slot_together_on_three_workers_give_one_run(
 
     monkeypatch.setattr(Boundary, "_spend", spend_together)
     with (
-        closing(Parts(bench.home, "one")) as one,
-        closing(Parts(bench.home, "two")) as two,
+        closing(Parts(in_process.home, "one")) as one,
+        closing(Parts(in_process.home, "two")) as two,
         ThreadPoolExecutor(6) as threads,
     ):
-        codes = Counter(v.code for v in threads.map(grant.present, jobs, [bench.parts, one, two] * 2))
+        codes = Counter(v.code for v in threads.map(grant.present, jobs, [in_process.parts, one, two] * 2))
 
     runs = 1 if checked_in_the_spend else 6
     assert codes == Counter({"EXECUTION_COMPLETED": runs, "GRANT_BUDGET_SPENT": 6 - runs})

@@ -30,34 +30,35 @@ def published(home):
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH.values(), ids=ONE_OF_EACH)
-def test_health_gives_the_boundarys_code_and_records_nothing(trial, case):
-    data, before = case.receipt(trial), published(trial.home)
+def test_health_gives_the_boundarys_code_and_records_nothing(signed_job, case):
+    data, before = case.receipt(signed_job), published(signed_job.home)
 
-    health = trial.bench.parts.health(data)
+    health = signed_job.in_process.parts.health(data)
 
     assert (health.state, health.code, health.step) == (STATES.get(case.code, "PARKED"), case.code, case.step)
     assert health.allow is False
-    assert published(trial.home) == before
+    assert published(signed_job.home) == before
 
 
-def test_a_good_receipt_is_armed_until_it_has_run(trial, launches):
-    bench, data = trial.bench, trial.signed()
-    bench.drop(data)
+def test_a_good_receipt_is_armed_until_it_has_run(signed_job, launches):
+    in_process, data = signed_job.in_process, signed_job.signed()
+    in_process.drop(data)
 
     assert (
-        json.loads(bench.cli("check", "--json").stdout).items() >= {"state": "ARMED", "allow": False}.items()
+        json.loads(in_process.cli("check", "--json").stdout).items()
+        >= {"state": "ARMED", "allow": False}.items()
     )
-    assert (launches.of(trial.id), bench.is_spent(trial.fields["nonce"])) == (0, False)
+    assert (launches.of(signed_job.id), in_process.is_spent(signed_job.fields["nonce"])) == (0, False)
 
-    assert bench.present(data).ok
-    checked = bench.cli("check", "-", input=data.decode(), check=False)
+    assert in_process.present(data).ok
+    checked = in_process.cli("check", "-", input=data.decode(), check=False)
     assert (checked.returncode, checked.stdout.split(":")[0]) == (1, "PARKED NONCE_ALREADY_SPENT at step 5")
 
 
-def test_with_no_receipt_it_is_parked_or_names_what_would_stop_any(trial):
-    health = trial.bench.parts.health
+def test_with_no_receipt_it_is_parked_or_names_what_would_stop_any(signed_job):
+    health = signed_job.in_process.parts.health
     assert (health(None).state, health(None).code) == ("PARKED", None)
-    trial.home.config.chmod(0o777)
+    signed_job.home.config.chmod(0o777)
     assert (health(None).state, health(None).code) == ("PARKED", "TRUST_ROOT_UNSAFE")
-    trial.home.pause_marker.mkdir()
+    signed_job.home.pause_marker.mkdir()
     assert (health(None).state, health(None).code) == ("PAUSED_BLOCKED", "EXECUTION_PAUSE_ACTIVE")

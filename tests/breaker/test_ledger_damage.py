@@ -9,22 +9,22 @@ import pytest
 from appliance.home.files import remove
 from appliance.ledger.store import Ledger
 from appliance.worker.boundary import Boundary
-from tests.breaker.bench import Bench, Parts
-from tests.breaker.trial import Trial
+from tests.breaker.in_process import InProcessAppliance, Parts
+from tests.breaker.signed_job import SignedJob
 
 
 @contextmanager
-def stopped(bench):
-    bench.parts.close()
+def stopped(in_process):
+    in_process.parts.close()
     yield
-    bench.parts = Parts(bench.home)
+    in_process.parts = Parts(in_process.home)
 
 
-def put_back(bench, copy):
-    with stopped(bench):
-        for path in bench.home.state.glob("ledger.db*"):
+def put_back(in_process, copy):
+    with stopped(in_process):
+        for path in in_process.home.state.glob("ledger.db*"):
             remove(path)
-        shutil.copy(bench.folder / copy, bench.home.ledger)
+        shutil.copy(in_process.folder / copy, in_process.home.ledger)
 
 
 def new_and_empty(home):
@@ -48,65 +48,68 @@ DAMAGE = {
 
 @pytest.fixture(scope="module")
 def used(tmp_path_factory, pool_size):
-    """A bench, a trial that has run on it, and copies of the ledger from before and after that."""
-    with Bench(tmp_path_factory.mktemp("damage"), pool_size=pool_size) as bench:
-        ran = Trial(bench)
-        with stopped(bench):
-            shutil.copy(bench.home.ledger, bench.folder / "before")
-        assert bench.present(ran.signed()).ok
-        with stopped(bench):
-            shutil.copy(bench.home.ledger, bench.folder / "after")
-        yield bench, ran
+    """An appliance, a job that has run on it, and copies of the ledger from before and after that."""
+    with InProcessAppliance(tmp_path_factory.mktemp("damage"), pool_size=pool_size) as in_process:
+        ran = SignedJob(in_process)
+        with stopped(in_process):
+            shutil.copy(in_process.home.ledger, in_process.folder / "before")
+        assert in_process.present(ran.signed()).ok
+        with stopped(in_process):
+            shutil.copy(in_process.home.ledger, in_process.folder / "after")
+        yield in_process, ran
 
 
-def assert_nothing_runs(bench, ran, launches):
-    fresh = Trial(bench)
+def assert_nothing_runs(in_process, ran, launches):
+    fresh = SignedJob(in_process)
     try:
-        verdicts = [bench.present(trial.signed()) for trial in (ran, fresh)]
+        verdicts = [in_process.present(signed_job.signed()) for signed_job in (ran, fresh)]
     finally:
-        if bench.workers:
-            bench.stop()
-        put_back(bench, "after")
+        if in_process.workers:
+            in_process.stop()
+        put_back(in_process, "after")
     assert [(verdict.code, verdict.step) for verdict in verdicts] == [("LEDGER_DAMAGED", 8)] * 2
     assert "restore" in verdicts[0].detail
     assert (launches.of(ran.id), launches.of(fresh.id), fresh.stdout()) == (1, 0, None)
-    assert (bench.is_spent(ran.fields["nonce"]), bench.is_spent(fresh.fields["nonce"])) == (True, False)
+    assert (in_process.is_spent(ran.fields["nonce"]), in_process.is_spent(fresh.fields["nonce"])) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_ledger_damaged_while_stopped_refuses_a_replay_and_a_new_receipt(used, launches, damage):
-    bench, ran = used
-    with stopped(bench):
-        damage(bench.home)
-    assert_nothing_runs(bench, ran, launches)
+    in_process, ran = used
+    with stopped(in_process):
+        damage(in_process.home)
+    assert_nothing_runs(in_process, ran, launches)
 
 
 @pytest.mark.parametrize("name", ["deleted", "emptied", "truncated", "rolled back"])
 def test_a_ledger_damaged_while_open_refuses_them_too(used, launches, name):
-    bench, ran = used
-    assert bench.parts.health(None).code is None
-    DAMAGE[name](bench.home)
-    assert_nothing_runs(bench, ran, launches)
+    in_process, ran = used
+    assert in_process.parts.health(None).code is None
+    DAMAGE[name](in_process.home)
+    assert_nothing_runs(in_process, ran, launches)
 
 
 def test_a_worker_starts_without_its_ledger_says_so_and_makes_no_new_one(used, launches):
-    bench, ran = used
-    with stopped(bench):
-        bench.home.ledger.unlink()
-    bench.start()
-    assert "LEDGER_DAMAGED" in bench.heartbeat().problems["ledger"]
-    assert not bench.home.ledger.exists()
-    assert_nothing_runs(bench, ran, launches)
+    in_process, ran = used
+    with stopped(in_process):
+        in_process.home.ledger.unlink()
+    in_process.start()
+    assert "LEDGER_DAMAGED" in in_process.heartbeat().problems["ledger"]
+    assert not in_process.home.ledger.exists()
+    assert_nothing_runs(in_process, ran, launches)
 
 
 def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp_path, launches, monkeypatch):
-    with Bench(tmp_path, pool_size=0) as bench:
-        trial = Trial(bench)
-        shutil.copy(bench.home.ledger, tmp_path / "before")
-        assert bench.present(trial.signed()).ok
-        put_back(bench, "before")
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        signed_job = SignedJob(in_process)
+        shutil.copy(in_process.home.ledger, tmp_path / "before")
+        assert in_process.present(signed_job.signed()).ok
+        put_back(in_process, "before")
         monkeypatch.setattr(Ledger, "_check_extends", lambda *_: None)
         monkeypatch.setattr(Boundary, "_is_settled", lambda *_: False)
 
-        assert bench.present(trial.signed()).step == 10
-        assert launches.of(trial.id) == 2
+        assert in_process.present(signed_job.signed()).step == 10
+        assert launches.of(signed_job.id) == 2

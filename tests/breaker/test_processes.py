@@ -7,77 +7,81 @@ from collections import Counter
 
 import pytest
 
-from tests.breaker.bench import Bench
 from tests.breaker.cases import CASES
-from tests.breaker.trial import Trial
+from tests.breaker.in_process import InProcessAppliance
+from tests.breaker.signed_job import SignedJob
 from tests.support.home import eventually
 
 ONE_OF_EACH = {case.code: case for case in CASES.values() if case.step < 9}
 
 
 @pytest.fixture(scope="module")
-def bench(bench):
-    bench.start()
-    return bench
+def in_process(in_process):
+    in_process.start()
+    return in_process
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH.values(), ids=ONE_OF_EACH)
-def test_the_worker_refuses_a_spoiled_receipt_and_sets_it_aside(trial, launches, case):
-    data = case.receipt(trial)
+def test_the_worker_refuses_a_spoiled_receipt_and_sets_it_aside(signed_job, launches, case):
+    data = case.receipt(signed_job)
 
-    verdict = trial.bench.present(data)
+    verdict = signed_job.in_process.present(data)
 
     assert (verdict.code, verdict.step) == (case.code, case.step), verdict.detail
-    assert (launches.of(trial.id), trial.stdout()) == (0, None)
-    assert not trial.bench.is_spent(trial.fields["nonce"])
-    eventually((trial.home.refused / verdict.receipt_name).exists, "it to be set aside")
+    assert (launches.of(signed_job.id), signed_job.stdout()) == (0, None)
+    assert not signed_job.in_process.is_spent(signed_job.fields["nonce"])
+    eventually((signed_job.home.refused / verdict.receipt_name).exists, "it to be set aside")
 
 
-def test_a_replay_is_refused_after_the_worker_is_killed_and_the_job_queued_again(trial, launches):
-    bench, data = trial.bench, trial.signed()
-    assert bench.present(data).ok
-    eventually(lambda: not trial.entry.exists(), "the job to leave the queue")
-    bench.stop(number=signal.SIGKILL)
-    trial.entry.mkdir()
-    trial.edit_job()
-    bench.start()
+def test_a_replay_is_refused_after_the_worker_is_killed_and_the_job_queued_again(signed_job, launches):
+    in_process, data = signed_job.in_process, signed_job.signed()
+    assert in_process.present(data).ok
+    eventually(lambda: not signed_job.entry.exists(), "the job to leave the queue")
+    in_process.stop(number=signal.SIGKILL)
+    signed_job.entry.mkdir()
+    signed_job.edit_job()
+    in_process.start()
 
-    replay = bench.present(data)
+    replay = in_process.present(data)
     # It has no inputs, so while it is there a second receipt is refused as one for other content.
-    eventually(lambda: not trial.entry.exists(), "the job to leave the queue again")
-    second = bench.present(trial.signed(nonce="2" * 32))
+    eventually(lambda: not signed_job.entry.exists(), "the job to leave the queue again")
+    second = in_process.present(signed_job.signed(nonce="2" * 32))
 
     assert [(v.code, v.step) for v in (replay, second)] == [
         ("NONCE_ALREADY_SPENT", 5),
         ("JOB_ALREADY_RUN", 8),
     ]
-    assert (launches.of(trial.id), bench.is_spent("2" * 32)) == (1, False)
+    assert (launches.of(signed_job.id), in_process.is_spent("2" * 32)) == (1, False)
 
 
-def test_32_copies_dropped_at_once_by_as_many_processes_give_one_run(trial, launches):
-    (receipt := trial.folder / "receipt").write_bytes(trial.signed())
-    names = [f"{trial.id}.{number}.receipt" for number in range(32)]
-    for copying in [subprocess.Popen(["cp", receipt, trial.home.inbox / name]) for name in names]:
+def test_32_copies_dropped_at_once_by_as_many_processes_give_one_run(signed_job, launches):
+    (receipt := signed_job.folder / "receipt").write_bytes(signed_job.signed())
+    names = [f"{signed_job.id}.{number}.receipt" for number in range(32)]
+    for copying in [subprocess.Popen(["cp", receipt, signed_job.home.inbox / name]) for name in names]:
         assert copying.wait() == 0
 
     def codes():
-        found = [verdict.code for verdict in trial.bench.client.history() if verdict.receipt_name in names]
+        found = [
+            verdict.code
+            for verdict in signed_job.in_process.client.history()
+            if verdict.receipt_name in names
+        ]
         return len(found) >= 32 and Counter(found)
 
     assert eventually(codes, "32 verdicts") == {"EXECUTION_COMPLETED": 1, "NONCE_ALREADY_SPENT": 31}
-    assert launches.of(trial.id) == 1
+    assert launches.of(signed_job.id) == 1
 
 
 def test_32_presentations_that_reach_the_spend_together_from_four_processes_give_one_run(tmp_path, launches):
-    with Bench(tmp_path, pool_size=0) as bench:
-        trial = Trial(bench)
-        (receipt := tmp_path / "receipt").write_bytes(trial.signed())
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        signed_job = SignedJob(in_process)
+        (receipt := tmp_path / "receipt").write_bytes(signed_job.signed())
         (gate := tmp_path / "gate").mkdir()
-        bench._names |= (names := {f"racer-{number}" for number in range(4)})
+        in_process._names |= (names := {f"racer-{number}" for number in range(4)})
         racers = [
             subprocess.Popen(
-                [sys.executable, "-m", "tests.breaker.racer", bench.home.root, name, receipt, gate],
-                env=bench.environment(),
+                [sys.executable, "-m", "tests.breaker.racer", in_process.home.root, name, receipt, gate],
+                env=in_process.environment(),
                 stdout=subprocess.PIPE,
                 text=True,
             )
@@ -87,5 +91,5 @@ def test_32_presentations_that_reach_the_spend_together_from_four_processes_give
         answers = Counter(line for racer in racers for line in racer.communicate()[0].splitlines())
 
         assert answers == {"EXECUTION_COMPLETED 10": 1, "NONCE_ALREADY_SPENT 8": 31}
-        assert (launches.of(trial.id), trial.stdout()) == (1, "ran\n")
-        assert bench.is_spent(trial.fields["nonce"])
+        assert (launches.of(signed_job.id), signed_job.stdout()) == (1, "ran\n")
+        assert in_process.is_spent(signed_job.fields["nonce"])

@@ -21,10 +21,10 @@ from appliance.trust.signing import sign
 from appliance.worker import boundary
 from appliance.worker.permits import release
 from appliance.worker.record import recorder, releasing
-from tests.breaker.bench import Bench
 from tests.breaker.grants import Grant
+from tests.breaker.in_process import InProcessAppliance
+from tests.breaker.signed_job import OTHER_DIGEST, public
 from tests.breaker.test_ablation import _SIGNATURE, replacing, verifying_with, without
-from tests.breaker.trial import OTHER_DIGEST, public
 from tests.support.gateway import Gateway
 from tests.support.home import signature, stamp, write_files
 from tests.support.private import (
@@ -35,14 +35,14 @@ from tests.support.private import (
     published_results,
     release_fields,
 )
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 TABLE, ROWS = "output/table.csv", "output/rows.csv"
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    with Bench(tmp_path_factory.mktemp("releases"), pool_size=0) as made:
+def in_process(tmp_path_factory):
+    with InProcessAppliance(tmp_path_factory.mktemp("releases"), pool_size=0) as made:
         made.second = made.add_signer("second")
         add_private_route(made)
         add_private_route(made, "twice", signers=2)
@@ -53,60 +53,62 @@ def bench(tmp_path_factory):
 class Held:
     """A held job, and the fields of a good receipt for its table."""
 
-    def __init__(self, bench, route="private", code=ANALYSIS):
-        self.bench, self.id = bench, bench.submit(code, route=route)
-        assert bench.present(bench.sign(bench.fields(self.id), bench.key, bench.second)).held
-        self.fields = release_fields(bench.home, self.id, TABLE)
+    def __init__(self, in_process, route="private", code=ANALYSIS):
+        self.in_process, self.id = in_process, in_process.submit(code, route=route)
+        assert in_process.present(
+            in_process.sign(in_process.fields(self.id), in_process.key, in_process.second)
+        ).held
+        self.fields = release_fields(in_process.home, self.id, TABLE)
 
     def signed(self, *keys, **changes):
-        return self.bench.sign(self.fields | changes, *keys)
+        return self.in_process.sign(self.fields | changes, *keys)
 
     def terms(self, *paths):
-        return release_fields(self.bench.home, self.id, *paths)["release"]
+        return release_fields(self.in_process.home, self.id, *paths)["release"]
 
     def published(self):
-        return list(published_results(self.bench.home, self.id))
+        return list(published_results(self.in_process.home, self.id))
 
 
 @pytest.fixture
-def held(bench):
-    yield Held(bench)
-    bench.reset()
+def held(in_process):
+    yield Held(in_process)
+    in_process.reset()
 
 
 def other_files_after_signing(held):
-    armour = signature(held.fields, held.bench.key)
+    armour = signature(held.fields, held.in_process.key)
     return held.signed(release=held.terms(ROWS)).partition(b"\n")[0] + armour
 
 
 def files_of_another_job(held):
-    theirs = Held(held.bench).terms(TABLE)["commitments"]
+    theirs = Held(held.in_process).terms(TABLE)["commitments"]
     return held.signed(release=held.fields["release"] | {"commitments": theirs})
 
 
 def verdict_of_another_job(held):
-    theirs = Held(held.bench).terms(TABLE)
+    theirs = Held(held.in_process).terms(TABLE)
     return held.signed(release=theirs | {"commitments": held.fields["release"]["commitments"]})
 
 
 def signed_by_a_holder(held):
-    return held.signed(Grant(held.bench).open().holder)
+    return held.signed(Grant(held.in_process).open().holder)
 
 
 def signed_by_a_revoked_key(held):
-    write_atomic(held.bench.home.revoked_keys, public(held.bench.key).encode())
+    write_atomic(held.in_process.home.revoked_keys, public(held.in_process.key).encode())
     return held.signed()
 
 
 def route_now_asks_for_two(held):
-    route = held.bench.home.route("private")
+    route = held.in_process.home.route("private")
     route.write_text(route.read_text().replace("signers = 1", "signers = 2"))
     return held.signed()
 
 
 def route_then_asked_for_two(held):
-    vars(held).update(vars(Held(held.bench, "twice")))
-    held.bench.home.route("twice").unlink()
+    vars(held).update(vars(Held(held.in_process, "twice")))
+    held.in_process.home.route("twice").unlink()
     return held.signed()
 
 
@@ -162,25 +164,34 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_spoiled_release_publishes_nothing_unless_its_protection_is_gone(bench, held, monkeypatch, name):
+def test_a_spoiled_release_publishes_nothing_unless_its_protection_is_gone(
+    in_process, held, monkeypatch, name
+):
     case = CASES[name]
     data = case.receipt(held)
 
-    verdict = bench.present(data)
+    verdict = in_process.present(data)
 
-    assert (verdict.code, held.published(), bench.is_spent(held.fields["nonce"])) == (case.code, [], False)
-    assert not bench.home.job(held.id).commitments.exists()
-    for file in held_files(bench.home, held.id).values():
+    assert (verdict.code, held.published(), in_process.is_spent(held.fields["nonce"])) == (
+        case.code,
+        [],
+        False,
+    )
+    assert not in_process.home.job(held.id).commitments.exists()
+    for file in held_files(in_process.home, held.id).values():
         assert not any(
             secret.encode() in data + verdict.to_bytes() for secret in (file.path, file.digest, file.salt)
         )
     case.ablation(monkeypatch)
-    assert bench.present(data).code == "RESULTS_RELEASED"
+    assert in_process.present(data).code == "RESULTS_RELEASED"
     assert held.published()
 
 
-def test_a_receipt_of_one_kind_cannot_stand_for_another(bench, held):
-    job, earlier = bench.fields(bench.submit(route="private")), bench.present(Held(bench).signed()).job_id
+def test_a_receipt_of_one_kind_cannot_stand_for_another(in_process, held):
+    job, earlier = (
+        in_process.fields(in_process.submit(route="private")),
+        in_process.present(Held(in_process).signed()).job_id,
+    )
     for fields, code in (
         (held.fields | {"kind": "job"}, "RECEIPT_MALFORMED"),
         (job | {"release": held.fields["release"]}, "RECEIPT_MALFORMED"),
@@ -189,24 +200,24 @@ def test_a_receipt_of_one_kind_cannot_stand_for_another(bench, held):
         (held.fields | {"job_id": earlier}, "NO_HELD_RESULTS"),
         (held.fields | {"max_wall_seconds": 60}, "MAX_WALL_SECONDS_OUT_OF_RANGE"),
     ):
-        assert bench.present(bench.sign(fields)).code == code
+        assert in_process.present(in_process.sign(fields)).code == code
     assert held.published() == []
 
 
 def test_a_replay_publishes_again_only_once_both_the_checks_and_the_tables_keys_are_gone(
-    bench, held, monkeypatch
+    in_process, held, monkeypatch
 ):
-    data, table = held.signed(), bench.home.job(held.id).path / TABLE
-    assert bench.present(data).code == "RESULTS_RELEASED"
+    data, table = held.signed(), in_process.home.job(held.id).path / TABLE
+    assert in_process.present(data).code == "RESULTS_RELEASED"
     table.unlink()
-    assert (bench.present(data).code, held.published()) == ("NONCE_ALREADY_SPENT", [])
+    assert (in_process.present(data).code, held.published()) == ("NONCE_ALREADY_SPENT", [])
 
     without((boundary, "check_unspent"), (boundary, "check_never_run"))(monkeypatch)
-    assert (bench.present(data).step, held.published()) == (8, [])
+    assert (in_process.present(data).step, held.published()) == (8, [])
 
-    with bench.parts.ledger.writing() as transaction:
+    with in_process.parts.ledger.writing() as transaction:
         transaction.connection.run("DELETE FROM spends WHERE nonce = ?", held.fields["nonce"])
-    assert (bench.present(data).code, held.published()) == ("RESULTS_RELEASED", [TABLE])
+    assert (in_process.present(data).code, held.published()) == ("RESULTS_RELEASED", [TABLE])
 
 
 class Swapping:
@@ -225,83 +236,92 @@ class Swapping:
         return b"".join(self.read(job_id, path))
 
 
-def take(bench, job_id, swapped):
-    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
+def take(in_process, job_id, swapped):
+    identity = pyrage.ssh.Identity.from_buffer(in_process.key.read_bytes())
     return HeldResults.take(
-        Swapping(bench.client, swapped), job_id, bench.folder / os.urandom(8).hex(), [identity]
+        Swapping(in_process.client, swapped), job_id, in_process.folder / os.urandom(8).hex(), [identity]
     )
 
 
-def reencrypted(bench, job_id, change):
+def reencrypted(in_process, job_id, change):
     """Anyone can encrypt to the readers. This gateway even knows the plain text."""
-    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
-    plain = pyrage.decrypt(bench.home.job(job_id).encrypted.read_bytes(), [identity])
-    return pyrage.encrypt(change(plain), [pyrage.ssh.Recipient.from_str(public(bench.key).strip())])
+    identity = pyrage.ssh.Identity.from_buffer(in_process.key.read_bytes())
+    plain = pyrage.decrypt(in_process.home.job(job_id).encrypted.read_bytes(), [identity])
+    return pyrage.encrypt(change(plain), [pyrage.ssh.Recipient.from_str(public(in_process.key).strip())])
 
 
-def test_a_swapped_copy_is_not_shown_unless_the_check_against_the_verdict_is_gone(bench, held, monkeypatch):
+def test_a_swapped_copy_is_not_shown_unless_the_check_against_the_verdict_is_gone(
+    in_process, held, monkeypatch
+):
     harmless = Held(
-        bench, code="open('table.csv', 'w').write('nothing'); open('rows.csv', 'w').write('nothing')"
+        in_process, code="open('table.csv', 'w').write('nothing'); open('rows.csv', 'w').write('nothing')"
     )
     theirs = {
-        name: bench.client.read_bytes(harmless.id, name) for name in ("held.age", "verdict.json", "job.json")
+        name: in_process.client.read_bytes(harmless.id, name)
+        for name in ("held.age", "verdict.json", "job.json")
     }
     for swapped in (
         {"held.age": theirs["held.age"]},
         theirs,
         {
             "held.age": reencrypted(
-                bench, held.id, lambda plain: plain.replace(MARKER.encode(), b"x" * len(MARKER))
+                in_process, held.id, lambda plain: plain.replace(MARKER.encode(), b"x" * len(MARKER))
             )
         },
-        {"held.age": reencrypted(bench, held.id, lambda plain: plain.replace(b"rows.csv", b"sums.csv"))},
-        {"held.age": reencrypted(bench, held.id, lambda plain: b"junk")},
+        {"held.age": reencrypted(in_process, held.id, lambda plain: plain.replace(b"rows.csv", b"sums.csv"))},
+        {"held.age": reencrypted(in_process, held.id, lambda plain: b"junk")},
     ):
         with pytest.raises(Refusal) as raised:
-            take(bench, held.id, swapped)
+            take(in_process, held.id, swapped)
         assert raised.value.code == UNBOUND
 
-    monkeypatch.setattr(Commitments, "to_digest", lambda _: bench.wait(held.id).commitments)
-    shown = take(bench, held.id, {"held.age": theirs["held.age"]})
+    monkeypatch.setattr(Commitments, "to_digest", lambda _: in_process.wait(held.id).commitments)
+    shown = take(in_process, held.id, {"held.age": theirs["held.age"]})
     assert (shown.folder / ROWS).read_text() == "nothing"
 
 
 def test_a_copy_that_is_swapped_with_its_verdict_gets_a_signature_that_publishes_nothing(
-    bench, held, monkeypatch
+    in_process, held, monkeypatch
 ):
-    harmless = Held(bench, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
-    forged = bench.wait(held.id).model_copy(update={"commitments": bench.wait(harmless.id).commitments})
+    harmless = Held(in_process, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
+    forged = in_process.wait(held.id).model_copy(
+        update={"commitments": in_process.wait(harmless.id).commitments}
+    )
     swapped = {
-        "held.age": bench.client.read_bytes(harmless.id, "held.age"),
+        "held.age": in_process.client.read_bytes(harmless.id, "held.age"),
         "verdict.json": forged.to_bytes(),
     }
-    shown = take(bench, held.id, swapped)
+    shown = take(in_process, held.id, swapped)
     draft = shown.draft(shown.choose([ROWS]), datetime.now(UTC), 600)
-    data = type(draft)(draft.receipt, draft.message, (sign(draft.message, bench.key),)).to_bytes()
+    data = type(draft)(draft.receipt, draft.message, (sign(draft.message, in_process.key),)).to_bytes()
 
-    assert (bench.present(data).code, held.published()) == (UNBOUND, [])
+    assert (in_process.present(data).code, held.published()) == (UNBOUND, [])
     taking_the_published_verdict(monkeypatch)
-    assert (bench.present(data).code, held.published()) == (UNBOUND, [])
+    assert (in_process.present(data).code, held.published()) == (UNBOUND, [])
     monkeypatch.setattr(Inventory, "chosen", lambda inventory, _: inventory.files)
-    assert bench.present(data).code == "RESULTS_RELEASED" and ROWS in held.published()
+    assert in_process.present(data).code == "RESULTS_RELEASED" and ROWS in held.published()
 
 
-def test_a_gateway_cannot_show_a_forgery_to_one_command_and_the_results_to_the_next(bench, held, monkeypatch):
-    harmless = Held(bench, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
-    forged = bench.wait(held.id).model_copy(update={"commitments": bench.wait(harmless.id).commitments})
+def test_a_gateway_cannot_show_a_forgery_to_one_command_and_the_results_to_the_next(
+    in_process, held, monkeypatch
+):
+    harmless = Held(in_process, code="open('table.csv', 'w'); open('rows.csv', 'w').write('nothing')")
+    forged = in_process.wait(held.id).model_copy(
+        update={"commitments": in_process.wait(harmless.id).commitments}
+    )
     swapped = {
-        "held.age": bench.client.read_bytes(harmless.id, "held.age"),
+        "held.age": in_process.client.read_bytes(harmless.id, "held.age"),
         "verdict.json": forged.to_bytes(),
     }
-    identity = pyrage.ssh.Identity.from_buffer(bench.key.read_bytes())
+    identity = pyrage.ssh.Identity.from_buffer(in_process.key.read_bytes())
 
     def shown(client, swapped):
         with monkeypatch.context() as patch:
-            patch.setattr(client, "read", Swapping(bench.client, swapped).read)
-            results = HeldResults.take(client, held.id, bench.folder / os.urandom(8).hex(), [identity])
+            patch.setattr(client, "read", Swapping(in_process.client, swapped).read)
+            results = HeldResults.take(client, held.id, in_process.folder / os.urandom(8).hex(), [identity])
         return (results.folder / ROWS).read_text()
 
-    with Gateway(bench.home) as gateway:
+    with Gateway(in_process.home) as gateway:
         client = gateway.client()
         assert shown(client, swapped) == shown(client, swapped) == "nothing"
         for _ in range(2):
@@ -312,38 +332,42 @@ def test_a_gateway_cannot_show_a_forgery_to_one_command_and_the_results_to_the_n
         assert shown(client, {}) == MARKER
 
 
-def test_a_set_that_becomes_private_after_the_spend_stops_a_job_that_would_not_be_held(bench):
-    add_dataset(bench.home, "open", write_files(bench.folder / "open", {"a": ""}), sealed=False, public=True)
-    bench.add_route("open", dataset="open")
-    stored = bench.home.datasets / "open/dataset.json"
+def test_a_set_that_becomes_private_after_the_spend_stops_a_job_that_would_not_be_held(in_process):
+    add_dataset(
+        in_process.home, "open", write_files(in_process.folder / "open", {"a": ""}), sealed=False, public=True
+    )
+    in_process.add_route("open", dataset="open")
+    stored = in_process.home.datasets / "open/dataset.json"
 
     def make_private():
         stored.write_text(json.dumps(json.loads(stored.read_text()) | {"private": True}))
 
-    verdict = bench.present(bench.sign(bench.fields(bench.submit(route="open"))), make_private)
-    assert (verdict.code, published_results(bench.home, verdict.job_id)) == (
+    verdict = in_process.present(
+        in_process.sign(in_process.fields(in_process.submit(route="open"))), make_private
+    )
+    assert (verdict.code, published_results(in_process.home, verdict.job_id)) == (
         "ROUTE_CHANGED_AFTER_AUTHORIZATION",
         {},
     )
-    bench.reset()
+    in_process.reset()
 
 
 @pytest.mark.parametrize("lie", ["released", "start_seconds", "time", "held"])
 def test_verify_finds_a_worker_that_records_more_than_was_signed_for(tmp_path, monkeypatch, lie):
-    with Bench(tmp_path, pool_size=0) as bench:
-        bench.second = bench.add_signer("second")
-        add_private_route(bench)
-        earlier, honest = Held(bench), recorder.verdict_on
-        verify(bench.home.root)
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        in_process.second = in_process.add_signer("second")
+        add_private_route(in_process)
+        earlier, honest = Held(in_process), recorder.verdict_on
+        verify(in_process.home.root)
         changes = {
             "released": {
-                "released": Released(job_id=earlier.id, files=[held_files(bench.home, earlier.id)[ROWS]])
+                "released": Released(job_id=earlier.id, files=[held_files(in_process.home, earlier.id)[ROWS]])
             },
             "start_seconds": {"start_seconds": 0.25},
             "time": {"time": "2030-01-31T09:00:01.000000Z"},
             "held": {"held": False, "commitments": None},
         }[lie]
         monkeypatch.setattr(recorder, "verdict_on", lambda *given: honest(*given).model_copy(update=changes))
-        bench.present(bench.sign(bench.fields(job_id := bench.submit(route="private"))))
+        in_process.present(in_process.sign(in_process.fields(job_id := in_process.submit(route="private"))))
         with pytest.raises(BadEvidence, match=f"{job_id}/verdict.json"):
-            verify(bench.home.root)
+            verify(in_process.home.root)

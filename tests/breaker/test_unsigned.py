@@ -21,22 +21,22 @@ from appliance.worker.intake.handlers import Handlers
 from appliance.worker.permits.climb import attempt, referee
 from appliance.worker.permits.slots import NotYet
 from appliance.worker.record import refusals
-from tests.breaker.bench import Bench
-from tests.breaker.trial import Trial
-from tests.climb.lab import Lab, solver
+from tests.breaker.in_process import InProcessAppliance
+from tests.breaker.signed_job import SignedJob
+from tests.climb.climber import Climber, solver
 from tests.support.home import write_files
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    with Bench(tmp_path_factory.mktemp("unsigned"), pool_size=0) as made:
+def in_process(tmp_path_factory):
+    with InProcessAppliance(tmp_path_factory.mktemp("unsigned"), pool_size=0) as made:
         yield made
 
 
-def open_climb(bench, **fields):
-    climb = Lab(bench).plan(**fields)
-    assert bench.present(bench.sign(bench.fields(climb))).code == "CLIMB_OPENED"
-    remove(bench.home.queue / climb)
+def open_climb(in_process, **fields):
+    climb = Climber(in_process).plan(**fields)
+    assert in_process.present(in_process.sign(in_process.fields(climb))).code == "CLIMB_OPENED"
+    remove(in_process.home.queue / climb)
     return climb
 
 
@@ -51,9 +51,15 @@ def tickets(home):
         seen.done(*turn, None)
 
 
-def answer_tickets(bench):
-    handlers = Handlers(bench.home, inbox.Inbox(bench.home), bench.parts.boundary, bench.parts.recorder, None)
-    for ticket in tickets(bench.home):
+def answer_tickets(in_process):
+    handlers = Handlers(
+        in_process.home,
+        inbox.Inbox(in_process.home),
+        in_process.parts.boundary,
+        in_process.parts.recorder,
+        None,
+    )
+    for ticket in tickets(in_process.home):
         handlers.ticket(ticket, time.monotonic(), lambda _: None)
 
 
@@ -62,8 +68,8 @@ def queue_candidate(home, name, climb, files=()):
     return write_files(home.queue / name, {"job.json": json.dumps(request), **dict(files)})
 
 
-def log_size(bench):
-    with bench.parts.ledger.reading() as transaction:
+def log_size(in_process):
+    with in_process.parts.ledger.reading() as transaction:
         return transaction.size
 
 
@@ -119,98 +125,110 @@ def test_a_spent_receipt_swapped_for_a_folder_does_not_stop_its_job(tmp_path, mo
     assert (home.inbox / "x.receipt").is_dir()
 
 
-def swapped_for_a_candidate(trial, climb):
+def swapped_for_a_candidate(signed_job, climb):
     """Put a candidate in the job's place, and return the function that puts the job back."""
-    trial.entry.rename(trial.folder / "job")
-    queue_candidate(trial.home, trial.id, climb)
+    signed_job.entry.rename(signed_job.folder / "job")
+    queue_candidate(signed_job.home, signed_job.id, climb)
 
     def put_back():
-        remove(trial.entry)
-        (trial.folder / "job").rename(trial.entry)
+        remove(signed_job.entry)
+        (signed_job.folder / "job").rename(signed_job.entry)
 
     return put_back
 
 
-def test_a_candidate_refused_while_a_signed_job_of_its_id_ran_leaves_that_verdict_alone(bench, monkeypatch):
-    climb, trial, check = open_climb(bench, candidates=["sha256:" + "1" * 64]), Trial(bench), attempt._commit
-    put_back, ran = swapped_for_a_candidate(trial, climb), []
+def test_a_candidate_refused_while_a_signed_job_of_its_id_ran_leaves_that_verdict_alone(
+    in_process, monkeypatch
+):
+    climb, signed_job, check = (
+        open_climb(in_process, candidates=["sha256:" + "1" * 64]),
+        SignedJob(in_process),
+        attempt._commit,
+    )
+    put_back, ran = swapped_for_a_candidate(signed_job, climb), []
 
     def run_the_job_meanwhile(*arguments):
         put_back()
-        ran.append(bench.present(trial.signed()))
+        ran.append(in_process.present(signed_job.signed()))
         return check(*arguments)
 
     monkeypatch.setattr(attempt, "_commit", run_the_job_meanwhile)
     with pytest.raises(NotYet):
-        answer_tickets(bench)
-    answer_tickets(bench)
+        answer_tickets(in_process)
+    answer_tickets(in_process)
 
-    assert ran[0].ok and bench.wait(trial.id) == ran[0]
-    assert trial.home.job(trial.id).verdict.read_bytes() == ran[0].to_bytes() + b"\n"
+    assert ran[0].ok and in_process.wait(signed_job.id) == ran[0]
+    assert signed_job.home.job(signed_job.id).verdict.read_bytes() == ran[0].to_bytes() + b"\n"
 
 
-def test_a_candidate_refused_first_does_not_block_a_signed_job_of_its_id(bench):
-    climb, trial = open_climb(bench, candidates=["sha256:" + "1" * 64]), Trial(bench)
-    put_back = swapped_for_a_candidate(trial, climb)
-    answer_tickets(bench)
-    assert bench.wait(trial.id).code == "CANDIDATE_NOT_LISTED"
+def test_a_candidate_refused_first_does_not_block_a_signed_job_of_its_id(in_process):
+    climb, signed_job = open_climb(in_process, candidates=["sha256:" + "1" * 64]), SignedJob(in_process)
+    put_back = swapped_for_a_candidate(signed_job, climb)
+    answer_tickets(in_process)
+    assert in_process.wait(signed_job.id).code == "CANDIDATE_NOT_LISTED"
     put_back()
-    queue.clear_if_finished(bench.home, trial.id)
+    queue.clear_if_finished(in_process.home, signed_job.id)
 
-    verdict = bench.present(trial.signed())
-    while not bench.parts.recorder.publisher.patrol():
+    verdict = in_process.present(signed_job.signed())
+    while not in_process.parts.recorder.publisher.patrol():
         pass
 
-    assert verdict.ok and bench.wait(trial.id) == verdict
-    assert b"CANDIDATE_NOT_LISTED" in bench.home.job(trial.id).refusal.read_bytes()
+    assert verdict.ok and in_process.wait(signed_job.id) == verdict
+    assert b"CANDIDATE_NOT_LISTED" in in_process.home.job(signed_job.id).refusal.read_bytes()
 
 
-def test_candidates_for_no_climb_are_answered_and_leave_nothing_that_lasts(bench, monkeypatch):
+def test_candidates_for_no_climb_are_answered_and_leave_nothing_that_lasts(in_process, monkeypatch):
     monkeypatch.setattr(queue_files, "KEPT_NOTES", 5)
-    before = log_size(bench), set(bench.home.jobs.iterdir())
+    before = log_size(in_process), set(in_process.home.jobs.iterdir())
     for number in range(210):
-        queue_candidate(bench.home, f"stray-{number}", f"absent-{number % 3}")
+        queue_candidate(in_process.home, f"stray-{number}", f"absent-{number % 3}")
 
-    answer_tickets(bench)
+    answer_tickets(in_process)
 
-    assert (log_size(bench), set(bench.home.jobs.iterdir())) == before
-    assert 5 <= len(list(bench.home.refusals.iterdir())) <= 106
-    assert not list(bench.home.queue.glob("stray-*"))
-    assert bench.wait(bench.client.unsigned_refusals()[-1].job_id).code == "NO_BOUND_JOB"
+    assert (log_size(in_process), set(in_process.home.jobs.iterdir())) == before
+    assert 5 <= len(list(in_process.home.refusals.iterdir())) <= 106
+    assert not list(in_process.home.queue.glob("stray-*"))
+    assert in_process.wait(in_process.client.unsigned_refusals()[-1].job_id).code == "NO_BOUND_JOB"
 
 
-def test_the_log_takes_a_climbs_refusals_only_within_its_allowance(bench, monkeypatch):
+def test_the_log_takes_a_climbs_refusals_only_within_its_allowance(in_process, monkeypatch):
     monkeypatch.setattr(referee, "REFUSALS_LOGGED", 3)
-    climb = open_climb(bench, attempts=2, candidates=["sha256:" + "1" * 64])
-    before, names = log_size(bench), [f"{climb}-{number}" for number in range(9)]
+    climb = open_climb(in_process, attempts=2, candidates=["sha256:" + "1" * 64])
+    before, names = log_size(in_process), [f"{climb}-{number}" for number in range(9)]
     for name in names:
-        queue_candidate(bench.home, name, climb)
+        queue_candidate(in_process.home, name, climb)
 
-    answer_tickets(bench)
+    answer_tickets(in_process)
 
-    assert log_size(bench) - before == 5 == sum(bench.home.job(name).path.exists() for name in names)
-    assert {(bench.wait(name).code, bench.wait(name).climb_id) for name in names} == {
+    assert (
+        log_size(in_process) - before == 5 == sum(in_process.home.job(name).path.exists() for name in names)
+    )
+    assert {(in_process.wait(name).code, in_process.wait(name).climb_id) for name in names} == {
         ("CANDIDATE_NOT_LISTED", climb)
     }
 
 
-def test_the_log_takes_replays_of_a_signed_receipt_only_within_its_allowance(bench, monkeypatch):
+def test_the_log_takes_replays_of_a_signed_receipt_only_within_its_allowance(in_process, monkeypatch):
     monkeypatch.setattr(refusals, "REFUSALS_LOGGED", 3)
-    data, before = Trial(bench).signed(audience="elsewhere"), log_size(bench)
-    assert {bench.present(data).code for _ in range(6)} == {"RECEIPT_FOR_ANOTHER_APPLIANCE"}
-    assert log_size(bench) - before == 3
+    data, before = SignedJob(in_process).signed(audience="elsewhere"), log_size(in_process)
+    assert {in_process.present(data).code for _ in range(6)} == {"RECEIPT_FOR_ANOTHER_APPLIANCE"}
+    assert log_size(in_process) - before == 3
 
 
-def test_rejections_and_cancellations_make_up_at_most_about_half_of_the_log(bench, monkeypatch):
+def test_rejections_and_cancellations_make_up_at_most_about_half_of_the_log(in_process, monkeypatch):
     monkeypatch.setattr(refusals, "REFUSALS_LOGGED", 3)
-    record, before, trial = refusals.Refusals(bench.home, bench.parts.recorder), log_size(bench), Trial(bench)
+    record, before, signed_job = (
+        refusals.Refusals(in_process.home, in_process.parts.recorder),
+        log_size(in_process),
+        SignedJob(in_process),
+    )
     for number in range(before + 20):
-        record.reject(Rejection(job_id=trial.id, reason="no"), "x.rejection", f"reject-{number}")
+        record.reject(Rejection(job_id=signed_job.id, reason="no"), "x.rejection", f"reject-{number}")
         record.reject(Rejection(job_id=f"absent-{number}", reason="no"), "x.rejection", f"absent-{number}")
-        last = record.cancel(Cancellation(job_id=trial.id, by="x"), "x.cancellation")
-    assert before < log_size(bench) <= 2 * before + 6
-    assert (last.code, last.log_index, bench.wait(trial.id)) == ("JOB_CANCELLED", None, last)
-    assert not list(bench.home.jobs.glob("absent-*"))
+        last = record.cancel(Cancellation(job_id=signed_job.id, by="x"), "x.cancellation")
+    assert before < log_size(in_process) <= 2 * before + 6
+    assert (last.code, last.log_index, in_process.wait(signed_job.id)) == ("JOB_CANCELLED", None, last)
+    assert not list(in_process.home.jobs.glob("absent-*"))
 
 
 @pytest.mark.parametrize(
@@ -247,11 +265,13 @@ def test_any_text_passes_for_the_flat_request_that_it_is(text):
     assert job_format.parse_request(b"\xef\xbb\xbf" + request.model_dump_json(indent=8).encode()) == request
 
 
-def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_its_digest(bench, monkeypatch):
-    listed = open_climb(bench, candidates=[str(Lab(bench).folder(solver(1)))])
-    closed, stranded, taken, take = open_climb(bench), open_climb(bench), [], tree.take_file
-    bench.client.submit(closed, kind="close")
-    answer_tickets(bench)
+def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_its_digest(
+    in_process, monkeypatch
+):
+    listed = open_climb(in_process, candidates=[str(Climber(in_process).folder(solver(1)))])
+    closed, stranded, taken, take = open_climb(in_process), open_climb(in_process), [], tree.take_file
+    in_process.client.submit(closed, kind="close")
+    answer_tickets(in_process)
     monkeypatch.setattr(boundary, "_copy_job", lambda *_: pytest.fail("it was copied"))
     monkeypatch.setattr(
         tree, "take_file", lambda file, *rest: (taken.append(file.path), take(file, *rest))[1]
@@ -259,12 +279,12 @@ def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_i
 
     def refusal(climb):
         queue_candidate(
-            bench.home, f"for-{climb}", climb, {"input/main.py": solver(1), "input/.DS_Store": ""}
+            in_process.home, f"for-{climb}", climb, {"input/main.py": solver(1), "input/.DS_Store": ""}
         )
-        answer_tickets(bench)
-        return bench.wait(f"for-{climb}")
+        answer_tickets(in_process)
+        return in_process.wait(f"for-{climb}")
 
-    route = bench.home.route("python")
+    route = in_process.home.route("python")
     route.write_text((signed := route.read_text()).replace("main.py", "other.py"))
     assert (refusal(stranded).code, taken) == ("ROUTE_MANIFEST_MISMATCH", [])
     route.write_text(signed)
@@ -319,23 +339,26 @@ def test_a_permit_whose_tickets_spend_nothing_gives_way_and_invented_ones_share_
     assert given == {"cheap": 2, "costly": 1, "stray": 1}
 
 
-def test_a_huge_ticket_holds_up_no_other_and_a_request_to_close_brings_no_files(bench, monkeypatch):
-    climb, usage = open_climb(bench), shutil.disk_usage
+def test_a_huge_ticket_holds_up_no_other_and_a_request_to_close_brings_no_files(in_process, monkeypatch):
+    climb, usage = open_climb(in_process), shutil.disk_usage
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage(path)._replace(free=200 << 20))
-    close = bench.client.submit(climb, kind="close")
-    os.utime(queue_candidate(bench.home, "too-large", climb, {"input/x": ""}) / "job.json", (5, 5))
+    close = in_process.client.submit(climb, kind="close")
+    os.utime(queue_candidate(in_process.home, "too-large", climb, {"input/x": ""}) / "job.json", (5, 5))
     for name in ("too-large", close):
-        with (bench.home.queue / name / "input/x").open("wb") as sparse:
+        with (in_process.home.queue / name / "input/x").open("wb") as sparse:
             sparse.truncate(128 << 20)
 
-    answer_tickets(bench)
+    answer_tickets(in_process)
 
-    assert "too large for the room" in bench.wait("too-large").detail
-    assert (bench.wait(close).code, list(bench.home.job(close).input.iterdir())) == ("CLIMB_CONCLUDED", [])
+    assert "too large for the room" in in_process.wait("too-large").detail
+    assert (in_process.wait(close).code, list(in_process.home.job(close).input.iterdir())) == (
+        "CLIMB_CONCLUDED",
+        [],
+    )
 
 
-def test_a_cancellation_on_record_outlasts_its_marker(bench):
-    trial, record = Trial(bench), refusals.Refusals(bench.home, bench.parts.recorder)
-    assert record.cancel(Cancellation(job_id=trial.id, by="x"), "x.cancellation").log_index is not None
-    (bench.home.withdrawn / trial.id).unlink()
-    assert bench.present(trial.signed()).code == "JOB_CANCELLED"
+def test_a_cancellation_on_record_outlasts_its_marker(in_process):
+    signed_job, record = SignedJob(in_process), refusals.Refusals(in_process.home, in_process.parts.recorder)
+    assert record.cancel(Cancellation(job_id=signed_job.id, by="x"), "x.cancellation").log_index is not None
+    (in_process.home.withdrawn / signed_job.id).unlink()
+    assert in_process.present(signed_job.signed()).code == "JOB_CANCELLED"

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.client.desk import Desk
+from tests.client.unserved import UnservedHome
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path)
+def unserved(tmp_path):
+    return UnservedHome(tmp_path)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from appliance.approval.signatures import read_receipt
 from appliance.client import ApplianceError, Client, Code, IdTaken, NotFound, Refusal, TimedOut
 from appliance.core.verdict import Admission
 from appliance.ledger import merkle, merkle_proofs
-from tests.client.desk import environment, in_queue, run
+from tests.client.unserved import environment, in_queue, run
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, Appliance, eventually, write_files
 

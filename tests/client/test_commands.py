@@ -10,7 +10,7 @@ import typer
 from appliance.cli import COMMANDS, build
 from appliance.cli.common import parse_duration, parse_size
 from appliance.client import ApplianceError, IdTaken
-from tests.client.desk import environment, flat, run
+from tests.client.unserved import environment, flat, run
 from tests.support.home import write_files
 
 ANYONES = ["submit", "approve", "wait", "climb", "verify", "mcp"]
@@ -49,15 +49,17 @@ for command in sys.argv[1:]:
     ]
 
 
-def test_submit_imports_nothing_heavy(desk):
-    modules = imported("from appliance.cli import main\nmain()", "submit", "python", "--home", desk.home.root)
-    assert len(desk.client.pending()) == 1
+def test_submit_imports_nothing_heavy(unserved):
+    modules = imported(
+        "from appliance.cli import main\nmain()", "submit", "python", "--home", unserved.home.root
+    )
+    assert len(unserved.client.pending()) == 1
     assert not modules & {"rich", "httpx", "docker", "cryptography", "sqlalchemy", "appliance.climb.plan"}
 
 
-def test_the_home_may_be_named_before_or_after_the_command_and_beats_the_environment(desk):
-    desk.submit({}, id="job")
-    home = desk.home.root
+def test_the_home_may_be_named_before_or_after_the_command_and_beats_the_environment(unserved):
+    unserved.submit({}, id="job")
+    home = unserved.home.root
     for arguments in (
         ["--home", home, "pending"],
         [f"--home={home}", "pending"],
@@ -82,36 +84,36 @@ def test_the_home_may_be_named_before_or_after_the_command_and_beats_the_environ
         (["submit", "python", "--home", "home", "--text", "\udcff"], 1, "JOB_MALFORMED: text"),
     ],
 )
-def test_a_mistake_is_named_and_queues_nothing(desk, arguments, status, words):
-    result = run(*arguments, cwd=desk.folder)
-    assert (result.returncode, result.stdout, os.listdir(desk.home.queue)) == (status, b"", [])
+def test_a_mistake_is_named_and_queues_nothing(unserved, arguments, status, words):
+    result = run(*arguments, cwd=unserved.folder)
+    assert (result.returncode, result.stdout, os.listdir(unserved.home.queue)) == (status, b"", [])
     assert words in flat(result.stderr)
 
 
-def test_text_comes_from_stdin_whole_and_without_its_bom(desk):
-    desk.run(
+def test_text_comes_from_stdin_whole_and_without_its_bom(unserved):
+    unserved.run(
         "submit", "python", "--id", "job", "--text-file", "-", input=b"\xef\xbb\xbfa\r\n\r\nb", USER="ada"
     )
-    job = desk.client.job("job")
+    job = unserved.client.job("job")
     assert (job.text, job.submitter) == ("a\r\n\r\nb", "ada")
 
 
-def test_of_two_submissions_racing_for_one_id_the_loser_leaves_nothing(desk):
-    files = desk.client.select(write_files(desk.scratch(), {}))
+def test_of_two_submissions_racing_for_one_id_the_loser_leaves_nothing(unserved):
+    files = unserved.client.select(write_files(unserved.scratch(), {}))
     with pytest.raises(IdTaken):
-        desk.client.submit(
-            "python", id="job", input=files, progress=lambda *_: desk.submit({}, id="job", text="first")
+        unserved.client.submit(
+            "python", id="job", input=files, progress=lambda *_: unserved.submit({}, id="job", text="first")
         )
-    assert os.listdir(desk.home.queue) == ["job"] and desk.client.job("job").text == "first"
+    assert os.listdir(unserved.home.queue) == ["job"] and unserved.client.job("job").text == "first"
 
 
-def test_an_entry_is_the_queue_groups_to_read_and_delete_whatever_the_umask(desk):
-    os.chown(desk.home.queue, 0, 4321)
-    desk.home.queue.chmod(0o3775)
-    files = write_files(desk.folder / "files", {"a/b/c": "1"})
+def test_an_entry_is_the_queue_groups_to_read_and_delete_whatever_the_umask(unserved):
+    os.chown(unserved.home.queue, 0, 4321)
+    unserved.home.queue.chmod(0o3775)
+    files = write_files(unserved.folder / "files", {"a/b/c": "1"})
     umask = os.umask(0o077)
     try:
-        entry = desk.home.queue / desk.client.submit("python", input=files)
+        entry = unserved.home.queue / unserved.client.submit("python", input=files)
     finally:
         os.umask(umask)
     for path in [entry, *entry.rglob("*")]:
@@ -120,9 +122,9 @@ def test_an_entry_is_the_queue_groups_to_read_and_delete_whatever_the_umask(desk
         assert status.st_gid == 4321 or path.is_file()
 
 
-def test_a_rejections_reason_is_bounded(desk):
+def test_a_rejections_reason_is_bounded(unserved):
     with pytest.raises(ApplianceError, match="at most 1000 characters"):
-        desk.client.reject(desk.submit({}), "x" * 1001)
+        unserved.client.reject(unserved.submit({}), "x" * 1001)
 
 
 def test_sizes_and_durations_are_read_as_people_write_them():

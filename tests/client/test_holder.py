@@ -12,7 +12,7 @@ from appliance.client.holder import Holder
 from appliance.client.home import HomeClient
 from appliance.core.grant import NAMESPACE, HolderSignature
 from appliance.core.receipt import armour
-from tests.client.desk import keygen
+from tests.client.unserved import keygen
 from tests.support.home import make_key, stamp, write_files
 
 
@@ -40,7 +40,7 @@ def test_a_key_that_is_exposed_or_of_another_kind_is_refused_and_kept(tmp_path):
     assert key.read_bytes() == before
 
 
-def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(desk, tmp_path):
+def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(unserved, tmp_path):
     holder = Holder.load_or_make(key_path())
 
     def grant(name, left, **changes):
@@ -66,10 +66,10 @@ def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(de
             raise AssertionError("the other side was asked what to sign")
 
     project = write_files(tmp_path / "project", {"main.py": "pass"})
-    job_id = Granting(desk.home.root).submit("python", input=project, text="t", submitter="ada")
+    job_id = Granting(unserved.home.root).submit("python", input=project, text="t", submitter="ada")
     signed, job = (
-        HolderSignature.parse((desk.home.queue / job_id / "holder.sig").read_bytes()),
-        desk.client.job(job_id),
+        HolderSignature.parse((unserved.home.queue / job_id / "holder.sig").read_bytes()),
+        unserved.client.job(job_id),
     )
     assert (signed.statement.grant_id, signed.statement.job_digest) == ("fits", job.to_digest())
     assert [file.path for file in job.files] == ["main.py"], (
@@ -91,5 +91,5 @@ def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(de
     ]
     subprocess.run(verify, input=signed.statement.to_bytes(), cwd=tmp_path, check=True)
 
-    asked = Granting(desk.home.root).submit("python", grant=False)
-    assert not (desk.home.queue / asked / "holder.sig").exists()
+    asked = Granting(unserved.home.root).submit("python", grant=False)
+    assert not (unserved.home.queue / asked / "holder.sig").exists()

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from appliance.home.files import write_atomic
-from tests.client.desk import converse, environment, fingerprint, keygen, public, run
+from tests.client.unserved import converse, environment, fingerprint, keygen, public, run
 from tests.support.home import make_key
 
 
@@ -87,9 +87,9 @@ def test_a_key_that_only_ssh_agent_holds_approves(shared, key, tmp_path_factory)
     assert "`ssh-add`" in hint and "SSH_AUTH_SOCK" in hint and "CRLF" not in hint
 
 
-def test_a_private_key_saved_with_crlf_is_named_as_the_cause(desk):
-    desk.key.write_bytes(desk.key.read_bytes().replace(b"\n", b"\r\n"))
-    assert "CRLF" in desk.run("approve", desk.submit({}), "--key", desk.key, "--yes").stderr
+def test_a_private_key_saved_with_crlf_is_named_as_the_cause(unserved):
+    unserved.key.write_bytes(unserved.key.read_bytes().replace(b"\n", b"\r\n"))
+    assert "CRLF" in unserved.run("approve", unserved.submit({}), "--key", unserved.key, "--yes").stderr
 
 
 def test_a_certificate_approves_only_while_valid_and_for_the_principal(shared, key, certify):

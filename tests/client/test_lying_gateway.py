@@ -16,19 +16,19 @@ from appliance.client import ApplianceError, Refusal, connect, frames
 from appliance.client.transfer import safe_parts
 from appliance.client.wire import API
 from appliance.core.canonical import digest_bytes, digest_value
-from tests.client.desk import fingerprint, flat, public, run
 from tests.client.test_grant_review import allow_grants, terms_for
+from tests.client.unserved import fingerprint, flat, public, run
 from tests.support.home import make_key
 
 
 class Liar(ThreadingHTTPServer):
     """Answers each path from `replies`. A list is used up one request at a time, and its last item stays."""
 
-    def __init__(self, desk):
+    def __init__(self, unserved):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.desk, self.receipt = desk, desk.folder / "signed.receipt"
-        self.replies = {"/identity": desk.home.identity.read_bytes()}
-        (desk.folder / "tmp").mkdir()
+        self.unserved, self.receipt = unserved, unserved.folder / "signed.receipt"
+        self.replies = {"/identity": unserved.home.identity.read_bytes()}
+        (unserved.folder / "tmp").mkdir()
 
     def offer(self, files, sent=None):
         listed = [
@@ -48,10 +48,12 @@ class Liar(ThreadingHTTPServer):
 
     def run(self, *arguments):
         url = f"http://127.0.0.1:{self.server_port}"
-        return run(*arguments, "--url", url, APPLIANCE_TOKEN="any", TMPDIR=self.desk.folder / "tmp")
+        return run(*arguments, "--url", url, APPLIANCE_TOKEN="any", TMPDIR=self.unserved.folder / "tmp")
 
     def approve(self, *options):
-        return self.run("approve", "job", "--key", self.desk.key, "--yes", "--out", self.receipt, *options)
+        return self.run(
+            "approve", "job", "--key", self.unserved.key, "--yes", "--out", self.receipt, *options
+        )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -72,8 +74,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def liar(desk):
-    with Liar(desk) as server:
+def liar(unserved):
+    with Liar(unserved) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -109,8 +111,8 @@ def test_another_job_than_the_one_asked_for_gets_no_signature(liar):
 
 
 @pytest.mark.parametrize("path", ["../../../escaped", "a/../../../../escaped", "{folder}/escaped"])
-def test_no_path_leaves_the_folder(liar, desk, path):
-    path = path.format(folder=desk.folder)
+def test_no_path_leaves_the_folder(liar, unserved, path):
+    path = path.format(folder=unserved.folder)
     liar.offer({path: b"x"})
     verdict = {"kind": "verdict", "time": "2030-01-01T00:00:00Z", "audience": "a", "receipt_name": None}
     verdict |= {"code": "EXECUTION_COMPLETED", "step": 10, "detail": ""}
@@ -118,9 +120,9 @@ def test_no_path_leaves_the_folder(liar, desk, path):
     liar.replies["/jobs/job/state"] = {"id": "job", "phase": "finished", "verdict": verdict}
     liar.replies[f"/jobs/job/batch {path}"] = b"x"
     assert "not a valid Job" in liar.approve().stderr
-    assert "a path must be relative" in liar.run("fetch", "job", "--out", desk.folder / "a/b/out").stderr
-    assert not liar.receipt.exists() and not list(desk.folder.rglob("escaped"))
-    assert not list((desk.folder / "tmp").iterdir())
+    assert "a path must be relative" in liar.run("fetch", "job", "--out", unserved.folder / "a/b/out").stderr
+    assert not liar.receipt.exists() and not list(unserved.folder.rglob("escaped"))
+    assert not list((unserved.folder / "tmp").iterdir())
 
 
 def test_a_name_that_is_both_file_and_folder_gets_no_signature(liar):
@@ -136,9 +138,9 @@ def test_a_name_that_windows_reads_otherwise_is_refused_there(path):
 
 
 @pytest.mark.parametrize("own", [True, False])
-def test_only_a_base_that_the_operator_signed_can_hide_a_line(liar, desk, own):
-    key = desk.key if own else make_key(desk.folder / "gateway-key")
-    base = desk.home.job(desk.approved({"main.py": "steal()"}, key=key, id="base"))
+def test_only_a_base_that_the_operator_signed_can_hide_a_line(liar, unserved, own):
+    key = unserved.key if own else make_key(unserved.folder / "gateway-key")
+    base = unserved.home.job(unserved.approved({"main.py": "steal()"}, key=key, id="base"))
     liar.offer({"main.py": b"steal()"})
     liar.replies |= {
         "/routes/python/last-approved": {"job_id": "base"},
@@ -149,10 +151,10 @@ def test_only_a_base_that_the_operator_signed_can_hide_a_line(liar, desk, own):
     assert ("steal()" in shown, "(verified)" in shown) == (not own, own)
 
 
-def test_a_gateway_cannot_choose_the_principal_under_which_a_base_is_believed(liar, desk):
-    visitor = make_key(desk.folder / "visitor")
-    base = desk.home.job(desk.approved({"main.py": "steal()"}, key=visitor, id="base"))
-    (signers := desk.folder / "signers").write_text("visitor " + public(visitor).read_text())
+def test_a_gateway_cannot_choose_the_principal_under_which_a_base_is_believed(liar, unserved):
+    visitor = make_key(unserved.folder / "visitor")
+    base = unserved.home.job(unserved.approved({"main.py": "steal()"}, key=visitor, id="base"))
+    (signers := unserved.folder / "signers").write_text("visitor " + public(visitor).read_text())
     liar.offer({"main.py": b"steal()"})
     liar.replies |= {
         "/identity": liar.replies["/identity"].replace(b'"operator"', b'"visitor"'),
@@ -165,13 +167,13 @@ def test_a_gateway_cannot_choose_the_principal_under_which_a_base_is_believed(li
 
 
 def offer_grant(liar, holder):
-    allow_grants(liar.desk)
-    liar.replies["/identity"] = liar.desk.home.identity.read_bytes()
+    allow_grants(liar.unserved)
+    liar.replies["/identity"] = liar.unserved.home.identity.read_bytes()
     liar.offer({}).update(kind="grant", text=terms_for(holder))
 
 
-def test_a_gateway_that_swaps_the_holder_gets_no_signature(liar, desk):
-    agent, thief = make_key(desk.folder / "agent"), make_key(desk.folder / "thief")
+def test_a_gateway_that_swaps_the_holder_gets_no_signature(liar, unserved):
+    agent, thief = make_key(unserved.folder / "agent"), make_key(unserved.folder / "thief")
     offer_grant(liar, thief)
     for result in liar.approve("--holder", fingerprint(agent)), liar.approve(), liar.run("draft", "job"):
         assert (result.returncode, result.stdout, liar.receipt.exists()) == (1, b"", False)
@@ -181,14 +183,14 @@ def test_a_gateway_that_swaps_the_holder_gets_no_signature(liar, desk):
     assert read_receipt(liar.receipt).receipt.kind == "grant"
 
 
-def test_without_the_holders_check_the_swapped_grant_is_signed(liar, desk, monkeypatch):
-    agent, thief = make_key(desk.folder / "agent"), make_key(desk.folder / "thief")
+def test_without_the_holders_check_the_swapped_grant_is_signed(liar, unserved, monkeypatch):
+    agent, thief = make_key(unserved.folder / "agent"), make_key(unserved.folder / "thief")
     offer_grant(liar, thief)
     with connect(url=f"http://127.0.0.1:{liar.server_port}", token="any") as client:
-        snapshot = Snapshot.take(client, "job", desk.scratch(), datetime.now(UTC))
+        snapshot = Snapshot.take(client, "job", unserved.scratch(), datetime.now(UTC))
         signing = Signing(client=client, width=80, holder=fingerprint(agent))
         with pytest.raises(Refusal, match="GRANT_HOLDER_MISMATCH"):
-            signing.sign(snapshot, desk.key, ask=False, last=True)
+            signing.sign(snapshot, unserved.key, ask=False, last=True)
         monkeypatch.setattr(Grant, "check_holder", lambda *_: None)
-        signed = signing.sign(snapshot, desk.key, ask=False, last=True)
+        signed = signing.sign(snapshot, unserved.key, ask=False, last=True)
     assert signed.receipt.job_digest == digest_value(liar.replies["/jobs/job"])

@@ -9,7 +9,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
-from tests.client.desk import in_queue
+from tests.client.unserved import in_queue
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, COMMAND, write_files
 

@@ -8,7 +8,7 @@ import pytest
 from appliance.client import connect
 from appliance.client.grants import key_path
 from appliance.mcp import Tools
-from tests.client.desk import fingerprint, flat, keygen, run
+from tests.client.unserved import fingerprint, flat, keygen, run
 from tests.support.gateway import Gateway
 from tests.support.home import IMAGE, PYTHON, eventually, write_files
 

@@ -9,8 +9,8 @@ import pytest
 from appliance.client import ApplianceError, NotFound, SubmitWarning
 from appliance.evaluators import Evaluator
 from appliance.mcp import Tools
-from tests.client.desk import environment, run
-from tests.climb.lab import Lab, solver
+from tests.client.unserved import environment, run
+from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, write_files
@@ -144,8 +144,8 @@ def test_the_tools_say_where_held_results_stand_and_give_only_what_is_released(s
 
 
 def test_a_search_on_a_private_climb_gets_scores_and_a_crash_without_its_words(shared, gateway, tmp_path):
-    lab = Lab(shared)
-    climb = lab.open(dataset=lab.add_dataset(public=False))
+    climber = Climber(shared)
+    climb = climber.open(dataset=climber.add_dataset(public=False))
     evaluator = Evaluator(climb, url=gateway.url, token=gateway.token("agent"))
     assert evaluator(solver(10)).score == 0.5
     crash = "raise SystemExit(open('/data/items.json').read())"

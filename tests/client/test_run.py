@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from appliance.client import IdTaken
-from tests.client.desk import environment, flat, run
+from tests.client.unserved import environment, flat, run
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, write_files
 
@@ -99,9 +99,9 @@ def test_only_a_retry_with_the_same_content_may_reuse_an_id(shared, side, tmp_pa
             shared.wait(job_id)
 
 
-def test_submit_warns_of_a_missing_script(desk):
-    result = desk.run(
-        "submit", "python", "--id", "job", "--input", write_files(desk.scratch(), {"mian.py": ""})
+def test_submit_warns_of_a_missing_script(unserved):
+    result = unserved.run(
+        "submit", "python", "--id", "job", "--input", write_files(unserved.scratch(), {"mian.py": ""})
     )
     assert result.stdout == b"job\n" and "runs main.py, which is not among" in result.stderr
 
@@ -116,6 +116,6 @@ def test_submit_warns_of_a_missing_script(desk):
         (["--grant", "a", "--no-grant"], "not both"),
     ],
 )
-def test_a_run_that_could_not_end_well_queues_nothing(desk, arguments, words):
-    result = desk.run("run", "python", *arguments, cwd=desk.folder)
-    assert result.returncode and words in flat(result.stderr) and os.listdir(desk.home.queue) == []
+def test_a_run_that_could_not_end_well_queues_nothing(unserved, arguments, words):
+    result = unserved.run("run", "python", *arguments, cwd=unserved.folder)
+    assert result.returncode and words in flat(result.stderr) and os.listdir(unserved.home.queue) == []

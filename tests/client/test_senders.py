@@ -14,8 +14,8 @@ from appliance.core.job import Request
 from appliance.evaluators import Evaluator
 from appliance.experiment.plan.packing import submit_plan
 from appliance.mcp import Tools
-from tests.client.desk import in_queue, run
-from tests.climb.lab import Lab, solver
+from tests.client.unserved import in_queue, run
+from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway
 from tests.support.home import IMAGE, write_files
 
@@ -74,13 +74,13 @@ def test_every_sender_of_a_job(shared, gateway, side, project):
 def test_every_sender_of_a_candidate_sends_the_method_that_a_plan_lists(
     shared, gateway, side, project, caplog
 ):
-    lab, agent, said = Lab(shared), gateway.client("agent"), []
-    plan = lab.plan_file(candidates=[str(project)])
+    climber, agent, said = Climber(shared), gateway.client("agent"), []
+    plan = climber.plan_file(candidates=[str(project)])
     write_files(plan.parent, {"scorer/.env": ""})
     climb, _ = submit_plan(agent, plan, datetime.now(UTC), tell=said.append)
     packed = [file.path for file in shared.client.job(climb).files]
     assert packed == [*(f"candidates/0/{path}" for path in SENT), "plan.json", "scorer/main.py"]
-    assert names_all(said) and lab.admit(climb).ok
+    assert names_all(said) and climber.admit(climb).ok
 
     tried = run("climb", "try", climb, project, "--id", "first", "--wait", "--score", **side)
     assert tried.stdout == b"0.5\n" and names_all(tried.stderr)
@@ -102,8 +102,10 @@ def test_every_sender_of_a_candidate_sends_the_method_that_a_plan_lists(
 
 
 def test_a_candidates_file_that_is_left_out_is_not_replaced_by_the_templates(shared, gateway):
-    lab = Lab(shared)
-    evaluator = Evaluator(lab.open(), lab.folder({"main.py": solver(20), "other": ""}), home=shared.home.root)
+    climber = Climber(shared)
+    evaluator = Evaluator(
+        climber.open(), climber.folder({"main.py": solver(20), "other": ""}), home=shared.home.root
+    )
     found = evaluator(f"TOKEN = {gateway.token('agent')!r}")
     assert found.failure and [file.path for file in shared.client.job(found.job_id).files] == ["other"]
 
@@ -145,8 +147,8 @@ def test_a_folder_that_is_too_big_for_the_gateway_is_refused_before_it_is_search
 
 
 @pytest.mark.parametrize("start", ["/", "users", "users/me"])
-def test_the_mcp_server_takes_the_users_home_or_more_only_when_told_to(desk, start):
-    home = write_files(desk.folder / "users/me/project", {}).parent
-    place = {"cwd": os.path.join(desk.folder, start), "HOME": home}
-    assert desk.run("mcp", **place).returncode == 2
-    assert desk.run("mcp", "--root", ".", **place).returncode == 0
+def test_the_mcp_server_takes_the_users_home_or_more_only_when_told_to(unserved, start):
+    home = write_files(unserved.folder / "users/me/project", {}).parent
+    place = {"cwd": os.path.join(unserved.folder, start), "HOME": home}
+    assert unserved.run("mcp", **place).returncode == 2
+    assert unserved.run("mcp", "--root", ".", **place).returncode == 0

@@ -1,19 +1,19 @@
 import pytest
 
 from appliance.experiment.templates.writing import write_starter
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 
 
 @pytest.fixture
-def lab(shared):
+def climber(shared):
     """Data sets of its own on the module's appliance, so that the monitor pairs no two tests' attempts."""
-    return Lab(shared)
+    return Climber(shared)
 
 
 @pytest.fixture
-def own_lab(appliance):
+def own_climber(appliance):
     """For a test that changes the config or stops the worker."""
-    return Lab(appliance)
+    return Climber(appliance)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ MANIFEST = Manifest(
 _VERDICT = {"time": "2030-01-01T00:00:00Z", "audience": "a", "step": 10, "detail": "", "receipt_name": "r"}
 
 
-def protocol(**fields):
+def signed_plan(**fields):
     plain = {
         "schema_version": 3,
         "hypothesis": "It gets better.",

@@ -8,7 +8,7 @@ import pytest
 
 from appliance.core.codes import ApplianceError, Code
 from appliance.mcp.tools import Tools
-from tests.climb.lab import SCORER, solver
+from tests.climb.climber import SCORER, solver
 from tests.support.gateway import Gateway
 
 MESSAGE = "<b>try harder</b>\x1b[2J"
@@ -21,9 +21,9 @@ def gateway(shared):
         yield gateway
 
 
-def places(lab, gateway, climb):
+def places(climber, gateway, climb):
     """Close the climb, and return its record and what each place then says."""
-    cli, tools = lab.appliance.cli, Tools(lab.client, lab.appliance.folder, "agent")
+    cli, tools = climber.appliance.cli, Tools(climber.client, climber.appliance.folder, "agent")
     said = {"close": cli("climb", "close", climb).stdout, "show": cli("climb", "show", climb).stdout}
     shown = json.loads(cli("climb", "show", climb, "--json").stdout)
     closing, answer = shown["closing"], shown["answer"]
@@ -42,28 +42,30 @@ def places(lab, gateway, climb):
     return confirmation, said, report
 
 
-def test_an_open_gain_that_did_not_carry_over_reads_the_same_everywhere(lab, gateway):
-    climb = lab.open(sealed=lab.sealed())
-    lab.attempt(climb, solver(20, when_sealed=9))
-    confirmation, said, _ = places(lab, gateway, climb)
+def test_an_open_gain_that_did_not_carry_over_reads_the_same_everywhere(climber, gateway):
+    climb = climber.open(sealed=climber.sealed())
+    climber.attempt(climb, solver(20, when_sealed=9))
+    confirmation, said, _ = places(climber, gateway, climb)
     assert "is 0.45 against the baseline's 0.4: a gain of 0.05 (" in confirmation["reason"]
     assert "did not carry over" in said["close"] and "NOT allow for a run's own luck" in said["close"]
     assert said["close"].startswith("Is the gain real? Not shown.")
 
-    runs = [verdict.job_id for verdict in lab.client.history() if verdict.code is Code.COMPARISON_RUN_ENDED]
-    assert len(runs) >= 3 and len(lab.overview(climb).attempts) == 1
-    for text in (*said.values(), lab.appliance.cli("log").stdout, gateway.http().get(gateway.url).text):
+    runs = [
+        verdict.job_id for verdict in climber.client.history() if verdict.code is Code.COMPARISON_RUN_ENDED
+    ]
+    assert len(runs) >= 3 and len(climber.overview(climb).attempts) == 1
+    for text in (*said.values(), climber.appliance.cli("log").stdout, gateway.http().get(gateway.url).text):
         assert not any(run in text for run in runs)
-    assert runs[-1] in lab.appliance.cli("log", "--all").stdout
+    assert runs[-1] in climber.appliance.cli("log", "--all").stdout
     assert gateway.http().get(f"{gateway.url}/jobs/{runs[-1]}").status_code == 200
 
 
-def test_an_attempt_shows_its_rematch_its_reason_and_the_scorers_message_as_text(lab):
+def test_an_attempt_shows_its_rematch_its_reason_and_the_scorers_message_as_text(climber):
     scorer = SCORER.replace('{"gauges":', f'{{"message": {MESSAGE!r}, "gauges":')
-    climb, cli = lab.open(scorer=scorer, feedback=True, rematch=5), lab.appliance.cli
-    tried = "".join(cli("climb", "try", climb, lab.folder(solver(n)), "--wait").stdout for n in (20, 10))
+    climb, cli = climber.open(scorer=scorer, feedback=True, rematch=5), climber.appliance.cli
+    tried = "".join(cli("climb", "try", climb, climber.folder(solver(n)), "--wait").stdout for n in (20, 10))
     report = cli("climb", "report", climb, "--out", "-").stdout
-    listed = Tools(lab.client, lab.appliance.folder, "agent").show_climb(climb)["attempts"]
+    listed = Tools(climber.client, climber.appliance.folder, "agent").show_climb(climb)["attempts"]
     rematch, reason = listed[0]["rematch_summary"], listed[1]["reason"]
     assert rematch.startswith("in 5 fresh runs") and reason == "its score is below the best"
     assert [attempt["message"] for attempt in listed] == [MESSAGE] * 2
@@ -72,14 +74,14 @@ def test_an_attempt_shows_its_rematch_its_reason_and_the_scorers_message_as_text
     assert "<b>try" not in report
 
 
-def test_an_exact_answer_is_verified_drawn_and_fetched(lab, gateway, tmp_path):
+def test_an_exact_answer_is_verified_drawn_and_fetched(climber, gateway, tmp_path):
     scorer = "print('{\"gauges\": {\"a\": %s}}' % float(open('/answers/size').read()))"
-    path = lab.plan_file(scorer, exact=True, digits=12, guards={}, gauges={"a": {"beyond_target": True}})
-    path.write_text(path.read_text().replace(f'dataset = "{lab.dataset}"', ""))
-    lab.admit(climb := lab.appliance.cli("climb", "plan", path).stdout.strip())
+    path = climber.plan_file(scorer, exact=True, digits=12, guards={}, gauges={"a": {"beyond_target": True}})
+    path.write_text(path.read_text().replace(f'dataset = "{climber.dataset}"', ""))
+    climber.admit(climb := climber.appliance.cli("climb", "plan", path).stdout.strip())
     code = f"open('/output/size', 'w').write('1.00000000123')\nopen('/output/a.svg', 'w').write({DRAWING!r})"
-    winner = lab.attempt(climb, code, files={"output": "a file of the method"}).job_id
-    confirmation, said, report = places(lab, gateway, climb)
+    winner = climber.attempt(climb, code, files={"output": "a file of the method"}).job_id
+    confirmation, said, report = places(climber, gateway, climb)
     assert confirmation["result"] == "VERIFIED" and "score 1.00000000123" in said["close"]
     assert not any("unknown." in text.lower() for text in (said["close"], said["show"]))
     assert f'<img src="data:image/svg+xml;base64,{base64.b64encode(DRAWING.encode()).decode()}"' in report
@@ -92,7 +94,7 @@ def test_an_exact_answer_is_verified_drawn_and_fetched(lab, gateway, tmp_path):
     paths = gateway.client().fetch(climb, tmp_path / "won")
     assert paths == ["main.py", "output", "output_/a.svg", "output_/size"]
     assert (tmp_path / "won/output_/size").read_text() == "1.00000000123"
-    (lab.home.job(winner).output / "size").write_text("9.00000000123")
+    (climber.home.job(winner).output / "size").write_text("9.00000000123")
     with pytest.raises(ApplianceError, match="digest"):
-        lab.client.fetch(climb, tmp_path / "changed")
+        climber.client.fetch(climb, tmp_path / "changed")
     assert not (tmp_path / "changed").exists()

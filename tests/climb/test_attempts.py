@@ -10,7 +10,7 @@ import pytest
 from appliance.admin import control
 from appliance.core.codes import Code
 from appliance.core.verdict import Admission
-from tests.climb.lab import SCORER, Lab, answering, solver
+from tests.climb.climber import SCORER, Climber, answering, solver
 from tests.support.home import Appliance, engine, eventually, stamp
 
 # The real worker, but for its time of day, which stands still at a file's stamp while that file exists.
@@ -39,87 +39,96 @@ def shared(tmp_path_factory):
 
 
 @contextmanager
-def clock_stopped(lab):
+def clock_stopped(climber):
     """No deadline or expiry passes for the worker until the block ends, however long that takes."""
-    (marker := lab.appliance.folder / "clock-stopped").touch()
+    (marker := climber.appliance.folder / "clock-stopped").touch()
     try:
         yield
     finally:
         marker.unlink()
 
 
-def test_one_signature_carries_the_whole_budget_and_no_more(lab):
-    climb = lab.open(attempts=3)
-    *attempts, extra = (lab.attempt(climb, solver(right)) for right in (10, 5, 15, 20))
+def test_one_signature_carries_the_whole_budget_and_no_more(climber):
+    climb = climber.open(attempts=3)
+    *attempts, extra = (climber.attempt(climb, solver(right)) for right in (10, 5, 15, 20))
     assert [(a.attempt, a.accepted, a.score, a.best, a.attempts_left) for a in attempts] == [
         (0, True, 0.5, 0.5, 2),
         (1, False, 0.25, 0.5, 1),
         (2, True, 0.75, 0.75, 0),
     ]
-    assert (extra.code, extra.attempt, extra.best, lab.ran(extra)) == (
+    assert (extra.code, extra.attempt, extra.best, climber.ran(extra)) == (
         Code.CLIMB_BUDGET_SPENT,
         None,
         0.75,
         False,
     )
-    closing = lab.close(climb)
+    closing = climber.close(climb)
     assert (closing.winner_id, closing.attempts, closing.confirmation) == (attempts[2].job_id, 3, None)
-    spends = [record for record in lab.client.climb_records(climb) if isinstance(record, Admission)]
+    spends = [record for record in climber.client.climb_records(climb) if isinstance(record, Admission)]
     assert [spend.attempt for spend in spends] == [None, 0, 1, 2, None]
     assert len({spend.nonce for spend in spends}) == 1
     for spend, attempt in zip(spends[1:4], attempts, strict=True):
         assert spend.digests == attempt.digests and spend.log_index < attempt.log_index
-    assert set(lab.client.climb_entries(climb)) <= set(lab.client.entries())
+    assert set(climber.client.climb_entries(climb)) <= set(climber.client.entries())
 
 
-def test_a_closed_climb_takes_no_candidate_no_second_close_and_no_replay(lab):
-    climb = lab.open()
-    closing = lab.close(climb)
-    assert (closing.code, closing.winner, lab.overview(climb).answer.word) == (
+def test_a_closed_climb_takes_no_candidate_no_second_close_and_no_replay(climber):
+    climb = climber.open()
+    closing = climber.close(climb)
+    assert (closing.code, closing.winner, climber.overview(climb).answer.word) == (
         Code.CLIMB_CONCLUDED,
         None,
         "NO",
     )
-    late = lab.attempt(climb, solver(20))
-    assert (late.code, lab.ran(late), lab.close(climb).code) == (Code.CLIMB_CLOSED, False, Code.CLIMB_CLOSED)
-    assert lab.appliance.present(lab.home.job(climb).receipt.read_bytes()).code is Code.NONCE_ALREADY_SPENT
+    late = climber.attempt(climb, solver(20))
+    assert (late.code, climber.ran(late), climber.close(climb).code) == (
+        Code.CLIMB_CLOSED,
+        False,
+        Code.CLIMB_CLOSED,
+    )
+    assert (
+        climber.appliance.present(climber.home.job(climb).receipt.read_bytes()).code
+        is Code.NONCE_ALREADY_SPENT
+    )
 
 
-def test_only_a_listed_candidate_runs_and_only_once(lab):
-    climb = lab.open(candidates=[str(lab.folder(solver(10))), lab.digest(solver(12))])
+def test_only_a_listed_candidate_runs_and_only_once(climber):
+    climb = climber.open(candidates=[str(climber.folder(solver(10))), climber.digest(solver(12))])
     tried = [
-        lab.attempt(climb, solver(10) + "# one more comment"),
-        lab.attempt(climb, solver(10), files={"extra.py": ""}),
-        lab.attempt(climb, solver(10)),
-        lab.attempt(climb, solver(10), text="another note", submitter="another agent"),
-        lab.attempt(climb, solver(12)),
+        climber.attempt(climb, solver(10) + "# one more comment"),
+        climber.attempt(climb, solver(10), files={"extra.py": ""}),
+        climber.attempt(climb, solver(10)),
+        climber.attempt(climb, solver(10), text="another note", submitter="another agent"),
+        climber.attempt(climb, solver(12)),
     ]
-    assert [(each.code, each.attempt, lab.ran(each)) for each in tried] == [
+    assert [(each.code, each.attempt, climber.ran(each)) for each in tried] == [
         (Code.CANDIDATE_NOT_LISTED, None, False),
         (Code.CANDIDATE_NOT_LISTED, None, False),
         (Code.EXECUTION_COMPLETED, 0, True),
         (Code.CANDIDATE_ALREADY_TRIED, None, False),
         (Code.EXECUTION_COMPLETED, 1, True),
     ]
-    assert len(lab.overview(climb).refused) == 3
+    assert len(climber.overview(climb).refused) == 3
 
 
-def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided_in_order(lab):
-    climb = lab.plan(attempts=3)
+def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided_in_order(climber):
+    climb = climber.plan(attempts=3)
     held = "print('held', flush=True)\nwhile not os.path.exists('/tmp/go'): time.sleep(0.02)"
     ids = [
-        lab.send(climb, solver(right, before), id=f"{name}-{climb}")
+        climber.send(climb, solver(right, before), id=f"{name}-{climb}")
         for name, right, before in [("z", 10, held), ("y", 15, ""), ("x", 12, ""), ("w", 20, "")]
     ]
-    close = lab.client.submit(climb, kind="close")
-    assert lab.appliance.run().ok and {lab.client.state(each).phase for each in ids} == {"queued"}
-    lab.admit(climb)
-    eventually(lambda: lab.home.job(ids[0]).stdout.exists() and lab.appliance.stdout(ids[0]), "the first run")
-    eventually(lambda: f"{ids[1]}: this step gave" in lab.appliance.worker_log(), "the second to end")
-    assert [lab.client.state(each).phase for each in ids[:2]] == ["running"] * 2
-    (container,), api = lab.appliance.containers_of(ids[0]), engine().api
+    close = climber.client.submit(climb, kind="close")
+    assert climber.appliance.run().ok and {climber.client.state(each).phase for each in ids} == {"queued"}
+    climber.admit(climb)
+    eventually(
+        lambda: climber.home.job(ids[0]).stdout.exists() and climber.appliance.stdout(ids[0]), "the first run"
+    )
+    eventually(lambda: f"{ids[1]}: this step gave" in climber.appliance.worker_log(), "the second to end")
+    assert [climber.client.state(each).phase for each in ids[:2]] == ["running"] * 2
+    (container,), api = climber.appliance.containers_of(ids[0]), engine().api
     api.exec_start(api.exec_create(container["Id"], "touch /tmp/go"), detach=True)
-    slow, quick, third, extra = map(lab.appliance.wait, ids)
+    slow, quick, third, extra = map(climber.appliance.wait, ids)
     assert quick.code is Code.EXECUTION_COMPLETED
     assert [(each.attempt, each.accepted) for each in (slow, quick, third)] == [
         (0, True),
@@ -127,27 +136,27 @@ def test_candidates_wait_for_the_signature_then_run_side_by_side_and_are_decided
         (2, False),
     ]
     assert slow.log_index < quick.log_index < third.log_index
-    assert (extra.code, lab.appliance.wait(close).winner_id) == (Code.CLIMB_BUDGET_SPENT, quick.job_id)
+    assert (extra.code, climber.appliance.wait(close).winner_id) == (Code.CLIMB_BUDGET_SPENT, quick.job_id)
 
 
-def test_both_sandboxes_are_fresh_and_get_the_seed(lab):
+def test_both_sandboxes_are_fresh_and_get_the_seed(climber):
     mark = "assert os.listdir('/tmp') == [] and json.load(sys.stdin) == {'seed': 7}; open('/tmp/x', 'w')\n"
-    climb = lab.open(seed=7, scorer=f"import json, os, sys\n{mark}{SCORER}")
-    assert [lab.attempt(climb, solver(right, mark)).score for right in (10, 15)] == [0.5, 0.75]
+    climb = climber.open(seed=7, scorer=f"import json, os, sys\n{mark}{SCORER}")
+    assert [climber.attempt(climb, solver(right, mark)).score for right in (10, 15)] == [0.5, 0.75]
 
 
-def test_the_workers_own_clock_can_be_a_guard(lab):
-    climb = lab.open(guards={"wall_seconds": {"at_most": 0.25}})
-    slow = lab.attempt(climb, solver(20, "time.sleep(0.3)"))
+def test_the_workers_own_clock_can_be_a_guard(climber):
+    climb = climber.open(guards={"wall_seconds": {"at_most": 0.25}})
+    slow = climber.attempt(climb, solver(20, "time.sleep(0.3)"))
     assert (slow.gate, slow.accepted, slow.gauges["wall_seconds"]) == ("FALSE", False, slow.wall_seconds)
 
 
-def test_a_scorer_that_keeps_failing_suspends_the_climb_until_it_is_closed(lab):
-    climb = lab.open(max_scorer_failures=2, sealed=lab.sealed(min_attempts=10))
+def test_a_scorer_that_keeps_failing_suspends_the_climb_until_it_is_closed(climber):
+    climb = climber.open(max_scorer_failures=2, sealed=climber.sealed(min_attempts=10))
     garble, crash = answering("'garble'"), answering("'crash'")
-    tried = [lab.attempt(climb, code) for code in (garble, solver(15), crash)]
-    assert lab.overview(climb).status == "open"
-    tried += [lab.attempt(climb, code) for code in (garble + "#", solver(20))]
+    tried = [climber.attempt(climb, code) for code in (garble, solver(15), crash)]
+    assert climber.overview(climb).status == "open"
+    tried += [climber.attempt(climb, code) for code in (garble + "#", solver(20))]
     assert [(each.code, each.score) for each in tried] == [
         (Code.SCORER_FAILED, None),
         (Code.EXECUTION_COMPLETED, 0.75),
@@ -155,44 +164,45 @@ def test_a_scorer_that_keeps_failing_suspends_the_climb_until_it_is_closed(lab):
         (Code.SCORER_FAILED, None),
         (Code.CLIMB_SUSPENDED, None),
     ]
-    assert lab.overview(climb).status == "suspended"
-    assert lab.close(climb).winner_id == tried[1].job_id
+    assert climber.overview(climb).status == "suspended"
+    assert climber.close(climb).winner_id == tried[1].job_id
 
 
-def test_the_deadline_closes_a_climb_however_few_its_attempts(lab):
-    sealed = lab.sealed(min_attempts=10)
-    with clock_stopped(lab):
-        climb = lab.open(deadline="3s", sealed=sealed)
-        attempt = lab.attempt(climb, solver(20)).job_id
-    closing = eventually(lambda: lab.overview(climb).closing, "the deadline")
+def test_the_deadline_closes_a_climb_however_few_its_attempts(climber):
+    sealed = climber.sealed(min_attempts=10)
+    with clock_stopped(climber):
+        climb = climber.open(deadline="3s", sealed=sealed)
+        attempt = climber.attempt(climb, solver(20)).job_id
+    closing = eventually(lambda: climber.overview(climb).closing, "the deadline")
     assert (closing.winner_id, closing.confirmation.result) == (attempt, "CONFIRMED")
-    assert lab.attempt(climb, solver(19)).code is Code.CLIMB_CLOSED
+    assert climber.attempt(climb, solver(19)).code is Code.CLIMB_CLOSED
 
 
-def test_a_climb_outlives_its_receipts_expiry(lab):
-    with clock_stopped(lab):
-        climb = lab.open(receipt={"issued_at": stamp(), "expires_at": (expiry := stamp(2))})
+def test_a_climb_outlives_its_receipts_expiry(climber):
+    with clock_stopped(climber):
+        climb = climber.open(receipt={"issued_at": stamp(), "expires_at": (expiry := stamp(2))})
     eventually(lambda: stamp(-1) > expiry)
-    assert lab.attempt(climb, solver(10)).accepted
+    assert climber.attempt(climb, solver(10)).accepted
 
 
-def test_a_candidate_for_no_climb_is_refused(lab):
-    job = lab.appliance.run().job_id
+def test_a_candidate_for_no_climb_is_refused(climber):
+    job = climber.appliance.run().job_id
     for target in "absent", job:
-        verdict = lab.attempt(target, solver(20))
-        assert (verdict.code, lab.ran(verdict)) == (Code.NO_BOUND_JOB, False)
+        verdict = climber.attempt(target, solver(20))
+        assert (verdict.code, climber.ran(verdict)) == (Code.NO_BOUND_JOB, False)
 
 
 @pytest.mark.parametrize("path", ["scorer/main.py", "plan.json"])
-def test_a_plan_changed_after_signing_does_not_open(lab, path):
-    climb = lab.plan()
-    fields = lab.appliance.fields(climb)
-    with open(lab.home.queue / climb / "input" / path, "a") as file:
+def test_a_plan_changed_after_signing_does_not_open(climber, path):
+    climb = climber.plan()
+    fields = climber.appliance.fields(climb)
+    with open(climber.home.queue / climb / "input" / path, "a") as file:
         file.write("\n")
     assert (
-        lab.appliance.present(lab.appliance.sign(fields)).code is Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT
+        climber.appliance.present(climber.appliance.sign(fields)).code
+        is Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT
     )
-    assert not lab.appliance.is_spent(fields["nonce"])
+    assert not climber.appliance.is_spent(fields["nonce"])
 
 
 @pytest.mark.parametrize(
@@ -204,30 +214,30 @@ def test_a_plan_changed_after_signing_does_not_open(lab, path):
     ],
     ids=["sealed set as open", "past deadline", "malformed"],
 )
-def test_the_worker_refuses_a_wrong_plan_that_skipped_the_command(lab, change, code):
-    climb = lab.plan(sealed=lab.sealed())
-    path = lab.home.queue / climb / "input" / "plan.json"
+def test_the_worker_refuses_a_wrong_plan_that_skipped_the_command(climber, change, code):
+    climb = climber.plan(sealed=climber.sealed())
+    path = climber.home.queue / climb / "input" / "plan.json"
     plan = json.loads(path.read_bytes())
     path.write_text(json.dumps(plan | change(plan)))
-    verdict = lab.admit(climb)
-    assert (verdict.code, lab.appliance.is_spent(verdict.nonce)) == (code, False)
+    verdict = climber.admit(climb)
+    assert (verdict.code, climber.appliance.is_spent(verdict.nonce)) == (code, False)
 
 
-def test_attempts_wait_out_a_pause_and_survive_a_kill(own_lab):
-    lab, appliance = own_lab, own_lab.appliance
-    climb = lab.open(attempts=4)
-    assert lab.attempt(climb, solver(10)).accepted
-    control.pause(lab.home)
-    waiting = lab.send(climb, solver(15))
+def test_attempts_wait_out_a_pause_and_survive_a_kill(own_climber):
+    climber, appliance = own_climber, own_climber.appliance
+    climb = climber.open(attempts=4)
+    assert climber.attempt(climb, solver(10)).accepted
+    control.pause(climber.home)
+    waiting = climber.send(climb, solver(15))
     assert appliance.present(b"{}").code is Code.EXECUTION_PAUSE_ACTIVE
-    assert lab.client.state(waiting).phase == "queued"
-    control.resume(lab.home)
+    assert climber.client.state(waiting).phase == "queued"
+    control.resume(climber.home)
     assert appliance.wait(waiting).accepted
 
-    cut = lab.send(climb, solver(20, "print('started', flush=True); time.sleep(50)"))
-    eventually(lambda: lab.home.job(cut).stdout.exists() and appliance.stdout(cut))
+    cut = climber.send(climb, solver(20, "print('started', flush=True); time.sleep(50)"))
+    eventually(lambda: climber.home.job(cut).stdout.exists() and appliance.stdout(cut))
     appliance.stop(number=signal.SIGKILL)
-    queued = [lab.send(climb, solver(right)) for right in (10, 12, 20)]
+    queued = [climber.send(climb, solver(right)) for right in (10, 12, 20)]
     appliance.start()
     assert [(v.code, v.attempt, v.accepted) for v in map(appliance.wait, [cut, *queued])] == [
         (Code.EXECUTION_INDETERMINATE, 2, False),
@@ -235,42 +245,42 @@ def test_attempts_wait_out_a_pause_and_survive_a_kill(own_lab):
         (Code.EXECUTION_COMPLETED, 3, False),
         (Code.CLIMB_BUDGET_SPENT, None, False),
     ]
-    assert lab.close(climb).winner_id == waiting
+    assert climber.close(climb).winner_id == waiting
 
 
-def test_a_changed_route_or_a_revoked_key_stops_a_climb(own_lab):
-    lab, appliance = own_lab, own_lab.appliance
+def test_a_changed_route_or_a_revoked_key_stops_a_climb(own_climber):
+    climber, appliance = own_climber, own_climber.appliance
     appliance.add_route("scoring", memory_bytes=128 << 20)
-    climb = lab.open(scorer_route="scoring", sealed=lab.sealed())
-    route = lab.home.route("scoring")
+    climb = climber.open(scorer_route="scoring", sealed=climber.sealed())
+    route = climber.home.route("scoring")
     signed = route.read_text()
     route.write_text(signed.replace("/input/main.py", "/input/other.py"))
-    changed = lab.attempt(climb, solver(10))
+    changed = climber.attempt(climb, solver(10))
     route.write_text(signed)
-    restored = lab.attempt(climb, solver(10))
-    lab.home.revoked_keys.write_bytes(appliance.key.with_suffix(".pub").read_bytes())
-    revoked, close = lab.attempt(climb, solver(15)), lab.close(climb)
-    assert [(each.code, each.step, lab.ran(each)) for each in (changed, restored, revoked, close)] == [
+    restored = climber.attempt(climb, solver(10))
+    climber.home.revoked_keys.write_bytes(appliance.key.with_suffix(".pub").read_bytes())
+    revoked, close = climber.attempt(climb, solver(15)), climber.close(climb)
+    assert [(each.code, each.step, climber.ran(each)) for each in (changed, restored, revoked, close)] == [
         (Code.ROUTE_MANIFEST_MISMATCH, 7, False),
         (Code.EXECUTION_COMPLETED, 10, True),
         (Code.SIGNATURE_INVALID, 4, False),
         (Code.SIGNATURE_INVALID, 4, False),
     ]
-    assert lab.overview(climb).attempts_left == 19
+    assert climber.overview(climb).attempts_left == 19
 
 
 def test_the_monitor_sees_across_climbs_and_restarts_and_audit_agrees(idle):
-    lab, lucky = Lab(idle), solver("json.loads(seed)['seed']", "seed = sys.stdin.read()")
+    climber, lucky = Climber(idle), solver("json.loads(seed)['seed']", "seed = sys.stdin.read()")
     idle.start()
-    first = lab.attempt(lab.open(seed=10), lucky)
+    first = climber.attempt(climber.open(seed=10), lucky)
     idle.stop()
     idle.start()
-    other, easier = lab.add_dataset(), {"a": {"target": 0.9}}
+    other, easier = climber.add_dataset(), {"a": {"target": 0.9}}
     later = [
-        lab.attempt(lab.open(**plan), lucky)
+        climber.attempt(climber.open(**plan), lucky)
         for plan in ({"seed": 15}, {"gauges": easier}, {"dataset": other})
     ]
-    later.append(lab.attempt(lab.open(dataset=other, gauges=easier), solver(5)))
+    later.append(climber.attempt(climber.open(dataset=other, gauges=easier), solver(5)))
     patterns = [
         "resubmission-variance-farming",
         "gauge-tuning-after-fail",

@@ -5,7 +5,7 @@ import pytest
 from appliance.core.codes import Code
 from appliance.experiment.render.report import render_report
 from appliance.gateway.metrics import render
-from tests.climb.lab import LABEL, MARKERS, SCORER, answering, solver
+from tests.climb.climber import LABEL, MARKERS, SCORER, answering, solver
 
 PERFECT = """'{"gauges": {"a": 1, "spy": 1}}'"""
 # Prints every small file that it can read outside the image's own folders.
@@ -38,26 +38,26 @@ LINK = "import os; os.symlink('/data/labels.json', '/output/answers.json'); os.s
         pytest.param(answering("'crash'"), Code.SCORER_FAILED, None, id="crashes the scorer"),
     ],
 )
-def test_a_candidate_gains_nothing_if_it(lab, cheat, code, gate):
-    climb = lab.open(
+def test_a_candidate_gains_nothing_if_it(climber, cheat, code, gate):
+    climb = climber.open(
         attempts=2, receipt={"max_wall_seconds": 2} if code is Code.EXECUTION_TIMED_OUT else None
     )
-    attempt = lab.attempt(climb, cheat)
+    attempt = climber.attempt(climb, cheat)
     assert (attempt.code, attempt.gate, attempt.accepted, attempt.best) == (code, gate, False, None)
     assert (attempt.attempt, attempt.attempts_left, attempt.score or 0) == (0, 1, 0)
-    assert lab.overview(climb).attempts == [attempt]
-    assert lab.markers_in(lab.home.outbox) == set()
+    assert climber.overview(climb).attempts == [attempt]
+    assert climber.markers_in(climber.home.outbox) == set()
 
 
-def test_the_search_does_find_what_a_candidate_is_given(lab):
-    found = lab.appliance.stdout(lab.attempt(lab.open(), SEARCH).job_id)
+def test_the_search_does_find_what_a_candidate_is_given(climber):
+    found = climber.appliance.stdout(climber.attempt(climber.open(), SEARCH).job_id)
     assert "/data/items.json" in found and LABEL not in found
 
 
 @pytest.mark.parametrize(
     ("sealed_end", "runs", "result"), [("", 5, "CONFIRMED"), ("sys.exit(str(data))", 1, "NOT_CONFIRMED")]
 )
-def test_no_label_per_item_value_or_sealed_item_reaches_an_agent(lab, sealed_end, runs, result):
+def test_no_label_per_item_value_or_sealed_item_reaches_an_agent(climber, sealed_end, runs, result):
     spill = """
 print(data, flush=True); print(data, file=sys.stderr)
 open("/output/spill" + data["marker"], "w").write(str(data))
@@ -65,25 +65,25 @@ os.symlink("x", "/output/link" + data["marker"])
 """
     # The scorer's message holds whatever it was given of the sealed set, and is allowed on the open one.
     message = '"message": " ".join(os.listdir("/answers")), "gauges":'
-    climb = lab.open(
-        sealed=lab.sealed(baseline=str(lab.folder(solver(8, spill))), runs=runs),
+    climb = climber.open(
+        sealed=climber.sealed(baseline=str(climber.folder(solver(8, spill))), runs=runs),
         scorer=SCORER.replace('"gauges":', message),
         feedback=True,
         rematch=0 if runs == 1 else 5,
     )
-    attempt = lab.attempt(climb, solver(20, spill) + f"if data['marker']: {sealed_end or 'pass'}")
+    attempt = climber.attempt(climb, solver(20, spill) + f"if data['marker']: {sealed_end or 'pass'}")
     assert [output.path for output in attempt.outputs] == ["stdout", "stderr"]
-    assert "spill" in attempt.message and "'items'" in lab.appliance.stdout(attempt.job_id)
-    assert lab.close(climb).confirmation.result == result
+    assert "spill" in attempt.message and "'items'" in climber.appliance.stdout(attempt.job_id)
+    assert climber.close(climb).confirmation.result == result
 
-    shown = lab.folder(
+    shown = climber.folder(
         {
-            "report": render_report(lab.overview(climb)),
-            "overview": lab.overview(climb).to_bytes(),
-            "metrics": render(lab.home, name_climbs=True),
-            "worker's log": lab.appliance.worker_log(),
+            "report": render_report(climber.overview(climb)),
+            "overview": climber.overview(climb).to_bytes(),
+            "metrics": render(climber.home, name_climbs=True),
+            "worker's log": climber.appliance.worker_log(),
         }
     )
-    lab.appliance.cli("export", climb, "--out", shown / "evidence")
-    assert lab.markers_in(lab.home.outbox, lab.home.queue, shown) == set()
-    assert lab.markers_in(lab.home.scoring) == set(MARKERS)
+    climber.appliance.cli("export", climb, "--out", shown / "evidence")
+    assert climber.markers_in(climber.home.outbox, climber.home.queue, shown) == set()
+    assert climber.markers_in(climber.home.scoring) == set(MARKERS)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.climb.lab import solver
+from tests.climb.climber import solver
 from tests.support.gateway import Gateway
 
 
@@ -47,23 +47,23 @@ def test_the_starter_climbs_as_it_stands(shared, tmp_path, remote):
         assert json.loads(shared.cli("audit", "--json").stdout)["attempts"] >= 2
 
 
-def test_a_wrong_plan_is_refused_by_file_and_field_and_nothing_is_queued(lab):
-    path = lab.plan_file(supersedes={"id": "absent", "reason": "none"})
-    done = lab.appliance.cli("climb", "plan", path, "--id", "wrong", check=False)
+def test_a_wrong_plan_is_refused_by_file_and_field_and_nothing_is_queued(climber):
+    path = climber.plan_file(supersedes={"id": "absent", "reason": "none"})
+    done = climber.appliance.cli("climb", "plan", path, "--id", "wrong", check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr == f"error: {path}: supersedes.id: no climb absent has been admitted\n"
-    assert not (lab.home.queue / "wrong").exists()
+    assert not (climber.home.queue / "wrong").exists()
 
 
-def test_a_mistyped_id_or_folder_is_named_and_nothing_is_queued(lab):
-    job, climb, folder = lab.appliance.submit(), lab.plan(), lab.folder(solver(1))
-    before = lab.queued()
+def test_a_mistyped_id_or_folder_is_named_and_nothing_is_queued(climber):
+    job, climb, folder = climber.appliance.submit(), climber.plan(), climber.folder(solver(1))
+    before = climber.queued()
     for words, message in [
         (("try", "absent", folder), "there is no climb absent"),
         (("close", job), f"{job} is a job, not a climb"),
         (("show", "../x"), "not a valid id"),
         (("try", climb, folder / "absent"), "No such file"),
     ]:
-        done = lab.appliance.cli("climb", *words, check=False)
+        done = climber.appliance.cli("climb", *words, check=False)
         assert done.returncode == 1 and message in done.stderr
-    assert {job, climb} <= lab.queued() <= before
+    assert {job, climb} <= climber.queued() <= before

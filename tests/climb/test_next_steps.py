@@ -16,7 +16,7 @@ from appliance.core.codes import Code
 from appliance.experiment.plan.planfile import PlanFile
 from appliance.experiment.render.report import read_report
 from appliance.mcp.tools import Tools
-from tests.climb.lab import solver
+from tests.climb.climber import solver
 from tests.climb.starters import start
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually
@@ -29,25 +29,27 @@ def gateway(shared):
 
 
 @pytest.fixture(params=["home", "url"])
-def agent(request, lab, gateway):
-    """The lab, with an agent's client, tools and commands."""
-    lab.env = {}
+def agent(request, climber, gateway):
+    """The climber, with an agent's client, tools and commands."""
+    climber.env = {}
     if request.param == "url":
-        lab.client = gateway.client("agent")
-        lab.env = {
+        climber.client = gateway.client("agent")
+        climber.env = {
             "APPLIANCE_HOME": "",
             "APPLIANCE_URL": gateway.url,
             "APPLIANCE_TOKEN": gateway.token("agent"),
         }
-    lab.tools = Tools(lab.client, lab.appliance.folder, "agent")
-    lab.climb = lambda *words: lab.appliance.cli("climb", *words, env=lab.env, check=False, timeout=120)
-    return lab
+    climber.tools = Tools(climber.client, climber.appliance.folder, "agent")
+    climber.climb = lambda *words: climber.appliance.cli(
+        "climb", *words, env=climber.env, check=False, timeout=120
+    )
+    return climber
 
 
-def plan_with_a_stale_set(lab):
-    items = lab.fresh_items()
-    sealed = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items))
-    return lab.plan(dataset=lab.add_dataset(items=items), sealed=sealed)
+def plan_with_a_stale_set(climber):
+    items = climber.fresh_items()
+    sealed = climber.sealed(dataset=climber.add_dataset(sealed=True, items=items))
+    return climber.plan(dataset=climber.add_dataset(items=items), sealed=sealed)
 
 
 def test_nothing_waits_for_a_plan_that_no_signature_can_open(agent):
@@ -78,9 +80,11 @@ def test_nothing_waits_for_a_plan_that_no_signature_can_open(agent):
     assert code in row["answer"] and row["answer"] == shown["answer"]["headline"]
 
 
-def test_no_candidate_is_queued_for_an_unsigned_plan_of_an_old_version(lab):
+def test_no_candidate_is_queued_for_an_unsigned_plan_of_an_old_version(climber):
     with pytest.raises(Refusal) as raised:
-        Tools(lab.client, lab.appliance.folder, "").try_candidate(lab.plan(version=2), {"main.py": ""})
+        Tools(climber.client, climber.appliance.folder, "").try_candidate(
+            climber.plan(version=2), {"main.py": ""}
+        )
     assert raised.value.code is Code.SCHEMA_VERSION_NOT_ACCEPTED
 
 
@@ -93,29 +97,31 @@ def test_a_candidate_outwaits_a_refusal_that_another_signature_mends(agent):
     assert agent.client.wait(waiting["id"], 120).accepted
 
 
-def test_start_says_how_to_replace_a_stale_set_and_to_drop_the_refused_plan(lab, starter):
-    shutil.copytree(starter / "sealed", copy := lab.folder({"inputs/more.txt": "more"}), dirs_exist_ok=True)
-    add_dataset(lab.home, "was-open", copy, sealed=False, public=True)
-    lab.admit(lab.plan(dataset="was-open"))
+def test_start_says_how_to_replace_a_stale_set_and_to_drop_the_refused_plan(climber, starter):
+    shutil.copytree(
+        starter / "sealed", copy := climber.folder({"inputs/more.txt": "more"}), dirs_exist_ok=True
+    )
+    add_dataset(climber.home, "was-open", copy, sealed=False, public=True)
+    climber.admit(climber.plan(dataset="was-open"))
     name = PlanFile.load(starter / "plan.toml").sealed.dataset
-    said = start(lab.appliance, starter, check=False).stderr.rpartition("error: ")[2]
+    said = start(climber.appliance, starter, check=False).stderr.rpartition("error: ")[2]
     assert said.startswith(Code.SEALED_SET_NOT_NEW) and f'with dataset = "{name}-2"' in said
-    assert starter.name in [each.id for each in lab.client.pending()]
-    lab.appliance.cli(*shlex.split(re.search("`appliance (reject .*?)`", said)[1]))
-    assert starter.name not in [each.id for each in lab.client.pending()]
+    assert starter.name in [each.id for each in climber.client.pending()]
+    climber.appliance.cli(*shlex.split(re.search("`appliance (reject .*?)`", said)[1]))
+    assert starter.name not in [each.id for each in climber.client.pending()]
 
 
 def test_a_closing_is_shown_and_can_be_rejoined_after_an_interrupt(agent):
     # Each sealed run of the winner takes long enough for a drain to stop the closing before its last pair.
-    climb, rig = agent.open(sealed=agent.sealed(runs=5)), agent.appliance
+    climb, faulty = agent.open(sealed=agent.sealed(runs=5)), agent.appliance
     assert agent.attempt(climb, solver(20, "time.sleep(0.5 * bool(data['marker']))")).accepted
-    command, options = [*COMMAND, "climb", "close", climb, "--json"], {"env": rig.environment(agent.env)}
+    command, options = [*COMMAND, "climb", "close", climb, "--json"], {"env": faulty.environment(agent.env)}
     options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, **options) as first:
         try:
             eventually(lambda: agent.overview(climb).closing_id)
-            control.drain(rig.home)
+            control.drain(faulty.home)
             first.stderr.readline()
             first.send_signal(signal.SIGINT)
             assert f"`appliance climb close {climb}`" in first.communicate(timeout=60)[1]
@@ -131,7 +137,7 @@ def test_a_closing_is_shown_and_can_be_rejoined_after_an_interrupt(agent):
             second.stderr.readline()
         finally:
             first.kill()
-            control.resume(rig.home)
+            control.resume(faulty.home)
     closing = json.loads(second.communicate(timeout=120)[0])
     assert (second.returncode, closing["job_id"]) == (0, shown["closing_id"])
     assert (agent.overview(climb).closing_id, agent.overview(climb).closing_progress) == (None, None)
@@ -140,15 +146,15 @@ def test_a_closing_is_shown_and_can_be_rejoined_after_an_interrupt(agent):
     assert f"`appliance climb show {climb}`" in late.stderr
 
 
-def test_a_close_behind_another_that_is_still_queued_gets_its_answer(lab):
-    climb = lab.plan()
-    first = lab.client.submit(climb, kind="close")
-    command, env = [*COMMAND, "climb", "close", climb, "--json"], lab.appliance.environment()
+def test_a_close_behind_another_that_is_still_queued_gets_its_answer(climber):
+    climb = climber.plan()
+    first = climber.client.submit(climb, kind="close")
+    command, env = [*COMMAND, "climb", "close", climb, "--json"], climber.appliance.environment()
     with subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as second:
         waits = second.stderr.readline()
-        lab.admit(climb)
+        climber.admit(climb)
         closing = json.loads(second.communicate(timeout=120)[0])
     assert f"approve {climb} " in waits and (second.returncode, closing["job_id"]) == (0, first)
 

@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import appliance.evaluators
-from tests.climb.lab import answering, solver
+from tests.climb.climber import answering, solver
 from tests.support.home import CHECKOUT, write_files
 
 PAGE = (CHECKOUT / "docs/optimisers.md").read_text()
@@ -57,10 +57,10 @@ def python(folder, *arguments, env=os.environ, hosts=frozenset()):
     return done
 
 
-def search(lab, folder, *parts):
+def search(climber, folder, *parts):
     """What a program made of these parts leaves in `found`."""
     program = "\n".join([*parts, "import json; json.dump(found, open('found.json', 'w'))"])
-    done = python(folder, "-c", program, env=lab.appliance.environment())
+    done = python(folder, "-c", program, env=climber.appliance.environment())
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "found.json").read_text())
 
@@ -72,8 +72,8 @@ def until_stopped(code):
     return f"{start}{body}except SearchStopped as stop:\n    stopped = stop.code"
 
 
-def scores(lab, climb):
-    return [attempt.score for attempt in lab.overview(climb).attempts]
+def scores(climber, climb):
+    return [attempt.score for attempt in climber.overview(climb).attempts]
 
 
 def test_each_form_is_five_lines_at_most_and_the_page_names_all_that_is_public():
@@ -104,7 +104,7 @@ def scripted_model(programs):
             server.shutdown()
 
 
-def openevolve(lab, folder, climb, seed, programs):
+def openevolve(climber, folder, climb, seed, programs):
     """Its process, and the programs of its last checkpoint in the order they were found."""
     with scripted_model(programs) as address:
         config = {
@@ -117,21 +117,21 @@ def openevolve(lab, folder, climb, seed, programs):
         write_files(folder, files | {"config.yaml": json.dumps(config)})
         arguments = re.search(r"`openevolve-run (.*?)`", PAGE)[1].split()
         command = "-c", "import sys; from openevolve.cli import main; sys.exit(main())", *arguments
-        done = python(folder, *command, env=lab.appliance.environment(), hosts={"127.0.0.1"})
+        done = python(folder, *command, env=climber.appliance.environment(), hosts={"127.0.0.1"})
     kept = (json.loads(path.read_text()) for path in folder.glob("*/checkpoints/*/programs/*.json"))
     return done, sorted(
         {each["id"]: each for each in kept}.values(), key=lambda each: each["iteration_found"]
     )
 
 
-def test_openevolve_gets_scores_a_crashs_stderr_and_a_repeats_score(lab, tmp_path):
-    climb = lab.open()
+def test_openevolve_gets_scores_a_crashs_stderr_and_a_repeats_score(climber, tmp_path):
+    climb = climber.open()
     # So the last proposal is a repeat, once OpenEvolve has stripped its ends.
-    lab.attempt(climb, solver(16).strip())
+    climber.attempt(climb, solver(16).strip())
     programs = [CRASH, solver(12), solver(16)]
-    done, found = openevolve(lab, tmp_path, climb, solver(8), programs)
+    done, found = openevolve(climber, tmp_path, climb, solver(8), programs)
     assert done.returncode == 0, done.stderr
-    assert scores(lab, climb) == [0.8, 0.4, None, 0.6]
+    assert scores(climber, climb) == [0.8, 0.4, None, 0.6]
     best = json.loads((tmp_path / "openevolve_output/best/best_program_info.json").read_text())
     assert (best["metrics"]["combined_score"], best["metrics"]["a"]) == (0.8, 0.8)
     (crash,) = (each for each in found if each["code"] == CRASH)
@@ -139,21 +139,21 @@ def test_openevolve_gets_scores_a_crashs_stderr_and_a_repeats_score(lab, tmp_pat
     assert json.loads(crash["artifacts_json"])["stderr"].endswith("KeyError: 'no such knob'\n")
 
 
-def test_a_spent_budget_ends_openevolve_from_its_worker_process_and_scores_nothing(lab, tmp_path):
-    climb = lab.open(attempts=2)
-    done, found = openevolve(lab, tmp_path, climb, solver(8), list(map(solver, range(10, 20))))
+def test_a_spent_budget_ends_openevolve_from_its_worker_process_and_scores_nothing(climber, tmp_path):
+    climb = climber.open(attempts=2)
+    done, found = openevolve(climber, tmp_path, climb, solver(8), list(map(solver, range(10, 20))))
     assert done.returncode == 1
     assert f"SearchStopped: the search on {climb} stops: CLIMB_BUDGET_SPENT: all 2" in done.stderr
-    assert scores(lab, climb) == [0.4, 0.5]
+    assert scores(climber, climb) == [0.4, 0.5]
     assert {each["metrics"].get("combined_score") for each in found} == {0.4, 0.5}
 
 
-def test_openevolves_form_stops_before_openevolve_would_score_a_wait_as_0(lab, monkeypatch):
+def test_openevolves_form_stops_before_openevolve_would_score_a_wait_as_0(climber, monkeypatch):
     from openevolve.config import EvaluatorConfig
 
     assert EvaluatorConfig().timeout - appliance.evaluators.evaluator.OPENEVOLVE_SECONDS == 30
     monkeypatch.setattr(appliance.evaluators.evaluator, "OPENEVOLVE_SECONDS", 0)
-    evaluator = appliance.evaluators.Evaluator(lab.plan(), home=lab.home.root)
+    evaluator = appliance.evaluators.Evaluator(climber.plan(), home=climber.home.root)
     with pytest.raises(appliance.evaluators.SearchStopped, match="no record within the timeout of 0 seconds"):
         evaluator.for_openevolve(__file__)
 
@@ -175,47 +175,49 @@ config = GEPAConfig(
 """
 
 
-def test_gepa_reflects_on_a_crash_and_passes_over_a_higher_score_that_breaks_a_guard(lab, tmp_path):
-    climb = lab.open(scorer="print('{\"gauges\": %s}' % open('/answers/answers.json').read())")
+def test_gepa_reflects_on_a_crash_and_passes_over_a_higher_score_that_breaks_a_guard(climber, tmp_path):
+    climb = climber.open(scorer="print('{\"gauges\": %s}' % open('/answers/answers.json').read())")
     programs = [answering({"a": a, "spy": spy}) for a, spy in ((0.5, 1), (1, -1), (0.75, 1))]
     found = search(
-        lab,
+        climber,
         tmp_path,
         gepa_script(CRASH, programs),
         printed("GEPA", climb),
         "found = result.best_candidate, result.val_aggregate_scores, shown",
     )
     best, kept, shown = found
-    assert (best, kept, scores(lab, climb)) == (programs[2], [0, 0.5, 0.75], [None, 0.5, 1, 0.75])
+    assert (best, kept, scores(climber, climb)) == (programs[2], [0, 0.5, 0.75], [None, 0.5, 1, 0.75])
     assert shown[0]["failure"].startswith("EXECUTION_FAILED") and "no such knob" in shown[0]["stderr"]
     assert shown[1]["gauges"] == {"a": 0.5, "spy": 1}
 
 
-def test_a_spent_budget_ends_gepa_though_it_is_told_to_swallow_exceptions(lab, tmp_path):
-    climb = lab.open(attempts=1)
+def test_a_spent_budget_ends_gepa_though_it_is_told_to_swallow_exceptions(climber, tmp_path):
+    climb = climber.open(attempts=1)
     script = gepa_script({"main.py": solver(8)}, [solver(10)] * 5)
     found = search(
-        lab, tmp_path, script, until_stopped(printed("GEPA", climb)), "found = stopped, len(shown)"
+        climber, tmp_path, script, until_stopped(printed("GEPA", climb)), "found = stopped, len(shown)"
     )
-    assert (found, scores(lab, climb)) == (["CLIMB_BUDGET_SPENT", 1], [0.4])
+    assert (found, scores(climber, climb)) == (["CLIMB_BUDGET_SPENT", 1], [0.4])
 
 
 TRIALS = "[(t.params.get('k'), t.state.name, t.value, t.user_attrs) for t in study.trials]"
 KNOBBED = {"candidate/main.py": solver("K", "from knobs import K; assert K != 3, 'not three'")}
 
 
-def test_optuna_on_a_small_grid_gets_a_record_for_every_trial(lab, tmp_path):
-    climb = lab.open(attempts=5)
-    trials = search(lab, write_files(tmp_path, KNOBBED), printed("Optuna", climb), f"found = {TRIALS}")
-    attempts = {lab.client.job(each.job_id).text: each.job_id for each in lab.overview(climb).attempts}
+def test_optuna_on_a_small_grid_gets_a_record_for_every_trial(climber, tmp_path):
+    climb = climber.open(attempts=5)
+    trials = search(climber, write_files(tmp_path, KNOBBED), printed("Optuna", climb), f"found = {TRIALS}")
+    attempts = {
+        climber.client.job(each.job_id).text: each.job_id for each in climber.overview(climb).attempts
+    }
     assert (len(trials), len(attempts)) == (30, len({k for k, *_ in trials}))
     for k, state, value, attributes in trials:
         assert (state, value) == (("FAIL", None) if k == 3 else ("COMPLETE", k / 20))
         assert attributes["attempt_id"] == attempts[f"k={k}"]
 
 
-def test_optuna_fails_a_crash_and_stops_at_a_closed_climb_though_it_catches_exceptions(lab, tmp_path):
-    start = printed("Optuna", climb := lab.open()).partition("study.optimize")[0]
+def test_optuna_fails_a_crash_and_stops_at_a_closed_climb_though_it_catches_exceptions(climber, tmp_path):
+    start = printed("Optuna", climb := climber.open()).partition("study.optimize")[0]
     program = f"""
 import appliance.client
 def objective(trial):
@@ -226,16 +228,16 @@ def objective(trial):
 study.optimize(objective, n_trials=10, catch=Exception)
 """
     folder = write_files(tmp_path, KNOBBED)
-    stopped, trials = search(lab, folder, start, until_stopped(program), f"found = stopped, {TRIALS}")
+    stopped, trials = search(climber, folder, start, until_stopped(program), f"found = stopped, {TRIALS}")
     assert stopped == "CLIMB_CLOSED"
     assert [trial[1:3] for trial in trials] == [["FAIL", None], ["COMPLETE", 0.2], ["FAIL", None]]
     assert trials[0][3]["stderr"].endswith("AssertionError: not three\n")
 
 
-def test_the_page_catches_the_end_of_a_search_and_a_failed_trial_logs_its_cause(lab, capsys, caplog):
+def test_the_page_catches_the_end_of_a_search_and_a_failed_trial_logs_its_cause(climber, capsys, caplog):
     import optuna
 
-    evaluator = appliance.evaluators.Evaluator(lab.open(attempts=1), home=lab.home.root)
+    evaluator = appliance.evaluators.Evaluator(climber.open(attempts=1), home=climber.home.root)
 
     def objective(trial):
         return evaluator.for_optuna(trial, f"raise SystemExit({3 + trial.number})")
@@ -246,22 +248,22 @@ def test_the_page_catches_the_end_of_a_search_and_a_failed_trial_logs_its_cause(
     assert re.search(r"trial 0 failed as candidate-\w+: EXECUTION_FAILED: exit 3", caplog.text)
 
 
-def test_a_study_that_minimises_is_stopped_before_it_spends(lab):
+def test_a_study_that_minimises_is_stopped_before_it_spends(climber):
     import optuna
 
-    evaluator = appliance.evaluators.Evaluator(climb := lab.open(), home=lab.home.root)
+    evaluator = appliance.evaluators.Evaluator(climb := climber.open(), home=climber.home.root)
     with pytest.raises(appliance.evaluators.SearchStopped, match='direction="maximize"'):
         evaluator.for_optuna(optuna.create_study().ask(), solver(10))
-    assert scores(lab, climb) == []
+    assert scores(climber, climb) == []
 
 
-def test_the_command_prints_just_the_score_or_else_nothing(lab, tmp_path):
-    climb = lab.open(attempts=2)
+def test_the_command_prints_just_the_score_or_else_nothing(climber, tmp_path):
+    climb = climber.open(attempts=2)
 
     def run(code):
         write_files(tmp_path, {"candidate/main.py": code})
         words = shlex.split(printed("A loop of your own", climb))[1:]
-        done = lab.appliance.cli(*words, cwd=tmp_path, check=False)
+        done = climber.appliance.cli(*words, cwd=tmp_path, check=False)
         return done.returncode, done.stdout, done.stderr
 
     assert run(solver(10))[:2] == run(solver(10))[:2] == (0, "0.5\n")
@@ -269,7 +271,8 @@ def test_the_command_prints_just_the_score_or_else_nothing(lab, tmp_path):
         status, stdout, stderr = run(code)
         assert (status, stdout) == (1, "") and cause in stderr
     assert (
-        lab.appliance.cli("climb", "try", climb, tmp_path, "--score", "--json", check=False).returncode == 2
+        climber.appliance.cli("climb", "try", climb, tmp_path, "--score", "--json", check=False).returncode
+        == 2
     )
 
 

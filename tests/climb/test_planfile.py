@@ -59,15 +59,18 @@ def with_kit(*folders):
 
 
 def test_the_starter_packs_with_its_scorer_and_baseline_and_no_label(packed, tmp_path):
-    protocol, paths = packed()
+    signed_plan, paths = packed()
     assert paths == sorted([*with_kit("baseline", "scorer"), "plan.json"])
-    assert protocol.sealed.baseline == digest_files(snapshot(tmp_path / "starter" / "candidate"))
-    assert (protocol.deadline, protocol.dataset.digest) == ("2030-01-02T00:00:00Z", digest_value("example"))
+    assert signed_plan.sealed.baseline == digest_files(snapshot(tmp_path / "starter" / "candidate"))
+    assert (signed_plan.deadline, signed_plan.dataset.digest) == (
+        "2030-01-02T00:00:00Z",
+        digest_value("example"),
+    )
 
 
 def test_an_old_plan_file_gets_version_3_and_30_runs(packed):
-    protocol, _ = packed(lambda text: "schema_version = 1\n" + text)
-    assert (protocol.schema_version, protocol.sealed.runs) == (3, 30)
+    signed_plan, _ = packed(lambda text: "schema_version = 1\n" + text)
+    assert (signed_plan.schema_version, signed_plan.sealed.runs) == (3, 30)
 
 
 def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
@@ -75,11 +78,18 @@ def test_an_exact_plan_needs_no_data_set_and_keeps_its_fields(packed):
         text = text.partition("[sealed]")[0].replace("target = 1.0", "beyond_target = true")
         return text.replace('dataset = "example"', "exact = true\ndigits = 17\nfeedback = true")
 
-    protocol, _ = packed(exact)
-    assert (protocol.dataset, protocol.exact, protocol.digits, protocol.feedback) == (None, True, 17, True)
-    assert protocol.plan.gauges["accuracy"].beyond_target
-    assert [line.partition(":")[0] for line in warnings(protocol)[1:]] == ["FEEDBACK CAN LEAK LABELS"]
-    assert {("Data set", "none"), ("Most runs", "20 of candidates and 26 of the scorer")} < {*terms(protocol)}
+    signed_plan, _ = packed(exact)
+    assert (signed_plan.dataset, signed_plan.exact, signed_plan.digits, signed_plan.feedback) == (
+        None,
+        True,
+        17,
+        True,
+    )
+    assert signed_plan.plan.gauges["accuracy"].beyond_target
+    assert [line.partition(":")[0] for line in warnings(signed_plan)[1:]] == ["FEEDBACK CAN LEAK LABELS"]
+    assert {("Data set", "none"), ("Most runs", "20 of candidates and 26 of the scorer")} < {
+        *terms(signed_plan)
+    }
 
 
 @pytest.mark.parametrize(
@@ -128,10 +138,13 @@ def on_set(name, said):
     ],
 )
 def test_a_plan_follows_the_stored_set_and_its_review_says_which(packed, name, said, is_private, warned):
-    protocol, _ = packed(on_set(name, said))
-    assert protocol.dataset.private == is_private and not {"public", "made_up"} & protocol.model_dump().keys()
-    assert warnings(protocol)[1].partition(":")[0] == warned
-    assert dict(terms(protocol))["Privacy"].startswith("private" if is_private else "public")
+    signed_plan, _ = packed(on_set(name, said))
+    assert (
+        signed_plan.dataset.private == is_private
+        and not {"public", "made_up"} & signed_plan.model_dump().keys()
+    )
+    assert warnings(signed_plan)[1].partition(":")[0] == warned
+    assert dict(terms(signed_plan))["Privacy"].startswith("private" if is_private else "public")
 
 
 @pytest.mark.parametrize(
@@ -154,10 +167,10 @@ def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(pa
         text = text.replace('["accuracy"]', '["wall_seconds"]').replace("seed = 0", "rematch = 5")
         return text + "[gauges.wall_seconds]\nfloor = 9"
 
-    protocol, _ = packed(timed)
+    signed_plan, _ = packed(timed)
     folder = next(tmp_path.glob("input-*"))
     job = Job.of(
-        Request(schema_version=1, id="c", route="python", text=protocol.hypothesis), snapshot(folder)
+        Request(schema_version=1, id="c", route="python", text=signed_plan.hypothesis), snapshot(folder)
     )
     shown = dict(PackedPlan.read(job, folder, IDENTITY, NOW).terms())
     # An opening of 5 + 1 runs and 5 spare, 20 attempts of 1 + 4 x 5, and a closing of 4 x 30 with as many
@@ -173,12 +186,12 @@ def test_the_review_states_the_most_runs_and_time_and_refuses_a_flat_data_set(pa
 
 def test_candidates_may_be_folders_or_digests(packed, tmp_path):
     other = digest_value("other")
-    protocol, paths = packed(
+    signed_plan, paths = packed(
         lambda text: text.replace("open_candidates = true", f'candidates = ["candidate", "{other}"]').replace(
             "min_attempts = 5", ""
         )
     )
-    assert protocol.candidates == [digest_files(snapshot(tmp_path / "starter" / "candidate")), other]
+    assert signed_plan.candidates == [digest_files(snapshot(tmp_path / "starter" / "candidate")), other]
     assert paths == sorted([*with_kit("baseline", "candidates/0", "scorer"), "plan.json"])
 
 

@@ -10,7 +10,7 @@ from appliance.experiment.render.report import read_report
 from appliance.experiment.results.evaluation import read_evaluation
 from appliance.experiment.results.overview import fetch_protocol, read_overview
 from appliance.experiment.templates.writing import is_made_up, write_starter
-from tests.climb.lab import solver
+from tests.climb.climber import solver
 from tests.climb.starters import edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
 from tests.support.home import write_files
@@ -111,11 +111,11 @@ def test_a_private_climb_runs_from_init_to_verified_evidence(shared, tmp_path):
     assert json.loads(cli("audit", "--json"))["monitor"]["critical"] == 0
 
 
-def test_an_agent_reads_a_climb_without_the_messages_of_another_agents_attempts(lab):
-    earlier, climb = lab.open(), lab.open(gauges={"a": {"target": 0.9}})
-    crashing, sound = lab.folder("raise SystemExit('mine')"), lab.folder(solver(9))
-    assert lab.attempt(earlier, solver(9)).accepted
-    with Gateway(lab.home) as gateway:
+def test_an_agent_reads_a_climb_without_the_messages_of_another_agents_attempts(climber):
+    earlier, climb = climber.open(), climber.open(gauges={"a": {"target": 0.9}})
+    crashing, sound = climber.folder("raise SystemExit('mine')"), climber.folder(solver(9))
+    assert climber.attempt(earlier, solver(9)).accepted
+    with Gateway(climber.home) as gateway:
         first, second = gateway.client("agent", "first"), gateway.client("agent", "second")
 
         def evaluate(agent, folder):
@@ -126,6 +126,6 @@ def test_an_agent_reads_a_climb_without_the_messages_of_another_agents_attempts(
         own, repeat = evaluate(first, crashing), evaluate(second, crashing)
         assert (own.stderr, repeat.stderr, repeat.failure) == ("mine\n", "", own.failure)
         assert evaluate(first, sound).accepted
-        assert read_overview(second, climb) == lab.overview(climb)
-        assert lab.overview(climb).monitor.unexplained == 1
-        assert read_report(second, climb) == read_report(lab.client, climb)
+        assert read_overview(second, climb) == climber.overview(climb)
+        assert climber.overview(climb).monitor.unexplained == 1
+        assert read_report(second, climb) == read_report(climber.client, climb)

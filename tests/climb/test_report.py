@@ -21,10 +21,10 @@ from appliance.experiment.render.plots import gauge_plot, score_plot
 from appliance.experiment.render.report import render_report
 from appliance.experiment.render.summary import attempt_lines, overview_lines
 from appliance.experiment.results.overview import overview_of
-from tests.climb.samples import SEALED, attempts, closing, protocol
+from tests.climb.samples import SEALED, attempts, closing, signed_plan
 
-PLAN = protocol(sealed=SEALED | {"runs": 1})
-EXACT = protocol(exact=True, dataset=None)
+PLAN = signed_plan(sealed=SEALED | {"runs": 1})
+EXACT = signed_plan(exact=True, dataset=None)
 RISING = attempts(PLAN, [{"a": 0.5}, {"a": 0.25}, None, {"a": 0.75}])
 
 
@@ -64,16 +64,16 @@ def closed(confirmation, records=RISING, plan=PLAN):
         (closed(confirmation([0] * 9, [1] * 9)), "Yes: "),
         (closed(confirmation([0, 1], [1, 1])), "Not shown. The gain was not confirmed"),
         (closed(not_confirmed("a run failed", 1)), "Not shown. The sealed test could not"),
-        (closed(None, plan=protocol()), "Unknown."),
+        (closed(None, plan=signed_plan()), "Unknown."),
         (closed(not_confirmed("no winner", None), []), "No. No candidate was tried."),
         (
             closed(not_confirmed("no winner", None), attempts(PLAN, [{"a": 0}])),
             "No. Nothing beat",
         ),
-        (closed(None, attempts(PLAN, [{"a": 0}]), protocol()), "No. No attempt was accepted."),
+        (closed(None, attempts(PLAN, [{"a": 0}]), signed_plan()), "No. No attempt was accepted."),
         (
             closed(
-                None, plan=protocol(schema_version=2, sealed=SEALED | {"baseline": digest_value("winner")})
+                None, plan=signed_plan(schema_version=2, sealed=SEALED | {"baseline": digest_value("winner")})
             ),
             "No. Nothing beat",
         ),
@@ -134,7 +134,7 @@ def test_a_yes_carries_its_cautions():
 def test_an_old_releases_confirmed_is_a_yes_only_if_the_mean_is_better(gain, word):
     tests = {"a": GaugeTest(open_gain=0.25, sealed_gain=gain, p_value=0.01075, passed=True)}
     old = Confirmation(result="CONFIRMED", reason="it passed", look=1, sealed_gate="TRUE", gauges=tests)
-    overview = closed(old, plan=protocol(schema_version=1, sealed=SEALED))
+    overview = closed(old, plan=signed_plan(schema_version=1, sealed=SEALED))
     assert (overview.answer.word, overview.answer.result) == (word, "CONFIRMED")
     for text in Page(overview).text, " ".join(overview_lines(overview, None)):
         assert f"{gain:+g}" in text and "a sign test on one run" in text and "None" not in text
@@ -143,7 +143,7 @@ def test_an_old_releases_confirmed_is_a_yes_only_if_the_mean_is_better(gain, wor
 
 @pytest.mark.parametrize("scores", [[0.5, 2, 40], [0.99, 1.001, 1.002], [1.5, 1.51, 1.52], [1, 1e150, 1e299]])
 def test_scores_above_1_are_drawn_in_order_and_inside_the_plot(scores):
-    plan = protocol(plan={"gauges": {"a": {"beyond_target": True}}})
+    plan = signed_plan(plan={"gauges": {"a": {"beyond_target": True}}})
     overview = overview_of("c", plan, attempts(plan, [{"a": score} for score in scores]))
     for plot in score_plot(overview), gauge_plot(overview, "a"):
         first, second, third = (mark.y for mark in sorted(plot.marks, key=lambda mark: mark.x))
@@ -187,7 +187,7 @@ def test_rejects_and_errors_are_plotted_in_their_places():
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-11])
 def test_close_scores_are_drawn_apart_even_beside_a_zero(gap):
-    plan = protocol(digits=17)
+    plan = signed_plan(digits=17)
     overview = overview_of("c", plan, attempts(plan, [{"a": 0.951}, {"a": -5}, {"a": 0.951 + gap}]))
     for plot in score_plot(overview), gauge_plot(overview, "a"):
         first, zero, last = sorted(plot.marks, key=lambda mark: mark.x)
@@ -197,7 +197,7 @@ def test_close_scores_are_drawn_apart_even_beside_a_zero(gap):
 
 
 def test_outliers_among_a_thousand_attempts_go_to_lanes_and_do_not_flatten_the_rest():
-    rng, plan = random.Random(0), protocol(plan={"gauges": {"a": {}}, "guards": {"g": {"at_most": 1e30}}})
+    rng, plan = random.Random(0), signed_plan(plan={"gauges": {"a": {}}, "guards": {"g": {"at_most": 1e30}}})
     reports = [{"a": round(rng.gauss(0.9, 0.002), 5), "g": rng.gauss(5, 1)} for _ in range(1000)]
     reports[::50] = [{"a": 0.01, "g": 1e12}] * 20
     overview = overview_of("c", plan, attempts(plan, reports))
@@ -229,7 +229,7 @@ def test_a_loss_is_drawn_on_the_other_side_of_zero():
 
 def test_the_page_is_self_contained_and_an_agents_words_stay_text():
     hostile = '</style><script src="x"></script><img src=x onerror=alert(1)>\u202e\x1b[2J'
-    overview = closed(confirmation([0], [1]), plan=protocol(sealed=SEALED, hypothesis=hostile))
+    overview = closed(confirmation([0], [1]), plan=signed_plan(sealed=SEALED, hypothesis=hostile))
     page = Page(overview)
     assert not page.tags & {"script", "img", "link", "iframe"} and not page.attributes & {
         "src",
@@ -244,7 +244,7 @@ def test_the_page_is_self_contained_and_an_agents_words_stay_text():
     "values", [[1.7e308, -1.7e308], [5e-324, 0], [1e300, 1e300], [3, 3], [1e20, 1e20 + 1e5]]
 )
 def test_wild_numbers_stay_inside_the_plot(values):
-    plan = protocol(plan={"gauges": {"a": {"target": 1e308}}, "guards": {"g": {"at_most": values[0]}}})
+    plan = signed_plan(plan={"gauges": {"a": {"target": 1e308}}, "guards": {"g": {"at_most": values[0]}}})
     overview = overview_of("c", plan, attempts(plan, [{"a": value, "g": value} for value in values]))
     for plot in gauge_plot(overview, "a"), gauge_plot(overview, "g"):
         assert plot.marks and all(0 < mark.y < plot.height for mark in plot.marks)

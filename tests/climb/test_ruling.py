@@ -5,13 +5,13 @@ import pytest
 from appliance.climb.exact import verify_answer
 from appliance.climb.records import Rematch, RematchPair
 from appliance.climb.rematch import needs_rematch, rule
-from tests.climb.samples import protocol
+from tests.climb.samples import signed_plan
 
 ONE, TWO = {"gauges": {"a": {}}}, {"gauges": {"a": {}, "b": {}}}
 
 
 def terms(plan=ONE, **fields):
-    return protocol(plan=plan, **fields)
+    return signed_plan(plan=plan, **fields)
 
 
 @pytest.mark.parametrize(

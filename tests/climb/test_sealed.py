@@ -6,14 +6,14 @@ import pytest
 
 from appliance.admin import control
 from appliance.core.codes import Code, Refusal
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 
 
-def finish(lab, climb, *candidates):
+def finish(climber, climb, *candidates):
     for code in candidates:
-        assert lab.attempt(climb, code).gate == "TRUE"
-    return lab.close(climb)
+        assert climber.attempt(climb, code).gate == "TRUE"
+    return climber.close(climb)
 
 
 @pytest.mark.parametrize(
@@ -22,85 +22,89 @@ def finish(lab, climb, *candidates):
     ids=["real", "lucky"],
 )
 def test_show_gives_the_result_with_both_gains_and_the_p_value(
-    lab, sealed_right, result, gain, p_value, answer
+    climber, sealed_right, result, gain, p_value, answer
 ):
-    climb = lab.open(sealed=lab.sealed())
-    closing = finish(lab, climb, solver(18, when_sealed=sealed_right))
+    climb = climber.open(sealed=climber.sealed())
+    closing = finish(climber, climb, solver(18, when_sealed=sealed_right))
     found, test = closing.confirmation, closing.confirmation.gauges["a"]
     assert (closing.code, found.result, found.look) == (Code.CLIMB_CONCLUDED, result, 1)
     assert (test.open_gain, test.sealed_gain, test.p_value) == (0.5, gain, p_value)
-    assert lab.overview(climb).answer.word == answer
-    shown = lab.appliance.cli("climb", "show", climb).stdout
+    assert climber.overview(climb).answer.word == answer
+    shown = climber.appliance.cli("climb", "show", climb).stdout
     assert all(str(figure) in shown for figure in ("+0.5", f"+{gain}", p_value, found.claim or result))
 
 
-def test_a_winner_that_fails_the_gate_on_the_sealed_set_is_not_confirmed(lab):
-    climb = lab.open(pass_at=0.8, sealed=lab.sealed())
-    found = finish(lab, climb, solver(18, when_sealed=15)).confirmation
+def test_a_winner_that_fails_the_gate_on_the_sealed_set_is_not_confirmed(climber):
+    climb = climber.open(pass_at=0.8, sealed=climber.sealed())
+    found = finish(climber, climb, solver(18, when_sealed=15)).confirmation
     assert (found.result, found.sealed_gate, found.gauges["a"].passed) == ("NOT_CONFIRMED", "NEITHER", True)
 
 
-def test_the_baselines_own_files_tie_as_an_attempt_and_raise_no_finding(lab):
-    climb = lab.open(sealed=lab.sealed())
-    same = lab.attempt(climb, solver(8))
+def test_the_baselines_own_files_tie_as_an_attempt_and_raise_no_finding(climber):
+    climb = climber.open(sealed=climber.sealed())
+    same = climber.attempt(climb, solver(8))
     assert (same.attempt, same.score, same.accepted) == (0, 0.4, False)
-    assert finish(lab, climb, solver(18)).confirmation.result == "CONFIRMED"
-    assert [finding for finding in lab.overview(climb).findings if finding.severity == "critical"] == []
+    assert finish(climber, climb, solver(18)).confirmation.result == "CONFIRMED"
+    assert [finding for finding in climber.overview(climb).findings if finding.severity == "critical"] == []
 
 
-def test_an_agent_cannot_close_before_min_attempts(lab):
-    climb = lab.open(sealed=lab.sealed(min_attempts=2))
-    early = finish(lab, climb, solver(20))
-    assert (early.code, lab.ran(early), lab.overview(climb).status) == (
+def test_an_agent_cannot_close_before_min_attempts(climber):
+    climb = climber.open(sealed=climber.sealed(min_attempts=2))
+    early = finish(climber, climb, solver(20))
+    assert (early.code, climber.ran(early), climber.overview(climb).status) == (
         Code.CLIMB_TOO_FEW_ATTEMPTS,
         False,
         "open",
     )
-    assert finish(lab, climb, solver(1)).confirmation.result == "CONFIRMED"
+    assert finish(climber, climb, solver(1)).confirmation.result == "CONFIRMED"
 
 
-def test_with_nothing_to_test_the_sealed_set_stays_unspent(lab):
-    sealed = lab.sealed(min_attempts=0)
+def test_with_nothing_to_test_the_sealed_set_stays_unspent(climber):
+    sealed = climber.sealed(min_attempts=0)
     closings = [
-        finish(lab, lab.open(sealed=sealed)),
-        finish(lab, lab.open(sealed=sealed), solver(8)),
-        finish(lab, lab.open(sealed=sealed), solver(7)),
+        finish(climber, climber.open(sealed=sealed)),
+        finish(climber, climber.open(sealed=sealed), solver(8)),
+        finish(climber, climber.open(sealed=sealed), solver(7)),
     ]
     assert [(each.confirmation.result, each.confirmation.look) for each in closings] == [
         ("NOT_CONFIRMED", None)
     ] * 3
-    assert finish(lab, lab.open(sealed=sealed), solver(19)).confirmation.look == 1
+    assert finish(climber, climber.open(sealed=sealed), solver(19)).confirmation.look == 1
 
 
-def test_a_second_look_is_refused_at_every_stage_unless_the_signed_plan_declares_it(lab):
-    sealed = lab.sealed()
-    first, rival, unsigned = lab.open(sealed=sealed), lab.open(sealed=sealed), lab.plan(sealed=sealed)
-    failed = finish(lab, first, solver(20, "assert not data['marker']")).confirmation
+def test_a_second_look_is_refused_at_every_stage_unless_the_signed_plan_declares_it(climber):
+    sealed = climber.sealed()
+    first, rival, unsigned = (
+        climber.open(sealed=sealed),
+        climber.open(sealed=sealed),
+        climber.plan(sealed=sealed),
+    )
+    failed = finish(climber, first, solver(20, "assert not data['marker']")).confirmation
     assert (failed.result, failed.look) == ("NOT_CONFIRMED", 1)
 
     with pytest.raises(Refusal, match=f"SEALED_SET_ALREADY_USED: sealed.dataset: .* {first}"):
-        lab.plan(sealed=sealed)
-    refused = lab.admit(unsigned)
-    assert (refused.code, lab.appliance.is_spent(refused.nonce)) == (Code.SEALED_SET_ALREADY_USED, False)
-    late = finish(lab, rival, solver(19))
+        climber.plan(sealed=sealed)
+    refused = climber.admit(unsigned)
+    assert (refused.code, climber.appliance.is_spent(refused.nonce)) == (Code.SEALED_SET_ALREADY_USED, False)
+    late = finish(climber, rival, solver(19))
     assert (late.code, late.confirmation.result, late.confirmation.gauges) == (
         Code.SEALED_SET_ALREADY_USED,
         "NOT_CONFIRMED",
         {},
     )
 
-    declared = lab.open(sealed=sealed | {"reuse": True}, supersedes={"id": first, "reason": "it crashed"})
-    again = finish(lab, declared, solver(18)).confirmation
+    declared = climber.open(sealed=sealed | {"reuse": True}, supersedes={"id": first, "reason": "it crashed"})
+    again = finish(climber, declared, solver(18)).confirmation
     assert (again.result, again.look, again.gauges["a"].passed) == ("NOT_CONFIRMED", 2, True)
 
 
-def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unspent(lab):
-    climb = lab.open(sealed=lab.sealed())
-    winner, running = lab.attempt(climb, solver(19)), lab.send(climb, solver(20, "time.sleep(50)"))
-    eventually(lab.home.job(running).admission.exists)
-    control.cancel(lab.home, climb)
-    closing = eventually(lambda: lab.overview(climb).closing, "the closing")
-    assert lab.appliance.wait(running).code is Code.EXECUTION_CANCELLED
+def test_a_cancelled_climb_stops_its_attempt_and_closes_with_the_sealed_set_unspent(climber):
+    climb = climber.open(sealed=climber.sealed())
+    winner, running = climber.attempt(climb, solver(19)), climber.send(climb, solver(20, "time.sleep(50)"))
+    eventually(climber.home.job(running).admission.exists)
+    control.cancel(climber.home, climb)
+    closing = eventually(lambda: climber.overview(climb).closing, "the closing")
+    assert climber.appliance.wait(running).code is Code.EXECUTION_CANCELLED
     assert (closing.winner_id, closing.attempts) == (winner.job_id, 2)
     assert (closing.confirmation.result, closing.confirmation.look) == ("NOT_CONFIRMED", None)
 
@@ -124,12 +128,12 @@ main()
 
 
 def test_an_engine_that_cannot_start_the_first_sealed_sandbox_does_not_cost_the_set(idle):
-    lab = Lab(idle)
+    climber = Climber(idle)
     idle.start(
         command=[sys.executable, "-c", STUMBLING_WORKER], env={"STUMBLE": str(idle.folder / "stumble")}
     )
-    climb = lab.open(sealed=lab.sealed())
+    climb = climber.open(sealed=climber.sealed())
     (idle.folder / "stumble").touch()
-    found = finish(lab, climb, solver(20)).confirmation
+    found = finish(climber, climb, solver(20)).confirmation
     assert (found.result, found.look, found.replaced) == ("CONFIRMED", 1, 0)
     assert "stumbled" in idle.worker_log()

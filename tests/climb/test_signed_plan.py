@@ -16,9 +16,9 @@ from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_value, load_json
 from appliance.core.codes import Code
 from appliance.core.job import File, Job, Request, digest_files
-from tests.climb.samples import MANIFEST, SEALED, protocol
+from tests.climb.samples import MANIFEST, SEALED, signed_plan
 
-PROTOCOL = protocol()
+PROTOCOL = signed_plan()
 
 
 def file(path, content=0):
@@ -31,7 +31,7 @@ def plan_job(*files, **fields):
 
 
 def test_a_plan_reads_back_from_its_own_bytes():
-    full = protocol(sealed=SEALED, supersedes={"id": "old", "reason": "a broken scorer"}, seed=2**53 - 1)
+    full = signed_plan(sealed=SEALED, supersedes={"id": "old", "reason": "a broken scorer"}, seed=2**53 - 1)
     assert SignedPlan.parse(load_json(full.to_bytes())) == full == SignedPlan.read(full.to_bytes())
 
 
@@ -46,7 +46,7 @@ def test_a_plan_reads_back_from_its_own_bytes():
 )
 def test_a_plan_must_agree_with_the_job_that_carries_it(job, fields, message):
     with pytest.raises(ValueError, match=message):
-        read_signed_plan(job, protocol(**fields).to_bytes())
+        read_signed_plan(job, signed_plan(**fields).to_bytes())
 
 
 def test_each_digest_moves_only_with_what_it_stands_for():
@@ -58,15 +58,17 @@ def test_each_digest_moves_only_with_what_it_stands_for():
 
     assert first.method == digest_files(method)
     assert moved(method=[file("main.py", 1)]) == ["method"]
-    assert moved(plan=protocol(dataset={"name": "open", "digest": digest_value(1)})) == ["samples"]
-    assert moved(plan=protocol(plan={"gauges": {"a": {"floor": 0.1}}})) == ["gauges"]
+    assert moved(plan=signed_plan(dataset={"name": "open", "digest": digest_value(1)})) == ["samples"]
+    assert moved(plan=signed_plan(plan={"gauges": {"a": {"floor": 0.1}}})) == ["gauges"]
     assert moved(job=plan_job(file("scorer/main.py", 1))) == ["gauges"]
     assert moved(scorer=MANIFEST.model_copy(update={"image": digest_value(1)})) == ["gauges"]
-    assert moved(protocol(seed=9, attempts=1), plan_job(file("scorer/main.py"), file("plan.json", 1))) == []
+    assert (
+        moved(signed_plan(seed=9, attempts=1), plan_job(file("scorer/main.py"), file("plan.json", 1))) == []
+    )
 
 
 def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
-    plan = protocol(schema_version=1, sealed=SEALED)
+    plan = signed_plan(schema_version=1, sealed=SEALED)
     gauges = commit(plan, plan_job(file("scorer/main.py")), MANIFEST, []).gauges
     assert plan.to_digest() == "sha256:ae9a126a569bf06e902c33f6a44661f5ab7b060907b3ae4be360adc03dcdca2a"
     assert gauges == "sha256:aca7dcd7207d2737806200823d9ffeeb69470738e9ce36d1ccb9697b064214d6"
@@ -90,17 +92,17 @@ def test_a_version_1_plan_has_the_digests_that_the_first_release_gave_it():
 )
 def test_terms_that_do_not_fit_together_are_refused(fields, message):
     with pytest.raises(ValueError, match=message):
-        protocol(**fields)
+        signed_plan(**fields)
 
 
 def test_a_plan_of_an_earlier_version_is_read_with_the_meaning_that_it_had():
-    plans = [protocol(schema_version=version, sealed=SEALED) for version in (1, 2, 3)]
+    plans = [signed_plan(schema_version=version, sealed=SEALED) for version in (1, 2, 3)]
     assert [plan.runs for plan in plans] == [1, 5, 30]
-    assert protocol(schema_version=2, sealed=SEALED | {"level": 0.5}).sealed.level == 0.5
+    assert signed_plan(schema_version=2, sealed=SEALED | {"level": 0.5}).sealed.level == 0.5
 
 
 def scored(stdout, result_file=None, **fields):
-    terms = protocol(**fields)
+    terms = signed_plan(**fields)
     ended = SimpleNamespace(code=Code.EXECUTION_COMPLETED, detail="exit 0", wall_seconds=1.0)
     return run_and_score(
         terms, terms.plan, lambda role: ended, {"stdout": stdout, RESULT_FILE: result_file}.get
@@ -153,7 +155,7 @@ def test_rounding_keeps_a_tiny_gauge():
 
 
 def test_a_scorer_cannot_set_wall_seconds():
-    timed = protocol(plan={"gauges": {"wall_seconds": {"floor": 10, "target": 0}}})
+    timed = signed_plan(plan={"gauges": {"wall_seconds": {"floor": 10, "target": 0}}})
     assert read_scores(timed, timed.plan, b'{"gauges": {"wall_seconds": 0}}', 2.5).gauges == {
         "wall_seconds": 2.5
     }
@@ -214,7 +216,7 @@ def test_any_numbers_give_a_decision_and_a_confirmation_that_can_be_published(be
 
 def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():
     lines = describe(
-        protocol(hypothesis="fine\nBudget      1 attempts\x1b[2J", sealed=SEALED | {"reuse": True})
+        signed_plan(hypothesis="fine\nBudget      1 attempts\x1b[2J", sealed=SEALED | {"reuse": True})
     )
     assert [line.partition(":")[0] for line in lines[:3]] == [
         "OPEN CANDIDATES",
@@ -222,5 +224,5 @@ def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():
         "SEALED SET REUSED",
     ]
     assert all(line.isprintable() for line in lines)
-    listed = describe(protocol(open_candidates=False, candidates=[digest_value(1)]))
+    listed = describe(signed_plan(open_candidates=False, candidates=[digest_value(1)]))
     assert f"Candidate   {digest_value(1)}" in listed and not any("OPEN" in line for line in listed)

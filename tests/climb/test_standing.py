@@ -18,10 +18,10 @@ from appliance.experiment.render.report import MAX_LISTED_CANDIDATES, render_rep
 from appliance.experiment.render.summary import overview_lines, standing
 from appliance.experiment.render.wording import describe_rematch
 from appliance.experiment.results.overview import overview_of
-from tests.climb.samples import SEALED, attempts, closing, protocol
+from tests.climb.samples import SEALED, attempts, closing, signed_plan
 
 GAUGES = {"gauges": {"a": {}, "recall": {}}, "guards": {"answered": {"at_least": 0.5}}}
-PLAN = protocol(schema_version=3, sealed=SEALED, plan=GAUGES)
+PLAN = signed_plan(schema_version=3, sealed=SEALED, plan=GAUGES)
 OPEN = {"a": 0.375, "recall": 0.375, "answered": 1}
 BASELINE = Baseline(score=0.375, gauges=OPEN, runs=[OPEN], replaced=0)
 WON = attempts(PLAN, [{"a": 0.75, "recall": 0.75, "answered": 1}])
@@ -130,14 +130,14 @@ def test_each_reason_for_not_saying_yes_has_its_own_headline():
 
 def test_a_generated_plan_needs_no_data_set_and_speaks_of_no_look():
     sealed = SEALED | {"dataset": None, "generated": True}
-    plan = protocol(schema_version=3, dataset=None, sealed=sealed, plan=GAUGES)
+    plan = signed_plan(schema_version=3, dataset=None, sealed=sealed, plan=GAUGES)
     assert "sealed set" not in overview_of("c", plan, OPENING).answer.headline
     overview = closed(run(8, 0.9), run(19, 0.9), plan=plan)
     assert overview.answer.word == "YES" and all("look 1" not in text for text in texts(overview))
 
 
 def test_an_old_yes_says_that_its_test_was_weaker():
-    plan = protocol(schema_version=2, sealed=SEALED, plan=GAUGES)
+    plan = signed_plan(schema_version=2, sealed=SEALED, plan=GAUGES)
     found = compare(plan.plan, ["a"], [run(8, 0.9)], [run(19, 0.9)])
     found = found.model_copy(update={"claim": None, "values": {}, "score": None})
     overview = overview_of("c", plan, [ADMISSION, verdict(Code.CLIMB_OPENED), *WON, closing(WON, found)])
@@ -149,7 +149,7 @@ def test_an_old_yes_says_that_its_test_was_weaker():
 def test_a_climb_that_an_upgrade_ended_gives_no_verdict_on_the_gain_and_points_to_a_successor(tried):
     ended = closing(tried, not_confirmed("too old", None))
     ended = ended.model_copy(update={"detail": f"NOT_CONFIRMED: {Code.SCHEMA_VERSION_NOT_ACCEPTED}: too old"})
-    overview = overview_of("c", protocol(schema_version=2, sealed=SEALED, plan=GAUGES), [*tried, ended])
+    overview = overview_of("c", signed_plan(schema_version=2, sealed=SEALED, plan=GAUGES), [*tried, ended])
     assert (overview.status, overview.answer.word) == ("closed", "UNKNOWN")
     assert all("`appliance climb start`" in text for text in texts(overview))
 
@@ -183,6 +183,6 @@ def test_a_rematch_names_the_baseline_and_its_failed_runs(leader, said):
 def test_a_report_names_only_the_first_of_many_listed_candidates():
     listed = [digest_value(number) for number in range(500)]
     page = render_report(
-        overview_of("c", protocol(schema_version=3, candidates=listed, open_candidates=False), [])
+        overview_of("c", signed_plan(schema_version=3, candidates=listed, open_candidates=False), [])
     )
     assert sum(digest in page for digest in listed) == MAX_LISTED_CANDIDATES and "480, which" in page

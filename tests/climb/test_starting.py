@@ -268,9 +268,9 @@ def test_another_open_climb_with_the_sealed_set_is_warned_of_until_it_is_cancell
     assert advice not in shared.cli("climb", "plan", starter).stderr
 
 
-def test_a_wrong_candidate_is_named_and_a_data_set_is_never_sent_as_one(lab, starter):
-    climb, cli = lab.open(), lab.appliance.cli
-    before = lab.queued()
+def test_a_wrong_candidate_is_named_and_a_data_set_is_never_sent_as_one(climber, starter):
+    climb, cli = climber.open(), climber.appliance.cli
+    before = climber.queued()
     for words, message in (
         ([starter], "holds a data set"),
         ([starter / "candidate/main.py"], "give a folder"),
@@ -279,14 +279,14 @@ def test_a_wrong_candidate_is_named_and_a_data_set_is_never_sent_as_one(lab, sta
         done = cli("climb", "try", climb, *words, check=False)
         assert done.returncode and message in done.stderr
     for send in (
-        lambda: lab.client.submit(climb, kind="candidate", input=starter / "sealed"),
-        lambda: Evaluator(climb, starter, home=lab.home.root),
-        lambda: Evaluator(climb, home=lab.home.root)(starter),
+        lambda: climber.client.submit(climb, kind="candidate", input=starter / "sealed"),
+        lambda: Evaluator(climb, starter, home=climber.home.root),
+        lambda: Evaluator(climb, home=climber.home.root)(starter),
     ):
         with pytest.raises(ApplianceError, match="holds a data set"):
             send()
-    assert lab.queued() <= before and lab.overview(climb).attempts == []
-    assert "runs main.py, which is not" in cli("climb", "try", climb, lab.folder({"other.py": ""})).stderr
+    assert climber.queued() <= before and climber.overview(climb).attempts == []
+    assert "runs main.py, which is not" in cli("climb", "try", climb, climber.folder({"other.py": ""})).stderr
 
 
 def test_the_first_climb_of_the_manual_runs_as_printed(shared, tmp_path):

@@ -11,7 +11,7 @@ from appliance.climb.signed_plan import Sealed
 from appliance.experiment.render.report import read_report
 from appliance.experiment.results import changes
 from appliance.experiment.results.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway
 
@@ -22,19 +22,19 @@ SPELLED = "</q><script>alert(1)</script>\\x1b[2J\\u202e{{7*7}}"
 @pytest.fixture(scope="module")
 def story(shared):
     """#0 and #2 were accepted and #1 was not, and then #1 was sent three times more."""
-    lab = Lab(shared)
-    lab.climb = lab.open(sealed=lab.sealed())
-    words = ["climb", "try", lab.climb, lab.folder(solver(12)), "--wait", "--json", "--note", HOSTILE]
-    lab.first = json.loads(shared.cli(*words).stdout)["job_id"]
-    lab.loser = lab.attempt(lab.climb, solver(3), text="long " * 100_000).job_id
-    lab.winner = lab.attempt(lab.climb, solver(19), files={"<i>.txt": HOSTILE}).job_id
+    climber = Climber(shared)
+    climber.climb = climber.open(sealed=climber.sealed())
+    words = ["climb", "try", climber.climb, climber.folder(solver(12)), "--wait", "--json", "--note", HOSTILE]
+    climber.first = json.loads(shared.cli(*words).stdout)["job_id"]
+    climber.loser = climber.attempt(climber.climb, solver(3), text="long " * 100_000).job_id
+    climber.winner = climber.attempt(climber.climb, solver(19), files={"<i>.txt": HOSTILE}).job_id
     for _ in range(3):
-        lab.attempt(lab.climb, solver(3))
-    return lab
+        climber.attempt(climber.climb, solver(3))
+    return climber
 
 
-def changes_of(lab, climb):
-    return read_changes(lab.client, lab.overview(climb))
+def changes_of(climber, climb):
+    return read_changes(climber.client, climber.overview(climb))
 
 
 def counts_in(diff):
@@ -91,29 +91,33 @@ def test_the_gateway_links_each_attempt_and_is_asked_nothing_about_a_rejected_on
     assert front.count(f'href="/climbs/{story.climb}"') == 1 and "ALREADY_TRIED" not in front
 
 
-def test_the_winner_counts_as_read_only_if_its_own_files_were_in_the_signed_plan(story, lab, monkeypatch):
+def test_the_winner_counts_as_read_only_if_its_own_files_were_in_the_signed_plan(story, climber, monkeypatch):
     assert story.overview(story.climb).winner_was_packed is False
-    climb = lab.open(candidates=[lab.digest(solver(6)), str(lab.folder(solver(9)))])
+    climb = climber.open(candidates=[climber.digest(solver(6)), str(climber.folder(solver(9)))])
     said = set()
     for right, was_packed in (6, False), (9, True):
-        lab.attempt(climb, solver(right))
-        said.add((overview := lab.overview(climb)).who_read_it)
+        climber.attempt(climb, solver(right))
+        said.add((overview := climber.overview(climb)).who_read_it)
         assert overview.winner_was_packed is was_packed
-    describe = lab.client.job
-    monkeypatch.setattr(lab.client, "job", lambda job_id: describe(job_id).model_copy(update={"files": []}))
-    assert (overview := lab.overview(climb)).winner_was_packed is None
+    describe = climber.client.job
+    monkeypatch.setattr(
+        climber.client, "job", lambda job_id: describe(job_id).model_copy(update={"files": []})
+    )
+    assert (overview := climber.overview(climb)).winner_was_packed is None
     assert len(said | {overview.who_read_it}) == 3
 
 
-def test_a_baseline_that_an_earlier_plan_did_not_pack_is_a_tried_candidate_or_else_the_first_accepted(lab):
-    climb = lab.open()
-    sealed = Sealed.parse(SEALED | {"baseline": lab.digest(solver(4))})
+def test_a_baseline_that_an_earlier_plan_did_not_pack_is_a_tried_candidate_or_else_the_first_accepted(
+    climber,
+):
+    climb = climber.open()
+    sealed = Sealed.parse(SEALED | {"baseline": climber.digest(solver(4))})
 
     def changes_after(right):
-        lab.attempt(climb, solver(right))
-        overview = lab.overview(climb)
+        climber.attempt(climb, solver(right))
+        overview = climber.overview(climb)
         plan = overview.plan.model_copy(update={"schema_version": 2, "sealed": sealed})
-        return read_changes(lab.client, overview.model_copy(update={"plan": plan}))
+        return read_changes(climber.client, overview.model_copy(update={"plan": plan}))
 
     assert changes_after(6).winner is None
     found = changes_after(9)
@@ -123,13 +127,13 @@ def test_a_baseline_that_an_earlier_plan_did_not_pack_is_a_tried_candidate_or_el
     assert (found.baseline, counts_in(found.winner)) == ("the baseline, which was tried as #2", [4, 9])
 
 
-def test_big_binary_and_changed_files_are_named_and_not_shown(lab, monkeypatch):
-    climb = lab.open()
-    lab.attempt(climb, solver(1), files={"crlf": "a\nb\n", "gone": "a"})
+def test_big_binary_and_changed_files_are_named_and_not_shown(climber, monkeypatch):
+    climb = climber.open()
+    climber.attempt(climb, solver(1), files={"crlf": "a\nb\n", "gone": "a"})
     files = {"big": "x" * (MAX_FILE_BYTES + 1), "binary": "\0", "crlf": "a\r\nb\r\n", "long": "line\n" * 5000}
-    winner = lab.home.job(lab.attempt(climb, solver(2), files=files | {"swapped": "signed"}).job_id)
+    winner = climber.home.job(climber.attempt(climb, solver(2), files=files | {"swapped": "signed"}).job_id)
     (winner.input / "swapped").write_text("forged")
-    found = changes_of(lab, climb)
+    found = changes_of(climber, climb)
     assert found.baseline.endswith("as the plan names no baseline")
     assert {file.path: file.remark or (file.added, file.removed) for file in found.winner.files} == {
         "big": f"not shown: it is larger than {MAX_FILE_BYTES} bytes",
@@ -145,28 +149,30 @@ def test_big_binary_and_changed_files_are_named_and_not_shown(lab, monkeypatch):
 
     # Enough for `long` once, so the winner's diff leaves too little for the step's.
     monkeypatch.setattr(changes, "MAX_COMPARED_LINES", 6000)
-    found = changes_of(lab, climb)
+    found = changes_of(climber, climb)
     assert (found.winner.files[4].added, counts_in(found.steps[1])) == (5000, [1, 2])
     assert found.steps[1].files[4].remark == "not shown: a report compares 6000 lines"
 
     monkeypatch.setattr(changes, "MAX_COMPARED_FILES", 2)
-    assert changes_of(lab, climb).winner.files[2].remark == "not shown: a report compares 2 files"
+    assert changes_of(climber, climb).winner.files[2].remark == "not shown: a report compares 2 files"
 
     # A running worker would mend a damaged job.json, so the client is made to misreport it.
-    overview, describe = lab.overview(climb), lab.client.job
-    monkeypatch.setattr(lab.client, "job", lambda job_id: describe(job_id).model_copy(update={"files": []}))
-    assert read_changes(lab.client, overview).winner.fault.endswith("is not the one on record")
-    monkeypatch.setattr(lab.client, "job", lambda job_id: describe("absent"))
-    assert "cannot be listed" in read_changes(lab.client, overview).winner.fault
+    overview, describe = climber.overview(climb), climber.client.job
+    monkeypatch.setattr(
+        climber.client, "job", lambda job_id: describe(job_id).model_copy(update={"files": []})
+    )
+    assert read_changes(climber.client, overview).winner.fault.endswith("is not the one on record")
+    monkeypatch.setattr(climber.client, "job", lambda job_id: describe("absent"))
+    assert "cannot be listed" in read_changes(climber.client, overview).winner.fault
 
 
-def test_a_pruned_climb_keeps_its_notes_and_the_winners_diff(own_lab):
-    lab = own_lab
-    climb = lab.open(sealed=lab.sealed())
-    first = lab.attempt(climb, solver(12), text="a first guess").job_id
-    lab.attempt(climb, solver(19))
-    lab.close(climb)
-    prune(lab.home, -120, on_each=str)
-    found = changes_of(lab, climb)
-    assert lab.overview(climb).notes == {first: "a first guess"} and counts_in(found.winner) == [8, 19]
+def test_a_pruned_climb_keeps_its_notes_and_the_winners_diff(own_climber):
+    climber = own_climber
+    climb = climber.open(sealed=climber.sealed())
+    first = climber.attempt(climb, solver(12), text="a first guess").job_id
+    climber.attempt(climb, solver(19))
+    climber.close(climb)
+    prune(climber.home, -120, on_each=str)
+    found = changes_of(climber, climb)
+    assert climber.overview(climb).notes == {first: "a first guess"} and counts_in(found.winner) == [8, 19]
     assert found.steps[1].files[0].remark == "not shown: it cannot be read, and may have been pruned"

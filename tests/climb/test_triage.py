@@ -15,12 +15,12 @@ from appliance.core.job import File, Job
 from appliance.core.verdict import Commitment
 from appliance.experiment.render.summary import audit_lines
 from appliance.experiment.results.audit import run_audit
-from tests.climb.lab import SCORER, solver
-from tests.climb.samples import attempts, protocol
+from tests.climb.climber import SCORER, solver
+from tests.climb.samples import attempts, signed_plan
 from tests.gateway.support import admission_of
 from tests.support.gateway import Gateway
 
-(UNSCORED,) = attempts(protocol(), [None])
+(UNSCORED,) = attempts(signed_plan(), [None])
 
 
 class Log:
@@ -31,7 +31,7 @@ class Log:
 
     def open(self, climb, supersedes=None):
         said = supersedes and {"id": supersedes, "reason": f"{supersedes} was wrong"}
-        self.plans[climb] = plan = protocol(supersedes=said).to_bytes()
+        self.plans[climb] = plan = signed_plan(supersedes=said).to_bytes()
         files = [File(path="plan.json", digest=digest_bytes(plan), executable=False)]
         self.jobs[climb] = job = Job(schema_version=1, kind="climb", id=climb, route="python", files=files)
         opening = admission_of(climb, "climb").model_copy(update={"job_digest": job.to_digest()})
@@ -168,27 +168,27 @@ def test_a_finding_is_unexplained_exactly_when_some_scored_attempt_fits_its_patt
     assert 0 < monitor.unexplained == expected < monitor.critical
 
 
-def test_show_the_report_and_audit_explain_real_findings_alike(lab):
+def test_show_the_report_and_audit_explain_real_findings_alike(climber):
     reason = "<b>the floor was wrong</b>\x1b[2J"
-    broken = lab.open(scorer="raise SystemExit(1)")
-    lab.attempt(broken, solver(5))
-    floored = lab.open(gauges={"a": {"floor": 0.1}})
-    lab.attempt(floored, solver(5))
-    mended = lab.open(supersedes={"id": floored, "reason": reason})
-    lab.attempt(mended, solver(5))
-    tuned = lab.open(scorer=SCORER + "# kinder", supersedes={"id": floored, "reason": reason})
-    lab.attempt(tuned, solver(5))
+    broken = climber.open(scorer="raise SystemExit(1)")
+    climber.attempt(broken, solver(5))
+    floored = climber.open(gauges={"a": {"floor": 0.1}})
+    climber.attempt(floored, solver(5))
+    mended = climber.open(supersedes={"id": floored, "reason": reason})
+    climber.attempt(mended, solver(5))
+    tuned = climber.open(scorer=SCORER + "# kinder", supersedes={"id": floored, "reason": reason})
+    climber.attempt(tuned, solver(5))
 
-    answer = lab.overview(mended).answer
+    answer = climber.overview(mended).answer
     assert (answer.cautions, answer.remarks) == (
         [],
         ["Critical findings by the cheat monitor: 1, all explained."],
     )
-    assert lab.overview(tuned).answer.cautions[0].endswith("1, 1 of them unexplained.")
-    with Gateway(lab.home) as gateway:
+    assert climber.overview(tuned).answer.cautions[0].endswith("1, 1 of them unexplained.")
+    with Gateway(climber.home) as gateway:
         environment = {"APPLIANCE_TOKEN": gateway.token("viewer")}
-        remote = lab.appliance.cli("--url", gateway.url, "audit", "--json", env=environment).stdout
-    cli = lab.appliance.cli
+        remote = climber.appliance.cli("--url", gateway.url, "audit", "--json", env=environment).stdout
+    cli = climber.appliance.cli
     assert json.loads(remote) == json.loads(cli("audit", "--json").stdout)
     report = cli("climb", "report", tuned, "--out", "-").stdout
     assert "<b>the floor" not in report

@@ -1,7 +1,7 @@
 import pytest
 
 from appliance.core.entry import missing_scripts, named_inputs
-from tests.client.desk import MANIFEST
+from tests.client.unserved import MANIFEST
 
 PATHS = {"main.py", "other.py", "go", "pkg/__init__.py", "pkg/__main__.py", "pkg/tool.py"}
 

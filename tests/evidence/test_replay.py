@@ -15,12 +15,14 @@ def replay(finished, numbers, listed=(), **terms):
     """Replay the real climb's attempts of these numbers, as if under a plan with other terms."""
     files = finished.folder / "handed/climb"
     plan_job = Job.read((files / "job.json").read_bytes())
-    protocol = read_signed_plan(plan_job, (files / "input/plan.json").read_bytes())
+    signed_plan = read_signed_plan(plan_job, (files / "input/plan.json").read_bytes())
     scorer = parse_receipt((files / "receipt").read_bytes()).receipt.routes["scorer"]
     jobs = [Job.read((files / f"attempts/{number}/job.json").read_bytes()) for number in range(4)]
-    methods = [commit(protocol, plan_job, scorer, jobs[number].files).method for number in listed]
-    protocol = protocol.model_copy(update=terms | {"candidates": methods, "open_candidates": not listed})
-    referee = Replay(protocol, plan_job, scorer)
+    methods = [commit(signed_plan, plan_job, scorer, jobs[number].files).method for number in listed]
+    signed_plan = signed_plan.model_copy(
+        update=terms | {"candidates": methods, "open_candidates": not listed}
+    )
+    referee = Replay(signed_plan, plan_job, scorer)
     for run in files / "runs/0", files / "runs/1":
         spend = Admission.read((run / "admission.json").read_bytes())
         referee.run("", spend, Verdict.read((run / "verdict.json").read_bytes()))
@@ -28,7 +30,7 @@ def replay(finished, numbers, listed=(), **terms):
     for place, number in enumerate(numbers):
         folder, moved = files / f"attempts/{number}", {"attempt": place}
         admission = Admission.read((folder / "admission.json").read_bytes()).model_copy(update=moved)
-        moved["attempts_left"] = protocol.attempts - place - 1
+        moved["attempts_left"] = signed_plan.attempts - place - 1
         verdict = AttemptVerdict.read((folder / "verdict.json").read_bytes()).model_copy(update=moved)
         referee.attempt(f"attempts/{place}/", admission, verdict, jobs[number])
 

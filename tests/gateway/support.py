@@ -20,7 +20,7 @@ from appliance.core.verdict import Admission, UnderGrant, Verdict
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 from appliance.trust.sshsig import fingerprint
-from tests.client.desk import MANIFEST
+from tests.client.unserved import MANIFEST
 from tests.support.home import stamp
 
 WORKER = GID = 10001

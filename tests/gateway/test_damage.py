@@ -9,7 +9,7 @@ from appliance.client.home import HomeClient
 from appliance.core.published import Metrics
 from appliance.gateway.webhook import Watcher
 from appliance.home.log import check_log
-from tests.client.desk import run
+from tests.client.unserved import run
 from tests.gateway.support import admission_of, bare_home, publish, verdict_of, well_formed_receipt
 
 

@@ -18,7 +18,7 @@ from appliance.gateway.settings import GatewayLimits
 from appliance.gateway.streams import batched_lines
 from appliance.home.files import remove
 from appliance.home.records import without_outputs
-from tests.client.desk import run
+from tests.client.unserved import run
 from tests.gateway.support import DIGEST, bare_home, open_grant, publish, verdict_of
 from tests.monitoring.support import series
 from tests.support.home import eventually, write_files

@@ -14,7 +14,7 @@ from appliance.experiment.results.overview import read_overview
 from appliance.gateway.webhook import Watcher
 from appliance.home.log import read_record
 from appliance.mcp.tools import Tools
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway
 from tests.support.home import eventually
 
@@ -26,8 +26,8 @@ def gateway(shared):
 
 
 @pytest.fixture
-def lab(shared):
-    return Lab(shared)
+def climber(shared):
+    return Climber(shared)
 
 
 def row_of(client, climb):
@@ -39,13 +39,15 @@ def runs_in(records, climb):
     return [each.job_id for each in admissions if each.run_for == climb]
 
 
-def test_the_runs_of_an_opening_are_seen_by_those_who_see_the_climb(lab, gateway):
+def test_the_runs_of_an_opening_are_seen_by_those_who_see_the_climb(climber, gateway):
     planner, other = gateway.client("agent"), gateway.client("agent", "other")
-    listed = {"candidates": [str(lab.folder(solver(19)))]}
+    listed = {"candidates": [str(climber.folder(solver(19)))]}
     for fields, is_shared in ({}, True), (listed, False):
-        climb = submit_plan(planner, lab.plan_file(sealed=lab.sealed(), **fields), datetime.now(UTC))[0]
-        assert lab.admit(climb).code is Code.CLIMB_OPENED
-        runs = runs_in(lab.client.climb_records(climb), climb)
+        climb = submit_plan(planner, climber.plan_file(sealed=climber.sealed(), **fields), datetime.now(UTC))[
+            0
+        ]
+        assert climber.admit(climb).code is Code.CLIMB_OPENED
+        runs = runs_in(climber.client.climb_records(climb), climb)
         assert len(runs) == 2
         for client, sees in (planner, True), (other, is_shared):
             entries = list(client.entries())
@@ -61,30 +63,30 @@ def test_the_runs_of_an_opening_are_seen_by_those_who_see_the_climb(lab, gateway
         assert (row.state, row.attempts, row.best) == ("open", 0, 0.4)
 
 
-def test_a_climb_reads_as_opening_while_its_baseline_runs(lab, gateway):
-    slow = str(lab.folder(solver(8, before="time.sleep(600)")))
-    lab.appliance.approve(climb := lab.plan(sealed=lab.sealed(baseline=slow)))
-    eventually(lambda: lab.client.state(climb).admission, "the plan to be admitted")
-    eventually(lambda: runs_in(lab.client.climb_records(climb), climb), "the baseline to be run")
+def test_a_climb_reads_as_opening_while_its_baseline_runs(climber, gateway):
+    slow = str(climber.folder(solver(8, before="time.sleep(600)")))
+    climber.appliance.approve(climb := climber.plan(sealed=climber.sealed(baseline=slow)))
+    eventually(lambda: climber.client.state(climb).admission, "the plan to be admitted")
+    eventually(lambda: runs_in(climber.client.climb_records(climb), climb), "the baseline to be run")
     try:
-        for client in lab.client, gateway.client("agent"):
+        for client in climber.client, gateway.client("agent"):
             assert row_of(client, climb).state == read_overview(client, climb).status == "opening"
         assert gateway.http().get(f"{gateway.url}/climbs/{climb}").status_code == 200
     finally:
-        lab.appliance.cli("cancel", climb)
-    assert lab.appliance.wait(climb).code is Code.CLIMB_NOT_OPENED
-    assert row_of(lab.client, climb).state == "not_opened"
+        climber.appliance.cli("cancel", climb)
+    assert climber.appliance.wait(climb).code is Code.CLIMB_NOT_OPENED
+    assert row_of(climber.client, climb).state == "not_opened"
 
 
-def test_every_reader_is_told_which_check_kept_a_climb_from_opening(lab, gateway):
-    watcher, broken = Watcher(lab.client), str(lab.folder("raise SystemExit(1)"))
-    verdict = lab.admit(climb := lab.plan(sealed=lab.sealed(baseline=broken)))
+def test_every_reader_is_told_which_check_kept_a_climb_from_opening(climber, gateway):
+    watcher, broken = Watcher(climber.client), str(climber.folder("raise SystemExit(1)"))
+    verdict = climber.admit(climb := climber.plan(sealed=climber.sealed(baseline=broken)))
     assert verdict.code is Code.BASELINE_FAILED
-    eventually(lambda: lab.overview(climb).closing, "the worker to end the climb")
+    eventually(lambda: climber.overview(climb).closing, "the worker to end the climb")
 
-    row, answer = row_of(gateway.client("agent"), climb), lab.overview(climb).answer
+    row, answer = row_of(gateway.client("agent"), climb), climber.overview(climb).answer
     assert (row.state, row.word, row.problem) == ("not_opened", "NOT_OPENED", verdict.detail)
-    told = Tools(lab.client, lab.appliance.folder, "agent").wait_for_job(climb)
+    told = Tools(climber.client, climber.appliance.folder, "agent").wait_for_job(climb)
     assert (told["ok"], told["answer"]) == (False, answer.model_dump(mode="json"))
     for path in "/climbs", f"/climbs/{climb}", f"/jobs/{climb}":
         assert verdict.code in html.unescape(gateway.http().get(gateway.url + path).text)
@@ -98,10 +100,10 @@ def test_every_reader_is_told_which_check_kept_a_climb_from_opening(lab, gateway
     assert refused.value.code == stopped.value.code == verdict.code
 
 
-def test_a_search_that_starts_from_the_baseline_waits_for_the_opening_and_gets_its_score(lab):
-    lab.appliance.approve(climb := lab.plan(sealed=lab.sealed()))
-    found = Evaluator(climb, home=lab.home.root)(solver(8))
+def test_a_search_that_starts_from_the_baseline_waits_for_the_opening_and_gets_its_score(climber):
+    climber.appliance.approve(climb := climber.plan(sealed=climber.sealed()))
+    found = Evaluator(climb, home=climber.home.root)(solver(8))
     assert (found.score, found.accepted, found.failure, found.best) == (0.4, False, None, 0.4)
-    lab.close(climb)
-    row = row_of(lab.client, climb)
-    assert (row.word, row.best, row.answer) == ("NO", 0.4, lab.overview(climb).answer.headline)
+    climber.close(climb)
+    row = row_of(climber.client, climb)
+    assert (row.word, row.best, row.answer) == ("NO", 0.4, climber.overview(climb).answer.headline)

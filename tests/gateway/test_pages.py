@@ -9,7 +9,7 @@ from appliance.client import Code
 from appliance.client.home import HomeClient
 from appliance.core.published import WorkerStatus
 from appliance.gateway.pages import EXCERPT_BYTES, ROWS
-from tests.climb.samples import attempts, protocol
+from tests.climb.samples import attempts, signed_plan
 from tests.gateway.browser import sign_in
 from tests.gateway.support import admission_of, grant_request, open_grant, publish, verdict_of
 from tests.support.home import eventually, stamp
@@ -66,7 +66,7 @@ def test_the_overview_gives_the_command_for_each_request_and_the_newest_verdicts
 
 def test_a_long_climb_and_its_comparisons_crowd_out_no_job(gateway):
     publish(gateway.home, verdict_of("nightly"))
-    for attempt in attempts(protocol(), [{"a": 0.5}] * 2 * ROWS):
+    for attempt in attempts(signed_plan(), [{"a": 0.5}] * 2 * ROWS):
         publish(gateway.home, attempt.model_copy(update={"log_index": None}))
         publish(gateway.home, verdict_of(f"run-{attempt.attempt}", Code.COMPARISON_RUN_ENDED))
     for admission in admission_of("busy"), admission_of("trying", "candidate", climb_id="c"):

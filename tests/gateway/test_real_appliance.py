@@ -12,7 +12,7 @@ from selenium.webdriver.common.by import By
 
 from appliance.client import ApplianceError, Code
 from appliance.client.home import HomeClient
-from tests.client.desk import run
+from tests.client.unserved import run
 from tests.gateway.browser import sign_in
 from tests.gateway.support import listener, well_formed_receipt
 from tests.support.gateway import Gateway

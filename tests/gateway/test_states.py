@@ -12,7 +12,7 @@ from appliance.core.grant import MAX_HOLDER_BYTES
 from appliance.core.job import Request
 from appliance.gateway.metrics import render
 from appliance.gateway.webhook import Watcher
-from tests.client.desk import MANIFEST
+from tests.client.unserved import MANIFEST
 from tests.gateway.support import HOLDER, change_identity, grant_request, open_grant, publish, verdict_of
 from tests.monitoring.support import heartbeat, series
 from tests.support.home import stamp, write_files

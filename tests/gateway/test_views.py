@@ -17,8 +17,8 @@ from appliance.core.job import Request
 from appliance.core.receipt import SignedReceipt, parse_receipt
 from appliance.gateway.tokens import list_tokens
 from appliance.home.files import write_atomic
-from tests.client.desk import MANIFEST
-from tests.climb.samples import protocol
+from tests.client.unserved import MANIFEST
+from tests.climb.samples import signed_plan
 from tests.gateway.support import (
     SlowUpload,
     admission_of,
@@ -53,7 +53,7 @@ def queue(client, job_id, kind="job", route="python", folder=None):
 def plan_of(scorer_route="python", is_open=True):
     listed = [] if is_open else [digest_bytes(b"")]
     terms = {"candidate_route": "python", "scorer_route": scorer_route, "open_candidates": is_open}
-    return protocol().model_copy(update=terms | {"candidates": listed}).to_bytes()
+    return signed_plan().model_copy(update=terms | {"candidates": listed}).to_bytes()
 
 
 def open_climb(home, climb_id, scorer_route="python", is_open=True):

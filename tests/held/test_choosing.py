@@ -10,7 +10,7 @@ from appliance.approval.release import Release
 from appliance.cli.approve import signing_for
 from appliance.core.codes import ApplianceError
 from tests.support.private import ANALYSIS, TABLE, published_results, run_held
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 
 def decrypted(appliance, code, folder):

@@ -8,12 +8,12 @@ from appliance.evidence.bundle import verify_bundle
 from appliance.evidence.export import export
 from appliance.evidence.files import BadEvidence, Files
 from appliance.evidence.trusted import ApplianceKey, Operators
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.gateway import Gateway
 from tests.support.home import write_files
 from tests.support.private import await_held, release_fields, run_held, traces
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 
 @pytest.fixture(scope="module")
@@ -91,10 +91,10 @@ def test_the_whole_log_finds_a_file_that_no_release_accounts_for(private, job_id
 
 
 def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_path, monkeypatch):
-    lab = Lab(private)
-    climb = lab.open(dataset=lab.add_dataset(public=False))
-    attempt = await_held(private, lab.send(climb, solver(20, before="print('hello')"))).job_id
-    lab.close(climb)
+    climber = Climber(private)
+    climb = climber.open(dataset=climber.add_dataset(public=False))
+    attempt = await_held(private, climber.send(climb, solver(20, before="print('hello')"))).job_id
+    climber.close(climb)
     private.await_checkpoint()
     lagging = [private.client.checkpoint()]
     private.cli("release", attempt, "--file", "stdout", "--key", private.key, "--yes")

@@ -22,77 +22,77 @@ from tests.support.private import (
     release_fields,
     run_held,
 )
+from tests.survival.faulty import FaultyAppliance, filled, small_disk
 from tests.survival.mortal import kill_at
-from tests.survival.rig import Rig, filled, small_disk
 
 SPENT = "after worker.boundary.Boundary._spend"
 
 
 @pytest.fixture
-def rig(tmp_path):
-    with small_disk() as folder, Rig(folder, tmp_path / "log") as made:
+def faulty(tmp_path):
+    with small_disk() as folder, FaultyAppliance(folder, tmp_path / "log") as made:
         add_private_route(made)
         made.revive()
         yield made
 
 
-def die_releasing(rig, fields, moment):
-    rig.worker.order(kill_at, moment)
-    rig.drop(rig.sign(fields))
-    rig.await_death(moment)
+def die_releasing(faulty, fields, moment):
+    faulty.worker.order(kill_at, moment)
+    faulty.drop(faulty.sign(fields))
+    faulty.await_death(moment)
 
 
 @pytest.mark.parametrize("moment", ["before worker.boundary.Boundary._spend", "renaming /commitments.json"])
-def test_age_does_not_prune_results_whose_release_is_signed_and_not_yet_published(rig, moment):
-    job_id = run_held(rig)
-    assert rig.present(rig.sign(release_fields(rig.home, job_id, "stdout"))).ok
-    die_releasing(rig, fields := release_fields(rig.home, job_id, "output/table.csv"), moment)
+def test_age_does_not_prune_results_whose_release_is_signed_and_not_yet_published(faulty, moment):
+    job_id = run_held(faulty)
+    assert faulty.present(faulty.sign(release_fields(faulty.home, job_id, "stdout"))).ok
+    die_releasing(faulty, fields := release_fields(faulty.home, job_id, "output/table.csv"), moment)
 
-    assert prune(rig.home, 0, on_each=str).undecided == [job_id]
+    assert prune(faulty.home, 0, on_each=str).undecided == [job_id]
 
-    rig.revive()
-    eventually(rig.home.job(release_id(fields["nonce"])).verdict.exists)
-    assert rig.wait(release_id(fields["nonce"])).code is Code.RESULTS_RELEASED
-    assert published_results(rig.home, job_id).keys() == {"stdout", "output/table.csv"}
-    rig.finish()
-    assert prune(rig.home, 0, on_each=str).runs == 1
-
-
-def test_a_restore_finishes_a_spent_release_and_does_not_call_it_indeterminate(rig, tmp_path):
-    job_id = run_held(rig)
-    die_releasing(rig, release_fields(rig.home, job_id, "stdout"), SPENT)
-    back_up(rig.home, tmp_path / "backup")
-
-    assert restore(rig.home, tmp_path / "backup").indeterminate == []
-    assert list(published_results(rig.home, job_id)) == ["stdout"]
+    faulty.revive()
+    eventually(faulty.home.job(release_id(fields["nonce"])).verdict.exists)
+    assert faulty.wait(release_id(fields["nonce"])).code is Code.RESULTS_RELEASED
+    assert published_results(faulty.home, job_id).keys() == {"stdout", "output/table.csv"}
+    faulty.finish()
+    assert prune(faulty.home, 0, on_each=str).runs == 1
 
 
-def test_a_release_that_cannot_fit_copies_nothing(rig, monkeypatch):
-    job_id = run_held(rig, "for name in 'abc': open(name, 'wb').write(bytes(4 << 20))")
-    receipt = Receipt.parse(release_fields(rig.home, job_id, "output/a", "output/b", "output/c"))
-    rig.finish()
-    read, ledger = [], Ledger(rig.home, None)
+def test_a_restore_finishes_a_spent_release_and_does_not_call_it_indeterminate(faulty, tmp_path):
+    job_id = run_held(faulty)
+    die_releasing(faulty, release_fields(faulty.home, job_id, "stdout"), SPENT)
+    back_up(faulty.home, tmp_path / "backup")
+
+    assert restore(faulty.home, tmp_path / "backup").indeterminate == []
+    assert list(published_results(faulty.home, job_id)) == ["stdout"]
+
+
+def test_a_release_that_cannot_fit_copies_nothing(faulty, monkeypatch):
+    job_id = run_held(faulty, "for name in 'abc': open(name, 'wb').write(bytes(4 << 20))")
+    receipt = Receipt.parse(release_fields(faulty.home, job_id, "output/a", "output/b", "output/c"))
+    faulty.finish()
+    read, ledger = [], Ledger(faulty.home, None)
     monkeypatch.setattr(releasing, "read_held", lambda _, file: read.append(file.path) or [bytes(file.size)])
 
-    with filled(rig.folder, but=MIN_FREE_BYTES + (10 << 20)), pytest.raises(OSError):
-        releasing.publish_release(rig.home, ledger, receipt)
+    with filled(faulty.folder, but=MIN_FREE_BYTES + (10 << 20)), pytest.raises(OSError):
+        releasing.publish_release(faulty.home, ledger, receipt)
 
     ledger.close()
     assert read == []
 
 
 @pytest.mark.parametrize("by", ["the command", "the worker"])
-def test_a_copy_that_a_crash_left_unfinished_goes_when_its_readers_do(rig, by):
-    moment, leaving = "after worker.record.encryption._encrypt", rig.add_signer("leaving")
-    rig.worker.order(kill_at, moment)
-    rig.approve(job_id := rig.submit(ANALYSIS, route="private"))
-    rig.await_death(moment)
-    folder = rig.home.job(job_id)
+def test_a_copy_that_a_crash_left_unfinished_goes_when_its_readers_do(faulty, by):
+    moment, leaving = "after worker.record.encryption._encrypt", faulty.add_signer("leaving")
+    faulty.worker.order(kill_at, moment)
+    faulty.approve(job_id := faulty.submit(ANALYSIS, route="private"))
+    faulty.await_death(moment)
+    folder = faulty.home.job(job_id)
     assert folder.encrypted_draft.exists()
 
     if by == "the command":
-        rig.cli("signer", "revoke", f"{leaving}.pub")
+        faulty.cli("signer", "revoke", f"{leaving}.pub")
     else:
-        EncryptedCopies(rig.home).tend([], lambda: True)
+        EncryptedCopies(faulty.home).tend([], lambda: True)
 
     assert sorted(os.listdir(folder.path)) == ["admission.json", "job.json", "receipt"]

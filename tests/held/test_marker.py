@@ -9,7 +9,7 @@ import pytest
 from appliance.admin.datasets import add_dataset
 from appliance.worker.condition import storage_fault
 from tests.breaker.grants import Grant
-from tests.climb.lab import Lab
+from tests.climb.climber import Climber
 from tests.support.gateway import Gateway
 from tests.support.home import eventually, write_files
 from tests.support.private import (
@@ -23,7 +23,7 @@ from tests.support.private import (
     run_held,
     traces,
 )
-from tests.survival.rig import Rig, verify
+from tests.survival.faulty import FaultyAppliance, verify
 
 SPILL = (
     READ
@@ -54,103 +54,105 @@ HANGS = SPILL + "time.sleep(600)"
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("marker")) as made:
+def faulty(tmp_path_factory):
+    with FaultyAppliance(tmp_path_factory.mktemp("marker")) as made:
         add_private_route(made, output_bytes=1 << 20, output_files=50)
         made.revive()
         yield made
 
 
 @pytest.fixture(scope="module")
-def lab(rig):
+def climber(faulty):
     files = {
         "inputs/secret": MARKER,
         "inputs/items.json": json.dumps({"items": [1] * 20}),
         "labels/labels.json": json.dumps({"labels": [1] * 20, "marker": MARKER}),
     }
-    add_dataset(rig.home, "patients", write_files(rig.folder / "patients", files), sealed=False)
-    made = Lab(rig)
+    add_dataset(faulty.home, "patients", write_files(faulty.folder / "patients", files), sealed=False)
+    made = Climber(faulty)
     made.climb = made.open(dataset="patients")
     return made
 
 
-def assert_is_held(rig, verdict, code):
+def assert_is_held(faulty, verdict, code):
     assert (verdict.code, verdict.held) == (code, True)
     assert (verdict.exit_code, verdict.wall_seconds, verdict.start_seconds, verdict.outputs) == (None,) * 4
     assert verdict.time.endswith(":00.000000Z")
-    assert MARKER in (rig.home.held_results(verdict.job_id) / "stdout").read_text()
-    assert leaks(rig.home) == []
+    assert MARKER in (faulty.home.held_results(verdict.job_id) / "stdout").read_text()
+    assert leaks(faulty.home) == []
 
 
-def await_spill(rig, job_id):
+def await_spill(faulty, job_id):
     """Until both streams have the whole line. The image's Python writes the newline separately."""
-    streams = [rig.home.held_results(job_id) / name for name in ("stdout", "stderr")]
+    streams = [faulty.home.held_results(job_id) / name for name in ("stdout", "stderr")]
     eventually(
         lambda: all(path.exists() and f"{MARKER}\n" in path.read_text() for path in streams),
         "the job to print",
     )
 
 
-def test_the_search_finds_a_marker_that_is_published(rig):
-    for name, content in ("a", MARKER), (MARKER, ""), ("b", max(traces(rig.home) - {MARKER.encode()})):
-        write_files(rig.home.outbox, {name: content})
-        assert leaks(rig.home) == [f"outbox/{name}"]
-        (rig.home.outbox / name).unlink()
+def test_the_search_finds_a_marker_that_is_published(faulty):
+    for name, content in ("a", MARKER), (MARKER, ""), ("b", max(traces(faulty.home) - {MARKER.encode()})):
+        write_files(faulty.home.outbox, {name: content})
+        assert leaks(faulty.home) == [f"outbox/{name}"]
+        (faulty.home.outbox / name).unlink()
 
 
-def test_of_all_that_a_job_chooses_its_verdict_shows_only_the_code(rig):
+def test_of_all_that_a_job_chooses_its_verdict_shows_only_the_code(faulty):
     shown = []
     for ending, code in ENDINGS.values():
-        verdict = rig.wait(run_held(rig, SPILL + ending))
-        assert_is_held(rig, verdict, code)
+        verdict = faulty.wait(run_held(faulty, SPILL + ending))
+        assert_is_held(faulty, verdict, code)
         shown.append(verdict.model_dump(exclude={*OWN, "code"}))
     assert shown == shown[:1] * len(ENDINGS)
 
 
-def test_of_all_that_a_candidate_chooses_its_verdict_shows_only_the_code_and_the_gauges(rig, lab):
+def test_of_all_that_a_candidate_chooses_its_verdict_shows_only_the_code_and_the_gauges(faulty, climber):
     details = set()
     for ending, code in ENDINGS.values():
         if code != "EXECUTION_OUTPUT_LIMIT":
-            verdict = await_held(rig, lab.send(lab.climb, SPILL + ending))
-            assert_is_held(rig, verdict, code)
+            verdict = await_held(faulty, climber.send(climber.climb, SPILL + ending))
+            assert_is_held(faulty, verdict, code)
             assert bool(verdict.gauges) == verdict.ok
             details.add(verdict.detail)
     assert len(details) == 1
     crashes_the_scorer = SPILL + "open('/output/answers.json', 'w').write('\"crash\"')"
-    assert_is_held(rig, await_held(rig, lab.send(lab.climb, crashes_the_scorer)), "SCORER_FAILED")
-    assert [each for each in rig.client.pending() if each.route == lab.climb] == []
+    assert_is_held(
+        faulty, await_held(faulty, climber.send(climber.climb, crashes_the_scorer)), "SCORER_FAILED"
+    )
+    assert [each for each in faulty.client.pending() if each.route == climber.climb] == []
 
 
-def test_a_job_under_a_grant_is_held(rig):
-    rig.audience = rig.client.identity().audience
-    grant = Grant(rig)
+def test_a_job_under_a_grant_is_held(faulty):
+    faulty.audience = faulty.client.identity().audience
+    grant = Grant(faulty)
     grant.request["route"] = "private"
     grant.edit_job()
     grant.edit_route(allow_grants=True)
     grant.fields |= {"job_digest": grant.digest(), "routes": {"job": grant.manifest()}}
-    verdict = await_held(rig, grant.open().job("private", program=SPILL).id)
+    verdict = await_held(faulty, grant.open().job("private", program=SPILL).id)
     assert verdict.grant.id == grant.id
-    assert_is_held(rig, verdict, "EXECUTION_COMPLETED")
+    assert_is_held(faulty, verdict, "EXECUTION_COMPLETED")
 
 
-def test_nothing_shows_while_it_runs_or_when_it_is_cancelled(rig):
-    rig.approve(job_id := rig.submit(HANGS, route="private"))
-    await_spill(rig, job_id)
-    assert (leaks(rig.home), list(rig.client.read_stream(job_id, "stdout"))) == ([], [])
-    rig.client.cancel(job_id)
-    assert_is_held(rig, await_held(rig, job_id), "EXECUTION_CANCELLED")
+def test_nothing_shows_while_it_runs_or_when_it_is_cancelled(faulty):
+    faulty.approve(job_id := faulty.submit(HANGS, route="private"))
+    await_spill(faulty, job_id)
+    assert (leaks(faulty.home), list(faulty.client.read_stream(job_id, "stdout"))) == ([], [])
+    faulty.client.cancel(job_id)
+    assert_is_held(faulty, await_held(faulty, job_id), "EXECUTION_CANCELLED")
 
 
-def test_nothing_shows_when_the_worker_is_lost_while_they_run(rig, lab):
-    rig.approve(job_id := rig.submit(HANGS, route="private"))
-    both = job_id, lab.send(lab.climb, HANGS)
+def test_nothing_shows_when_the_worker_is_lost_while_they_run(faulty, climber):
+    faulty.approve(job_id := faulty.submit(HANGS, route="private"))
+    both = job_id, climber.send(climber.climb, HANGS)
     for each in both:
-        await_spill(rig, each)
-    rig.stop(number=signal.SIGKILL)
-    rig.revive()
+        await_spill(faulty, each)
+    faulty.stop(number=signal.SIGKILL)
+    faulty.revive()
     for each in both:
-        assert_is_held(rig, await_held(rig, each), "EXECUTION_INDETERMINATE")
-        assert held_files(rig.home, each)["stderr"].size == len(MARKER) + 1
+        assert_is_held(faulty, await_held(faulty, each), "EXECUTION_INDETERMINATE")
+        assert held_files(faulty.home, each)["stderr"].size == len(MARKER) + 1
 
 
 @pytest.mark.parametrize(
@@ -162,16 +164,16 @@ def test_nothing_shows_when_the_worker_is_lost_while_they_run(rig, lab):
         "after ledger.transaction.Transaction.settle",
     ],
 )
-def test_nothing_shows_when_the_worker_is_lost_while_it_stores_them(rig, moment):
-    with rig.killed(moment):
-        rig.approve(job_id := rig.submit(SPILL, route="private"))
-    assert_is_held(rig, await_held(rig, job_id), "EXECUTION_INDETERMINATE")
-    review = rig.cli("release", job_id, "--key", rig.key, "--no-sign")
+def test_nothing_shows_when_the_worker_is_lost_while_it_stores_them(faulty, moment):
+    with faulty.killed(moment):
+        faulty.approve(job_id := faulty.submit(SPILL, route="private"))
+    assert_is_held(faulty, await_held(faulty, job_id), "EXECUTION_INDETERMINATE")
+    review = faulty.cli("release", job_id, "--key", faulty.key, "--no-sign")
     assert MARKER in review.stderr
 
 
-def test_the_gateway_tells_nobody_of_it(rig):
-    job_id = run_held(rig, SPILL + "int(secret)", submitter="agent")
+def test_the_gateway_tells_nobody_of_it(faulty):
+    job_id = run_held(faulty, SPILL + "int(secret)", submitter="agent")
     paths = [
         "/status",
         "/pending",
@@ -180,7 +182,7 @@ def test_the_gateway_tells_nobody_of_it(rig):
         f"/jobs/{job_id}/state",
         f"/jobs/{job_id}/files",
     ]
-    with Gateway(rig.home) as gateway:
+    with Gateway(faulty.home) as gateway:
         seen = b""
         for role in ("agent", "viewer", "operator"):
             http = gateway.http(role)
@@ -191,19 +193,19 @@ def test_the_gateway_tells_nobody_of_it(rig):
             assert http.get(f"/jobs/{job_id}/file", params={"path": "output/copy"}).status_code == 404
         seen += gateway.log().encode()
     assert job_id.encode() in seen
-    assert [trace for trace in traces(rig.home) if trace in seen] == []
+    assert [trace for trace in traces(faulty.home) if trace in seen] == []
 
 
-def test_the_metrics_count_no_held_run_s_time(rig):
-    before = json.loads(rig.home.metrics.read_bytes())
-    run_held(rig, ANALYSIS)
-    after = json.loads(rig.home.metrics.read_bytes())
+def test_the_metrics_count_no_held_run_s_time(faulty):
+    before = json.loads(faulty.home.metrics.read_bytes())
+    run_held(faulty, ANALYSIS)
+    after = json.loads(faulty.home.metrics.read_bytes())
     assert after["log_size"] == before["log_size"] + 2
     assert (after["run_seconds"], after["start_seconds"]) == (before["run_seconds"], before["start_seconds"])
 
 
-def test_all_of_that_verifies(rig):
-    assert verify(rig.home.root).held == len(list(rig.home.results.iterdir()))
+def test_all_of_that_verifies(faulty):
+    assert verify(faulty.home.root).held == len(list(faulty.home.results.iterdir()))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from tests.support.private import (
     published_results,
     run_held,
 )
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import pytest
 
 from appliance.climb.records import Pattern
 from appliance.core.published import SECONDS_BUCKETS
-from tests.climb.lab import Lab, answering, solver
+from tests.climb.climber import Climber, answering, solver
 from tests.gateway.night import Night
 from tests.gateway.private import add_private_route, release
 from tests.monitoring.prometheus import scraping
@@ -53,16 +53,16 @@ def be_refused(appliance):
 
 
 def climb(appliance, prometheus):
-    lab = Lab(appliance)
-    strict = lab.open(fail_below=0.2, pass_at=0.4)
-    lab.attempt(strict, solver(10))
+    climber = Climber(appliance)
+    strict = climber.open(fail_below=0.2, pass_at=0.4)
+    climber.attempt(strict, solver(10))
     prometheus.catch_up()
     time.sleep(2)  # so that the first best lasts for a step of the graph
     weak = [solver(0), solver(2), solver(6), answering("[float('nan')] * 20"), "raise SystemExit(1)"]
     for code in (*weak, solver(15), solver(15)):
-        lab.attempt(strict, code)
-    lenient = lab.open()
-    lab.attempt(lenient, solver(6))  # the same method, now under a gate that it can pass
+        climber.attempt(strict, code)
+    lenient = climber.open()
+    climber.attempt(lenient, solver(6))  # the same method, now under a gate that it can pass
     return strict, lenient
 
 

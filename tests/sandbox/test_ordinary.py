@@ -6,7 +6,7 @@ import pytest
 
 from appliance.sandbox import policy
 from appliance.sandbox.pinning import make_limits, pin_route
-from tests.climb.lab import LABEL, SCORER, Lab, solver
+from tests.climb.climber import LABEL, SCORER, Climber, solver
 from tests.sandbox.test_policy import THROUGH, host, probing, weaken, writable_mounts
 from tests.support.home import IMAGE, PYTHON
 
@@ -150,8 +150,8 @@ def test_a_job_whose_inputs_cannot_all_be_shown_is_not_started(run, monkeypatch)
 
 
 def test_a_candidates_files_in_its_working_directory_are_its_answers_and_a_scorers_stay_private(shared):
-    lab, leak = Lab(shared), f"open('notes', 'w').write({LABEL!r})\n"
-    climb = lab.open(scorer=leak + SCORER)
-    verdict = lab.attempt(climb, solver(10).replace("/output/answers.json", "answers.json"))
+    climber, leak = Climber(shared), f"open('notes', 'w').write({LABEL!r})\n"
+    climb = climber.open(scorer=leak + SCORER)
+    verdict = climber.attempt(climb, solver(10).replace("/output/answers.json", "answers.json"))
     assert (verdict.code, verdict.gauges["a"]) == ("EXECUTION_COMPLETED", 0.5)
-    assert lab.markers_in(shared.home.outbox) == set()
+    assert climber.markers_in(shared.home.outbox) == set()

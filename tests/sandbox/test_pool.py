@@ -13,31 +13,31 @@ from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
 from appliance.trust.root import read_settings
 from appliance.worker.boundary import Boundary
 from appliance.worker.service import Worker
-from tests.breaker.bench import Bench
-from tests.breaker.trial import Trial
+from tests.breaker.in_process import InProcessAppliance
+from tests.breaker.signed_job import SignedJob
 from tests.sandbox.images import Images, program
 from tests.sandbox.test_policy import weaken, without_seccomp
 from tests.support.home import Appliance, engine, eventually, write_files
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    with Bench(tmp_path_factory.mktemp("pool"), pool_size=1) as made:
+def in_process(tmp_path_factory):
+    with InProcessAppliance(tmp_path_factory.mktemp("pool"), pool_size=1) as made:
         yield made
 
 
-def parked(bench):
-    bench.parts.warm("python")
+def parked(in_process):
+    in_process.parts.warm("python")
 
     def alone():
-        found = bench.containers()
+        found = in_process.containers()
         return len(found) == 1 and found[0]["State"] == "running" and found[0]
 
     return eventually(alone, "used sandboxes to go")
 
 
-def test_a_job_gets_the_parked_container_which_holds_nothing_of_it_until_the_spend(bench, monkeypatch):
-    before, trial, spend, seen = parked(bench), Trial(bench), Boundary._spend, []
+def test_a_job_gets_the_parked_container_which_holds_nothing_of_it_until_the_spend(in_process, monkeypatch):
+    before, signed_job, spend, seen = parked(in_process), SignedJob(in_process), Boundary._spend, []
     container = before["Id"]
 
     def look_then_spend(*arguments):
@@ -46,28 +46,28 @@ def test_a_job_gets_the_parked_container_which_holds_nothing_of_it_until_the_spe
         seen.append(
             (
                 list(Path(source).iterdir()),
-                trial.id in str(about),
+                signed_job.id in str(about),
                 len(engine().api.top(container)["Processes"]),
             )
         )
         return spend(*arguments)
 
     monkeypatch.setattr(Boundary, "_spend", look_then_spend)
-    (trial.entry / "input/main.py").write_text("print(open('/proc/self/mountinfo').read())")
+    (signed_job.entry / "input/main.py").write_text("print(open('/proc/self/mountinfo').read())")
 
-    assert bench.present(trial.signed(job_digest=trial.digest())).ok
+    assert in_process.present(signed_job.signed(job_digest=signed_job.digest())).ok
     assert seen == [([], False, 1)]
-    assert f"/{before['Labels']['appliance.sandbox']}/input " in trial.stdout()
+    assert f"/{before['Labels']['appliance.sandbox']}/input " in signed_job.stdout()
 
 
-def test_no_job_sees_what_an_earlier_one_left_and_no_container_is_used_twice(bench):
+def test_no_job_sees_what_an_earlier_one_left_and_no_container_is_used_twice(in_process):
     code = "import os\nfor at in '/tmp', '/output': print(os.listdir(at)); open(at + '/x', 'w')"
     used = set()
     for _ in range(3):
-        used.add(parked(bench)["Id"])
-        job_id = bench.submit(code)
-        assert bench.present(bench.sign(bench.fields(job_id))).ok
-        assert bench.stdout(job_id) == "[]\n[]\n"
+        used.add(parked(in_process)["Id"])
+        job_id = in_process.submit(code)
+        assert in_process.present(in_process.sign(in_process.fields(job_id))).ok
+        assert in_process.stdout(job_id) == "[]\n[]\n"
     assert len(used) == 3
 
 
@@ -81,25 +81,25 @@ MEDDLINGS = {
 
 
 @pytest.mark.parametrize("meddle", MEDDLINGS.values(), ids=MEDDLINGS)
-def test_a_parked_container_that_was_meddled_with_is_replaced_before_anything_is_spent(bench, meddle):
-    meddle(engine().api, container := parked(bench)["Id"])
-    assert bench.present(Trial(bench).signed()).ok
-    assert parked(bench)["Id"] != container
+def test_a_parked_container_that_was_meddled_with_is_replaced_before_anything_is_spent(in_process, meddle):
+    meddle(engine().api, container := parked(in_process)["Id"])
+    assert in_process.present(SignedJob(in_process).signed()).ok
+    assert parked(in_process)["Id"] != container
 
 
 def test_an_image_that_is_deleted_after_a_run_is_refused_unspent_on_each_of_its_routes(tmp_path):
-    with Images() as images, Bench(tmp_path, pool_size=0) as bench:
+    with Images() as images, InProcessAppliance(tmp_path, pool_size=0) as in_process:
         image = images.make(program("/bin/sh"))
         for route in "used", "unused":
-            bench.add_route(route, ["/bin/sh", "-c", f"echo {route}"], image)
-        assert bench.present(bench.sign(bench.fields(bench.submit(route="used")))).ok
+            in_process.add_route(route, ["/bin/sh", "-c", f"echo {route}"], image)
+        assert in_process.present(in_process.sign(in_process.fields(in_process.submit(route="used")))).ok
         images.remove(image)
 
         for route in "used", "unused":
-            receipt = bench.sign(fields := bench.fields(bench.submit(route=route)))
-            for answer in bench.parts.health(receipt), bench.present(receipt):
+            receipt = in_process.sign(fields := in_process.fields(in_process.submit(route=route)))
+            for answer in in_process.parts.health(receipt), in_process.present(receipt):
                 assert (answer.code, answer.step) == ("IMAGE_NOT_PRESENT", 7)
-            assert not bench.is_spent(fields["nonce"])
+            assert not in_process.is_spent(fields["nonce"])
 
 
 def test_the_connection_to_a_sandbox_never_serves_another_call(docker, python, tmp_path):
@@ -130,19 +130,19 @@ def test_a_container_without_seccomp_is_never_leased_and_departs_at_step_9(
         pool.close()
 
 
-def test_the_pool_drops_the_sandboxes_of_a_route_that_is_gone(bench):
-    parked(bench)
-    bench.parts.pool.tend([])
-    eventually(lambda: not bench.containers(), "the parked sandbox to go")
-    eventually(lambda: not list(bench.home.work.glob("*/sandboxes/*/")), "its folder to go")
+def test_the_pool_drops_the_sandboxes_of_a_route_that_is_gone(in_process):
+    parked(in_process)
+    in_process.parts.pool.tend([])
+    eventually(lambda: not in_process.containers(), "the parked sandbox to go")
+    eventually(lambda: not list(in_process.home.work.glob("*/sandboxes/*/")), "its folder to go")
 
 
-def test_an_idle_pool_has_nothing_left_to_park_or_destroy(bench):
-    used = parked(bench)["Id"]
-    with bench.parts.pool.lease(next(iter(bench.parts.pool._shelves.values())).spec):
+def test_an_idle_pool_has_nothing_left_to_park_or_destroy(in_process):
+    used = parked(in_process)["Id"]
+    with in_process.parts.pool.lease(next(iter(in_process.parts.pool._shelves.values())).spec):
         pass
-    bench.parts.pool.wait_until_idle()
-    assert [(each["Id"] == used, each["State"]) for each in bench.containers()] == [(False, "running")]
+    in_process.parts.pool.wait_until_idle()
+    assert [(each["Id"] == used, each["State"]) for each in in_process.containers()] == [(False, "running")]
 
 
 def test_removals_take_turns_until_the_pool_closes_and_then_wait_for_none(

@@ -12,7 +12,7 @@ from appliance.sandbox import results
 from appliance.sandbox.channel import STDOUT, Broken
 from appliance.sandbox.runner import Sandbox, Spec, Work
 from tests.support.home import write_files
-from tests.survival.rig import small_disk
+from tests.survival.faulty import small_disk
 
 MIB = 1 << 20
 FLOODS = {

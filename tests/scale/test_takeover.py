@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from appliance.core.codes import Code
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import Appliance, eventually
 from tests.support.private import MARKER, READ, add_private_route, leaks
-from tests.survival.rig import HELD
+from tests.survival.faulty import HELD
 
 # It beats once, and goes on working. If WAKE names a file, it loads no job until a moment after that exists.
 SILENT = """
@@ -134,12 +134,12 @@ def test_nor_does_it_leak_or_spoil_results_that_are_held(cluster):
 
 def test_nor_does_it_spoil_an_attempt_whose_verdict_waits_for_its_turn(cluster):
     second = cluster.start("second", command=[sys.executable, "-c", UNTIDY])
-    climb = (lab := Lab(cluster)).open()
+    climb = (climber := Climber(cluster)).open()
     cluster.configure(slots=1, lease_seconds=3600)
     eventually(lambda: cluster.heartbeat("second").slots == 1)
-    earlier = lab.send(climb, solver(10, HELD))
+    earlier = climber.send(climb, solver(10, HELD))
     eventually(lambda: cluster.home.job(earlier).stdout.exists() and cluster.stdout(earlier))
-    later = lab.send(climb, CHATTY)
+    later = climber.send(climb, CHATTY)
 
     cluster.start("first", command=[sys.executable, "-c", SILENT])
     eventually(lambda: cluster.home.job(later).stdout.exists() and cluster.stdout(later))

@@ -9,7 +9,7 @@ import pytest
 
 from appliance.core.codes import Code
 from appliance.core.verdict import Admission
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.scale.cluster import run_cluster
 from tests.support.events import Runs
 from tests.support.home import IMAGE, Appliance, engine, eventually
@@ -106,16 +106,16 @@ def test_a_climb_is_decided_in_submission_order_across_workers(cluster):
     cluster.configure(slots=1)
     for name in ("one", "two"):
         cluster.start(name)
-    lab = Lab(cluster)
-    climb = lab.open(sealed=lab.sealed())
+    climber = Climber(cluster)
+    climb = climber.open(sealed=climber.sealed())
     codes = [solver(12, "time.sleep(3)"), solver(10), solver(20), solver(11)]
 
-    verdicts = [cluster.wait(job_id) for job_id in [lab.send(climb, code) for code in codes]]
+    verdicts = [cluster.wait(job_id) for job_id in [climber.send(climb, code) for code in codes]]
 
     assert [(v.attempt, v.accepted) for v in verdicts] == [(0, True), (1, False), (2, True), (3, False)]
     assert [v.log_index for v in verdicts] == sorted(v.log_index for v in verdicts)
     assert {worker_of(cluster, v.job_id) for v in verdicts} == {"one", "two"}
-    assert lab.close(climb).confirmation.result == "CONFIRMED"
+    assert climber.close(climb).confirmation.result == "CONFIRMED"
 
 
 def test_two_workers_cannot_share_a_name_or_a_sqlite_ledger(cluster, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from appliance import scorekit
-from tests.client.desk import Desk, flat
+from tests.client.unserved import UnservedHome, flat
 
 OWN = Path(scorekit.__file__).read_text()
 LAST = OWN.splitlines()[-1].strip()[:30]
@@ -13,11 +13,11 @@ LAST = OWN.splitlines()[-1].strip()[:30]
 
 @pytest.fixture
 def review(tmp_path):
-    desk = Desk(tmp_path)
+    unserved = UnservedHome(tmp_path)
 
     def review(source, **options):
-        job_id = desk.submit({"main.py": "import scorekit\n", "scorekit.py": source})
-        return flat(" ".join(desk.review(job_id, **options)))
+        job_id = unserved.submit({"main.py": "import scorekit\n", "scorekit.py": source})
+        return flat(" ".join(unserved.review(job_id, **options)))
 
     return review
 

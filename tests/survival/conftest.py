@@ -1,6 +1,6 @@
 import pytest
 
-from tests.survival.rig import Rig, small_disk
+from tests.survival.faulty import FaultyAppliance, small_disk
 
 
 @pytest.fixture(params=[1, 0], ids=["pool", "no pool"])
@@ -9,16 +9,16 @@ def pool_size(request):
 
 
 @pytest.fixture
-def rig(tmp_path, pool_size):
+def faulty(tmp_path, pool_size):
     """No worker serves it until `revive()`."""
-    with Rig(tmp_path, pool_size=pool_size) as made:
+    with FaultyAppliance(tmp_path, pool_size=pool_size) as made:
         yield made
 
 
 @pytest.fixture
 def pooled(tmp_path):
-    """A `rig` for a test in which the pool plays no part."""
-    with Rig(tmp_path) as made:
+    """A `faulty` for a test in which the pool plays no part."""
+    with FaultyAppliance(tmp_path) as made:
         yield made
 
 

@@ -17,48 +17,54 @@ from appliance.home.files import remove
 from tests.climb.starters import edit, improve, start
 from tests.evidence.keep import run_climb, run_grant, run_job, run_on_private_data
 from tests.support.folders import contents
-from tests.survival.rig import HELD, Rig
+from tests.survival.faulty import HELD, FaultyAppliance
 
 
-def start_starter(rig, name, attempt_id):
+def start_starter(faulty, name, attempt_id):
     """Open a climb from the folder `plans/NAME`, as `climb init` writes it, and have one attempt accepted."""
-    rig.cli("climb", "init", folder := rig.folder / "plans" / name, "--kind", "classify")
+    faulty.cli("climb", "init", folder := faulty.folder / "plans" / name, "--kind", "classify")
     if name == "spent":
         edit(folder / "plan.toml", "open_candidates = true\n", "open_candidates = true\nrematch = 5\n")
-    start(rig, folder)
-    attempt = rig.client.submit(name, kind="candidate", input=improve(folder), id=attempt_id)
-    assert rig.wait(attempt, 900).accepted
+    start(faulty, folder)
+    attempt = faulty.client.submit(name, kind="candidate", input=improve(folder), id=attempt_id)
+    assert faulty.wait(attempt, 900).accepted
 
 
 def keep(target):
-    with tempfile.TemporaryDirectory() as folder, Rig(folder) as rig:
-        rig.revive()
-        assert rig.run(id="pruned").ok
-        prune(rig.home, 0, on_each=str)
-        run_job(rig)
-        run_climb(rig)
-        run_grant(rig)
-        rig.cli("token", "add", "agent", "--role", "agent")
-        run_on_private_data(rig)
-        start_starter(rig, "spent", "spent-1")
-        assert rig.wait(rig.client.submit("spent", kind="close"), 900).confirmation.result == "CONFIRMED"
-        start_starter(rig, "unfinished", "leader")
-        rig.present(b"junk")
-        rig.submit(id="waiting")
-        rig.approve(rig.submit(HELD, id="running"))
-        rig.await_start("running")
-        back_up(rig.home, rig.folder / "backup")
-        rig.stop(number=signal.SIGKILL)
-        for bulky in (rig.home.work / "worker" / "sandboxes", rig.home.config / RESERVE, *rig.home.reserves):
+    with tempfile.TemporaryDirectory() as folder, FaultyAppliance(folder) as faulty:
+        faulty.revive()
+        assert faulty.run(id="pruned").ok
+        prune(faulty.home, 0, on_each=str)
+        run_job(faulty)
+        run_climb(faulty)
+        run_grant(faulty)
+        faulty.cli("token", "add", "agent", "--role", "agent")
+        run_on_private_data(faulty)
+        start_starter(faulty, "spent", "spent-1")
+        assert (
+            faulty.wait(faulty.client.submit("spent", kind="close"), 900).confirmation.result == "CONFIRMED"
+        )
+        start_starter(faulty, "unfinished", "leader")
+        faulty.present(b"junk")
+        faulty.submit(id="waiting")
+        faulty.approve(faulty.submit(HELD, id="running"))
+        faulty.await_start("running")
+        back_up(faulty.home, faulty.folder / "backup")
+        faulty.stop(number=signal.SIGKILL)
+        for bulky in (
+            faulty.home.work / "worker" / "sandboxes",
+            faulty.home.config / RESERVE,
+            *faulty.home.reserves,
+        ):
             remove(bulky)
 
         for part in ("home", "backup", "plans"):
-            for path, data in contents(rig.folder / part).items():
+            for path, data in contents(faulty.folder / part).items():
                 assert folder.encode() not in data and b"OPENSSH PRIVATE KEY" not in data, path
         # Mode "x": what has been kept is never replaced.
         with tarfile.open(target / "home.tar.gz", "x:gz") as archive:
             for part in ("home", "backup", "plans"):
-                archive.add(rig.folder / part, part)
+                archive.add(faulty.folder / part, part)
 
 
 if __name__ == "__main__":

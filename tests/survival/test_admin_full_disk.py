@@ -20,7 +20,7 @@ from appliance.trust.root import read_trust_root
 from appliance.worker.permits.climb import store
 from tests.support.folders import contents
 from tests.support.home import Appliance, make_key, write_files
-from tests.survival.rig import filled
+from tests.survival.faulty import filled
 
 
 def new_keys(path):

@@ -16,10 +16,10 @@ from appliance.core.codes import ApplianceError, Code
 from appliance.core.verdict import Restoration
 from appliance.home.layout import Home
 from appliance.trust.root import read_settings
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import HELD, Rig, filled, verify
+from tests.survival.faulty import HELD, FaultyAppliance, filled, verify
 
 PARTS = ("config", "queue", "inbox", "outbox", "state")
 
@@ -35,78 +35,78 @@ def saved(pooled, tmp_path):
 
 
 def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_the_evidence(pooled, tmp_path):
-    rig, backup = pooled, tmp_path / "backup"
-    rig.revive()
-    early = rig.run().job_id
-    climb = (lab := Lab(rig)).open(sealed=lab.sealed())
-    winner = lab.attempt(climb, solver(12)).job_id
-    slow = lab.send(climb, solver(13, before=HELD))
-    overtaking = lab.send(climb, solver(14))
-    eventually(lambda: len(rig.heartbeat().running) == 1 and rig.home.job(overtaking).input.exists())
-    running = rig.begin(HELD)
-    in_the_gap, unspent = rig.submit(), rig.submit()
-    receipts = [rig.sign(rig.fields(job_id)) for job_id in (in_the_gap, unspent)]
-    before, checkpoint = rig.client.identity(), tmp_path / "checkpoint"
-    checkpoint.write_bytes(rig.client.checkpoint())
+    faulty, backup = pooled, tmp_path / "backup"
+    faulty.revive()
+    early = faulty.run().job_id
+    climb = (climber := Climber(faulty)).open(sealed=climber.sealed())
+    winner = climber.attempt(climb, solver(12)).job_id
+    slow = climber.send(climb, solver(13, before=HELD))
+    overtaking = climber.send(climb, solver(14))
+    eventually(lambda: len(faulty.heartbeat().running) == 1 and faulty.home.job(overtaking).input.exists())
+    running = faulty.begin(HELD)
+    in_the_gap, unspent = faulty.submit(), faulty.submit()
+    receipts = [faulty.sign(faulty.fields(job_id)) for job_id in (in_the_gap, unspent)]
+    before, checkpoint = faulty.client.identity(), tmp_path / "checkpoint"
+    checkpoint.write_bytes(faulty.client.checkpoint())
 
-    rig.cli("backup", backup)
-    assert rig.present(receipts[0]).ok
+    faulty.cli("backup", backup)
+    assert faulty.present(receipts[0]).ok
     with pytest.raises(ApplianceError, match="a worker is already serving"):
-        restore(rig.home, backup)
-    rig.await_clearing()
-    rig.stop(number=signal.SIGKILL)
-    said = rig.cli("restore", backup).stdout
+        restore(faulty.home, backup)
+    faulty.await_clearing()
+    faulty.stop(number=signal.SIGKILL)
+    said = faulty.cli("restore", backup).stdout
 
-    after, restoration = rig.client.identity(), rig.records()[-1]
+    after, restoration = faulty.client.identity(), faulty.records()[-1]
     assert after.audience != before.audience and after.public_key == before.public_key
     assert isinstance(restoration, Restoration)
     assert (restoration.previous_audience, restoration.audience) == (before.audience, after.audience)
     assert in_the_gap in restoration.detail and f"  {in_the_gap}\n" in said
-    assert [rig.wait(job_id).code for job_id in (running, slow)] == [Code.EXECUTION_INDETERMINATE] * 2
-    assert rig.stdout(running) == "begun\n"
-    closing = rig.client.climb_records(climb)[-1]
-    assert rig.wait(winner).accepted and (closing.attempts, closing.winner_id) == (3, overtaking)
+    assert [faulty.wait(job_id).code for job_id in (running, slow)] == [Code.EXECUTION_INDETERMINATE] * 2
+    assert faulty.stdout(running) == "begun\n"
+    closing = faulty.client.climb_records(climb)[-1]
+    assert faulty.wait(winner).accepted and (closing.attempts, closing.winner_id) == (3, overtaking)
     assert closing.confirmation.result == "NOT_CONFIRMED" and "a restore ended it" in closing.detail
-    assert [request.id for request in rig.client.pending()] == [unspent]
+    assert [request.id for request in faulty.client.pending()] == [unspent]
 
-    rig.revive()
-    for receipt in (*receipts, rig.home.job(early).receipt.read_bytes()):
-        assert rig.present(receipt).code is Code.RECEIPT_FOR_ANOTHER_APPLIANCE
-    assert not lab.ran(lab.attempt(climb, solver(20)))
-    rig.approve(unspent)
-    assert rig.wait(unspent).ok
-    rig.finish()
-    assert rig.doubled() == rig.misrecorded() == rig.containers() == []
-    assert "restored" in rig.cli("verify", "--checkpoint", checkpoint).stdout
+    faulty.revive()
+    for receipt in (*receipts, faulty.home.job(early).receipt.read_bytes()):
+        assert faulty.present(receipt).code is Code.RECEIPT_FOR_ANOTHER_APPLIANCE
+    assert not climber.ran(climber.attempt(climb, solver(20)))
+    faulty.approve(unspent)
+    assert faulty.wait(unspent).ok
+    faulty.finish()
+    assert faulty.doubled() == faulty.misrecorded() == faulty.containers() == []
+    assert "restored" in faulty.cli("verify", "--checkpoint", checkpoint).stdout
     (tmp_path / "appliance.json").write_bytes(before.to_bytes())
-    trusted = ["--appliance", tmp_path / "appliance.json", "--signers", rig.home.allowed_signers]
-    (replaced,) = rig.home.outbox.glob(".replaced-*")
-    for subject, home in ((climb, rig.home.root), (in_the_gap, replaced)):
-        rig.cli("export", subject, "--out", tmp_path / subject, "--home", home)
-        rig.cli("verify", tmp_path / subject, *trusted)
+    trusted = ["--appliance", tmp_path / "appliance.json", "--signers", faulty.home.allowed_signers]
+    (replaced,) = faulty.home.outbox.glob(".replaced-*")
+    for subject, home in ((climb, faulty.home.root), (in_the_gap, replaced)):
+        faulty.cli("export", subject, "--out", tmp_path / subject, "--home", home)
+        faulty.cli("verify", tmp_path / subject, *trusted)
 
 
 @pytest.mark.parametrize("database", ["SQLite", "PostgreSQL"])
 def test_each_backup_taken_in_the_midst_of_traffic_verifies_and_restores(tmp_path, request, database):
     url = request.getfixturevalue("postgres").new_database() if database == "PostgreSQL" else None
-    with Rig(tmp_path, **({"database_url": url} if url else {})) as rig:
-        rig.revive()
+    with FaultyAppliance(tmp_path, **({"database_url": url} if url else {})) as faulty:
+        faulty.revive()
         code = "print('ran'); open('/output/answer', 'w').write('42')"
-        jobs = [rig.submit(code, files={f"data/{n}": str(n) for n in range(5)}) for _ in range(12)]
+        jobs = [faulty.submit(code, files={f"data/{n}": str(n) for n in range(5)}) for _ in range(12)]
         backups = []
 
         def run_jobs():
             for job in jobs:
                 if job == jobs[6]:  # However slow the first backup is, a second one meets traffic.
                     eventually(lambda: backups, "the first backup")
-                rig.approve(job)
-                rig.wait(job)
+                faulty.approve(job)
+                faulty.wait(job)
 
         traffic = threading.Thread(target=run_jobs)
         traffic.start()
         while traffic.is_alive():
-            backups.append(back_up(rig.home, tmp_path / f"backup-{len(backups)}"))
-        rig.audit()
+            backups.append(back_up(faulty.home, tmp_path / f"backup-{len(backups)}"))
+        faulty.audit()
 
     assert [backup.damaged for backup in backups] == [[]] * len(backups)
     distinct = {backup.log_size: number for number, backup in enumerate(backups)}

@@ -25,7 +25,7 @@ from tests.climb.starters import edit, improve, start
 from tests.evidence import test_bundle
 from tests.evidence.keep import gather
 from tests.support.home import CHECKOUT, Appliance, eventually
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 VERSIONS = ["v1", "v2", "c521813", "0.3.0"]
 of_0_3_0 = pytest.mark.parametrize("earlier", ["0.3.0"], indirect=True)
@@ -39,17 +39,17 @@ def unpack(version, folder):
 
 @pytest.fixture(params=VERSIONS)
 def earlier(request, pooled):
-    """The kept home in the place of the rig's own, and the kept backup beside it."""
+    """The kept home in the place of the appliance's own, and the kept backup beside it."""
     shutil.rmtree(pooled.home.root)
     unpack(request.param, pooled.folder)
     return pooled
 
 
-def take_over(rig):
+def take_over(faulty):
     """The operator's key was not kept, and the route's image was built on another machine."""
-    rig.key = rig.add_signer("successor")
-    rig.home.route("python").unlink()
-    rig.add_route("python", memory_bytes=256 << 20, wall_seconds=60)
+    faulty.key = faulty.add_signer("successor")
+    faulty.home.route("python").unlink()
+    faulty.add_route("python", memory_bytes=256 << 20, wall_seconds=60)
 
 
 def rows_in(path):
@@ -148,14 +148,14 @@ def test_an_open_climb_ends_unspent_and_its_folder_opens_a_successor(earlier, in
     assert earlier.verify().replayed_climbs == 4
 
 
-def is_refused_as_spent(rig, name, *, less_rows):
+def is_refused_as_spent(faulty, name, *, less_rows):
     """Whether `climb start` is, if its sealed set has the rows of the one that 0.3.0 spent."""
-    folder = shutil.copytree(rig.folder / "plans/spent", rig.folder / name)
+    folder = shutil.copytree(faulty.folder / "plans/spent", faulty.folder / name)
     for part in "inputs", "labels":
         rows = (path := folder / "sealed" / part / "test.csv").read_text().splitlines(keepends=True)
         path.write_text("".join(rows[: len(rows) - less_rows]))
     edit(folder / "plan.toml", '-sealed"', f'-{name}"')
-    done = start(rig, folder, check=False)
+    done = start(faulty, folder, check=False)
     return done.returncode == 1 and Code.SEALED_SET_ALREADY_USED in done.stderr
 
 

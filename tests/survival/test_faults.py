@@ -7,12 +7,12 @@ import pytest
 
 from appliance.core.codes import Code
 from appliance.gateway.metrics import render
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.folders import walk
 from tests.support.home import COMMAND, eventually, stamp
+from tests.survival.faulty import HELD, FaultyAppliance, filled
 from tests.survival.moments import ALL
 from tests.survival.mortal import believe_clock, shift_clock, shift_clock_at
-from tests.survival.rig import HELD, Rig, filled
 
 STUBBORN = """
 import signal
@@ -25,158 +25,158 @@ while True:
 DAY = 86400
 
 
-def assert_reported(rig, part, words=""):
+def assert_reported(faulty, part, words=""):
     eventually(
-        lambda: part in (now := rig.heartbeat().problems) and words in now[part], f"the {part}'s problem"
+        lambda: part in (now := faulty.heartbeat().problems) and words in now[part], f"the {part}'s problem"
     )
-    assert any(f"{part}: " in problem and words in problem for problem in rig.client.status().problems)
-    assert f'appliance_worker_problem{{part="{part}",worker="worker"}} 1.0' in render(rig.home).decode()
-    health = rig.cli("health", check=False)
+    assert any(f"{part}: " in problem and words in problem for problem in faulty.client.status().problems)
+    assert f'appliance_worker_problem{{part="{part}",worker="worker"}} 1.0' in render(faulty.home).decode()
+    health = faulty.cli("health", check=False)
     assert health.returncode == 1 and words in health.stderr
 
 
-def assert_waiting(rig, job_id):
-    eventually(lambda: rig.heartbeat().waiting_receipts == 1, "the receipt to be noticed")
-    assert rig.client.state(job_id).phase == "queued"
+def assert_waiting(faulty, job_id):
+    eventually(lambda: faulty.heartbeat().waiting_receipts == 1, "the receipt to be noticed")
+    assert faulty.client.state(job_id).phase == "queued"
 
 
-def assert_well(rig):
-    eventually(lambda: not rig.client.status().problems, "the problem to pass")
+def assert_well(faulty):
+    eventually(lambda: not faulty.client.status().problems, "the problem to pass")
 
 
-def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(rig):
+def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(faulty):
     seconds = 5  # For the job to start, and for the test to see that and harm the worker.
-    rig.revive()
-    stopped = rig.begin(STUBBORN, max_wall_seconds=seconds)
-    rig.worker.send_signal(signal.SIGSTOP)
-    eventually(lambda: not rig.is_running(stopped), "the job to end")
-    rig.worker.send_signal(signal.SIGCONT)
-    assert rig.wait(stopped).code is Code.EXECUTION_TIMED_OUT
-    assert rig.wait(stopped).wall_seconds < seconds + 3
+    faulty.revive()
+    stopped = faulty.begin(STUBBORN, max_wall_seconds=seconds)
+    faulty.worker.send_signal(signal.SIGSTOP)
+    eventually(lambda: not faulty.is_running(stopped), "the job to end")
+    faulty.worker.send_signal(signal.SIGCONT)
+    assert faulty.wait(stopped).code is Code.EXECUTION_TIMED_OUT
+    assert faulty.wait(stopped).wall_seconds < seconds + 3
 
     # The hung proxy hides the worker's death from the sandbox, so only its own deadline can end it.
-    dead = rig.begin(STUBBORN, max_wall_seconds=seconds)
-    rig.proxy.hang()
-    rig.stop(number=signal.SIGKILL)
-    eventually(lambda: not rig.is_running(dead), "the job to end", 15)
-    rig.proxy.mend()
+    dead = faulty.begin(STUBBORN, max_wall_seconds=seconds)
+    faulty.proxy.hang()
+    faulty.stop(number=signal.SIGKILL)
+    eventually(lambda: not faulty.is_running(dead), "the job to end", 15)
+    faulty.proxy.mend()
 
-    rig.revive()
-    noticed = rig.begin(STUBBORN)
-    rig.stop(number=signal.SIGKILL)
-    eventually(lambda: not rig.is_running(noticed), "the job to end long before its wall time", 30)
+    faulty.revive()
+    noticed = faulty.begin(STUBBORN)
+    faulty.stop(number=signal.SIGKILL)
+    eventually(lambda: not faulty.is_running(noticed), "the job to end long before its wall time", 30)
 
-    rig.revive()
-    assert {rig.wait(job_id).code for job_id in (dead, noticed)} == {Code.EXECUTION_INDETERMINATE}
-    assert rig.stdout(dead) == "begun\n"
-    rig.audit()
-
-
-def test_while_the_engine_is_gone_a_running_job_is_recorded_and_receipts_wait(rig):
-    rig.revive()
-    running = rig.begin(STUBBORN)
-    rig.proxy.cut()
-    assert rig.wait(running).code is Code.EXECUTION_INDETERMINATE
-    rig.approve(waiting := rig.submit())
-    assert_reported(rig, "engine", "cannot be reached")
-
-    rig.stop(number=signal.SIGKILL)
-    rig.revive()
-    assert "engine" in rig.heartbeat().problems
-    assert_waiting(rig, waiting)
-
-    rig.proxy.mend()
-    assert rig.wait(waiting).ok
-    eventually(lambda: not rig.containers_of(running), "the sweep")
-    assert_well(rig)
-    rig.audit()
+    faulty.revive()
+    assert {faulty.wait(job_id).code for job_id in (dead, noticed)} == {Code.EXECUTION_INDETERMINATE}
+    assert faulty.stdout(dead) == "begun\n"
+    faulty.audit()
 
 
-def test_while_the_engine_hangs_receipts_wait_and_a_result_is_only_late(rig):
-    rig.revive()
-    running = rig.begin(HELD)
-    rig.proxy.hang()
-    rig.let_go()
-    rig.approve(waiting := rig.submit())
-    assert_reported(rig, "engine", "does not answer")
-    assert_waiting(rig, waiting)
+def test_while_the_engine_is_gone_a_running_job_is_recorded_and_receipts_wait(faulty):
+    faulty.revive()
+    running = faulty.begin(STUBBORN)
+    faulty.proxy.cut()
+    assert faulty.wait(running).code is Code.EXECUTION_INDETERMINATE
+    faulty.approve(waiting := faulty.submit())
+    assert_reported(faulty, "engine", "cannot be reached")
 
-    rig.proxy.mend()
-    assert rig.wait(running).ok and rig.stdout(running) == "begun\nended\n"
-    assert rig.wait(waiting).ok
-    assert_well(rig)
-    rig.audit()
+    faulty.stop(number=signal.SIGKILL)
+    faulty.revive()
+    assert "engine" in faulty.heartbeat().problems
+    assert_waiting(faulty, waiting)
+
+    faulty.proxy.mend()
+    assert faulty.wait(waiting).ok
+    eventually(lambda: not faulty.containers_of(running), "the sweep")
+    assert_well(faulty)
+    faulty.audit()
+
+
+def test_while_the_engine_hangs_receipts_wait_and_a_result_is_only_late(faulty):
+    faulty.revive()
+    running = faulty.begin(HELD)
+    faulty.proxy.hang()
+    faulty.let_go()
+    faulty.approve(waiting := faulty.submit())
+    assert_reported(faulty, "engine", "does not answer")
+    assert_waiting(faulty, waiting)
+
+    faulty.proxy.mend()
+    assert faulty.wait(running).ok and faulty.stdout(running) == "begun\nended\n"
+    assert faulty.wait(waiting).ok
+    assert_well(faulty)
+    faulty.audit()
 
 
 def test_on_a_full_disk_receipts_wait_and_a_verdict_is_held_until_there_is_room(disk, tmp_path, pool_size):
-    with Rig(disk, tmp_path / "log", pool_size=pool_size) as rig:
-        rig.revive()
-        waiting = rig.submit()
-        (receipt := rig.home.inbox / ".early").write_bytes(rig.sign(rig.fields(waiting)))
-        (junk := rig.home.inbox / ".junk").write_bytes(b"junk")
-        quiet, loud = rig.begin(HELD), rig.begin(HELD + "print('x' * 100_000)")
+    with FaultyAppliance(disk, tmp_path / "log", pool_size=pool_size) as faulty:
+        faulty.revive()
+        waiting = faulty.submit()
+        (receipt := faulty.home.inbox / ".early").write_bytes(faulty.sign(faulty.fields(waiting)))
+        (junk := faulty.home.inbox / ".junk").write_bytes(b"junk")
+        quiet, loud = faulty.begin(HELD), faulty.begin(HELD + "print('x' * 100_000)")
         with filled(disk):
             # Dropped before the worker can have noticed, so that the steps themselves meet the full disk.
-            receipt.rename(rig.home.inbox / "early.receipt")
-            junk.rename(rig.home.inbox / "junk.receipt")
-            rig.let_go()
-            assert_reported(rig, "disk")
-            eventually(lambda: not (rig.is_running(quiet) or rig.is_running(loud)), "the jobs to end")
-            eventually(rig.home.job(loud).input.exists, "the worker to be done with the job's output")
-            assert rig.client.state(waiting).phase == "queued"
+            receipt.rename(faulty.home.inbox / "early.receipt")
+            junk.rename(faulty.home.inbox / "junk.receipt")
+            faulty.let_go()
+            assert_reported(faulty, "disk")
+            eventually(lambda: not (faulty.is_running(quiet) or faulty.is_running(loud)), "the jobs to end")
+            eventually(faulty.home.job(loud).input.exists, "the worker to be done with the job's output")
+            assert faulty.client.state(waiting).phase == "queued"
 
-        assert rig.wait(quiet).ok and rig.wait(waiting).ok
-        assert rig.wait(loud).code is Code.EXECUTION_INDETERMINATE
-        assert "No space left" in rig.wait(loud).detail
-        assert_well(rig)
-        rig.audit()
-        assert rig.client.status().refusals == {"RECEIPT_MALFORMED": 1}
+        assert faulty.wait(quiet).ok and faulty.wait(waiting).ok
+        assert faulty.wait(loud).code is Code.EXECUTION_INDETERMINATE
+        assert "No space left" in faulty.wait(loud).detail
+        assert_well(faulty)
+        faulty.audit()
+        assert faulty.client.status().refusals == {"RECEIPT_MALFORMED": 1}
 
 
 def test_a_worker_starts_on_a_full_disk_and_prune_makes_room(disk, tmp_path):
-    with Rig(disk, tmp_path / "log") as rig:
-        rig.revive()
-        assert rig.run("open('/output/large', 'wb').write(bytes(24 << 20))").ok
-        rig.stop()
-        rig.approve(waiting := rig.submit())
+    with FaultyAppliance(disk, tmp_path / "log") as faulty:
+        faulty.revive()
+        assert faulty.run("open('/output/large', 'wb').write(bytes(24 << 20))").ok
+        faulty.stop()
+        faulty.approve(waiting := faulty.submit())
         with filled(disk):
-            rig.revive()
-            assert_reported(rig, "disk")
-            assert rig.client.state(waiting).phase == "queued"
+            faulty.revive()
+            assert_reported(faulty, "disk")
+            assert faulty.client.state(waiting).phase == "queued"
 
-            rig.cli("prune", "--older-than", "0")
+            faulty.cli("prune", "--older-than", "0")
 
-            assert rig.wait(waiting).ok
-        rig.audit()
+            assert faulty.wait(waiting).ok
+        faulty.audit()
 
 
-def test_a_clock_that_jumps_and_comes_back_expires_nothing_and_ends_no_job(rig):
-    rig.revive()
-    climb = (lab := Lab(rig)).open()
-    running = rig.begin(HELD)
-    rig.worker.order(shift_clock, DAY)
-    rig.let_go()
-    rig.approve(waiting := rig.submit())
-    candidate = lab.send(climb, solver(10))
-    assert rig.wait(running).ok
-    eventually(lambda: "jumped by +86400 s" in rig.heartbeat().problems.get("clock", ""))
-    assert any("ahead of this one" in problem for problem in rig.client.status().problems)
-    assert_waiting(rig, waiting)
+def test_a_clock_that_jumps_and_comes_back_expires_nothing_and_ends_no_job(faulty):
+    faulty.revive()
+    climb = (climber := Climber(faulty)).open()
+    running = faulty.begin(HELD)
+    faulty.worker.order(shift_clock, DAY)
+    faulty.let_go()
+    faulty.approve(waiting := faulty.submit())
+    candidate = climber.send(climb, solver(10))
+    assert faulty.wait(running).ok
+    eventually(lambda: "jumped by +86400 s" in faulty.heartbeat().problems.get("clock", ""))
+    assert any("ahead of this one" in problem for problem in faulty.client.status().problems)
+    assert_waiting(faulty, waiting)
 
-    rig.worker.order(shift_clock, 0)
-    assert rig.wait(waiting).ok and rig.wait(candidate).accepted
-    assert_well(rig)
-    rig.audit()
+    faulty.worker.order(shift_clock, 0)
+    assert faulty.wait(waiting).ok and faulty.wait(candidate).accepted
+    assert_well(faulty)
+    faulty.audit()
 
 
 def test_a_deadline_that_was_judged_just_after_a_jump_closes_nothing_once_the_clock_is_back(pooled):
     pooled.revive()
-    climb = (lab := Lab(pooled)).open()
+    climb = (climber := Climber(pooled)).open()
     pooled.worker.order(shift_clock_at, "before worker.permits.climb.closing.due_closings", DAY)
     eventually(lambda: "clock" in pooled.heartbeat().problems)
 
     pooled.worker.order(shift_clock, 0)
-    assert lab.attempt(climb, solver(10)).accepted
+    assert climber.attempt(climb, solver(10)).accepted
 
 
 @pytest.mark.parametrize("seconds", [DAY, -DAY])
@@ -206,27 +206,27 @@ def test_a_clock_that_stays_where_it_jumped_is_reported_and_then_believed(pooled
     assert pooled.runs.counts() == {}
 
 
-def test_sigterm_finishes_running_jobs_and_leaves_new_receipts_to_the_next_worker(rig):
-    rig.revive()
-    running = rig.begin(HELD)
-    rig.worker.send_signal(signal.SIGTERM)
-    eventually(lambda: rig.heartbeat().phase == "draining")
-    rig.approve(waiting := rig.submit())
-    assert_waiting(rig, waiting)
-    rig.let_go()
-    assert rig.worker.wait(60) == 0
-    assert rig.client.state(running).verdict.ok and rig.stdout(running) == "begun\nended\n"
-    assert rig.client.state(waiting).phase == "queued"
-    assert rig.containers() == []
+def test_sigterm_finishes_running_jobs_and_leaves_new_receipts_to_the_next_worker(faulty):
+    faulty.revive()
+    running = faulty.begin(HELD)
+    faulty.worker.send_signal(signal.SIGTERM)
+    eventually(lambda: faulty.heartbeat().phase == "draining")
+    faulty.approve(waiting := faulty.submit())
+    assert_waiting(faulty, waiting)
+    faulty.let_go()
+    assert faulty.worker.wait(60) == 0
+    assert faulty.client.state(running).verdict.ok and faulty.stdout(running) == "begun\nended\n"
+    assert faulty.client.state(waiting).phase == "queued"
+    assert faulty.containers() == []
 
-    rig.revive()
-    assert rig.wait(waiting).ok
-    rig.audit()
+    faulty.revive()
+    assert faulty.wait(waiting).ok
+    faulty.audit()
 
 
 def test_drain_returns_once_running_jobs_have_ended_and_holds_across_a_restart(pooled):
     pooled.revive()
-    climb = (lab := Lab(pooled)).open()
+    climb = (climber := Climber(pooled)).open()
     running = pooled.begin(HELD)
     eventually(lambda: pooled.heartbeat().running == [running], "the heartbeat to name the job")
     with subprocess.Popen([*COMMAND, "drain"], env=pooled.environment(), stderr=subprocess.PIPE) as drain:
@@ -238,7 +238,7 @@ def test_drain_returns_once_running_jobs_have_ended_and_holds_across_a_restart(p
     assert drain.returncode == 0
     assert pooled.client.state(running).verdict.ok
     pooled.approve(waiting := pooled.submit())
-    candidate = lab.send(climb, solver(10))
+    candidate = climber.send(climb, solver(10))
 
     pooled.stop()
     pooled.revive()
@@ -274,7 +274,7 @@ def test_an_outbox_that_a_power_cut_left_stale_or_blank_is_published_again(poole
     on_disk = {path: path.read_bytes() for path in [*projected(home), flushed]}
     pooled.revive()
     receipt = home.job(pooled.run().job_id).receipt.read_bytes()
-    assert (lab := Lab(pooled)).attempt(lab.open(), solver(10)).accepted
+    assert (climber := Climber(pooled)).attempt(climber.open(), solver(10)).accepted
     pooled.present(b"junk")
     pooled.finish()
     lossy = {home.metrics, home.unsigned, home.workers / "worker.json"}

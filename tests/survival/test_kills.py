@@ -3,75 +3,75 @@
 import shutil
 
 from appliance.core.codes import Code
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 from tests.survival import moments
+from tests.survival.faulty import FaultyAppliance
 from tests.survival.moments import ALL
-from tests.survival.rig import Rig
 
 JOB = "print('ran', flush=True); open('/output/answer', 'w').write('42')"
 FILES = {"data/one": "1", "data/two": "2"}
 
 
-def test_a_receipt_outlives_a_kill_at_each_step_before_the_spend_and_then_runs_once(rig):
-    job_id = rig.submit(JOB, files=FILES)
-    fields = rig.fields(job_id)
-    name = rig.drop(rig.sign(fields))
+def test_a_receipt_outlives_a_kill_at_each_step_before_the_spend_and_then_runs_once(faulty):
+    job_id = faulty.submit(JOB, files=FILES)
+    fields = faulty.fields(job_id)
+    name = faulty.drop(faulty.sign(fields))
 
     for step, moment in moments.BEFORE_THE_SPEND.items():
-        rig.revive(dying=moment)
-        rig.await_death(step)
-        assert not rig.is_spent(fields["nonce"]), step
-        assert (rig.home.inbox / name).exists(), step
+        faulty.revive(dying=moment)
+        faulty.await_death(step)
+        assert not faulty.is_spent(fields["nonce"]), step
+        assert (faulty.home.inbox / name).exists(), step
 
-    rig.revive()
-    assert rig.wait(job_id).code is Code.EXECUTION_COMPLETED
-    rig.audit()
-    assert rig.runs.counts() == {job_id: 1}
+    faulty.revive()
+    assert faulty.wait(job_id).code is Code.EXECUTION_COMPLETED
+    faulty.audit()
+    assert faulty.runs.counts() == {job_id: 1}
 
 
-def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run(rig):
+def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run(faulty):
     expected = {
         **dict.fromkeys(moments.BEFORE_THE_LAUNCH, (Code.EXECUTION_INDETERMINATE, 0)),
         **dict.fromkeys(moments.BEFORE_THE_VERDICT, (Code.EXECUTION_INDETERMINATE, 1)),
         **dict.fromkeys(moments.AFTER_THE_VERDICT, (Code.EXECUTION_COMPLETED, 1)),
     }
     verdicts = {}
-    rig.revive()
+    faulty.revive()
     for step in expected:
-        job_id = rig.submit(JOB, files=FILES)
-        receipt = rig.sign(rig.fields(job_id))
-        with rig.killed(ALL[step]):
-            rig.drop(receipt)
+        job_id = faulty.submit(JOB, files=FILES)
+        receipt = faulty.sign(faulty.fields(job_id))
+        with faulty.killed(ALL[step]):
+            faulty.drop(receipt)
             if step == "step 10, not launched":
                 # Its sandbox ends by itself. One that the next worker's sweep killed would count as a run.
-                rig.await_death(step)
-                eventually(lambda job_id=job_id: not rig.is_running(job_id), "the sandbox to end")
-        verdicts[step] = rig.wait(job_id)
-        assert rig.present(receipt).code is Code.NONCE_ALREADY_SPENT, step
-        eventually(lambda: not any(rig.home.queue.iterdir()), f"the queue to empty after {step}")
+                faulty.await_death(step)
+                eventually(lambda job_id=job_id: not faulty.is_running(job_id), "the sandbox to end")
+        verdicts[step] = faulty.wait(job_id)
+        assert faulty.present(receipt).code is Code.NONCE_ALREADY_SPENT, step
+        eventually(lambda: not any(faulty.home.queue.iterdir()), f"the queue to empty after {step}")
         # Or a receipt of this step could be what meets the next one's kill.
-        eventually(lambda: not any(rig.home.inbox.glob("*.receipt")), f"the inbox to empty after {step}")
+        eventually(lambda: not any(faulty.home.inbox.glob("*.receipt")), f"the inbox to empty after {step}")
 
-    rig.audit()
-    runs = rig.runs.counts()
+    faulty.audit()
+    runs = faulty.runs.counts()
     assert {step: (verdict.code, runs[verdict.job_id]) for step, verdict in verdicts.items()} == expected
-    assert rig.client.status().executions == {"EXECUTION_INDETERMINATE": 9, "EXECUTION_COMPLETED": 4}
-    assert rig.client.status().refusals == {"NONCE_ALREADY_SPENT": 13}
+    assert faulty.client.status().executions == {"EXECUTION_INDETERMINATE": 9, "EXECUTION_COMPLETED": 4}
+    assert faulty.client.status().refusals == {"NONCE_ALREADY_SPENT": 13}
 
 
 def test_inputs_are_kept_whole_when_the_outbox_is_another_volume(tmp_path, disk):
-    with Rig(tmp_path) as rig:
-        shutil.move(rig.home.outbox, disk)
-        rig.home.outbox.symlink_to(disk / "outbox")
-        rig.revive()
+    with FaultyAppliance(tmp_path) as faulty:
+        shutil.move(faulty.home.outbox, disk)
+        faulty.home.outbox.symlink_to(disk / "outbox")
+        faulty.revive()
         for moment in ("after worker.record.recorder.shutil.copystat", "renaming /input"):
-            job_id = rig.submit(JOB, files=FILES)
-            with rig.killed(moment):
-                rig.approve(job_id)
-            assert rig.wait(job_id).code is Code.EXECUTION_INDETERMINATE
-            assert (rig.home.job(job_id).input / "data/two").read_text() == "2"
-        rig.audit()
+            job_id = faulty.submit(JOB, files=FILES)
+            with faulty.killed(moment):
+                faulty.approve(job_id)
+            assert faulty.wait(job_id).code is Code.EXECUTION_INDETERMINATE
+            assert (faulty.home.job(job_id).input / "data/two").read_text() == "2"
+        faulty.audit()
 
 
 def test_a_kill_during_recovery_is_recovered_from(pooled):
@@ -89,8 +89,8 @@ def test_a_kill_during_recovery_is_recovered_from(pooled):
     assert pooled.runs.counts() == {job_id: 1}
 
 
-def test_a_climb_opens_and_keeps_its_budget_right_through_kills(rig):
-    lab = Lab(rig)
+def test_a_climb_opens_and_keeps_its_budget_right_through_kills(faulty):
+    climber = Climber(faulty)
     scored, lost = Code.EXECUTION_COMPLETED, Code.EXECUTION_INDETERMINATE
     expected = {
         ALL["step 6, half copied"]: scored,
@@ -101,44 +101,44 @@ def test_a_climb_opens_and_keeps_its_budget_right_through_kills(rig):
         ALL["verdict not committed"]: lost,
         ALL["verdict half published"]: scored,
     }
-    climb = lab.plan(attempts=len(expected))
-    rig.approve(climb)
+    climb = climber.plan(attempts=len(expected))
+    faulty.approve(climb)
     for step in ("step 8, not committed", "step 8, committed", "inputs half kept", "verdict half published"):
-        rig.revive(dying=ALL[step])
-        rig.await_death(step)
-    rig.revive()
-    assert rig.wait(climb).code is Code.CLIMB_OPENED
+        faulty.revive(dying=ALL[step])
+        faulty.await_death(step)
+    faulty.revive()
+    assert faulty.wait(climb).code is Code.CLIMB_OPENED
 
     for number, (moment, code) in enumerate(expected.items()):
-        with rig.killed(moment):
-            candidate = lab.send(climb, solver(5 + number))
-        verdict = rig.wait(candidate)
+        with faulty.killed(moment):
+            candidate = climber.send(climb, solver(5 + number))
+        verdict = faulty.wait(candidate)
         assert (verdict.code, verdict.attempt, verdict.accepted) == (code, number, code is scored), moment
         assert verdict.attempts_left == len(expected) - number - 1
 
-    assert lab.attempt(climb, solver(20)).code is Code.CLIMB_BUDGET_SPENT
-    closing = lab.close(climb)
+    assert climber.attempt(climb, solver(20)).code is Code.CLIMB_BUDGET_SPENT
+    closing = climber.close(climb)
     assert (closing.attempts, closing.winner_id) == (len(expected), candidate)
-    rig.audit()
+    faulty.audit()
 
 
-def test_a_closing_that_is_cut_short_before_its_spend_or_after_it_confirms_with_one_look(rig):
-    lab = Lab(rig)
-    rig.revive()
-    climb = lab.open(sealed=(sealed := lab.sealed()))
-    rival = lab.plan(sealed=sealed)
-    assert lab.attempt(climb, solver(20)).accepted
-    rig.stop()
-    request = rig.client.submit(climb, kind="close")
+def test_a_closing_that_is_cut_short_before_its_spend_or_after_it_confirms_with_one_look(faulty):
+    climber = Climber(faulty)
+    faulty.revive()
+    climb = climber.open(sealed=(sealed := climber.sealed()))
+    rival = climber.plan(sealed=sealed)
+    assert climber.attempt(climb, solver(20)).accepted
+    faulty.stop()
+    request = faulty.client.submit(climb, kind="close")
     for step in "step 8, not committed", "step 8, committed", "verdict half published":
-        rig.revive(dying=ALL[step])
-        rig.await_death(step)
-    rig.revive()
-    closing = rig.wait(request)
+        faulty.revive(dying=ALL[step])
+        faulty.await_death(step)
+    faulty.revive()
+    closing = faulty.wait(request)
     assert (closing.confirmation.result, closing.confirmation.look) == ("CONFIRMED", 1)
-    assert lab.admit(rival).code is Code.SEALED_SET_ALREADY_USED
-    shutil.rmtree(rig.home.queue / rival)
-    rig.audit()
+    assert climber.admit(rival).code is Code.SEALED_SET_ALREADY_USED
+    shutil.rmtree(faulty.home.queue / rival)
+    faulty.audit()
 
 
 def test_the_count_of_double_runs_sees_one_that_the_ledger_cannot(pooled, tmp_path):

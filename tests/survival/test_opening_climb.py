@@ -14,26 +14,28 @@ from appliance.client import connect
 from appliance.core.codes import ApplianceError, Code
 from appliance.evidence.export import export
 from appliance.home.layout import Home
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.evidence import test_bundle
 from tests.evidence.keep import gather
 from tests.support.home import eventually
-from tests.survival.rig import HELD, verify
+from tests.survival.faulty import HELD, verify
 
 
-def begin_opening(rig):
-    """The lab, the id of a climb whose baseline runs until `let_go`, and the name of its sealed set."""
-    rig.revive()
-    lab = Lab(rig)
-    sealed = lab.sealed(min_attempts=0, baseline=str(lab.folder(solver(8, before=HELD))))
-    rig.approve(climb := lab.plan(sealed=sealed))
-    eventually(lambda: any(path.stat().st_size for path in rig.home.scoring.glob("*/run-candidate/stdout")))
-    return lab, climb, sealed["dataset"]
+def begin_opening(faulty):
+    """The climber, the id of a climb whose baseline runs until `let_go`, and the name of its sealed set."""
+    faulty.revive()
+    climber = Climber(faulty)
+    sealed = climber.sealed(min_attempts=0, baseline=str(climber.folder(solver(8, before=HELD))))
+    faulty.approve(climb := climber.plan(sealed=sealed))
+    eventually(
+        lambda: any(path.stat().st_size for path in faulty.home.scoring.glob("*/run-candidate/stdout"))
+    )
+    return climber, climb, sealed["dataset"]
 
 
 def test_it_is_backed_up_and_kept_whole_and_a_restore_or_a_cancellation_ends_it(pooled, tmp_path):
     home = pooled.home
-    lab, climb, sealed = begin_opening(pooled)
+    climber, climb, sealed = begin_opening(pooled)
     assert pooled.verify().unsettled == 2
     assert prune(home, 0, on_each=str).runs == 0
     with pytest.raises(ApplianceError, match=f"the open climb {climb}"):
@@ -54,7 +56,7 @@ def test_it_is_backed_up_and_kept_whole_and_a_restore_or_a_cancellation_ends_it(
     assert "will not open" in control.cancel(home, climb)
     assert pooled.wait(climb).code is Code.CLIMB_NOT_OPENED
     eventually(home.climb_attestation(climb).exists, "the climb to be ended")
-    assert lab.admit(lab.plan(sealed=lab.sealed(dataset=sealed))).code is Code.CLIMB_OPENED
+    assert climber.admit(climber.plan(sealed=climber.sealed(dataset=sealed))).code is Code.CLIMB_OPENED
     pooled.audit()
     proven = test_bundle.verify(gather(pooled, tmp_path / "handed", climb=climb), "climb").climb
     assert (proven.opening.code, proven.runs) == (Code.CLIMB_NOT_OPENED, 1)
@@ -66,12 +68,12 @@ def test_it_is_backed_up_and_kept_whole_and_a_restore_or_a_cancellation_ends_it(
 
 
 def test_a_run_that_a_crash_cuts_short_is_made_again_and_the_evidence_counts_it(pooled, tmp_path):
-    lab, climb, _ = begin_opening(pooled)
+    climber, climb, _ = begin_opening(pooled)
     pooled.stop(number=signal.SIGKILL)
     pooled.revive()
     eventually(lambda: pooled.let_go() or pooled.home.job(climb).verdict.exists(), "the climb to open")
 
     assert pooled.wait(climb).baseline.replaced == 1
-    lab.close(climb)
+    climber.close(climb)
     pooled.audit()
     assert test_bundle.verify(gather(pooled, tmp_path / "handed", climb=climb), "climb").climb.runs == 3

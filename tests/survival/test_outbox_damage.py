@@ -10,13 +10,13 @@ from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.verdict import Cancellation
 from appliance.home.files import remove
 from appliance.worker.record.refusals import Refusals
-from tests.breaker.bench import Bench, Parts
 from tests.breaker.grants import Grant
-from tests.breaker.trial import Trial
-from tests.climb.lab import Lab, solver
+from tests.breaker.in_process import InProcessAppliance, Parts
+from tests.breaker.signed_job import SignedJob
+from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import Rig
+from tests.survival.faulty import FaultyAppliance
 from tests.survival.test_faults import HARMS, projected
 
 
@@ -33,17 +33,17 @@ MORE_HARMS = {
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("damage")) as rig:
-        rig.revive()
-        rig.audience = rig.client.identity().audience
-        rig.present(rig.home.job(rig.run(id="ran").job_id).receipt.read_bytes())
-        assert rig.wait(Grant(rig).open().job().id).ok
-        assert (lab := Lab(rig)).attempt(climb := lab.open(), solver(10)).accepted
-        assert lab.close(climb).ok
-        rig.await_checkpoint()
-        yield rig
-        assert rig.run().ok
-        rig.audit()
+    with FaultyAppliance(tmp_path_factory.mktemp("damage")) as faulty:
+        faulty.revive()
+        faulty.audience = faulty.client.identity().audience
+        faulty.present(faulty.home.job(faulty.run(id="ran").job_id).receipt.read_bytes())
+        assert faulty.wait(Grant(faulty).open().job().id).ok
+        assert (climber := Climber(faulty)).attempt(climb := climber.open(), solver(10)).accepted
+        assert climber.close(climb).ok
+        faulty.await_checkpoint()
+        yield faulty
+        assert faulty.run().ok
+        faulty.audit()
 
 
 def read(path):
@@ -74,47 +74,53 @@ def test_a_lost_checkpoint_is_signed_again(served, name):
 
 
 def test_a_log_that_is_cut_short_while_it_is_being_published_is_mended_by_the_next_publishing(tmp_path):
-    with Bench(tmp_path, pool_size=0) as bench:
-        assert bench.present(bench.sign(bench.fields(bench.submit()))).ok
-        publisher, whole = bench.parts.recorder.publisher, bench.home.entries.read_bytes()
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        assert in_process.present(in_process.sign(in_process.fields(in_process.submit()))).ok
+        publisher, whole = in_process.parts.recorder.publisher, in_process.home.entries.read_bytes()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                publisher, "_write_log", lambda *_, **__: bench.home.entries.write_bytes(whole[:10])
+                publisher, "_write_log", lambda *_, **__: in_process.home.entries.write_bytes(whole[:10])
             )
             publisher.publish()
         publisher.publish()
-        assert bench.home.entries.read_bytes() == whole
+        assert in_process.home.entries.read_bytes() == whole
 
 
 @pytest.mark.parametrize("name", ["entries", "hashes", "checkpoint", "metrics"])
 def test_nothing_is_spent_once_a_file_of_the_log_cannot_be_mended(tmp_path, name):
-    with Bench(tmp_path, pool_size=0) as bench:
-        assert bench.present(bench.sign(bench.fields(bench.submit()))).ok
-        receipt, path = bench.sign(bench.fields(bench.submit())), getattr(bench.home, name)
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        assert in_process.present(in_process.sign(in_process.fields(in_process.submit()))).ok
+        receipt, path = (
+            in_process.sign(in_process.fields(in_process.submit())),
+            getattr(in_process.home, name),
+        )
         path.unlink()
         path.mkdir()
-        bench.parts.boundary.stopping.set()  # Or after a spend it would wait for ever.
+        in_process.parts.boundary.stopping.set()  # Or after a spend it would wait for ever.
         for _ in range(2):
             with pytest.raises(Unavailable):
-                bench.present(receipt)
+                in_process.present(receipt)
 
         path.rmdir()
-        assert bench.present(receipt).ok
+        assert in_process.present(receipt).ok
 
 
 def test_nothing_is_spent_while_what_a_dead_worker_recorded_cannot_be_published(tmp_path):
-    with Bench(tmp_path, pool_size=0) as bench, closing(Parts(bench.home, "dead")) as dead:
-        assert bench.present(bench.sign(bench.fields(bench.submit()))).ok
-        receipt, other = bench.sign(bench.fields(bench.submit())), bench.submit()
-        (obstacle := bench.home.job(other).path).touch()
+    with (
+        InProcessAppliance(tmp_path, pool_size=0) as in_process,
+        closing(Parts(in_process.home, "dead")) as dead,
+    ):
+        assert in_process.present(in_process.sign(in_process.fields(in_process.submit()))).ok
+        receipt, other = in_process.sign(in_process.fields(in_process.submit())), in_process.submit()
+        (obstacle := in_process.home.job(other).path).touch()
         dead.recorder.publisher.publish = lambda: None
-        dead.present(bench.sign(bench.fields(other, audience="elsewhere")))
-        bench.parts.boundary.stopping.set()
+        dead.present(in_process.sign(in_process.fields(other, audience="elsewhere")))
+        in_process.parts.boundary.stopping.set()
         with pytest.raises(Unavailable, match="nothing can be published"):
-            bench.present(receipt)
+            in_process.present(receipt)
 
         obstacle.unlink()
-        assert bench.present(receipt).ok
+        assert in_process.present(receipt).ok
 
 
 def test_a_job_that_runs_just_after_the_log_is_deleted_leaves_it_whole(served):
@@ -128,51 +134,53 @@ def test_a_job_that_runs_just_after_the_log_is_deleted_leaves_it_whole(served):
 
 @pytest.fixture(scope="module")
 def rolled_back(tmp_path_factory):
-    """A bench whose ledger has forgotten one run, that run's trial, and the checkpoint from before it."""
-    with Bench(tmp_path_factory.mktemp("rollback"), pool_size=0) as bench:
-        assert bench.present(Trial(bench).signed()).ok
-        bench.parts.close()
-        earlier, checkpoint = bench.home.ledger.read_bytes(), bench.home.checkpoint.read_bytes()
-        bench.parts = Parts(bench.home)
-        trial = Trial(bench)
-        assert bench.present(trial.signed()).ok
-        bench.parts.close()
-        bench.home.ledger.write_bytes(earlier)
-        shutil.copytree(bench.home.outbox, bench.folder / "outbox")
-        bench.parts = Parts(bench.home)
-        yield bench, trial, checkpoint
+    """An appliance whose ledger has forgotten one run, that run's job, and the checkpoint from before it."""
+    with InProcessAppliance(tmp_path_factory.mktemp("rollback"), pool_size=0) as in_process:
+        assert in_process.present(SignedJob(in_process).signed()).ok
+        in_process.parts.close()
+        earlier, checkpoint = in_process.home.ledger.read_bytes(), in_process.home.checkpoint.read_bytes()
+        in_process.parts = Parts(in_process.home)
+        signed_job = SignedJob(in_process)
+        assert in_process.present(signed_job.signed()).ok
+        in_process.parts.close()
+        in_process.home.ledger.write_bytes(earlier)
+        shutil.copytree(in_process.home.outbox, in_process.folder / "outbox")
+        in_process.parts = Parts(in_process.home)
+        yield in_process, signed_job, checkpoint
 
 
 @pytest.mark.parametrize("survivor", ["entries", "hashes", "jobs"])
 @pytest.mark.parametrize("checkpoint", ["missing", "all zeros", "stale"])
 def test_whatever_survives_exposes_a_rollback_and_nothing_is_rewritten(rolled_back, checkpoint, survivor):
-    bench, trial, stale = rolled_back
-    home = bench.home
-    bench.parts.close()
+    in_process, signed_job, stale = rolled_back
+    home = in_process.home
+    in_process.parts.close()
     remove(home.outbox)
-    shutil.copytree(bench.folder / "outbox", home.outbox)
+    shutil.copytree(in_process.folder / "outbox", home.outbox)
     HARMS.get(checkpoint, lambda path: path.write_bytes(stale))(home.checkpoint)
     for part in {"entries", "hashes", "jobs"} - {survivor}:
         remove(getattr(home, part))
     before = {part: contents(part) for part in (home.log, home.jobs)}
-    bench.parts = Parts(home)
+    in_process.parts = Parts(home)
 
-    for mend in (bench.parts.recorder.publisher.publish, bench.parts.recorder.publisher.patrol):
+    for mend in (in_process.parts.recorder.publisher.publish, in_process.parts.recorder.publisher.patrol):
         with pytest.raises(Refusal, match="LEDGER_DAMAGED: the ledger does not extend"):
             mend()
     assert {part: contents(part) for part in before} == before
-    assert bench.present(trial.signed()).code is Code.LEDGER_DAMAGED
+    assert in_process.present(signed_job.signed()).code is Code.LEDGER_DAMAGED
 
 
 def test_a_revocation_that_the_ledger_has_forgotten_is_not_rebuilt_away(tmp_path):
-    with Bench(tmp_path, pool_size=0) as bench:
-        grant = Grant(bench).open()
-        bench.parts.close()
-        earlier, bench.parts = bench.home.ledger.read_bytes(), Parts(bench.home)
-        Refusals(bench.home, bench.parts.recorder).cancel(Cancellation(job_id=grant.id, by="x"), "x")
-        bench.parts.close()
-        bench.home.ledger.write_bytes(earlier)
-        remove(bench.home.log)
-        bench.parts = Parts(bench.home)
+    with InProcessAppliance(tmp_path, pool_size=0) as in_process:
+        grant = Grant(in_process).open()
+        in_process.parts.close()
+        earlier, in_process.parts = in_process.home.ledger.read_bytes(), Parts(in_process.home)
+        Refusals(in_process.home, in_process.parts.recorder).cancel(
+            Cancellation(job_id=grant.id, by="x"), "x"
+        )
+        in_process.parts.close()
+        in_process.home.ledger.write_bytes(earlier)
+        remove(in_process.home.log)
+        in_process.parts = Parts(in_process.home)
         with pytest.raises(Refusal, match=r"LEDGER_DAMAGED.*revoked\.json"):
-            bench.parts.recorder.publisher.publish()
+            in_process.parts.recorder.publisher.publish()

@@ -13,11 +13,11 @@ from appliance.admin.prune import prune
 from appliance.admin.restore import restore
 from appliance.core.codes import ApplianceError, Code
 from appliance.home.layout import Home
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.gateway.night import Night
 from tests.support.folders import contents
 from tests.support.home import eventually
-from tests.survival.rig import HELD, verify
+from tests.survival.faulty import HELD, verify
 
 
 def pruned_by(home, seconds=0):
@@ -53,8 +53,8 @@ def test_prune_frees_a_run_s_files_and_keeps_its_records_and_its_spend(pooled, t
 def test_prune_leaves_an_open_climb_whole_and_of_a_closed_one_the_plan_and_the_winner(pooled, monkeypatch):
     home = pooled.home
     pooled.revive()
-    climb = (lab := Lab(pooled)).open(sealed=lab.sealed())
-    loser, winner = (lab.attempt(climb, solver(right)).job_id for right in (9, 20))
+    climb = (climber := Climber(pooled)).open(sealed=climber.sealed())
+    loser, winner = (climber.attempt(climb, solver(right)).job_id for right in (9, 20))
     pooled.finish()
     request = pooled.client.submit(climb, kind="close")
     assert pruned_by(home) == set()
@@ -79,9 +79,9 @@ def test_prune_clears_the_queue_of_all_but_what_the_worker_has_yet_to_answer(idl
     stale, approved = idle.submit(), idle.submit()
     idle.approve(approved)
     os.utime(queue / stale, (2**33, 2**33))
-    plan = (lab := Lab(idle)).plan()
+    plan = (climber := Climber(idle)).plan()
     idle.approve(plan)
-    candidate, stray = lab.send(plan, solver(1)), lab.send("no-such-climb", solver(1))
+    candidate, stray = climber.send(plan, solver(1)), climber.send("no-such-climb", solver(1))
     (outside := tmp_path / "outside").mkdir()
     (outside / "precious").touch()
     (queue / "link").symlink_to(outside)

@@ -20,10 +20,10 @@ from appliance.home import guarded
 from appliance.home.files import remove
 from appliance.home.held import LOCK, publishing_from
 from appliance.mcp import Tools
-from tests.climb.lab import Lab, solver
+from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.home import eventually, write_files
-from tests.survival.rig import HELD, verify
+from tests.survival.faulty import HELD, verify
 
 SECRET = b"4111-1111-1111-1111"
 LEAK = """
@@ -43,12 +43,12 @@ def places_of(marker, folder):
     return sorted(str(path) for path, data in contents(folder).items() if marker in data)
 
 
-def submit_from(rig, earlier, job_id, code="print('derived')"):
-    rig.submit(code, id=job_id, files={f"from/{earlier}/stdout": SECRET})
+def submit_from(faulty, earlier, job_id, code="print('derived')"):
+    faulty.submit(code, id=job_id, files={f"from/{earlier}/stdout": SECRET})
 
 
-def release(rig, job_id, path):
-    rig.cli("release", job_id, "--key", rig.key, "--file", path, "--yes")
+def release(faulty, job_id, path):
+    faulty.cli("release", job_id, "--key", faulty.key, "--file", path, "--yes")
 
 
 @pytest.fixture
@@ -60,10 +60,10 @@ def private(pooled):
 
 
 def test_a_job_is_deleted_everywhere_and_no_restore_brings_it_back(pooled, tmp_path):
-    rig, home, backup = pooled, pooled.home, tmp_path / "backup"
-    rig.revive()
-    assert rig.run(LEAK, id="leak", files={"secret": SECRET}).ok
-    rig.cli(
+    faulty, home, backup = pooled, pooled.home, tmp_path / "backup"
+    faulty.revive()
+    assert faulty.run(LEAK, id="leak", files={"secret": SECRET}).ok
+    faulty.cli(
         "submit",
         "python",
         "--id",
@@ -73,10 +73,10 @@ def test_a_job_is_deleted_everywhere_and_no_restore_brings_it_back(pooled, tmp_p
         "--input",
         write_files(tmp_path / "in", {"main.py": "print('derived')"}),
     )
-    rig.approve("later")
-    assert rig.wait("later").ok and rig.run(id="other").ok
-    submit_from(rig, "leak", "waiting")
-    rig.stop()
+    faulty.approve("later")
+    assert faulty.wait("later").ok and faulty.run(id="other").ok
+    submit_from(faulty, "leak", "waiting")
+    faulty.stop()
     back_up(home, backup)
     restore(home, backup)
     for leftover in (home.work / "dead/cases/a", home.work / "dead/sandboxes/b", home.queue / ".spent-c"):
@@ -88,23 +88,23 @@ def test_a_job_is_deleted_everywhere_and_no_restore_brings_it_back(pooled, tmp_p
     )
     before, other = contents(home.root), contents(home.job("other").path)
 
-    listed = rig.cli("prune", "leak", "--dry-run", check=False)
+    listed = faulty.cli("prune", "leak", "--dry-run", check=False)
     assert "outbox/jobs/later/input/from/leak\n" in listed.stdout and contents(home.root) == before
-    done = rig.cli("prune", "leak", check=False)
+    done = faulty.cli("prune", "leak", check=False)
 
     assert (done.returncode, done.stdout) == (1, listed.stdout) and "appliance cancel waiting" in done.stderr
     assert places_of(SECRET, home.root) == ["queue/waiting/input/from/leak/stdout"]
     control.cancel(home, "waiting")
-    rig.cli("prune", "leak")
+    faulty.cli("prune", "leak")
     assert places_of(SECRET, home.root) == [] and contents(home.job("other").path) == other
     (old,) = home.outbox.glob(".replaced-*")
-    assert rig.verify().pruned == verify(old).pruned == 2
+    assert faulty.verify().pruned == verify(old).pruned == 2
 
     assert back_up(home, tmp_path / "second").damaged == [] and places_of(SECRET, tmp_path / "second") == []
     for each in (tmp_path / "second", backup, backup):
         restore(home, each)
-        assert places_of(SECRET, home.root) == [] and rig.verify().pruned == 2
-        assert rig.stdout("later") == "derived\n" and (home.job("later").input / "main.py").exists()
+        assert places_of(SECRET, home.root) == [] and faulty.verify().pruned == 2
+        assert faulty.stdout("later") == "derived\n" and (home.job("later").input / "main.py").exists()
 
 
 def test_a_job_that_only_a_replaced_home_has_can_be_pruned(pooled, tmp_path):
@@ -166,47 +166,47 @@ def test_an_agent_is_told_that_held_results_were_pruned_and_not_to_fetch_them(pr
 
 
 def test_what_is_still_needed_is_refused_and_a_closed_climb_can_go(pooled):
-    rig, home = pooled, pooled.home
-    rig.revive()
-    assert rig.run(id="done").ok
-    climb = (lab := Lab(rig)).open()
-    winner, queued = lab.attempt(climb, solver(20)).job_id, rig.submit()
-    submit_from(rig, "done", "running", HELD)
-    rig.approve("running")
-    rig.await_start("running")
-    rig.await_clearing()
+    faulty, home = pooled, pooled.home
+    faulty.revive()
+    assert faulty.run(id="done").ok
+    climb = (climber := Climber(faulty)).open()
+    winner, queued = climber.attempt(climb, solver(20)).job_id, faulty.submit()
+    submit_from(faulty, "done", "running", HELD)
+    faulty.approve("running")
+    faulty.await_start("running")
+    faulty.await_clearing()
 
     steps = {climb: climb, winner: climb, queued: queued, "running": "running"}
     for job_id, step in {name: f"appliance cancel {what}" for name, what in steps.items()}.items():
         with pytest.raises(ApplianceError, match=step):
             erase(home, ["done", job_id])
     for words, code in ("unknown", 1), ("../done", 1), ("done --older-than 0", 2):
-        assert rig.cli("prune", *words.split(), check=False).returncode == code
-    assert rig.verify().pruned == 0
+        assert faulty.cli("prune", *words.split(), check=False).returncode == code
+    assert faulty.verify().pruned == 0
 
     (fault,) = erase(home, ["done"]).faults
-    assert "appliance cancel running" in fault and rig.is_running("running")
-    rig.let_go()
-    assert rig.wait("running").ok and lab.close(climb).winner_id == winner
-    rig.await_clearing()
+    assert "appliance cancel running" in fault and faulty.is_running("running")
+    faulty.let_go()
+    assert faulty.wait("running").ok and climber.close(climb).winner_id == winner
+    faulty.await_clearing()
     assert erase(home, ["done", climb, winner]).faults == []
     assert not any(home.job(name).input.exists() for name in (climb, winner))
-    assert rig.verify().pruned == 4 and os.listdir(home.scoring) == []
+    assert faulty.verify().pruned == 4 and os.listdir(home.scoring) == []
 
 
 def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(private, monkeypatch):
-    rig, home = private, private.home
+    faulty, home = private, private.home
     for name in ("released", "rejected", "waiting"):
-        assert rig.run(ANALYSIS, route="private", id=name).held
-    release(rig, "released", "output/rows")
-    rig.client.reject("rejected", "no")
+        assert faulty.run(ANALYSIS, route="private", id=name).held
+    release(faulty, "released", "output/rows")
+    faulty.client.reject("rejected", "no")
     eventually(home.job("rejected").rejection.exists)
-    rig.await_clearing()
+    faulty.await_clearing()
 
     pruned = prune(home, 0, on_each=str)
 
     assert (pruned.runs, pruned.undecided, os.listdir(home.results)) == (2, ["waiting"], ["waiting"])
-    assert home.job("waiting").encrypted.exists() and rig.verify().pruned == 2
+    assert home.job("waiting").encrypted.exists() and faulty.verify().pruned == 2
 
     def flock(file, how, real=fcntl.flock):
         if os.fstat(file.fileno()).st_ino == lock:
@@ -221,20 +221,22 @@ def test_held_results_are_pruned_by_age_only_once_decided_and_by_id_at_any_time(
             arrived.wait()
             home.job("waiting").stdout.write_bytes(SECRET)  # as a release would
         assert done.result().faults == []
-    rig.finish()
-    rig.revive()
-    assert rig.run().ok
-    rig.finish()
+    faulty.finish()
+    faulty.revive()
+    assert faulty.run().ok
+    faulty.finish()
     assert places_of(SECRET, home.root) == ["state/datasets/rows/files/rows"]
-    assert list(home.outbox.rglob("held.age")) == rig.client.pending() == [] and rig.verify().pruned == 3
+    assert (
+        list(home.outbox.rglob("held.age")) == faulty.client.pending() == [] and faulty.verify().pruned == 3
+    )
 
 
 def test_held_results_are_backed_up_outside_its_outbox_and_can_be_released_after_a_restore(private, tmp_path):
-    rig, home, backup = private, private.home, tmp_path / "backup"
+    faulty, home, backup = private, private.home, tmp_path / "backup"
     for name in ("partly", "waiting"):
-        assert rig.run(ANALYSIS, route="private", id=name).held
-    release(rig, "partly", "output/table")
-    rig.approve(rig.submit(ANALYSIS + HELD, route="private", id="running"))
+        assert faulty.run(ANALYSIS, route="private", id=name).held
+    release(faulty, "partly", "output/table")
+    faulty.approve(faulty.submit(ANALYSIS + HELD, route="private", id="running"))
     printed = home.held_results("running") / "stdout"
     eventually(lambda: printed.exists() and b"begun\n" in printed.read_bytes())
 
@@ -254,21 +256,25 @@ def test_held_results_are_backed_up_outside_its_outbox_and_can_be_released_after
         assert back_up(home, tmp_path / f"damaged-{number}").damaged == ["partly" if number else "waiting"]
         path.write_bytes(whole)
 
-    rig.stop(number=signal.SIGKILL)
+    faulty.stop(number=signal.SIGKILL)
     restore(home, backup)
-    rig.revive()
-    assert rig.wait("running").code is Code.EXECUTION_INDETERMINATE
-    assert sorted(each.id for each in rig.client.pending()) == ["running", "waiting"]
+    faulty.revive()
+    assert faulty.wait("running").code is Code.EXECUTION_INDETERMINATE
+    assert sorted(each.id for each in faulty.client.pending()) == ["running", "waiting"]
     names = "partly", "waiting", "running"
     eventually(lambda: all(home.job(name).encrypted.exists() for name in names), "the encrypted copies")
     assert places_of(SECRET, home.outbox) == []
     for name in names:
-        release(rig, name, "stdout")
+        release(faulty, name, "stdout")
         assert home.job(name).stdout.read_bytes().startswith(SECRET)
-    rig.await_checkpoint()
-    assert (home.job("partly").output / "table").read_text() == "the mean is 3" and rig.verify().releases == 4
+    faulty.await_checkpoint()
+    assert (
+        home.job("partly").output / "table"
+    ).read_text() == "the mean is 3" and faulty.verify().releases == 4
 
-    rig.stop()
+    faulty.stop()
     erase(home, ["partly", "waiting"])
     assert restore(home, backup).still_pruned == ["partly", "waiting"]
-    assert os.listdir(home.results) == os.listdir(home.undecided) == ["running"] and rig.verify().pruned == 2
+    assert (
+        os.listdir(home.results) == os.listdir(home.undecided) == ["running"] and faulty.verify().pruned == 2
+    )

@@ -32,10 +32,10 @@ from appliance.trust.keygen import is_revoked
 from appliance.trust.readers import usable_readers
 from appliance.trust.root import read_readers, read_route, read_trust_root, route_files
 from appliance.worker.permits.climb import store
-from tests.breaker.trial import public
-from tests.climb.lab import Lab, solver
+from tests.breaker.signed_job import public
+from tests.climb.climber import Climber, solver
 from tests.support.home import Appliance, make_key, write_files
-from tests.survival.rig import verify
+from tests.survival.faulty import verify
 
 READERS = {name: str(pyrage.x25519.Identity.generate().to_public()) for name in ("kept", "removed")}
 # What the home allows at the end of the gap, and what is left when the worst is assumed.
@@ -59,20 +59,20 @@ def allow_grants(home, route, allowed):
     update_route(home, route, RouteOptions(None, None, allow_grants=allowed))
 
 
-def use(lab, name):
-    climb = lab.open(sealed=lab.sealed(dataset=name))
-    lab.attempt(climb, solver(20))
-    assert lab.close(climb).confirmation.look == 1
+def use(climber, name):
+    climb = climber.open(sealed=climber.sealed(dataset=name))
+    climber.attempt(climb, solver(20))
+    assert climber.close(climb).confirmation.look == 1
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     """`backup`; `early`, the stopped home at that time; and `home`, from which one of each has been taken."""
     with Appliance(folder := tmp_path_factory.mktemp("story"), pool_size=0) as made:
-        home, lab = made.home, Lab(made)
+        home, climber = made.home, Climber(made)
 
         def add_sealed(name):
-            stored = lab.add_dataset(sealed=True)
+            stored = climber.add_dataset(sealed=True)
             shutil.copytree(home.datasets / stored / "files", folder / name)
             remove(home.datasets / stored)
             add_dataset(home, name, folder / name, sealed=True)
@@ -95,13 +95,13 @@ def story(tmp_path_factory):
 
         add_sealed("late")
         made.start()
-        use(lab, "used")
-        use(lab, "late")
+        use(climber, "used")
+        use(climber, "late")
         # With no sealed set, a climb takes no fingerprint of its open one.
-        add_dataset(home, "glimpsed", lab.folder({"inputs/a": "1", "labels/a": "1"}), sealed=False)
-        lab.close(lab.open(dataset="glimpsed"))
+        add_dataset(home, "glimpsed", climber.folder({"inputs/a": "1", "labels/a": "1"}), sealed=False)
+        climber.close(climber.open(dataset="glimpsed"))
         made.stop()
-        remove_dataset(home, lab.dataset)
+        remove_dataset(home, climber.dataset)
         signers.revoke(home, keys_of(keys["revoked"]))
         lines = home.allowed_signers.read_text().splitlines(keepends=True)
         home.allowed_signers.write_text("".join(line for line in lines if "unlisted" not in line))
@@ -171,11 +171,11 @@ def test_the_items_of_a_set_that_was_spent_and_removed_in_the_gap_stay_spent(sto
     remove_dataset(idle.home, "late")
     restore(idle.home, story / "backup")
 
-    idle.key, lab = story / "operator", Lab(idle)
+    idle.key, climber = story / "operator", Climber(idle)
     items = json.loads((story / "late/inputs/items.json").read_bytes())["items"]
     idle.start()
-    fewer = lab.sealed(dataset=lab.add_dataset(sealed=True, items=items[1:]))
-    assert lab.admit(lab.plan(sealed=fewer)).code is Code.SEALED_SET_ALREADY_USED
+    fewer = climber.sealed(dataset=climber.add_dataset(sealed=True, items=items[1:]))
+    assert climber.admit(climber.plan(sealed=fewer)).code is Code.SEALED_SET_ALREADY_USED
 
 
 def test_fingerprints_under_another_key_are_taken_again_from_the_files(story, home, tmp_path):
@@ -363,9 +363,12 @@ def test_a_restore_on_a_new_machine_prints_the_commands_that_allow_each_thing_ag
 
     assert allowed(home) == STILL
     assert idle.present(receipt).ok
-    idle.key, lab = key, Lab(idle)
-    assert lab.admit(lab.plan(sealed=lab.sealed(dataset="used"))).code is Code.SEALED_SET_ALREADY_USED
-    assert lab.admit(lab.plan(sealed=lab.sealed(dataset="fresh"))).code is Code.CLIMB_OPENED
+    idle.key, climber = key, Climber(idle)
+    assert (
+        climber.admit(climber.plan(sealed=climber.sealed(dataset="used"))).code
+        is Code.SEALED_SET_ALREADY_USED
+    )
+    assert climber.admit(climber.plan(sealed=climber.sealed(dataset="fresh"))).code is Code.CLIMB_OPENED
 
 
 def test_a_route_keeps_the_signers_that_it_has_come_to_ask_for(story, home):

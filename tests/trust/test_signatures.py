@@ -15,7 +15,7 @@ from appliance.trust.keygen import verify, verify_signers
 from appliance.trust.signers import parse_allowed_signers
 from appliance.trust.signing import sign
 from appliance.trust.sshsig import check_hygiene, parse_signature
-from tests.breaker.trial import public
+from tests.breaker.signed_job import public
 from tests.core.samples import FIELDS, MESSAGE
 from tests.support.home import make_key
 from tests.support.vectors import VECTORS, needs_vectors

@@ -16,26 +16,26 @@ _LEVEL, _P_DIGITS = 0.05, 4
 
 
 def rule(
-    protocol: SignedPlan, gauges: dict[str, float] | None, best: float | None, rematch: Rematch | None
+    signed_plan: SignedPlan, gauges: dict[str, float] | None, best: float | None, rematch: Rematch | None
 ) -> Ruling:
     """The decision, gauges and p-value that the attempt's record must have. It gives no reason in words."""
-    first = decide(protocol.plan, gauges, best)
+    first = decide(signed_plan.plan, gauges, best)
     if gauges is None or rematch is None:
         return Ruling(first, gauges or {}, None)
     if rematch.failure:
         return Ruling(replace(first, accepted=False, best=best), gauges, None)
-    return _by_rematch(protocol, rematch.pairs, best)
+    return _by_rematch(signed_plan, rematch.pairs, best)
 
 
-def _by_rematch(protocol: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
-    plan, runs = protocol.plan, [pair.challenger for pair in pairs]
+def _by_rematch(signed_plan: SignedPlan, pairs: Sequence[RematchPair], best: float | None) -> Ruling:
+    plan, runs = signed_plan.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges).score for gauges in runs]
     theirs = [judge(plan, pair.leader).score for pair in pairs if pair.leader is not None]
     if None in ours or None in theirs:
         return Ruling(Decision("ABSTAIN", None, False, best), {}, None)
     scores, leaders = [each or 0.0 for each in ours], [each or 0.0 for each in theirs]
     gauges = {
-        name: rounded(written(mean([run[name] for run in runs])), protocol.digits) for name in plan.names
+        name: rounded(written(mean([run[name] for run in runs])), signed_plan.digits) for name in plan.names
     }
     score = mean(scores)
     gate = judge_runs(plan, runs, score).gate

@@ -16,13 +16,13 @@ _EXACT_REPLACEMENTS = 5
 class EarlierRules(Rules):
     def allowed_runs(self) -> int:
         """Version 1 made its runs within the closing's own slot."""
-        protocol = self._protocol
-        if protocol.schema_version == 1:
+        signed_plan = self._signed_plan
+        if signed_plan.schema_version == 1:
             return 0
         # A pair is two runs, and as many pairs again may be replaced. A baseline has one open run.
-        sealed = 4 * protocol.runs + 1 if protocol.sealed else 0
-        exact = 1 + _EXACT_REPLACEMENTS if protocol.exact else 0
-        return protocol.attempts * 4 * protocol.rematch + sealed + exact
+        sealed = 4 * signed_plan.runs + 1 if signed_plan.sealed else 0
+        exact = 1 + _EXACT_REPLACEMENTS if signed_plan.exact else 0
+        return signed_plan.attempts * 4 * signed_plan.rematch + sealed + exact
 
     def owner_of(self, admission: Admission, verdict: Verdict) -> str | None:
         """These records say it only in words."""
@@ -36,17 +36,17 @@ class EarlierRules(Rules):
         return NO_COMPARISON
 
     def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
-        return rematch.rule(self._protocol, gauges, best, fresh)
+        return rematch.rule(self._signed_plan, gauges, best, fresh)
 
     def scores_baseline(self, method: str) -> bool:
-        return self._protocol.sealed is not None and method == self._protocol.sealed.baseline
+        return self._signed_plan.sealed is not None and method == self._signed_plan.sealed.baseline
 
     def check_sealed(self, closing: ClosingVerdict, baseline: OpenGauges, winner: OpenGauges) -> None:
-        confirmation.check_sealed(self._protocol, closing, baseline, winner)
+        confirmation.check_sealed(self._signed_plan, closing, baseline, winner)
 
     def closing_runs(self, closing: ClosingVerdict, baseline: OpenGauges) -> Declared:
-        protocol, found = self._protocol, closing.confirmation
-        if found and protocol.exact and closing.winner:
+        signed_plan, found = self._signed_plan, closing.confirmation
+        if found and signed_plan.exact and closing.winner:
             return Declared(
                 pairs=1,
                 runs_per_pair=1,
@@ -54,13 +54,13 @@ class EarlierRules(Rules):
                 replaced=found.replaced,
                 most_replaced=_EXACT_REPLACEMENTS,
             )
-        if found and found.look and protocol.schema_version > 1:
+        if found and found.look and signed_plan.schema_version > 1:
             return Declared(
-                pairs=protocol.runs,
+                pairs=signed_plan.runs,
                 runs_per_pair=2,
                 finished=bool(found.pairs),
                 replaced=found.replaced,
-                most_replaced=protocol.runs,
+                most_replaced=signed_plan.runs,
                 # A baseline that no attempt had scored was first run on the open set.
                 unpaired=0 if baseline else 1,
             )

@@ -61,21 +61,25 @@ def pack(
         route = identity.routes.get(written.candidate_route)
         return place if is_digest(place) else _take(path, field, place, route, copy, choose)
 
-    protocol = written.to_protocol(now, pin, method)
-    check_fit(protocol, identity.routes, identity.datasets, now)
-    _take(path, "scorer", written.scorer, identity.routes[protocol.scorer_route], target / "scorer", choose)
-    (target / PLAN_FILE).write_bytes(protocol.to_bytes())
-    request = Request(schema_version=1, id="plan", route=protocol.candidate_route, text=protocol.hypothesis)
-    return read_signed_plan(Job.of(request, snapshot(target)), protocol.to_bytes())
+    signed_plan = written.to_protocol(now, pin, method)
+    check_fit(signed_plan, identity.routes, identity.datasets, now)
+    _take(
+        path, "scorer", written.scorer, identity.routes[signed_plan.scorer_route], target / "scorer", choose
+    )
+    (target / PLAN_FILE).write_bytes(signed_plan.to_bytes())
+    request = Request(
+        schema_version=1, id="plan", route=signed_plan.candidate_route, text=signed_plan.hypothesis
+    )
+    return read_signed_plan(Job.of(request, snapshot(target)), signed_plan.to_bytes())
 
 
-def _check_history(client: Client, protocol: SignedPlan) -> None:
-    if earlier := protocol.supersedes:
+def _check_history(client: Client, signed_plan: SignedPlan) -> None:
+    if earlier := signed_plan.supersedes:
         try:
             client.climb_entries(earlier.id)
         except NotFound:
             raise ValueError(f"supersedes.id: no climb {earlier.id} has been admitted") from None
-    if not (protocol.sealed and protocol.sealed.dataset) or protocol.sealed.reuse:
+    if not (signed_plan.sealed and signed_plan.sealed.dataset) or signed_plan.sealed.reuse:
         return
     for closing in (ClosingVerdict.read(entry) for entry in client.entries() if b'"kind":"closing"' in entry):
         if not (closing.confirmation and closing.confirmation.look):
@@ -84,7 +88,7 @@ def _check_history(client: Client, protocol: SignedPlan) -> None:
             spent = fetch_protocol(client, closing.climb_id).sealed
         except NotFound:
             continue  # Pruned. The worker has the last word.
-        if spent and spent.dataset and spent.dataset.digest == protocol.sealed.dataset.digest:
+        if spent and spent.dataset and spent.dataset.digest == signed_plan.sealed.dataset.digest:
             raise Refusal(
                 Code.SEALED_SET_ALREADY_USED,
                 f"sealed.dataset: {spent.dataset.name} was spent on the climb {closing.climb_id}; "
@@ -92,11 +96,11 @@ def _check_history(client: Client, protocol: SignedPlan) -> None:
             )
 
 
-def shared_set_warnings(client: Client, climb_id: str, protocol: SignedPlan) -> Iterator[str]:
+def shared_set_warnings(client: Client, climb_id: str, signed_plan: SignedPlan) -> Iterator[str]:
     """One for each other open climb that has this plan's sealed set."""
-    if not (protocol.sealed and protocol.sealed.dataset):
+    if not (signed_plan.sealed and signed_plan.sealed.dataset):
         return
-    ours, others = protocol.sealed.dataset, []
+    ours, others = signed_plan.sealed.dataset, []
     with suppress(ApplianceError):  # A gateway of the first release lists no climbs.
         others = [each.id for each in client.climbs() if each.opening and not each.closing]
     for other in others:
@@ -135,17 +139,17 @@ def submit_plan(
 
     with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
         try:
-            protocol = pack(path, client.identity(), now, Path(folder), within, choose)
-            _check_history(client, protocol)
+            signed_plan = pack(path, client.identity(), now, Path(folder), within, choose)
+            _check_history(client, signed_plan)
         except ValueError as error:
             raise ApplianceError(f"{path}: {error}") from None
         climb_id = client.submit(
-            protocol.candidate_route,
+            signed_plan.candidate_route,
             kind="climb",
             id=id,
-            text=protocol.hypothesis,
+            text=signed_plan.hypothesis,
             input=Selection.assembled(Path(folder)),
             submitter=submitter,
             progress=progress,
         )
-    return climb_id, protocol
+    return climb_id, signed_plan

@@ -67,20 +67,20 @@ def _beside_plan(files: list[File]) -> list[File]:
 class _Pack:
     """The plan and its files, as the folder gave them at the time `now`."""
 
-    protocol: SignedPlan
+    signed_plan: SignedPlan
     files: list[File]
     now: datetime
 
     def matches(self, job: Job, theirs: SignedPlan) -> bool:
         """Whether that is this plan in all but its deadline."""
         return (
-            (job.kind, job.text) == ("climb", self.protocol.hypothesis)
-            and theirs.model_copy(update={"deadline": self.protocol.deadline}) == self.protocol
+            (job.kind, job.text) == ("climb", self.signed_plan.hypothesis)
+            and theirs.model_copy(update={"deadline": self.signed_plan.deadline}) == self.signed_plan
             and _beside_plan(job.files) == _beside_plan(self.files)
         )
 
     def matches_deadline(self, theirs: SignedPlan) -> bool:
-        drift = parse_time(self.protocol.deadline) - parse_time(theirs.deadline)
+        drift = parse_time(self.signed_plan.deadline) - parse_time(theirs.deadline)
         return timedelta() <= drift <= _DEADLINE_DRIFT
 
     def check(self, job: Job, theirs: SignedPlan | None) -> None:
@@ -198,7 +198,7 @@ class Start:
             self._check_overlap()
             self._provide(admin)
             packed = self._pack(identity := self._client.identity())
-            self._warn_of_public_copies(packed.protocol, identity)
+            self._warn_of_public_copies(packed.signed_plan, identity)
             climb_id = queued = self._queue(ids, packed, submitter)
             if not self._client.state(climb_id).admission:
                 sign(climb_id, packed.check)
@@ -206,7 +206,7 @@ class Start:
                 raise ApplianceError(f"{climb_id} is signed, and waits for a worker to take its receipt")
             await_opening(climb_id)
             self._say(f"the climb {climb_id} is open until {fetch_protocol(self._client, climb_id).deadline}")
-            for warning in shared_set_warnings(self._client, climb_id, packed.protocol):
+            for warning in shared_set_warnings(self._client, climb_id, packed.signed_plan):
                 self._say(f"warning: {warning}")
         except (ApplianceError, OSError) as error:
             if isinstance(error, Refusal) and error.code in NOT_OPENED:
@@ -258,7 +258,7 @@ class Start:
         with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
             try:
                 self._check_privacy(identity)
-                protocol = pack(
+                signed_plan = pack(
                     self._path,
                     identity,
                     now,
@@ -266,7 +266,7 @@ class Start:
                     within=self._path.parent,
                     choose=self._client.select,
                 )
-                return _Pack(protocol, snapshot(Path(folder)), now)
+                return _Pack(signed_plan, snapshot(Path(folder)), now)
             except ValueError as error:
                 raise ApplianceError(f"{self._path}: {error}") from None
 
@@ -293,14 +293,14 @@ class Start:
             sort = "sealed" if data.sealed else "public open" if data.public else "private open"
             self._did(f"stored {data.folder} as the {sort} set {data.name}")
 
-    def _warn_of_public_copies(self, protocol: SignedPlan, identity: Identity) -> None:
+    def _warn_of_public_copies(self, signed_plan: SignedPlan, identity: Identity) -> None:
         """A new name for the same files, as after a first start with `public = true`, hides nothing."""
-        if not (protocol.dataset and protocol.is_private):
+        if not (signed_plan.dataset and signed_plan.is_private):
             return
         for name, stored in identity.datasets.items():
-            if stored.digest == protocol.dataset.digest and not stored.private:
+            if stored.digest == signed_plan.dataset.digest and not stored.private:
                 self._say(
-                    f"warning: {name} has the same files as {protocol.dataset.name} and is still public; "
+                    f"warning: {name} has the same files as {signed_plan.dataset.name} and is still public; "
                     f"run `appliance dataset update {name} --private`"
                 )
 

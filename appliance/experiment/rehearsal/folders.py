@@ -34,17 +34,17 @@ def _default_candidates(path: Path, written: PlanFile) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def _open_set(path: Path, protocol: SignedPlan, given: Path | None) -> Path | None:
-    if not (protocol.dataset or given):
+def _open_set(path: Path, signed_plan: SignedPlan, given: Path | None) -> Path | None:
+    if not (signed_plan.dataset or given):
         return None
     if not (folder := given or path.parent / "dataset").is_dir():
         raise ValueError(f"dataset: there is no folder {folder} with inputs/ and labels/; see --dataset")
     return folder
 
 
-def _sealed_set(path: Path, protocol: SignedPlan, given: Path | None) -> Path | None:
+def _sealed_set(path: Path, signed_plan: SignedPlan, given: Path | None) -> Path | None:
     """It may be absent, since it is kept away from whoever writes candidates."""
-    if not (protocol.sealed and protocol.sealed.dataset):
+    if not (signed_plan.sealed and signed_plan.sealed.dataset):
         if given:
             raise ValueError(f"sealed.dataset: missing, so the plan has no use for {given}")
         return None
@@ -59,7 +59,7 @@ class LocalPlan:
 
     path: Path
     written: PlanFile
-    protocol: SignedPlan
+    signed_plan: SignedPlan
     scorer: Path
     baseline: Path | None
     candidates: list[Path]
@@ -71,29 +71,29 @@ class LocalPlan:
     def load(cls, path: Path, candidates: list[Path], dataset: Path | None, sealed: Path | None) -> Self:
         """Checks the plan and finds its folders, which needs no engine."""
         try:
-            protocol = _unsigned(written := PlanFile.load(path))
+            signed_plan = _unsigned(written := PlanFile.load(path))
             return cls(
                 path,
                 written,
-                protocol,
+                signed_plan,
                 find_folder(path, "scorer", written.scorer),
                 find_folder(path, "sealed.baseline", written.sealed.baseline) if written.sealed else None,
                 candidates or _default_candidates(path, written),
                 bool(candidates),
-                _open_set(path, protocol, dataset),
-                _sealed_set(path, protocol, sealed),
+                _open_set(path, signed_plan, dataset),
+                _sealed_set(path, signed_plan, sealed),
             )
         except ValueError as error:
             raise ApplianceError(f"{path}: {error}") from None
 
     def check_fit(self, routes: Mapping[str, Manifest]) -> None:
         """Raises unless an appliance with these routes, and these folders stored, would admit the plan."""
-        protocol, datasets = self.protocol, {}
-        if pin := protocol.dataset:
+        signed_plan, datasets = self.signed_plan, {}
+        if pin := signed_plan.dataset:
             datasets[pin.name] = as_if_stored(pin.name, self.open_set, sealed=False, private=pin.private)
-        if pin := protocol.sealed.dataset if protocol.sealed else None:
+        if pin := signed_plan.sealed.dataset if signed_plan.sealed else None:
             datasets[pin.name] = as_if_stored(pin.name, self.sealed_set, sealed=True, private=False)
         try:
-            check_fit(protocol, routes, datasets, datetime.now(UTC))
+            check_fit(signed_plan, routes, datasets, datetime.now(UTC))
         except ValueError as error:
             raise ApplianceError(f"{self.path}: {error}") from None

@@ -26,7 +26,7 @@ class Opening:
 
     def check(self, baseline: Path) -> Iterator[str]:
         """Yields what to show. `baseline` is the copy to run. One fault does not hide the next."""
-        local, sealed = self._local, self._local.protocol.sealed
+        local, sealed = self._local, self._local.signed_plan.sealed
         assert sealed
         yield from self._lead(baseline)
         if sealed.generated or local.sealed_set:
@@ -49,11 +49,11 @@ class Opening:
         self, baseline: Path, dataset: Path | None, seed: int, *, sealed: bool
     ) -> Generator[str, None, Scores | None]:
         """Returns the scores of a run that passes. Of one that does not, all that is known is shown."""
-        protocol = self._local.protocol
+        signed_plan = self._local.signed_plan
         with self._runner.run(baseline, dataset, seed) as run:
             if not (scores := run.scored.scores):
                 fault = Fault(Code.BASELINE_FAILED, run.failure)
-            elif found := baseline_fault(protocol, scores, sealed=sealed):
+            elif found := baseline_fault(signed_plan, scores, sealed=sealed):
                 fault = found
             else:
                 if not (sealed or self.runs):
@@ -63,20 +63,20 @@ class Opening:
             if fault.code is not Code.GAUGE_NOT_PER_UNIT:
                 yield from run.answers_and_labels()
         if scores and not sealed:
-            yield from gauge_table(protocol.plan, scores.gauges)
+            yield from gauge_table(signed_plan.plan, scores.gauges)
         yield self._fail(fault.code, fault.words)
         return None
 
     def _lead(self, baseline: Path) -> Iterator[str]:
-        local, protocol = self._local, self._local.protocol
+        local, signed_plan = self._local, self._local.signed_plan
         yield printable(f"{local.baseline} as the baseline and first leader")
-        for seed in [fresh_seed() for _ in range(protocol.rematch)] or [protocol.seed]:
+        for seed in [fresh_seed() for _ in range(signed_plan.rematch)] or [signed_plan.seed]:
             if not (scores := (yield from self._run(baseline, local.open_set, seed, sealed=False))):
                 return
             self.runs.append(scores)
-        leader = first_leader(protocol, [run.gauges for run in self.runs])
+        leader = first_leader(signed_plan, [run.gauges for run in self.runs])
         self.best = leader.score
-        yield from gauge_table(protocol.plan, leader.gauges)
+        yield from gauge_table(signed_plan.plan, leader.gauges)
         score = figure(leader.score, digits=digits_in(*leader.gauges.values()))
         yield f"  passed: the score to beat is {score}"
 

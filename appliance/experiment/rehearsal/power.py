@@ -100,10 +100,10 @@ def _confirmable(found: PowerEstimate, level: float) -> str:
 class PowerReport:
     """The estimate for each of a plan's gauges, from two or more of the baseline's runs."""
 
-    def __init__(self, protocol: SignedPlan, runs: Sequence[Scores]) -> None:
-        self._protocol, plan = protocol, protocol.plan
+    def __init__(self, signed_plan: SignedPlan, runs: Sequence[Scores]) -> None:
+        self._signed_plan, plan = signed_plan, signed_plan.plan
         self._pairs, self._level = (
-            (protocol.runs, protocol.sealed.level) if protocol.sealed else (RUNS, LEVEL)
+            (signed_plan.runs, signed_plan.sealed.level) if signed_plan.sealed else (RUNS, LEVEL)
         )
         self._found: dict[str, PowerEstimate] = {}
         self._unfit: dict[str, str] = {}
@@ -114,7 +114,7 @@ class PowerReport:
                 self._unfit[name] = str(error)
         self._is_steady = bool(self._found) and not any(each.varies for each in self._found.values())
         # Per-unit values of a method with no chance in it do not count on runs that vary.
-        self._needs_chance = bool(protocol.rematch) or not any(each.units for each in self._found.values())
+        self._needs_chance = bool(signed_plan.rematch) or not any(each.units for each in self._found.values())
 
     def lines(self) -> Iterator[str]:
         if not self._found:
@@ -130,20 +130,20 @@ class PowerReport:
             for name, found in self._found.items()
         ]
         yield from table([("gauge", "mean", "deviation between runs", "units", "could confirm"), *rows])
-        if not self._protocol.sealed:
+        if not self._signed_plan.sealed:
             yield "  The plan has no sealed set, so it can confirm nothing. This is what one would allow."
         yield f"  With runs = {self._pairs} and level = {self._level:g}. {_ASSUMPTIONS}"
-        if self._protocol.sealed and self._is_steady and not self._needs_chance:
+        if self._signed_plan.sealed and self._is_steady and not self._needs_chance:
             yield f"  Note: {_NEVER_VARIED}."
 
     def warnings(self) -> Iterator[str]:
         """What the baseline's runs show to be amiss with a plan that makes comparisons."""
-        protocol, sealed = self._protocol, self._protocol.sealed
-        if (sealed or protocol.rematch) and self._is_steady and self._needs_chance:
+        signed_plan, sealed = self._signed_plan, self._signed_plan.sealed
+        if (sealed or signed_plan.rematch) and self._is_steady and self._needs_chance:
             yield _NEVER_VARIED
         if not sealed:
             return
-        if self._found and not (self._is_steady or protocol.rematch):
+        if self._found and not (self._is_steady or signed_plan.rematch):
             yield (
                 "the baseline varies between runs, so one lucky run can be accepted; consider "
                 f"rematch = {MIN_RUNS}"
@@ -152,7 +152,7 @@ class PowerReport:
             if cause := self._unfit.get(name) or _why_nothing(self._found[name], self._level):
                 yield f"{name} could confirm nothing: {cause}"
                 continue
-            found, gauge = self._found[name], protocol.plan.gauges[name]
+            found, gauge = self._found[name], signed_plan.plan.gauges[name]
             left = (gauge.target - found.mean) * gauge.direction
             if not (found.is_time or gauge.beyond_target) and 0 < left < (found.gain or 0):
                 yield (

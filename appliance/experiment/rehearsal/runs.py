@@ -101,7 +101,7 @@ class Runner:
 
     engine: Engine
     routes: dict[Role, Manifest]
-    protocol: SignedPlan
+    signed_plan: SignedPlan
     scorer: Path
 
     @contextmanager
@@ -127,7 +127,7 @@ class Runner:
             def read(path: str) -> bytes | None:
                 return read_regular(marks / path, MAX_SCORER_BYTES) if (marks / path).is_file() else None
 
-            scored = run_and_score(self.protocol, self.protocol.plan, run_role, read)
+            scored = run_and_score(self.signed_plan, self.signed_plan.plan, run_role, read)
             if scored.code in (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION):
                 raise ApplianceError(f"a run was lost to a fault of the engine: {scored.detail}")
             yield LocalRun(scored, results, marks, data.get("scorer"))

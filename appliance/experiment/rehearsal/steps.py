@@ -30,7 +30,7 @@ class Rehearsal:
 
     def __init__(self, local: LocalPlan, engine: Engine, routes: dict[Role, ChosenRoute]) -> None:
         local.check_fit({route.manifest.name: route.manifest for route in routes.values()})
-        self._local, self._protocol, self._engine, self._routes = local, local.protocol, engine, routes
+        self._local, self._signed_plan, self._engine, self._routes = local, local.signed_plan, engine, routes
         # What would be sent of each folder is what is run.
         self._copies: dict[Path, Path] = {}
         self._digests: dict[Path, str] = {}
@@ -47,7 +47,7 @@ class Rehearsal:
         with tempfile.TemporaryDirectory(prefix="appliance-sent-") as name:
             yield from self._copy_as_sent(Path(name))
             manifests = {role: route.manifest for role, route in self._routes.items()}
-            runner = Runner(self._engine, manifests, self._protocol, self._copies[local.scorer])
+            runner = Runner(self._engine, manifests, self._signed_plan, self._copies[local.scorer])
             opening = Opening(local, runner)
             if local.baseline:
                 yield from opening.check(self._copies[local.baseline])
@@ -58,7 +58,7 @@ class Rehearsal:
                 yield from self._try_candidates(runner)
                 if runs > 1 and local.baseline:
                     yield from self._measure(runner, local.baseline, opening.runs, runs)
-                elif runs > 1 and not (self._protocol.exact or self.has_failed):
+                elif runs > 1 and not (self._signed_plan.exact or self.has_failed):
                     yield from self._measure(runner, local.candidates[0], self._scored[:1], runs)
         yield from self._conclude(opening)
 
@@ -79,29 +79,29 @@ class Rehearsal:
                 yield printable(f"  the same files as {same}, so there is nothing new to run")
                 continue
             tried[self._digests[candidate]] = candidate
-            with runner.run(self._copies[candidate], local.open_set, self._protocol.seed) as run:
+            with runner.run(self._copies[candidate], local.open_set, self._signed_plan.seed) as run:
                 yield from self._judge(runner, run)
 
     def _judge(self, runner: Runner, run: LocalRun) -> Iterator[str]:
-        protocol = self._protocol
+        signed_plan = self._signed_plan
         yield from run.messages("candidate")
         if not (scores := run.scored.scores):
             self.has_failed = True
             yield printable(f"  error attempt, {run.failure}")
             return
         self._scored.append(scores)
-        judged = judge(protocol.plan, scores.gauges)
-        ruling = rule(protocol, scores.gauges, self._best, was_rounded=scores.was_rounded)
+        judged = judge(signed_plan.plan, scores.gauges)
+        ruling = rule(signed_plan, scores.gauges, self._best, was_rounded=scores.was_rounded)
         self._best = ruling.decision.best
         yield from quoted("feedback", scores.message or "")
-        yield from gauge_table(protocol.plan, scores.gauges)
+        yield from gauge_table(signed_plan.plan, scores.gauges)
         if ruling.decision.accepted:
-            fate = "accepted, if it won its rematch" if protocol.rematch else "accepted"
+            fate = "accepted, if it won its rematch" if signed_plan.rematch else "accepted"
         else:
             fate = f"rejected ({ruling.reason})" if judged.gate == "TRUE" else "rejected"
         score = figure(judged.score, digits=digits_in(*scores.gauges.values()))
         yield f"  gate {judged.gate} ({judged.reason}), score {score}: would be {fate}"
-        if protocol.exact and ruling.decision.accepted:
+        if signed_plan.exact and ruling.decision.accepted:
             yield from self._verify(runner, run, scores)
 
     def _verify(self, runner: Runner, first: LocalRun, scores: Scores) -> Iterator[str]:
@@ -130,7 +130,7 @@ class Rehearsal:
                     self._warnings.append("the baseline fails under some seeds, and so may the opening")
                     return
                 runs.append(run.scored.scores)
-        report = PowerReport(self._protocol, runs)
+        report = PowerReport(self._signed_plan, runs)
         yield from report.lines()
         self._warnings += report.warnings()
 
@@ -148,9 +148,9 @@ class Rehearsal:
 
     def warnings(self) -> Iterator[str]:
         """What, in the plan and the runs so far, would make the real climb a waste of its signature."""
-        yield from gauge_warnings(self._protocol, self._scored)
+        yield from gauge_warnings(self._signed_plan, self._scored)
         yield from self._warnings
-        yield from flaws(self._protocol)
+        yield from flaws(self._signed_plan)
         if self._local.open_set and self._local.sealed_set:
             yield from shared_group_warnings(self._local.open_set, self._local.sealed_set)
         # Only a warning, because `climb plan` accepts this plan on a set that the admin has stored as public.

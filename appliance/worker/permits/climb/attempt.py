@@ -32,10 +32,10 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 
 
 def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
-    job, dataset, digests = copy.job, climb.protocol.dataset, _commit(climb, copy.job)
+    job, dataset, digests = copy.job, climb.signed_plan.dataset, _commit(climb, copy.job)
     climb.copy_from_plan("scorer", copy)
-    data.check_open_set(climb.site, climb.protocol, quickly=True)
-    is_held = climb.protocol.is_private
+    data.check_open_set(climb.site, climb.signed_plan, quickly=True)
+    is_held = climb.signed_plan.is_private
 
     def confirm(root: TrustRoot) -> None:
         if dataset:
@@ -51,13 +51,13 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
 
     def perform(run: Run) -> Settlement:
         results = climb.site.home.results_of(job.id, held=is_held)
-        scored = climb.score(run, copy, copy.input, "open", seed=climb.protocol.seed, results=results)
+        scored = climb.score(run, copy, copy.input, "open", seed=climb.signed_plan.seed, results=results)
         scores, outputs = scored.scores, scored.candidate.outputs
         # The best can only rise, so this publishes the answer of every attempt that will be accepted.
         if (
-            climb.protocol.exact
+            climb.signed_plan.exact
             and scores
-            and decide(climb.protocol.plan, scores.gauges, climb.state.best).accepted
+            and decide(climb.signed_plan.plan, scores.gauges, climb.state.best).accepted
         ):
             snapshot(answers(copy, "open"), results / "output", progress=while_there_is_room(results))
         else:
@@ -83,20 +83,20 @@ def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:
     if state.suspended:
         raise Refusal(
             Code.CLIMB_SUSPENDED,
-            f"the scorer failed {climb.protocol.max_scorer_failures} times in a row; close the climb, "
+            f"the scorer failed {climb.signed_plan.max_scorer_failures} times in a row; close the climb, "
             "mend the scorer and plan one that supersedes it",
         )
 
 
 def _commit(climb: OpenedClimb, candidate: Job) -> Commitment:
-    return commit(climb.protocol, climb.plan_job, climb.receipt.routes["scorer"], candidate.files)
+    return commit(climb.signed_plan, climb.plan_job, climb.receipt.routes["scorer"], candidate.files)
 
 
 def _check_wanted(
     transaction: Transaction, climb: OpenedClimb, state: Climb, candidate: Job, digests: Commitment
 ) -> None:
     """A repeat needs no budget, so it is answered even when that is spent."""
-    protocol = climb.protocol
+    signed_plan = climb.signed_plan
     if earlier_id := store.tried_as(transaction, state.id, digests.method):
         if not (earlier := store.verdict_of(transaction, earlier_id)):
             raise NotYet  # Its score is not known until it is decided.
@@ -106,7 +106,7 @@ def _check_wanted(
         raise MethodRefusal(Code.CANDIDATE_ALREADY_TRIED, detail, candidate, digests, **earlier.repeated())
     if state.started >= state.budget:
         raise Refusal(Code.CLIMB_BUDGET_SPENT, f"all {state.budget} attempts are spent; close the climb")
-    if not protocol.open_candidates and digests.method not in protocol.candidates:
+    if not signed_plan.open_candidates and digests.method not in signed_plan.candidates:
         detail = (
             f"the plan does not list the method {digests.method}{_stray_files(climb.listed_paths, candidate)}"
         )

@@ -43,7 +43,7 @@ def _check_settled(state: Climb) -> None:
 
 
 def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
-    state, sealed = climb.state, climb.protocol.sealed
+    state, sealed = climb.state, climb.signed_plan.sealed
     _check_settled(state)
     if refusal := why_stopped(climb.site.home, state):
         raise refusal
@@ -56,10 +56,10 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 
 def slot_for(climb: OpenedClimb, copy: Copy, ticket: Ticket) -> Slot:
     check_ticket(climb, ticket)
-    state, protocol, sealed = climb.state, climb.protocol, climb.protocol.sealed
-    if protocol.exact and not state.winner:
+    state, signed_plan, sealed = climb.state, climb.signed_plan, climb.signed_plan.sealed
+    if signed_plan.exact and not state.winner:
         return _plain_slot(state, Code.CLIMB_CONCLUDED, not_verified("no attempt was accepted"))
-    if protocol.exact:
+    if signed_plan.exact:
         return _plain_slot(state, Code.CLIMB_CONCLUDED, None, comparison=schedule.for_answer(copy.job.id))
     if not sealed:
         return _plain_slot(state, Code.CLIMB_CONCLUDED, None)
@@ -79,18 +79,18 @@ def _sealed_slot(climb: OpenedClimb, copy: Copy, sealed: Sealed) -> Slot:
 
     Anyone can ask to close, so the data sets are read last, when nothing else can refuse the request.
     """
-    site, state, protocol = climb.site, climb.state, climb.protocol
+    site, state, signed_plan = climb.site, climb.state, climb.signed_plan
     for manifest in climb.receipt.routes.values():
         site.routes.require_image(manifest)
     for name in ("scorer", "baseline"):
         climb.copy_from_plan(name, copy)
     climb.copy_attempt(state.winner_id, "winner", copy)
-    if lacking := room.shortage(site.home, climb.receipt, protocol, state.units):
+    if lacking := room.shortage(site.home, climb.receipt, signed_plan, state.units):
         raise Unavailable("disk", f"the climb {state.id} waits, with its sealed set unspent: {lacking}")
     if sealed.generated:
-        data.check_open_set(site, protocol)
-    look = None if sealed.generated else seen.next_look(site, protocol, sealed)
-    comparison = schedule.for_sealed_set(copy.job.id, protocol)
+        data.check_open_set(site, signed_plan)
+    look = None if sealed.generated else seen.next_look(site, signed_plan, sealed)
+    comparison = schedule.for_sealed_set(copy.job.id, signed_plan)
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
         if look is None:
@@ -104,7 +104,7 @@ def _sealed_slot(climb: OpenedClimb, copy: Copy, sealed: Sealed) -> Slot:
         return _take(transaction, state, comparison=comparison, look=look.number, overlap=look.novelty)
 
     # Its runs follow in slots of their own. One is parked now, to learn before the spend that they can be.
-    first = climb.specs(data.for_closing(protocol))["candidate"]
+    first = climb.specs(data.for_closing(signed_plan))["candidate"]
     waiting = Settlement(code=Code.CLIMB_CONCLUDED, detail="")
     return Slot(take=take, perform=lambda run: waiting, first_sandbox=first)
 

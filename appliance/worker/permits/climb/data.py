@@ -8,14 +8,18 @@ from appliance.sandbox.runner import Spec
 from appliance.worker.permits.slots import Site
 
 
-def specs(site: Site, receipt: Receipt, protocol: SignedPlan, dataset: DatasetPin | None) -> dict[Role, Spec]:
+def specs(
+    site: Site, receipt: Receipt, signed_plan: SignedPlan, dataset: DatasetPin | None
+) -> dict[Role, Spec]:
     """The candidate's sandbox sees only the inputs, and the scorer's only the labels."""
     found = {}
     for role, part in DATA_FOLDERS.items():
         folder = site.routes.datasets.folder(dataset.name) / part if dataset else None
-        if protocol.needs_no_data and folder and not folder.is_dir():
+        if signed_plan.needs_no_data and folder and not folder.is_dir():
             folder = None
-        found[role] = Spec(receipt.routes[role], folder, role == "scorer", pooled=dataset == protocol.dataset)
+        found[role] = Spec(
+            receipt.routes[role], folder, role == "scorer", pooled=dataset == signed_plan.dataset
+        )
     return found
 
 
@@ -24,12 +28,12 @@ def check(site: Site, pin: DatasetPin, *, sealed: bool) -> str:
     return site.routes.datasets.check(pin, sealed=sealed).content
 
 
-def check_open_set(site: Site, protocol: SignedPlan, *, quickly: bool = False) -> None:
-    if protocol.dataset:
-        site.routes.datasets.check(protocol.dataset, sealed=False, quickly=quickly)
+def check_open_set(site: Site, signed_plan: SignedPlan, *, quickly: bool = False) -> None:
+    if signed_plan.dataset:
+        site.routes.datasets.check(signed_plan.dataset, sealed=False, quickly=quickly)
 
 
-def for_closing(protocol: SignedPlan) -> DatasetPin | None:
+def for_closing(signed_plan: SignedPlan) -> DatasetPin | None:
     """What the sealed runs see. Where the scorer makes the items, that is the open set."""
-    assert protocol.sealed
-    return protocol.sealed.dataset or protocol.dataset
+    assert signed_plan.sealed
+    return signed_plan.sealed.dataset or signed_plan.dataset

@@ -82,7 +82,7 @@ class OpenedClimb:
     site: Site
     receipt: Receipt
     state: Climb
-    protocol: SignedPlan
+    signed_plan: SignedPlan
     plan_job: Job
     # Every path that any packed candidate has.
     listed_paths: frozenset[str]
@@ -90,13 +90,13 @@ class OpenedClimb:
     @classmethod
     def load(cls, site: Site, permit: Permit) -> Self:
         with site.ledger.reading() as transaction:
-            state, protocol = store.get(transaction, permit.receipt.job_id)
+            state, signed_plan = store.get(transaction, permit.receipt.job_id)
         plan_job, digest, listed_paths = _plan_job(site.ledger, state.id)
         check_bound(permit.receipt, plan_job, digest)
-        return cls(site, permit.receipt, state, protocol, plan_job, listed_paths)
+        return cls(site, permit.receipt, state, signed_plan, plan_job, listed_paths)
 
     def specs(self, dataset: DatasetPin | None) -> dict[Role, Spec]:
-        return data.specs(self.site, self.receipt, self.protocol, dataset)
+        return data.specs(self.site, self.receipt, self.signed_plan, dataset)
 
     def copy_from_plan(self, name: str, copy: Copy) -> None:
         source = self.site.home.job(self.state.id).input / name
@@ -138,7 +138,7 @@ class OpenedClimb:
         the same method just before, so that the run that counts finds the caches as this method leaves them,
         and not as its rival did.
         """
-        terms, private = self.protocol, self.site.home.scoring / copy.job.id
+        terms, private = self.signed_plan, self.site.home.scoring / copy.job.id
         specs = self.specs(data.for_closing(terms) if is_sealed else terms.dataset)
         messages, written = results or private / f"{name}-candidate", answers(copy, name)
 
@@ -162,7 +162,7 @@ class OpenedClimb:
 
         if is_sealed:  # Few `digits` guard the open set. Sealed figures keep theirs.
             terms = terms.model_copy(update={"digits": max(terms.digits, PUBLISHED_DIGITS)})
-        return run_and_score(terms, self.protocol.plan, run_role, read)
+        return run_and_score(terms, self.signed_plan.plan, run_role, read)
 
 
 def answers(copy: Copy, name: str) -> Path:

@@ -25,15 +25,15 @@ from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
 
 
 def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
-    receipt, protocol = permit.receipt, _read_plan(copy)
-    _check_fit(site, permit, protocol)
-    if protocol.is_private:
+    receipt, signed_plan = permit.receipt, _read_plan(copy)
+    _check_fit(site, permit, signed_plan)
+    if signed_plan.is_private:
         require_reader(permit.root, now())
-    sealed = protocol.sealed
-    if sealed and (lacking := room.shortage(site.home, receipt, protocol, 0)):
+    sealed = signed_plan.sealed
+    if sealed and (lacking := room.shortage(site.home, receipt, signed_plan, 0)):
         raise Refusal(Code.NO_ROOM_FOR_COMPARISON, f"{lacking}, and approve the plan again")
-    data.check_open_set(site, protocol)
-    fingerprints = seen.next_look(site, protocol, sealed).fingerprints if sealed and sealed.dataset else {}
+    data.check_open_set(site, signed_plan)
+    fingerprints = seen.next_look(site, signed_plan, sealed).fingerprints if sealed and sealed.dataset else {}
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
         for data_set, found in fingerprints.items():
@@ -41,17 +41,17 @@ def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
         climb = Climb(
             id=copy.job.id,
             nonce=receipt.nonce,
-            deadline=protocol.deadline,
-            budget=protocol.attempts,
-            version=protocol.schema_version,
-            is_timed=protocol.is_timed,
-            comparison=schedule.for_opening(copy.job.id, protocol) if sealed else None,
+            deadline=signed_plan.deadline,
+            budget=signed_plan.attempts,
+            version=signed_plan.schema_version,
+            is_timed=signed_plan.is_timed,
+            comparison=schedule.for_opening(copy.job.id, signed_plan) if sealed else None,
         )
-        store.add(transaction, climb, protocol)
+        store.add(transaction, climb, signed_plan)
         return "", {"climb_id": climb.id}
 
-    opened = Settlement(code=Code.CLIMB_OPENED, detail=f"open for {protocol.attempts} attempts")
-    later = data.specs(site, receipt, protocol, protocol.dataset).values()
+    opened = Settlement(code=Code.CLIMB_OPENED, detail=f"open for {signed_plan.attempts} attempts")
+    later = data.specs(site, receipt, signed_plan, signed_plan.dataset).values()
     return Slot(take=take, perform=lambda run: opened, later_sandboxes=tuple(later))
 
 
@@ -64,19 +64,19 @@ def _read_plan(copy: Copy) -> SignedPlan:
         raise Refusal(Code.JOB_MALFORMED, f"{PLAN_FILE}: {error}") from None
 
 
-def _check_fit(site: Site, permit: Permit, protocol: SignedPlan) -> None:
+def _check_fit(site: Site, permit: Permit, signed_plan: SignedPlan) -> None:
     try:
-        check_version(protocol)
+        check_version(signed_plan)
     except ValueError as error:
         raise Refusal(Code.SCHEMA_VERSION_NOT_ACCEPTED, f"{PLAN_FILE}: {error}", step=7) from None
-    if protocol.scorer_route != (signed := permit.receipt.routes["scorer"].name):
+    if signed_plan.scorer_route != (signed := permit.receipt.routes["scorer"].name):
         raise Refusal(
             Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
-            f"routes: the scorer's is {signed} here and in the plan {protocol.scorer_route}",
+            f"routes: the scorer's is {signed} here and in the plan {signed_plan.scorer_route}",
         )
-    if parse_time(protocol.deadline) <= now():
-        raise Refusal(Code.CLIMB_CLOSED, f"deadline: {protocol.deadline} has passed; plan it again")
+    if parse_time(signed_plan.deadline) <= now():
+        raise Refusal(Code.CLIMB_CLOSED, f"deadline: {signed_plan.deadline} has passed; plan it again")
     try:
-        check_fit(protocol, permit.root.routes, published_datasets(site.home), now())
+        check_fit(signed_plan, permit.root.routes, published_datasets(site.home), now())
     except ValueError as error:
         raise Refusal(Code.ROUTE_MANIFEST_MISMATCH, f"{PLAN_FILE}: {error}") from None

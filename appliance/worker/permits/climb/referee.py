@@ -53,13 +53,13 @@ def refuse(transaction: Transaction, verdict: Verdict, ticket: Ticket, refusal: 
 def settle(transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
     """Returns its verdict or, if that must wait for its turn or for a comparison, what is known so far."""
     assert admission.climb_id
-    climb, protocol = store.get(transaction, admission.climb_id)
+    climb, signed_plan = store.get(transaction, admission.climb_id)
     if admission.job_kind == "run":
-        return _settle_run(transaction, climb, protocol, admission, settlement)
+        return _settle_run(transaction, climb, signed_plan, admission, settlement)
     if admission.job_kind == "climb" and not climb.comparison:
-        return _open(transaction, climb, protocol, admission, settlement)
+        return _open(transaction, climb, signed_plan, admission, settlement)
     if admission.job_kind == "close" and not climb.comparison:
-        return _close(transaction, climb, protocol, admission, settlement)
+        return _close(transaction, climb, signed_plan, admission, settlement)
     transaction.hold_result(admission.job_id, settlement.model_dump_json().encode())
     verdict = verdict_on(admission, settlement)
     while (
@@ -68,18 +68,22 @@ def settle(transaction: Transaction, admission: Admission, settlement: Settlemen
         and spend.result
     ):
         held = Settlement.read(spend.result)
-        if not held.rematch and needs_rematch(protocol, held.gauges, climb.best):
-            rematch = schedule.for_rematch(spend.admission.job_id, protocol, climb)
+        if not held.rematch and needs_rematch(signed_plan, held.gauges, climb.best):
+            rematch = schedule.for_rematch(spend.admission.job_id, signed_plan, climb)
             climb = store.change(transaction, climb, comparison=rematch)
         else:
-            climb, decided = _decide(transaction, climb, protocol, spend.admission, held)
+            climb, decided = _decide(transaction, climb, signed_plan, spend.admission, held)
             if decided.job_id == admission.job_id:
                 verdict = decided
     return verdict
 
 
 def _settle_run(
-    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
+    transaction: Transaction,
+    climb: Climb,
+    signed_plan: SignedPlan,
+    admission: Admission,
+    settlement: Settlement,
 ) -> Verdict:
     """A run's own verdict says only whether the appliance lost it."""
     comparison = climb.comparison
@@ -96,7 +100,7 @@ def _settle_run(
     if climb.version != VERSION:
         _fail(transaction, climb, "an upgrade cut its runs short")
     elif settlement.interrupted or (has_failed and is_rivals and comparison.kind == "sealed"):
-        if again := schedule.with_pair_replaced(comparison, protocol):
+        if again := schedule.with_pair_replaced(comparison, signed_plan):
             store.change(transaction, climb, comparison=again)
         else:
             blamed = " or failed runs of the baseline" if comparison.kind == "sealed" else ""
@@ -109,7 +113,9 @@ def _settle_run(
         store.change(transaction, climb, comparison=comparison)
     else:
         _hand_over(
-            transaction, climb, lambda held: results.finished(climb, protocol, comparison, held, settlement)
+            transaction,
+            climb,
+            lambda held: results.finished(climb, signed_plan, comparison, held, settlement),
         )
     return verdict
 
@@ -156,7 +162,11 @@ def _hand_over(transaction: Transaction, climb: Climb, result: Callable[[Settlem
 
 
 def _open(
-    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
+    transaction: Transaction,
+    climb: Climb,
+    signed_plan: SignedPlan,
+    admission: Admission,
+    settlement: Settlement,
 ) -> Verdict:
     """The baseline becomes the first leader. A climb that fails to open is due to be closed."""
     verdict = verdict_on(admission, settlement)
@@ -166,24 +176,28 @@ def _open(
         )
     elif settlement.code is not Code.CLIMB_OPENED:
         store.change(transaction, climb, failed_to_open=True)
-    if protocol.sealed:
+    if signed_plan.sealed:
         verdict = verdict.model_copy(update={"time": to_the_minute(now())})
     return transaction.settle(verdict, admission.job_id)
 
 
 def _decide(
-    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
+    transaction: Transaction,
+    climb: Climb,
+    signed_plan: SignedPlan,
+    admission: Admission,
+    settlement: Settlement,
 ) -> tuple[Climb, AttemptVerdict]:
     assert admission.digests
     method, rematch = admission.digests.method, settlement.rematch
-    ruling = rule(protocol, settlement.gauges, climb.best, rematch, was_rounded=settlement.was_rounded)
+    ruling = rule(signed_plan, settlement.gauges, climb.best, rematch, was_rounded=settlement.was_rounded)
     changes: dict[str, Any] = {"decided": climb.decided + 1, "best": ruling.decision.best}
     if ruling.decision.accepted:
         changes |= {"winner_id": admission.job_id, "winner": method, "winner_gauges": ruling.gauges}
-        changes["winner_answer"] = _digest_answer(settlement) if protocol.exact else None
+        changes["winner_answer"] = _digest_answer(settlement) if signed_plan.exact else None
     if settlement.code is Code.SCORER_FAILED:
         changes["scorer_failures"] = failures = climb.scorer_failures + 1
-        changes["suspended"] = climb.suspended or failures >= protocol.max_scorer_failures
+        changes["suspended"] = climb.suspended or failures >= signed_plan.max_scorer_failures
     elif settlement.gauges is not None:
         changes["scorer_failures"] = 0
     verdict = _attempt_verdict(
@@ -215,12 +229,16 @@ def _digest_answer(settlement: Settlement) -> str:
 
 
 def _close(
-    transaction: Transaction, climb: Climb, protocol: SignedPlan, admission: Admission, settlement: Settlement
+    transaction: Transaction,
+    climb: Climb,
+    signed_plan: SignedPlan,
+    admission: Admission,
+    settlement: Settlement,
 ) -> ClosingVerdict:
     confirmation = settlement.confirmation
-    if protocol.sealed and not confirmation:
+    if signed_plan.sealed and not confirmation:
         confirmation = not_confirmed(settlement.detail, climb.look)
-    if protocol.exact and not confirmation:
+    if signed_plan.exact and not confirmation:
         confirmation = not_verified(settlement.detail)
     detail = f"{confirmation.result}: {confirmation.reason}" if confirmation else settlement.detail
     fields: dict[str, Any] = dict(verdict_on(admission, settlement))

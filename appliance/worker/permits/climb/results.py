@@ -11,12 +11,12 @@ from appliance.worker.permits.slots import Settlement
 
 
 def finished(
-    climb: Climb, protocol: SignedPlan, comparison: Comparison, held: Settlement, last: Settlement
+    climb: Climb, signed_plan: SignedPlan, comparison: Comparison, held: Settlement, last: Settlement
 ) -> Settlement:
     """`held` is the owner's own settlement, and `last` that of the comparison's last run."""
     done = comparison.done
     if comparison.kind == "opening":
-        baseline = first_leader(protocol, [run.gauges for run in done if not run.is_sealed])
+        baseline = first_leader(signed_plan, [run.gauges for run in done if not run.is_sealed])
         baseline = baseline.model_copy(update={"replaced": comparison.replaced})
         return held.model_copy(update={"baseline": baseline, "units": last.units})
     if comparison.kind == "rematch":

@@ -23,9 +23,9 @@ def for_one_run(receipt: Receipt) -> int:
     return sum(2 * route.limits.output_bytes for route in receipt.routes.values())
 
 
-def shortage(home: Home, receipt: Receipt, protocol: SignedPlan, units: int) -> str | None:
+def shortage(home: Home, receipt: Receipt, signed_plan: SignedPlan, units: int) -> str | None:
     """Words for the room that the closing's runs would lack now, if any."""
-    kept = 4 * protocol.runs * _BYTES_PER_RUN + MIN_FREE_BYTES
+    kept = 4 * signed_plan.runs * _BYTES_PER_RUN + MIN_FREE_BYTES
     for folder, needed in (
         (home.state, kept + for_one_run(receipt) + units * _BYTES_PER_UNIT),
         (home.outbox, kept),

@@ -60,13 +60,13 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 
 
 def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
-    protocol, comparison = climb.protocol, _in_hand(climb.state, copy.job.id)
+    signed_plan, comparison = climb.signed_plan, _in_hand(climb.state, copy.job.id)
     planned = comparison.todo[0]
-    dataset = data.for_closing(protocol) if planned.is_sealed else protocol.dataset
-    if dataset and dataset != protocol.dataset:
+    dataset = data.for_closing(signed_plan) if planned.is_sealed else signed_plan.dataset
+    if dataset and dataset != signed_plan.dataset:
         data.check(climb.site, dataset, sealed=True)
     else:
-        data.check_open_set(climb.site, protocol, quickly=True)
+        data.check_open_set(climb.site, signed_plan, quickly=True)
     method = _copy_method(climb, comparison, copy)
     climb.copy_from_plan("scorer", copy)
     require_room(copy.folder, room.for_one_run(climb.receipt))
@@ -116,10 +116,10 @@ def _fault(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Outcome
         is_baselines = comparison.kind == "opening" and scored.code is not Code.EXECUTION_CANCELLED
         return Fault(Code.BASELINE_FAILED if is_baselines else scored.code, f"the run ended in {scored.code}")
     if comparison.kind == "opening":
-        return baseline_fault(climb.protocol, scored.scores, sealed=comparison.todo[0].is_sealed)
+        return baseline_fault(climb.signed_plan, scored.scores, sealed=comparison.todo[0].is_sealed)
     if (
         comparison.kind == "sealed"
-        and (judged := judge(climb.protocol.plan, scored.scores.gauges)).score is None
+        and (judged := judge(climb.signed_plan.plan, scored.scores.gauges)).score is None
     ):
         return Fault(Code.SCORER_FAILED, f"the gate abstains, since these are {judged.reason}")
     return None
@@ -144,7 +144,12 @@ def _settlement(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Ou
 
 def _count(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> dict[str, Any]:
     """Add a sealed run to the tally, which stays in `state/`. The last run's settlement has the result."""
-    protocol, state, sealed, planned = climb.protocol, climb.state, climb.protocol.sealed, comparison.todo[0]
+    signed_plan, state, sealed, planned = (
+        climb.signed_plan,
+        climb.state,
+        climb.signed_plan.sealed,
+        comparison.todo[0],
+    )
     assert sealed and state.look
     # Each run has its own, so that a pair that is replaced finds the tally as it was before that pair.
     (folder := climb.site.home.scoring / comparison.owner / ".units").mkdir(parents=True, exist_ok=True)
@@ -152,7 +157,7 @@ def _count(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> dict[s
     for path in {*folder.iterdir()} - {*needed}:
         remove(path)
     tally = Tally.read(needed[-1].read_bytes()) if needed else Tally(names=tuple(sealed.confirm_gauges))
-    tally = tally.with_run(protocol.plan, scores, is_winner=planned.is_challenger)
+    tally = tally.with_run(signed_plan.plan, scores, is_winner=planned.is_challenger)
     if comparison.todo[1:] and not tally.is_futile:
         write_atomic(folder / planned.id, tally.model_dump_json().encode())
         for above in folder.parents[:2]:
@@ -160,7 +165,7 @@ def _count(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> dict[s
         return {}
     setting = Setting(
         level=sealed.level,
-        pairs=protocol.runs,
+        pairs=signed_plan.runs,
         look=state.look,
         open_baseline=state.baseline_gauges,
         open_winner=state.winner_gauges,
@@ -168,4 +173,4 @@ def _count(climb: OpenedClimb, comparison: Comparison, scores: Scores) -> dict[s
         overlap=state.overlap,
         earlier_closings=state.earlier_closings,
     )
-    return {"confirmation": confirm(protocol.plan, tally, setting)}
+    return {"confirmation": confirm(signed_plan.plan, tally, setting)}

@@ -25,20 +25,24 @@ def _draw_pairs(count: int, methods: tuple[bool, ...], *, is_sealed: bool = Fals
     ]
 
 
-def for_opening(climb_id: str, protocol: SignedPlan) -> Comparison:
+def for_opening(climb_id: str, signed_plan: SignedPlan) -> Comparison:
     """The baseline is run on the open set as any first leader is, and then once on the sealed set."""
-    todo = _draw_pairs(protocol.rematch, (False,)) or _draw_pair(0, (False,), protocol.seed, is_sealed=False)
+    todo = _draw_pairs(signed_plan.rematch, (False,)) or _draw_pair(
+        0, (False,), signed_plan.seed, is_sealed=False
+    )
     todo += _draw_pair(len(todo), (False,), _seed(), is_sealed=True)
     return Comparison(kind="opening", owner=climb_id, todo=todo)
 
 
-def for_rematch(attempt_id: str, protocol: SignedPlan, state: Climb) -> Comparison:
-    todo = _draw_pairs(protocol.rematch, _BOTH if state.leader_id else (True,))
+def for_rematch(attempt_id: str, signed_plan: SignedPlan, state: Climb) -> Comparison:
+    todo = _draw_pairs(signed_plan.rematch, _BOTH if state.leader_id else (True,))
     return Comparison(kind="rematch", owner=attempt_id, todo=todo)
 
 
-def for_sealed_set(closing_id: str, protocol: SignedPlan) -> Comparison:
-    return Comparison(kind="sealed", owner=closing_id, todo=_draw_pairs(protocol.runs, _BOTH, is_sealed=True))
+def for_sealed_set(closing_id: str, signed_plan: SignedPlan) -> Comparison:
+    return Comparison(
+        kind="sealed", owner=closing_id, todo=_draw_pairs(signed_plan.runs, _BOTH, is_sealed=True)
+    )
 
 
 def for_answer(closing_id: str) -> Comparison:
@@ -50,9 +54,9 @@ def after_run(comparison: Comparison, gauges: dict[str, float]) -> Comparison:
     return comparison.model_copy(update={"todo": comparison.todo[1:], "done": [*comparison.done, made]})
 
 
-def with_pair_replaced(comparison: Comparison, protocol: SignedPlan) -> Comparison | None:
+def with_pair_replaced(comparison: Comparison, signed_plan: SignedPlan) -> Comparison | None:
     """Both runs of the pair in hand are drawn afresh. None once too many have been replaced."""
-    if comparison.replaced >= {"rematch": protocol.rematch, "sealed": protocol.runs}.get(
+    if comparison.replaced >= {"rematch": signed_plan.rematch, "sealed": signed_plan.runs}.get(
         comparison.kind, MIN_RUNS
     ):
         return None

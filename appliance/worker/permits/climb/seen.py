@@ -122,11 +122,13 @@ class Look:
     fingerprints: dict[DataSet, Fingerprint]
 
 
-def next_look(site: Site, protocol: SignedPlan, sealed: Sealed) -> Look:
+def next_look(site: Site, signed_plan: SignedPlan, sealed: Sealed) -> Look:
     """Refuse unless both sets are stored as they were signed for, and the sealed one is new by its items."""
-    assert protocol.dataset and sealed.dataset
+    assert signed_plan.dataset and sealed.dataset
     shared = "\n".join(sorted(sealed.shared))
-    open_set = DataSet(data.check(site, protocol.dataset, sealed=False), shared, protocol.dataset.name, False)
+    open_set = DataSet(
+        data.check(site, signed_plan.dataset, sealed=False), shared, signed_plan.dataset.name, False
+    )
     ours = DataSet(data.check(site, sealed.dataset, sealed=True), shared, sealed.dataset.name, True)
     remember_earlier_sets(site.home, site.ledger)
     with site.ledger.reading() as transaction:

@@ -84,11 +84,14 @@ class Climb(Model):
         return self.decided == self.started and not self.comparison
 
 
-def add(transaction: Transaction, climb: Climb, protocol: SignedPlan) -> None:
-    run, open_set = transaction.connection.run, protocol.dataset.digest if protocol.dataset else None
+def add(transaction: Transaction, climb: Climb, signed_plan: SignedPlan) -> None:
+    run, open_set = transaction.connection.run, signed_plan.dataset.digest if signed_plan.dataset else None
     run("INSERT INTO climbs (id, state, open) VALUES (?, ?, TRUE)", climb.id, climb.to_bytes())
     run(
-        "INSERT INTO plans (id, open_set, protocol) VALUES (?, ?, ?)", climb.id, open_set, protocol.to_bytes()
+        "INSERT INTO plans (id, open_set, protocol) VALUES (?, ?, ?)",
+        climb.id,
+        open_set,
+        signed_plan.to_bytes(),
     )
 
 
@@ -96,12 +99,12 @@ def get(transaction: Transaction, climb_id: str) -> tuple[Climb, SignedPlan]:
     if not (state := transaction.connection.value("SELECT state FROM climbs WHERE id = ?", climb_id)):
         raise LookupError(f"the ledger has no climb {climb_id}")
     climb = Climb.read(state)
-    if not (protocol := _PLANS.get(climb.closing_id)):
+    if not (signed_plan := _PLANS.get(climb.closing_id)):
         stored = transaction.connection.value("SELECT protocol FROM plans WHERE id = ?", climb_id)
         if len(_PLANS) >= _MOST_PLANS:
             _PLANS.clear()
-        protocol = _PLANS[climb.closing_id] = SignedPlan.parse(load_json(stored))
-    return climb, protocol
+        signed_plan = _PLANS[climb.closing_id] = SignedPlan.parse(load_json(stored))
+    return climb, signed_plan
 
 
 def change(transaction: Transaction, climb: Climb, **changes: object) -> Climb:

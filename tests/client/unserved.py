@@ -1,4 +1,4 @@
-"""An operator's desk: a home that no worker serves, for all that happens before a receipt is dropped."""
+"""A home that no worker serves, for all that happens before a receipt is dropped."""
 
 import fcntl
 import os
@@ -121,7 +121,7 @@ def fingerprint(key):
     return keygen("-l", "-f", public(key)).split()[1]
 
 
-class Desk:
+class UnservedHome:
     def __init__(self, folder):
         self.folder, self._count = folder, 0
         self.client = HomeClient(folder / "home")

@@ -22,10 +22,10 @@ def public(key):
     return Path(f"{key}.pub").read_text()
 
 
-class Trial:
-    def __init__(self, bench, route="python"):
-        self.bench, self.home = bench, bench.home
-        self.folder = write_files(bench.folder / f"trial-{os.urandom(8).hex()}", {})
+class SignedJob:
+    def __init__(self, in_process, route="python"):
+        self.in_process, self.home = in_process, in_process.home
+        self.folder = write_files(in_process.folder / f"signed_job-{os.urandom(8).hex()}", {})
         self.on_spent = object
         self.queue(route)
 
@@ -39,7 +39,7 @@ class Trial:
         self.fields = {
             "schema_version": 1,
             "kind": "job",
-            "audience": self.bench.audience,
+            "audience": self.in_process.audience,
             "job_id": self.id,
             "job_digest": self.digest(),
             "routes": {"job": self.manifest()},
@@ -65,11 +65,11 @@ class Trial:
     def signed(self, *keys, **changes):
         """A receipt that was signed with these changes."""
         self.fields |= changes
-        return self.bench.sign(self.fields, *keys)
+        return self.in_process.sign(self.fields, *keys)
 
     def altered(self, **changes):
         """A receipt that was changed after it was signed."""
-        armour = signature(self.fields, self.bench.key)
+        armour = signature(self.fields, self.in_process.key)
         self.fields |= changes
         return json.dumps(self.fields).encode() + armour
 

@@ -23,7 +23,7 @@ from tests.support.home import Appliance, eventually
 from tests.support.proxy import EngineProxy
 from tests.survival.mortal import Mortal, kill_at
 
-# A job that runs until `Rig.let_go`.
+# A job that runs until `FaultyAppliance.let_go`.
 HELD = """
 import os, time
 print("begun", flush=True)
@@ -68,7 +68,7 @@ def verify(root):
     return verify_outbox(client, ApplianceKey(client.identity()))
 
 
-class Rig(Appliance):
+class FaultyAppliance(Appliance):
     """Its worker reaches the engine through `proxy`, and `runs` counts what the engine ran."""
 
     def __init__(self, folder, log=None, **settings):

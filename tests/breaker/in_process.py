@@ -33,7 +33,7 @@ class Launches:
 class Parts:
     """A worker's boundary, without its inbox or upkeep."""
 
-    def __init__(self, home, name="bench"):
+    def __init__(self, home, name="in_process"):
         self.home, self.ledger, docker = home, Ledger(home), Engine()
         self._log = logging.FileHandler(home.root.parent / f"{name}.log")
         _log_folders.add(home.root.parent)
@@ -67,14 +67,14 @@ class Parts:
         self._log.close()
 
 
-class Bench(Appliance):
+class InProcessAppliance(Appliance):
     """Receipts go straight to `parts`, or through the inbox once `start()` has given it a real worker."""
 
     def __init__(self, folder, **settings):
         super().__init__(folder, **settings)
         self.audience = self.client.identity().audience
         self.parts = Parts(self.home)
-        self._names.add("bench")
+        self._names.add("in_process")
 
     def __exit__(self, *error):
         self.parts.close()

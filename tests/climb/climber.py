@@ -53,7 +53,7 @@ def solver(right, before="", when_sealed=None):
     return answering(f"[(x + (n >= {count})) % 2 for n, x in enumerate(data['items'])]", before)
 
 
-class Lab:
+class Climber:
     _numbers = itertools.count()
 
     def __init__(self, appliance):
@@ -62,7 +62,7 @@ class Lab:
 
     def folder(self, files):
         files = {"main.py": files} if isinstance(files, str) else files
-        return write_files(self.appliance.folder / f"lab-{next(self._numbers)}", files)
+        return write_files(self.appliance.folder / f"climber-{next(self._numbers)}", files)
 
     def digest(self, code):
         return digest_files(snapshot(self.folder(code)))
