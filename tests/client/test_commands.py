@@ -27,7 +27,7 @@ def imported(program, *arguments):
 def test_every_command_in_the_help_exists_and_every_command_is_in_the_help():
     for name, (module, _) in COMMANDS.items():
         siblings = {other for other, (its_module, _) in COMMANDS.items() if its_module == module}
-        assert set(typer.main.get_command(build(name)).commands) == siblings
+        assert set(build(name).commands) == siblings
 
 
 def test_the_commands_of_agent_operator_and_anyone_load_without_docker_or_linux():
