@@ -1,6 +1,5 @@
 """The part of a review that shows text and files, and the count of what it leaves out."""
 
-import difflib
 import sys
 from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from appliance.approval.base import Base
 from appliance.approval.kinds import Kind
 from appliance.approval.screen import Screen, count, quote, some
 from appliance.core.canonical import digest_bytes
+from appliance.core.diff import hunks
 from appliance.core.job import File, Job
 from appliance.core.units import format_size
 
@@ -20,7 +20,7 @@ MAX_ROWS_OF_DATA = 10
 # A data file no larger than this is shown like any other.
 SMALL_DATA_BYTES = 1 << 10
 MAX_LISTED = 100
-# difflib's time can grow with the square of the lines or worse. A longer file is shown, not compared.
+# A longer file is shown, not compared.
 MAX_DIFF_BYTES = 256 << 10
 MAX_DIFF_LINES = 4000
 _CHUNK = 1 << 16
@@ -78,18 +78,16 @@ def _diff(old_text: str, new_text: str) -> list[_Line] | None:
     old, new = list(_numbered([old_text])), list(_numbered([new_text]))
     if max(len(old), len(new)) > MAX_DIFF_LINES:
         return None
-    matcher = difflib.SequenceMatcher(None, [line[2] for line in old], [line[2] for line in new])
     lines: list[_Line] = []
     seen = 0
-    for hunk in matcher.get_grouped_opcodes(3):
-        if hunk[0][3] > seen:
-            lines.append(("@", hunk[0][3] - seen, ""))
-        for change, old_start, old_end, start, seen in hunk:
-            if change != "equal":
-                lines += [("-", number, line) for _, number, line in old[old_start:old_end]]
-            lines += [
-                (" " if change == "equal" else "+", number, line) for _, number, line in new[start:seen]
-            ]
+    for hunk in hunks([line[2] for line in old], [line[2] for line in new], 3):
+        if hunk[0].new.start > seen:
+            lines.append(("@", hunk[0].new.start - seen, ""))
+        for span in hunk:
+            if span.is_changed:
+                lines += [("-", number, line) for _, number, line in old[span.old]]
+            lines += [("+" if span.is_changed else " ", number, line) for _, number, line in new[span.new]]
+        seen = hunk[-1].new.stop
     return [*lines, ("@", len(new) - seen, "")] if len(new) > seen else lines
 
 

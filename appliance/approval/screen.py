@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from appliance.core import text as words
 from appliance.core.text import printable
 
 MIN_WIDTH = 40
@@ -45,9 +46,9 @@ def count(number: int, noun: str) -> str:
 def some(names: list[str]) -> str:
     """The first few names, each cut to a length that cannot flood the summary, and a count of the rest."""
     shown = [
-        name if len(name) <= LONGEST_NAME else f"...{name[-LONGEST_NAME:]}" for name in map(spell, names[:5])
+        name if len(name) <= LONGEST_NAME else f"...{name[-LONGEST_NAME:]}" for name in map(spell, names)
     ]
-    return ", ".join(shown) + (f" and {len(names) - 5} more" if names[5:] else "")
+    return words.some(shown, 5)
 
 
 def submitter(name: str, *, full: bool) -> str:

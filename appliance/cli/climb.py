@@ -33,12 +33,12 @@ from appliance.core.entry import missing_scripts
 from appliance.core.text import printable
 from appliance.experiment.plan.requests import check_can_open
 from appliance.experiment.render import summary
+from appliance.experiment.render.patch import make_patch
 from appliance.experiment.results.audit import run_audit
 from appliance.experiment.results.evaluation import read_evaluation
 from appliance.experiment.results.listing import list_climbs
 from appliance.experiment.results.methods import find_attempt, find_baseline, method_of
 from appliance.experiment.results.overview import read_overview, read_plan_to_explain, require_climb
-from appliance.experiment.results.patch import make_patch
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")

@@ -11,6 +11,7 @@ from typing import TypeVar, cast
 from appliance.core.codes import Code, Refusal
 from appliance.core.route import Manifest, Route
 from appliance.core.settings import Settings
+from appliance.home.bounded import read_bounded
 from appliance.home.layout import Home
 from appliance.trust.keygen import check_krl
 from appliance.trust.readers import parse_readers
@@ -59,16 +60,16 @@ def _check_inside(folder: str | Path) -> Iterator[Refusal]:
                 yield from _check_inside(entry.path)
 
 
-@lru_cache(maxsize=4)
-def _ancestors(path: Path) -> list[str]:
-    return [str(ancestor) for ancestor in reversed(path.parents)]
+def path_faults(config: Path) -> Iterator[Refusal]:
+    """Each way in which others than root could replace `config`, or add to it."""
+    for ancestor in reversed(config.parents):
+        yield from _check(ancestor, ancestor.lstat(), ancestor=True)
+    yield from _check(config, config.lstat())
 
 
 def ownership_faults(config: Path) -> Iterator[Refusal]:
     """Each way in which others than root could change what `config` holds, or where its path leads."""
-    for ancestor in _ancestors(config):
-        yield from _check(ancestor, os.lstat(ancestor), ancestor=True)
-    yield from _check(config, config.lstat())
+    yield from path_faults(config)
     yield from _check_inside(config)
 
 
@@ -85,10 +86,7 @@ def _parsed(parse: Callable[[bytes], T], data: bytes) -> T:
 def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
     """One file of the trust root. The bytes are read each time; only their meaning is remembered."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                raise ValueError(f"it is longer than {MAX_FILE_BYTES} bytes")
-            return cast(T, _parsed(parse, file.readall()))
+        return cast(T, _parsed(parse, read_bounded(path, MAX_FILE_BYTES)))
     except FileNotFoundError:
         raise _absent(path) from None
     except UnicodeDecodeError:

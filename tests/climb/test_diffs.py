@@ -1,8 +1,5 @@
 import random
 
-import pytest
-
-from appliance.experiment.render import diffs
 from appliance.experiment.render.diffs import MAX_LINE_CHARACTERS, diff_lines, lines_of
 
 
@@ -20,28 +17,12 @@ def applied(old, lines):
     return [*new, *rest]
 
 
-@pytest.mark.parametrize("allowance", [0, 200, 1 << 30])
-def test_a_diff_is_true_whether_or_not_its_allowance_runs_out(monkeypatch, allowance):
-    monkeypatch.setattr(diffs, "_MAX_COMPARISONS", allowance)
+def test_a_diff_is_true():
     rng = random.Random(0)
     for _ in range(50):
         old = [str(rng.randrange(20)) for _ in range(rng.randrange(50))]
         new = [rng.choice([line] * 9 + ["new"]) for line in old if rng.random() < 0.95]
         assert applied(old, diff_lines(old, new)) == new
-
-
-def test_crafted_files_that_share_an_allowance_are_compared_only_a_few_times(monkeypatch):
-    monkeypatch.setattr(diffs, "_MAX_COMPARISONS", 10_000)
-    calls, search = [], diffs.difflib.SequenceMatcher.find_longest_match
-    monkeypatch.setattr(
-        diffs.difflib.SequenceMatcher, "find_longest_match", lambda *given: calls.append(1) or search(*given)
-    )
-    old = [str(number) for number in range(500)]
-    new = [line for number in old for line in (number, "x" + number)]
-    shared = diffs.Allowance()
-    for _ in range(20):
-        assert applied(old, diff_lines(old, new, shared)) == new
-    assert 0 < len(calls) < 40
 
 
 def test_line_endings_and_a_byte_order_mark_change_no_line():
@@ -53,7 +34,7 @@ def test_a_change_far_along_a_long_line_is_shown():
     assert "xoldy" in removed.text and "xnewy" in added.text and len(added.text) < MAX_LINE_CHARACTERS + 40
 
 
-def test_an_ordinary_file_with_many_changes_is_within_the_allowance():
+def test_an_ordinary_file_with_many_changes_shows_only_those():
     old = [line for number in range(60) for line in (f"def f{number}():", f"    return {number}", "")]
     new = [line + "0" if number % 15 == 1 else line for number, line in enumerate(old)]
     assert [line.kind for line in diff_lines(old, new)].count("added") == 12

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from appliance.experiment.render import diffs, patch_format
+from appliance.experiment.render import patch_format
 from appliance.experiment.render.patch_format import Version, file_patch
 from tests.climb.patching import git_apply, versions_in, write_versions
 
@@ -118,14 +118,7 @@ def test_a_long_file_with_many_changes_has_only_those_in_its_patch():
     assert (patch.count(b"\n-"), patch.count(b"\n+")) == (2001, 2001)
 
 
-def test_a_long_file_with_no_unique_line_is_searched_a_bounded_number_of_times(tmp_path, monkeypatch):
-    searched, search = [], diffs.difflib.SequenceMatcher.find_longest_match
-
-    def counted(matcher, start, end, *others):
-        searched.append(end - start)
-        return search(matcher, start, end, *others)
-
-    monkeypatch.setattr(diffs.difflib.SequenceMatcher, "find_longest_match", counted)
+def test_a_long_file_with_no_unique_line_has_only_its_changes_in_its_patch(tmp_path):
     old = [b"%d\n" % (number // 2) for number in range(4000)]
-    check(tmp_path, versions({"a": b"".join(old)}), versions({"a": b"x\n".join(old)}))
-    assert 0 < sum(searched) < 200 * len(old)
+    patch = check(tmp_path, versions({"a": b"".join(old)}), versions({"a": b"x\n".join(old)}))
+    assert (patch.count(b"\n-"), patch.count(b"\n+")) == (1, 4000)

@@ -8,9 +8,9 @@ import pytest
 from appliance.admin.prune import prune
 from appliance.client.views import MAX_NOTE_CHARACTERS
 from appliance.climb.signed_plan import Sealed
+from appliance.experiment.render.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
 from appliance.experiment.render.report import read_report
 from appliance.experiment.results import changes
-from appliance.experiment.results.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
 from tests.climb.climber import Climber, solver
 from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway

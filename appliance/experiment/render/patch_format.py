@@ -9,13 +9,11 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from appliance.experiment.render.diffs import Allowance
-from appliance.experiment.render.edits import Edit, find_edits
+from appliance.core.diff import hunks
 
 # A text with more lines is written as a binary file is, which takes far less memory.
 MAX_TEXT_LINES = 2_000_000
 _CONTEXT_LINES = 3
-_COMPARISONS_A_LINE, _MAX_COMPARISONS = 100, 20_000_000
 # A line of a binary patch starts with the letter that stands for its number of bytes, from 1 to 52.
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _ESCAPED = re.compile(rb'[^ -~]|["\\]')
@@ -67,30 +65,19 @@ def _span(start: int, end: int) -> bytes:
     return b"%d,%d" % (start + (end > start), end - start)
 
 
-def _hunk(old: list[bytes], new: list[bytes], edits: list[Edit]) -> Iterator[bytes]:
-    first, last = edits[0], edits[-1]
-    above, below = min(_CONTEXT_LINES, first.old_start), min(_CONTEXT_LINES, len(old) - last.old_end)
-    done, end = first.old_start - above, last.old_end + below
-    yield b"@@ -%s +%s @@\n" % (_span(done, end), _span(first.new_start - above, last.new_end + below))
-    for edit in edits:
-        yield from _marked(b" ", old[done : edit.old_start])
-        yield from _marked(b"-", old[edit.old_start : edit.old_end])
-        yield from _marked(b"+", new[edit.new_start : edit.new_end])
-        done = edit.old_end
-    yield from _marked(b" ", old[done:end])
-
-
 def _hunks(before: bytes, after: bytes) -> Iterator[bytes]:
     # Only a line feed ends a line: a carriage return is part of it.
     old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
-    groups: list[list[Edit]] = []
-    allowance = Allowance(min(_COMPARISONS_A_LINE * (len(old) + len(new)), _MAX_COMPARISONS))
-    for edit in find_edits(old, new, allowance):
-        if not groups or edit.old_start - groups[-1][-1].old_end > 2 * _CONTEXT_LINES:
-            groups.append([])
-        groups[-1].append(edit)
-    for group in groups:
-        yield from _hunk(old, new, group)
+    for hunk in hunks(old, new, _CONTEXT_LINES):
+        first, last = hunk[0], hunk[-1]
+        yield b"@@ -%s +%s @@\n" % (
+            _span(first.old.start, last.old.stop),
+            _span(first.new.start, last.new.stop),
+        )
+        for span in hunk:
+            if span.is_changed:
+                yield from _marked(b"-", old[span.old])
+            yield from _marked(b"+" if span.is_changed else b" ", new[span.new])
 
 
 def file_patch(path: str, old: Version | None, new: Version | None) -> Iterator[bytes]:

@@ -12,9 +12,9 @@ from appliance.climb import description
 from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.text import printable
 from appliance.experiment.render import charts, findings, plots, wording
+from appliance.experiment.render.changes import MAX_STEPS, Changes, read_changes
 from appliance.experiment.render.pictures import Picture, read_pictures
 from appliance.experiment.render.rows import candidate_rows
-from appliance.experiment.results.changes import MAX_STEPS, Changes, read_changes
 from appliance.experiment.results.overview import Overview, read_overview
 
 # Of each table. The plots show every attempt.

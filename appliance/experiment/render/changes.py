@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from appliance.client import Client
 from appliance.core.job import File
-from appliance.experiment.render.diffs import Allowance, Line, diff_lines, lines_of
+from appliance.experiment.render.diffs import Line, diff_lines, lines_of
 from appliance.experiment.results.methods import Method, find_baseline, method_of
 from appliance.experiment.results.overview import Overview
 from appliance.experiment.results.recorded import Unreadable, recorded_input
@@ -59,7 +59,6 @@ class _Comparer:
         # By digest, so that a pruned file still shows if the winner or the plan has the same bytes.
         self._contents: dict[str, bytes] = {}
         self._files_left, self._lines_left = MAX_COMPARED_FILES, MAX_COMPARED_LINES
-        self._allowance = Allowance()
 
     def files(self, method: Method) -> dict[str, File]:
         if method not in self._listed:
@@ -94,7 +93,7 @@ class _Comparer:
         if (size := sum(map(len, sides))) > self._lines_left:
             return FileChange(path, status, f"not shown: a report compares {MAX_COMPARED_LINES} lines")
         self._lines_left -= size
-        if not (lines := list(diff_lines(*sides, self._allowance))):
+        if not (lines := list(diff_lines(*sides))):
             remark = "only in its line endings or byte order mark" if before and after else "it is empty"
             return FileChange(path, status, remark)
         kinds = [line.kind for line in lines]
