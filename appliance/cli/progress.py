@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from appliance.cli.common import columns, note
+from appliance.cli.common import note
 from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 
 if TYPE_CHECKING:
+    from rich.live import Live
+
     from appliance.client import Client, JobState, Verdict
 
 
@@ -21,25 +23,44 @@ class Ticker:
         self._terminal = sys.stderr.isatty()
         self._start = time.monotonic()
         self._due = self._start + (0.5 if self._terminal else 2)
-        self._drawn = False
+        self._live: Live | None = None
 
-    def show(self, describe: Callable[[], str]) -> None:
-        """Show what `describe` returns, which is called only when a line is due."""
+    def show(self, describe: Callable[[], str], done: int = 0, total: int = 0) -> None:
+        """Show what `describe` returns, which is called only when a line is due. A `total` adds a bar."""
         if (now := time.monotonic()) < self._due:
             return
         line = f"{printable(describe())} ({format_duration(now - self._start)})"
         if self._terminal:
-            print(f"\r{line[: columns(sys.stderr) - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._draw(line, done, total)
         else:
             note(line)
-        self._drawn = self._terminal
         self._due = time.monotonic() + (0.25 if self._terminal else min(max(now - self._start, 5), 300))
+
+    def _draw(self, line: str, done: int, total: int) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        row = Table.grid(padding=(0, 1))
+        row.add_row(*([ProgressBar(total, done, width=20)] if total else []), Text(line))
+        if not self._live:
+            self._live = Live(
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(row, refresh=True)
 
     def clear(self) -> None:
         """Take the line off the terminal, to make way for other text."""
-        if self._drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-        self._drawn = False
+        if self._live:
+            self._live.stop()
+        self._live = None
 
     def __enter__(self) -> "Ticker":
         return self
@@ -53,8 +74,17 @@ def copying(label: str) -> Iterator[Callable[[int, int], None]]:
     """A `Progress` that shows a big copy. A total of 0 means that it is not known."""
     with Ticker() as ticker:
         yield lambda done, total: ticker.show(
-            lambda: f"{label}: {format_size(done)}" + (f" of {format_size(total)}" if total else "")
+            lambda: f"{label}: {format_size(done)}" + (f" of {format_size(total)}" if total else ""),
+            done,
+            total,
         )
+
+
+@contextmanager
+def counting() -> Iterator[Callable[[str, int], None]]:
+    """A callback that shows a label and how many things are done."""
+    with Ticker() as ticker:
+        yield lambda label, count: ticker.show(lambda: f"{label}: {count:,}")
 
 
 def describe_wait(client: "Client", state: "JobState") -> str:
