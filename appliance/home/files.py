@@ -3,12 +3,25 @@
 import errno
 import hashlib
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 _DEEPEST = 32
+
+
+def can_open_folders() -> bool:
+    """Whether a folder can have a descriptor. On Windows, which has no home, all goes by path."""
+    return hasattr(os, "O_DIRECTORY")
+
+
+def set_mode(file: IO[bytes], mode: int) -> None:
+    """Set an open file's mode, whatever the umask. Files on Windows have none."""
+    if hasattr(os, "fchmod"):
+        os.fchmod(file.fileno(), mode)
 
 
 def sync(path: Path | str) -> None:
@@ -42,7 +55,7 @@ def write_atomic(
     draft = draft or path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, how, opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            os.fchmod(file.fileno(), mode)
+            set_mode(file, mode)
             file.write(data)
             if durable:
                 file.flush()
@@ -51,7 +64,7 @@ def write_atomic(
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-    if durable:
+    if durable and can_open_folders():
         sync(path.parent)
 
 
@@ -72,6 +85,8 @@ def remove(path: Path | str, parent: int | None = None) -> None:
     with suppress(FileNotFoundError):
         if not stat.S_ISDIR(os.lstat(path, dir_fd=parent).st_mode):
             os.unlink(path, dir_fd=parent)
+        elif not can_open_folders():
+            shutil.rmtree(path)
         elif not _remove_if_empty(path, parent):
             # Not `shutil.rmtree`, which some Pythons let hang on a pipe, and all let run out of stack.
             with _opened(path, parent) as top:

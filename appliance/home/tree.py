@@ -15,6 +15,7 @@ from pathlib import Path
 
 from appliance.core.codes import ApplianceError
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
+from appliance.home.files import can_open_folders, set_mode
 
 # Called with the bytes done so far and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -60,7 +61,7 @@ def open_folder(name: str | Path, parent: int | None = None) -> Iterator[int]:
 @contextmanager
 def open_root(source: Path | str, parent: int | None = None) -> Iterator[Folder]:
     """A folder to walk. Raises `BadTree` if it cannot be opened. Windows, with no worker, goes by path."""
-    if os.name != "posix":
+    if not can_open_folders():
         yield Path(source)
         return
     with ExitStack() as stack:
@@ -72,6 +73,9 @@ def open_root(source: Path | str, parent: int | None = None) -> Iterator[Folder]
 @contextmanager
 def _subfolder(folder: Folder, name: str) -> Iterator[Folder]:
     if isinstance(folder, Path):
+        # Python takes a Windows junction for a plain folder.
+        if (folder / name).resolve().parent != folder.resolve():
+            raise OSError(errno.ELOOP, "is a link")
         yield folder / name
     else:
         with open_folder(name, folder) as inner:
@@ -79,10 +83,10 @@ def _subfolder(folder: Folder, name: str) -> Iterator[Folder]:
 
 
 def _open_regular(name: str | Path, parent: int | None) -> tuple[int, os.stat_result]:
-    if os.name == "posix":
+    if can_open_folders():
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
     else:
-        flags = os.O_RDONLY | os.O_BINARY  # type: ignore[attr-defined]
+        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
     descriptor = os.open(name, flags, dir_fd=parent)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
@@ -239,7 +243,7 @@ def take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> Fil
             with blaming(file.path):
                 _make_folders(place.parent)
                 copy = stack.enter_context(place.open("xb"))
-            os.fchmod(copy.fileno(), 0o755 if file.executable else 0o644)
+            set_mode(copy, 0o755 if file.executable else 0o644)
         for chunk in chunks:
             hasher.update(chunk)
             if copy:
