@@ -1,6 +1,8 @@
 """The `appliance` command. Only the module that holds the command asked for is imported."""
 
 import importlib
+import io
+import signal
 import sys
 from typing import Annotated
 
@@ -14,6 +16,8 @@ from appliance.core.codes import ApplianceError
 
 # Each command's module, which has it in its `app`, and its line in `appliance --help`.
 COMMANDS = {
+    "login": ("login", "Keep a gateway's address, your token and your key."),
+    "logout": ("login", "Forget them."),
     "submit": ("submit", "Queue a job and print its id."),
     "run": ("run", "Queue a job, follow it and fetch its outputs."),
     "grant": ("grant", "Ask for, list and show grants."),
@@ -111,8 +115,28 @@ def _misplaced() -> None:
     raise typer.BadParameter("only --home and --url may come before the command")
 
 
+def _exit_on_signals() -> None:
+    """Make SIGTERM and SIGHUP unwind the command as Ctrl-C does, and exit with 128 plus their number."""
+    # Windows has no SIGHUP, and under `nohup` it stays ignored.
+    known = (number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP"))
+    numbers = [number for number in known if signal.getsignal(number) is not signal.SIG_IGN]
+
+    def stop(received: int, _: object) -> None:
+        # `timeout` and a closing terminal send theirs twice, and the second must not cut the clean-up short.
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        sys.exit(128 + received)
+
+    for number in numbers:
+        signal.signal(number, stop)
+
+
 def main() -> None:
     """Run one command. A failure that a person can act on is one message on stderr, and exit 1."""
+    _exit_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A pipe on Windows has a code page that lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build(_command_in(sys.argv[1:]))(prog_name="appliance")
     except (ApplianceError, OSError) as error:

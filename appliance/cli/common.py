@@ -43,13 +43,14 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _SIZES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
-def open_client() -> "Client":
-    """The client for a command of agent, operator or anyone."""
-    from appliance.client import connect
+def open_client(*, as_agent: bool = False) -> "Client":
+    """The client for a command of agent, operator or anyone. `as_agent` is as for `connect`."""
+    from appliance.client.connecting import NoAppliance, connect
 
-    if not (os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
-        raise typer.BadParameter("give --home or --url, or set APPLIANCE_HOME or APPLIANCE_URL")
-    return connect()
+    try:
+        return connect(as_agent=as_agent)
+    except NoAppliance as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def open_home() -> "Home":
@@ -59,7 +60,7 @@ def open_home() -> "Home":
     if not (root := os.environ.get("APPLIANCE_HOME")):
         raise typer.BadParameter(
             "this is the admin's command, and works on a home: give --home, or set APPLIANCE_HOME. "
-            "Under Compose, run it as `docker compose run --rm admin COMMAND`"
+            "Under Compose, run it as `./admin COMMAND`"
         )
     return Home(Path(root))
 

@@ -71,7 +71,7 @@ def add(
                 f"there is no route {unknown[:80]!r}. Routes: {', '.join(known) or 'none'}",
             )
     print(add_token(opened, name, role, routes or (), expires))
-    note(f"Issued the {role} token {name}. It cannot be shown again; its holder sets APPLIANCE_TOKEN to it.")
+    note(f"Issued the {role} token {name}. It cannot be shown again; give it to `appliance login URL`.")
 
 
 def _limits(token: Token) -> Iterator[str]:

@@ -35,5 +35,5 @@ def mcp(
     root = root or _default_root()
     from appliance.mcp import build_server
 
-    with open_client() as client:
+    with open_client(as_agent=True) as client:
         build_server(client, root, submitter or login()).run()

@@ -43,7 +43,7 @@ def _options(
         typer.Option(
             "--url",
             metavar="URL",
-            help="A gateway, for all but the admin's commands. Default: $APPLIANCE_URL.",
+            help="A gateway, for all but the admin's commands. Default: $APPLIANCE_URL, else your login's.",
             callback=_choose,
             expose_value=False,
         ),

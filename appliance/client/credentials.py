@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 from appliance.client.grants import key_path
+from appliance.client.login import saved_tokens
 
 # The end of an absolute path.
 _WELL_KNOWN = r"""(?ix) / (
@@ -64,11 +65,11 @@ def _unwrapped(text: bytes) -> bytes:
 
 
 class Scanner:
-    """Finds private keys and the appliance's tokens. `token` is in use, and so is `APPLIANCE_TOKEN`."""
+    """Finds private keys and tokens. Those in use are `token`, `APPLIANCE_TOKEN` and the saved one."""
 
     def __init__(self, token: str | None = None) -> None:
         in_use = (os.fsencode(each.strip()) for each in (token, os.environ.get("APPLIANCE_TOKEN")) if each)
-        self._tokens = [each for each in in_use if each.startswith(_TOKEN_START)]
+        self._tokens = [each for each in in_use if each.startswith(_TOKEN_START)] + saved_tokens()
         self._holder = b""
         with suppress(OSError):
             self._holder = _unwrapped(b"".join(key_path().read_bytes().splitlines()[1:])[_SEED])

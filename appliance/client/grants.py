@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from appliance.client.login import config_folder
 from appliance.client.views import GrantState
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.grant import GrantTerms, HolderStatement
@@ -22,8 +23,7 @@ _REMEMBERED = timedelta(days=1)
 
 def key_path() -> Path:
     """Where this user's holder key is, or would be."""
-    config = os.environ.get("XDG_CONFIG_HOME", "")
-    return Path(config if os.path.isabs(config) else os.path.expanduser("~/.config"), "appliance", "holder")
+    return config_folder() / "holder"
 
 
 def _latest_path(route: str) -> Path:

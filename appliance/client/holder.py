@@ -12,8 +12,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from appliance.client.login import require_private
 from appliance.core.codes import ApplianceError
 from appliance.core.grant import NAMESPACE, HolderSignature, HolderStatement
+from appliance.home.files import write_atomic
 from appliance.trust.sshsig import fingerprint
 
 _KEY_TYPE = b"ssh-ed25519"
@@ -35,10 +37,7 @@ class Holder:
     @classmethod
     def load(cls, path: Path) -> Self:
         """The holder whose key is in this OpenSSH private key file."""
-        if os.name == "posix" and path.stat().st_mode & 0o077:
-            raise ApplianceError(
-                f"others can use {path}, and whoever copies it holds your grants: chmod 600 it"
-            )
+        require_private(path, "holds your grants")
         try:
             key = serialization.load_ssh_private_key(path.read_bytes(), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -58,12 +57,10 @@ class Holder:
             data = Ed25519PrivateKey.generate().private_bytes(
                 serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
             )
-            with tempfile.NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
-                draft.write(data)
-                draft.flush()
-                os.fsync(draft.fileno())
+            with tempfile.TemporaryDirectory(dir=path.parent) as private, suppress(FileExistsError):
+                write_atomic(draft := Path(private, path.name), data, mode=0o600)
                 # Unlike a rename, a link never replaces the key that another process has just made.
-                os.link(draft.name, path)
+                os.link(draft, path)
         return cls.load(path)
 
     def sign(self, statement: HolderStatement) -> bytes:

@@ -100,29 +100,32 @@ def _open_pool(address: httpx.URL, token: str) -> httpx.Client:
         ) from None
 
 
+def gateway_url(url: str) -> str:
+    """A gateway's address in its one spelling."""
+    try:
+        address = httpx.URL(url.strip())
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host or address.userinfo or address.query:
+        raise ApplianceError(
+            "a gateway's URL looks like http://127.0.0.1:8470 or https://HOST, with no password or query"
+        )
+    return str(address).rstrip("/")
+
+
 class HttpClient(Client):
     """Follows no redirect, so the token goes to `url` alone. A rate limit is waited out."""
 
-    def __init__(self, url: str, token: str | None) -> None:
-        try:
-            address = httpx.URL(url.strip())
-        except httpx.InvalidURL:
-            address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host or address.userinfo or address.query:
-            raise ApplianceError(
-                "a gateway's URL looks like http://127.0.0.1:8470 or https://HOST, with no password or query"
-            )
+    def __init__(self, url: str, token: str | None, *, is_starting: bool = False) -> None:
+        self.url = gateway_url(url)
         token = (token or "").strip()
         if not token:
-            raise ApplianceError(
-                "a gateway needs a token: set APPLIANCE_TOKEN to one that `appliance token add` printed"
-            )
+            raise ApplianceError("a gateway needs a token: run `appliance login URL`, or set APPLIANCE_TOKEN")
         if not (token.isascii() and token.isprintable()):
             raise ApplianceError("the token holds a character that no token has; copy it again")
-        self.url = str(address).rstrip("/")
-        self._token, self._reached = token, False
+        self._token, self._reached = token, is_starting
         self._submitter: str | None = None
-        self._http = _open_pool(address, token)
+        self._http = _open_pool(httpx.URL(self.url), token)
 
     def close(self) -> None:
         self._http.close()
@@ -232,11 +235,11 @@ class HttpClient(Client):
     def status(self) -> Status:
         return self._call(Status, "/status")
 
-    def _bearer(self) -> wire.Bearer:
+    def bearer(self) -> wire.Bearer:
         return self._call(wire.Bearer, "/bearer")
 
     def submitter_for(self, name: str) -> str:
-        self._submitter = self._submitter or self._bearer().name
+        self._submitter = self._submitter or self.bearer().name
         return self._submitter
 
     def _transmit(
@@ -373,7 +376,7 @@ class HttpClient(Client):
                 start = max(start, (Record.read(last).log_index or 0) + 1)
 
     def require_whole_log(self) -> None:
-        if (bearer := self._bearer()).role == "agent":
+        if (bearer := self.bearer()).role == "agent":
             raise ApplianceError(
                 f"this checks the whole log, and the agent's token {bearer.name} sees only its own entries; "
                 "use a viewer's token, or check one job with `appliance export`"

@@ -72,7 +72,7 @@ def test_the_home_may_be_named_before_or_after_the_command_and_beats_the_environ
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["status"], 2, "give --home or --url"),
+        (["status"], 2, "no appliance is named"),
         (["status", "--home", "a", "--url", "b"], 2, "not both"),
         (["aprove"], 2, "No such command"),
         (["status", "--home", "nowhere"], 1, "is not a home"),
