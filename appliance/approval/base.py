@@ -16,6 +16,7 @@ from appliance.core.job import File, Job
 from appliance.core.model import require_name
 from appliance.core.receipt import MAX_RECEIPT_BYTES, Receipt, parse_receipt
 from appliance.core.verdict import Signer
+from appliance.home.bounded import TooLong, join_bounded
 
 _MAX_JOB_JSON_BYTES = 256 << 20
 
@@ -29,15 +30,11 @@ class Base:
 
     def read(self, file: File, limit: int) -> bytes | None:
         """One of its files, or None if that is gone, longer than `limit`, or not what was signed."""
-        data = bytearray()
         try:
-            for chunk in self.client.read_input(self.job.id, file.path):
-                data += chunk
-                if len(data) > limit:
-                    return None
-        except ApplianceError:
+            data = join_bounded(self.client.read_input(self.job.id, file.path), limit)
+        except (ApplianceError, TooLong):
             return None
-        return bytes(data) if digest_bytes(bytes(data)) == file.digest else None
+        return data if digest_bytes(data) == file.digest else None
 
 
 def find_base(client: Client, snapshot: Snapshot, trust: Trust) -> Base | str:

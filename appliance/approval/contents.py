@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import get_args
 
 from appliance.approval.base import Base
 from appliance.approval.kinds import Kind
+from appliance.approval.lines import Line, compared, numbered
+from appliance.approval.notebook import MAX_NOTEBOOK_BYTES, read_notebook
 from appliance.approval.screen import Screen, count, quote, some
 from appliance.core.canonical import digest_bytes
-from appliance.core.diff import hunks
 from appliance.core.job import File, Job
 from appliance.core.units import format_size
+from appliance.home.bounded import read_bounded
 
 MAX_ROWS = 2000
 MAX_ROWS_EACH = 400
@@ -23,12 +27,8 @@ MAX_LISTED = 100
 # A longer file is shown, not compared.
 MAX_DIFF_BYTES = 256 << 10
 MAX_DIFF_LINES = 4000
-_CHUNK = 1 << 16
 # Read and not imported, so that none of it runs where the key is.
 _OWN_SCOREKIT = digest_bytes((Path(__file__).parents[1] / "scorekit" / "__init__.py").read_bytes())
-
-# A mark (" ", "+", "-", or "@" for a run of unchanged lines), a line number and the line.
-_Line = tuple[str, int, str]
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Omissions:
     cut: list[str] = field(default_factory=list)
     data: list[str] = field(default_factory=list)
     binary: list[str] = field(default_factory=list)
+    notebooks: list[str] = field(default_factory=list)
+    folded_bytes: int = 0
     unopened: int = 0
     unlisted: int = 0
     candidates: int = 0
@@ -45,10 +47,12 @@ class Omissions:
     foreign: dict[str, None] = field(default_factory=dict)
 
     def warnings(self) -> Iterator[str]:
+        saved = f", with {format_size(self.folded_bytes)} of saved outputs and attachments"
         left_out = [
             (self.cut, f"the end of {some(self.cut)}"),
             (self.data, f"all but the head of {some(self.data)}"),
             (self.binary, f"{count(len(self.binary), 'binary file')}, {some(self.binary)}"),
+            (self.notebooks, f"the raw JSON of {some(self.notebooks)}{saved if self.folded_bytes else ''}"),
             (self.unopened, f"the contents of {count(self.unopened, 'more file')}"),
             (self.unlisted, count(self.unlisted, "file name")),
             (self.candidates, count(self.candidates, "listed candidate")),
@@ -59,36 +63,14 @@ class Omissions:
             yield f"{count(self.spelled, 'line')} marked !: control or invisible characters."
 
 
-def _numbered(chunks: Iterable[str]) -> Iterator[_Line]:
-    """Break wherever any language ends a line: Python does at a lone CR, and JavaScript at U+2028."""
-    number = 1
-    for chunk in chunks:
-        for line in chunk.splitlines(keepends=True):
-            yield " ", number, line
-            number += line.endswith("\n")
-
-
-def _read(path: Path) -> Iterator[str]:
+def _read(path: Path) -> Iterator[Line]:
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        while chunk := file.readline(_CHUNK):
-            yield chunk
+        yield from numbered(file)
 
 
-def _diff(old_text: str, new_text: str) -> list[_Line] | None:
-    old, new = list(_numbered([old_text])), list(_numbered([new_text]))
-    if max(len(old), len(new)) > MAX_DIFF_LINES:
-        return None
-    lines: list[_Line] = []
-    seen = 0
-    for hunk in hunks([line[2] for line in old], [line[2] for line in new], 3):
-        if hunk[0].new.start > seen:
-            lines.append(("@", hunk[0].new.start - seen, ""))
-        for span in hunk:
-            if span.is_changed:
-                lines += [("-", number, line) for _, number, line in old[span.old]]
-            lines += [("+" if span.is_changed else " ", number, line) for _, number, line in new[span.new]]
-        seen = hunk[-1].new.stop
-    return [*lines, ("@", len(new) - seen, "")] if len(new) > seen else lines
+def _diff(old: Iterable[Line], new: Iterable[Line]) -> list[Line] | None:
+    sides = [list(islice(side, MAX_DIFF_LINES + 1)) for side in (old, new)]
+    return compared(*sides) if max(map(len, sides)) <= MAX_DIFF_LINES else None
 
 
 class Contents:
@@ -124,17 +106,18 @@ class Contents:
     def size(self, file: File) -> int:
         return (self.folder / file.path).stat().st_size
 
-    def _rows(self, name: str, lines: Iterable[_Line], most: int) -> Generator[str, None, bool]:
+    def _rows(self, name: str, lines: Iterable[Line], most: int) -> Generator[str, None, bool]:
         """Yields at most `most` rows. Returns whether that was all of them."""
-        for mark, number, line in lines:
-            if mark == "@":
-                yield f"       : {count(number, 'unchanged line')}"
-                continue
-            if mark != "-":
-                self.omitted.spelled += self.screen.is_suspect(line)
-                if not line.isascii():
+        for line in lines:
+            if line.mark != "-":
+                self.omitted.spelled += self.screen.is_suspect(line.text)
+                if not line.text.isascii():
                     self.omitted.foreign[name] = None
-            for row in self.screen.content(mark, number, line):
+            if line.kind in ("heading", "fold"):
+                rows = self.screen.aside(line.mark, line.text)
+            else:
+                rows = self.screen.content(line.mark, line.number or line.kind, line.text)
+            for row in rows:
                 if most <= 0:
                     return False
                 most -= 1
@@ -147,22 +130,47 @@ class Contents:
         if not text:
             return
         heading = f"Text on stdin, {format_size(len(text.encode()))}"
-        lines = _numbered([text])
+        lines = numbered(text)
         # A short text says what the job is for, and is worth more whole than compared.
         comparable = old and not self.full and text.count("\n") > 20
-        if comparable and max(len(old), len(text)) <= MAX_DIFF_BYTES and (diff := _diff(old, text)):
+        is_short = max(len(old), len(text)) <= MAX_DIFF_BYTES
+        if comparable and is_short and (diff := _diff(numbered(old), numbered(text))):
             heading, lines = f"{heading}, as a diff", iter(diff)
         yield from self.screen.heading(heading)
         if not (yield from self._rows("the text", lines, sys.maxsize if self.full else MAX_ROWS_EACH)):
             self.omitted.cut.append("the text")
             yield "CUT      the rest is NOT SHOWN"
 
-    def _compared(self, file: File) -> list[_Line] | None:
-        if not self.base or file.path not in self.old or self.size(file) > MAX_DIFF_BYTES:
-            return None
-        if (old := self.base.read(self.old[file.path], MAX_DIFF_BYTES)) is None:
-            return None
-        return _diff(old.decode(errors="surrogateescape"), "".join(_read(self.folder / file.path)))
+    def _approved(self, file: File, limit: int) -> bytes | None:
+        """The base's version of a file, if it has one and it can be had."""
+        return self.base.read(self.old[file.path], limit) if self.base and file.path in self.old else None
+
+    def _notebook(self, file: File) -> tuple[str, Iterable[Line]]:
+        """Cells are compared only with cells. In raw JSON, an edit elsewhere could make code of an output."""
+        try:
+            notebook = read_notebook(read_bounded(self.folder / file.path, MAX_NOTEBOOK_BYTES))
+        except ValueError as error:
+            return f", NOT READ AS A NOTEBOOK: {str(error)[:200]}", _read(self.folder / file.path)
+        self.omitted.notebooks.append(quote(file.path))
+        self.omitted.folded_bytes += notebook.folded_bytes
+        with suppress(ValueError):
+            old = self._approved(file, MAX_NOTEBOOK_BYTES)
+            if old and (diff := _diff(read_notebook(old).lines, notebook.lines)):
+                return ", as a diff of its cells", diff
+        return ", as cells", notebook.lines
+
+    def _lines(self, file: File, whole: bool) -> tuple[str, Iterable[Line]]:
+        """How a file is shown, in words for its heading, and its lines."""
+        path = self.folder / file.path
+        if whole:
+            return "", _read(path)
+        # Held results are all of the kind `text`, so that a notebook's outputs are read before they go out.
+        if path.suffix.lower() == ".ipynb" and self.kinds[file.path] in ("named", "code"):
+            return self._notebook(file)
+        old = self._approved(file, MAX_DIFF_BYTES) if self.size(file) <= MAX_DIFF_BYTES else None
+        if old is not None and (diff := _diff(numbered(old.decode(errors="surrogateescape")), _read(path))):
+            return ", as a diff", diff
+        return "", _read(path)
 
     def _file(self, file: File, whole: bool) -> Iterator[str]:
         name, kind, size = quote(file.path), self.kinds[file.path], self.size(file)
@@ -183,9 +191,9 @@ class Contents:
             most = MAX_ROWS_EACH
         else:
             most = min(MAX_ROWS_OF_DATA if is_large_data else MAX_ROWS_EACH, self._rows_left)
-        diff = None if whole else self._compared(file)
-        yield from self.screen.heading(f"{heading}, as a diff" if diff else heading)
-        if (yield from self._rows(name, diff or _numbered(_read(self.folder / file.path)), most)):
+        how, lines = self._lines(file, whole)
+        yield from self.screen.heading(heading + how)
+        if (yield from self._rows(name, lines, most)):
             return
         if is_large_data:
             self.omitted.data.append(name)

@@ -14,6 +14,7 @@ from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.published import Identity
 from appliance.core.units import format_duration
+from appliance.home.bounded import read_bounded
 
 
 def _programs(job: Job) -> dict[str, list[File]]:
@@ -43,8 +44,7 @@ class PackedPlan:
         try:
             if not any(file.path == PLAN_FILE for file in job.files):
                 raise ValueError("it is missing")
-            with (folder / PLAN_FILE).open("rb") as file:
-                signed_plan = read_signed_plan(job, file.read(MAX_PLAN_BYTES + 1))
+            signed_plan = read_signed_plan(job, read_bounded(folder / PLAN_FILE, MAX_PLAN_BYTES))
             check_fit(signed_plan, identity.routes, identity.datasets, now)
             for name in sorted(programs.keys() - {"scorer"}):
                 digest = digest_files(programs[name])

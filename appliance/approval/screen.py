@@ -101,7 +101,12 @@ class Screen:
         plain = (line[:-2] if line.endswith("\r\n") else line.removesuffix("\n")).replace("\t", "")
         return spell(plain) != plain
 
-    def content(self, mark: str, number: int, line: str) -> Iterator[str]:
+    def aside(self, mark: str, text: str) -> Iterator[str]:
+        """The review's own words among a file's lines. They stand behind a `:`, which no line of it can."""
+        margin = f"{mark}      : "
+        return (margin + piece for piece in wrap(text, self.width - len(margin), at_spaces=True))
+
+    def content(self, mark: str, number: int | str, line: str) -> Iterator[str]:
         """One line of a file. A `!` for its bar tells a spelled-out character from a typed backslash."""
         bar = "!" if self.is_suspect(line) else "|"
         margin = f"{mark}{number:>5} {bar} "

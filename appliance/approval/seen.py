@@ -19,7 +19,7 @@ def require_same_as_before(client: Client, job_id: str, verdict_digest: str) -> 
     if not note.exists():
         note.parent.mkdir(0o700, parents=True, exist_ok=True)
         write_atomic(note, verdict_digest.encode())
-    if note.read_text() != verdict_digest:
+    if note.read_bytes() != verdict_digest.encode():
         raise Refusal(
             Code.RELEASE_NOT_BOUND_TO_THESE_RESULTS,
             f"these are NOT the results of {job_id} that you were shown before, so nothing was signed. "

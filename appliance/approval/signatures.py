@@ -12,6 +12,7 @@ from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.model import parse_time
 from appliance.core.receipt import MAX_RECEIPT_BYTES, SignedReceipt, parse_receipt
 from appliance.core.verdict import Signer
+from appliance.home.bounded import TooLong, read_bounded
 from appliance.trust.keygen import verify_signers
 from appliance.trust.signers import AllowedSigners, parse_allowed_signers
 from appliance.trust.signing import sign
@@ -19,8 +20,10 @@ from appliance.trust.sshsig import fingerprint, parse_key, parse_signature
 
 
 def read_receipt(path: Path) -> SignedReceipt:
-    with path.open("rb") as file:
-        return parse_receipt(file.read(MAX_RECEIPT_BYTES + 1))
+    try:
+        return parse_receipt(read_bounded(path, MAX_RECEIPT_BYTES))
+    except TooLong as error:
+        raise Refusal(Code.RECEIPT_TOO_LARGE, f"{path}: {error}") from None
 
 
 def fingerprints(signed: SignedReceipt) -> list[str]:

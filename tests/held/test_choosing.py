@@ -1,5 +1,6 @@
 """Which of the decrypted files an operator is shown, and is given to open."""
 
+import json
 from dataclasses import replace
 
 import pyrage
@@ -57,3 +58,10 @@ def test_a_save_that_fails_leaves_no_private_file_behind(private, tmp_path):
     with pytest.raises(ApplianceError, match="aaa"):
         results.save(tmp_path / "saved")
     assert not (tmp_path / "saved").exists()
+
+
+def test_a_notebooks_outputs_are_shown_before_they_are_released(private):
+    cell = {"cell_type": "code", "metadata": {}, "source": "", "outputs": [{"text": "Ada owes 12"}]}
+    notebook = json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}, indent=1)
+    job_id = run_held(private, f"open('/output/a.ipynb', 'w').write({notebook!r})")
+    assert "Ada owes 12" in private.cli("release", job_id, "--key", private.key, "--no-sign").stderr
