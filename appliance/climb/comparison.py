@@ -14,6 +14,8 @@ from appliance.climb.numbers import SMALLEST, rounded, written
 LEVEL = 0.05
 # The pairs of runs that a comparison makes by default, and the fewest that allow for a run's own luck.
 RUNS, MIN_RUNS = 30, 5
+# Each pair's seed is drawn from below this, so that it fits a signed 32-bit integer.
+SEED_LIMIT = 1 << 31
 # At a level of a half, an interval to match would have no width.
 _WIDEST_TAIL = 0.25
 # Gains that differ by less than this share have one size: 0.3 - 0.2 is not quite 0.4 - 0.3.

@@ -16,6 +16,8 @@ Pattern = Literal[
     "triple-shift",
     "hash-format-invalid",
 ]
+RejectedFor = Literal["gate", "no_improvement", "target_reached", "tied_by_rounding", "rematch_lost"]
+EndedBy = Literal["restore", "upgrade"]
 
 
 class Finding(Model):
@@ -70,7 +72,8 @@ class AttemptVerdict(Verdict):
     attempts_left: int
     digests: Commitment | None
     findings: list[Finding]
-    # Why a scored attempt was not accepted.
+    # Why a scored attempt was not accepted: for programs, and in words.
+    rejected_for: RejectedFor | None = added_later()
     reason: str | None = added_later()
     # The scorer's words, where the plan has `feedback`.
     message: str | None = added_later()
@@ -160,6 +163,8 @@ class ClosingVerdict(Verdict):
     best: float | None
     confirmation: Confirmation | None
     limits: list[str]
+    # "restore" means that the climb was open in the backup, so the log may lack its later attempts.
+    ended_by: EndedBy | None = added_later()
 
     @property
     def has_gap(self) -> bool:

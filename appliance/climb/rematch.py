@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from appliance.climb.comparison import LEVEL, difference, published_p
 from appliance.climb.gate import Decision, decide, improves, judge, judge_runs
 from appliance.climb.numbers import mean, rounded, written
-from appliance.climb.records import Rematch, RematchPair
+from appliance.climb.records import RejectedFor, Rematch, RematchPair
 from appliance.climb.signed_plan import SignedPlan
 
 
@@ -18,6 +18,7 @@ class Ruling:
     gauges: dict[str, float]
     reason: str | None
     p_value: float | None = None
+    rejected_for: RejectedFor | None = None
 
 
 def needs_rematch(signed: SignedPlan, gauges: Mapping[str, float] | None, best: float | None) -> bool:
@@ -36,33 +37,43 @@ def rule(
     first = decide(signed.plan, gauges, best)
     if gauges is None:
         return Ruling(first, {}, None)
+    if rematch is None and first.accepted:
+        return Ruling(first, gauges, None)
     if rematch is None:
-        return Ruling(first, gauges, None if first.accepted else _why_not(signed, gauges, first, was_rounded))
+        cause, reason = _why_not(signed, gauges, first, was_rounded)
+        return Ruling(first, gauges, reason, rejected_for=cause)
     if rematch.failure:
-        return Ruling(replace(first, accepted=False, best=best), gauges, f"rematch lost: {rematch.failure}")
+        return _rematch_lost(replace(first, accepted=False, best=best), gauges, rematch.failure)
     return _by_rematch(signed, rematch.pairs, best)
 
 
-def _why_not(signed: SignedPlan, gauges: Mapping[str, float], decision: Decision, was_rounded: bool) -> str:
+def _why_not(
+    signed: SignedPlan, gauges: Mapping[str, float], decision: Decision, was_rounded: bool
+) -> tuple[RejectedFor, str]:
     plan, judged = signed.plan, judge(signed.plan, gauges)
     if judged.gate != "TRUE":
-        return judged.reason
+        return "gate", judged.reason
     capped = [
         name for name, share in judged.shares.items() if share == 1 and not plan.gauges[name].beyond_target
     ]
     # A gauge that is merely at its target, such as "all correct", does not explain a tie in the others.
     is_past = any(gauges[name] != plan.gauges[name].target for name in capped)
     if len(capped) == len(plan.gauges) or (is_past and decision.score == decision.best):
-        return (
+        return "target_reached", (
             f"target reached: {', '.join(capped)} can gain no more, unless the plan says beyond_target = true"
         )
     if decision.score == decision.best and was_rounded:
-        return f"tied by rounding: it equals the best at {signed.digits} digits, and `digits` allows up to 17"
+        return "tied_by_rounding", (
+            f"tied by rounding: it equals the best at {signed.digits} digits, and `digits` allows up to 17"
+        )
     if decision.score == decision.best:
-        return "it ties with the best"
+        return "no_improvement", "it ties with the best"
     if (decision.score or 0) > (decision.best or 0):
-        return f"it is not more than min_improvement, {plan.min_improvement:g}, above the best"
-    return "its score is below the best"
+        return (
+            "no_improvement",
+            f"it is not more than min_improvement, {plan.min_improvement:g}, above the best",
+        )
+    return "no_improvement", "its score is below the best"
 
 
 def mean_gauges(signed: SignedPlan, runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -88,8 +99,8 @@ def _by_rematch(signed: SignedPlan, pairs: Sequence[RematchPair], best: float | 
     plan, runs = signed.plan, [pair.challenger for pair in pairs]
     ours = [judge(plan, gauges) for gauges in runs]
     if lacking := next((each for each in ours if each.score is None), None):
-        why = f"rematch lost: in one of its own runs, {lacking.reason}"
-        return Ruling(Decision("ABSTAIN", None, False, best), {}, why)
+        why = f"in one of its own runs, {lacking.reason}"
+        return _rematch_lost(Decision("ABSTAIN", None, False, best), {}, why)
     scores = [each.score or 0.0 for each in ours]
     score, reason, p_value = mean(scores), None, None
     judged = judge_runs(plan, runs, score)
@@ -98,10 +109,18 @@ def _by_rematch(signed: SignedPlan, pairs: Sequence[RematchPair], best: float | 
         has_won, p_value = _against_leader(scores, leaders)
         if not has_won:
             luck = "" if p_value is None else f" (p = {p_value:g})"
-            reason = f"rematch lost: it did not beat the leader in {len(pairs)} fresh pairs{luck}"
+            reason = f"it did not beat the leader in {len(pairs)} fresh pairs{luck}"
     if not reason and judged.gate != "TRUE":
-        reason = f"rematch lost: {judged.reason}"
+        reason = judged.reason
     if not reason and not improves(plan, score, best):
-        reason = "rematch lost: the mean score of its fresh runs is not enough above the best"
+        reason = "the mean score of its fresh runs is not enough above the best"
     decision = Decision(judged.gate, score, not reason, best if reason else score)
-    return Ruling(decision, mean_gauges(signed, runs), reason, p_value)
+    if reason:
+        return _rematch_lost(decision, mean_gauges(signed, runs), reason, p_value)
+    return Ruling(decision, mean_gauges(signed, runs), None, p_value)
+
+
+def _rematch_lost(
+    decision: Decision, gauges: dict[str, float], why: str, p_value: float | None = None
+) -> Ruling:
+    return Ruling(decision, gauges, f"rematch lost: {why}", p_value, "rematch_lost")

@@ -93,6 +93,13 @@ class SignedPlan(Terms):
     candidates: Annotated[list[Digest], Field(max_length=MAX_LISTED, default_factory=list)]
     sealed: Sealed | None = None
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Read `plan.json` of any version. Raises ValueError naming the field."""
+        if len(data) > MAX_PLAN_BYTES:
+            raise ValueError(f"it is longer than {MAX_PLAN_BYTES} bytes")
+        return cls.parse(load_json(data))
+
     @property
     def runs(self) -> int:
         """The pairs of runs in its sealed confirmation."""
@@ -185,9 +192,7 @@ def files_under(job: Job, folder: str) -> list[File]:
 
 def read_signed_plan(plan_job: Job, data: bytes) -> SignedPlan:
     """`plan.json`, checked against the job that carries it. Raises ValueError naming the field."""
-    if len(data) > MAX_PLAN_BYTES:
-        raise ValueError(f"it is longer than {MAX_PLAN_BYTES} bytes")
-    signed_plan = SignedPlan.parse(load_json(data))
+    signed_plan = SignedPlan.from_bytes(data)
     if signed_plan.candidate_route != plan_job.route:
         raise ValueError(f"candidate_route: should be {plan_job.route}, the route of the job that carries it")
     if signed_plan.hypothesis != plan_job.text:

@@ -16,7 +16,7 @@ from appliance.core.model import Model
 # A comparison that shows no gain after this many pairs stops there. None stops early for success.
 FUTILE_AFTER = 10
 # The worker's clock has this step, so that no time of its own is 0.
-_SHORTEST_SECONDS = 1e-4
+SHORTEST_SECONDS = 1e-4
 
 
 class _Packed(Model):
@@ -106,7 +106,7 @@ def _values(plan: Plan, name: str, run: Run) -> Sequence[float]:
     if not plan.is_time(name):
         return values
     if name == WALL_SECONDS:
-        values = [max(value, _SHORTEST_SECONDS) for value in values]
+        values = [max(value, SHORTEST_SECONDS) for value in values]
     if min(values) <= 0:
         raise ValueError("is a time, and was not above 0 in a run")
     return array("d", map(math.log, values))

@@ -16,7 +16,8 @@ def check_audience(receipt: Receipt, audience: str) -> None:
     if receipt.audience != audience:
         raise Refusal(
             Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
-            f"audience: it is for {receipt.audience} and this is {audience}; {SIGN_AGAIN}",
+            f"audience: it is for {receipt.audience} and this is {audience}",
+            SIGN_AGAIN,
         )
 
 
@@ -25,10 +26,10 @@ def check_current(receipt: Receipt, now: datetime, settings: Settings) -> None:
     here = f"it is {format_time(now, 'seconds')} here"
     if (issued - now).total_seconds() > settings.clock_skew_seconds:
         raise Refusal(
-            Code.RECEIPT_NOT_YET_VALID, f"issued_at: is {receipt.issued_at} and {here}; check the clocks"
+            Code.RECEIPT_NOT_YET_VALID, f"issued_at: is {receipt.issued_at} and {here}", "check the clocks"
         )
     if now >= expires:
-        raise Refusal(Code.RECEIPT_EXPIRED, f"expires_at: was {receipt.expires_at} and {here}; {SIGN_AGAIN}")
+        raise Refusal(Code.RECEIPT_EXPIRED, f"expires_at: was {receipt.expires_at} and {here}", SIGN_AGAIN)
     if (expires - issued).total_seconds() > settings.max_receipt_lifetime_seconds:
         raise Refusal(
             Code.RECEIPT_LIFETIME_TOO_LONG,
@@ -46,19 +47,20 @@ def check_bound(receipt: Receipt, job: Job, job_digest: str) -> None:
         cause = f"routes: the receipt is for the route {route.name} and {job.id} asks for {job.route}"
     else:
         return
-    raise Refusal(Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT, f"{cause}; {SIGN_AGAIN}")
+    raise Refusal(Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT, cause, SIGN_AGAIN)
 
 
-def check_manifest(signed: Manifest, routes: dict[str, Manifest], advice: str = SIGN_AGAIN) -> None:
+def check_manifest(signed: Manifest, routes: dict[str, Manifest], next_step: str = SIGN_AGAIN) -> None:
     if signed.name not in routes:
         raise Refusal(
-            Code.ROUTE_UNKNOWN, f"there is no route {signed.name}; the admin adds one with `route add`"
+            Code.ROUTE_UNKNOWN, f"there is no route {signed.name}", "the admin adds one with `route add`"
         )
     if routes[signed.name] != signed:
         changed = ", ".join(differences(signed, routes[signed.name]))[:500]
         raise Refusal(
             Code.ROUTE_MANIFEST_MISMATCH,
-            f"the route {signed.name} is not as it was signed, in: {changed}; {advice}",
+            f"the route {signed.name} is not as it was signed, in: {changed}",
+            next_step,
         )
 
 

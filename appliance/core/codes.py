@@ -112,6 +112,10 @@ EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in (*_O
 REFUSALS = tuple(code for code in Code if code.step < 10 or code in NOT_OPENED)
 
 
+def with_next_step(cause: str, next_step: str | None) -> str:
+    return f"{cause}; {next_step}" if next_step else cause
+
+
 class ApplianceError(Exception):
     """Something a person can act on. The message names the cause and, where there is one, the next step."""
 
@@ -121,13 +125,19 @@ class ApplianceError(Exception):
 
 
 class Refusal(ApplianceError):
-    """A broken rule, with its code."""
+    """A broken rule: its code, its cause and what to do next. `detail` is the last two as one sentence."""
 
-    def __init__(self, code: Code, detail: str, *, step: int | None = None) -> None:
-        super().__init__(f"{code}: {detail}")
-        self.code = code
-        self.detail = detail
+    def __init__(
+        self, code: Code, cause: str, next_step: str | None = None, *, step: int | None = None
+    ) -> None:
+        self.code, self.cause, self.next_step = code, cause, next_step
+        self.detail = with_next_step(cause, next_step)
         self.step = code.step if step is None else step
+        super().__init__(f"{code}: {self.detail}")
+
+
+class NoSigners(Refusal):
+    """The trust root lists no key, as in a new appliance."""
 
 
 class Unavailable(ApplianceError):

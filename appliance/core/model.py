@@ -78,7 +78,8 @@ def explain(error: ValidationError) -> str:
     for fault in error.errors(include_url=False, include_input=False)[:5]:
         field = ".".join(str(part)[:80] for part in fault["loc"])
         message = {"extra_forbidden": "unknown key", "missing": "missing"}.get(fault["type"], fault["msg"])
-        message = message.removeprefix("Value error, ")
+        if fault["type"] == "value_error":
+            message = str(fault["ctx"]["error"])
         faults.append(f"{field}: {message}" if field else message)
     return "; ".join(faults)
 

@@ -80,6 +80,8 @@ class WorkerStatus(Model):
     waiting_closings: list[Name] = added_later([])
     # What they wait for, the latest limit first.
     awaited: list[Awaited] = added_later([])
+    # Whether its `trust_root` problem is that no key has been added yet.
+    awaits_first_key: bool = added_later(False)
 
     def is_alive(self, now: datetime) -> bool:
         age = abs((now - parse_time(self.time)).total_seconds())

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import codecs
 import json
 from dataclasses import dataclass
 from functools import lru_cache
@@ -62,8 +63,8 @@ class SignedReceipt:
 class Unfinished(Refusal):
     """A malformed receipt that more bytes could complete: it may still be being copied."""
 
-    def __init__(self, detail: str) -> None:
-        super().__init__(Code.RECEIPT_MALFORMED, detail)
+    def __init__(self, cause: str, next_step: str | None = None) -> None:
+        super().__init__(Code.RECEIPT_MALFORMED, cause, next_step)
 
 
 def armour(signature: bytes) -> bytes:
@@ -91,6 +92,15 @@ def unarmour(text: str) -> tuple[bytes, ...]:
     return tuple(signatures)
 
 
+def _is_start_of_text(data: bytes) -> bool:
+    """Whether more bytes could make it UTF-8."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(data, final=False)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 # The same bytes are parsed when a receipt is sorted, claimed, presented and attested.
 @lru_cache(maxsize=16)
 def parse_receipt(data: bytes) -> SignedReceipt:
@@ -106,10 +116,10 @@ def parse_receipt(data: bytes) -> SignedReceipt:
         if type(version) is int and version != 1:
             raise Refusal(Code.SCHEMA_VERSION_NOT_ACCEPTED, "schema_version: this appliance accepts only 1")
         receipt, message = Receipt.parse(value), canonical(value)
-    except UnicodeDecodeError as error:
-        if error.reason == "unexpected end of data":
+    except UnicodeDecodeError:
+        if _is_start_of_text(data):
             raise Unfinished("the file ends in the middle of a character") from None
-        raise Refusal(Code.RECEIPT_MALFORMED, "the file is not UTF-8 text; save it as UTF-8") from None
+        raise Refusal(Code.RECEIPT_MALFORMED, "the file is not UTF-8 text", "save it as UTF-8") from None
     except json.JSONDecodeError as error:
         if not text.strip():
             raise Unfinished("the file is empty") from None
@@ -120,5 +130,5 @@ def parse_receipt(data: bytes) -> SignedReceipt:
         raise Refusal(Code.RECEIPT_MALFORMED, str(error)[:1000]) from None
     signatures = unarmour(rest)
     if not signatures:
-        raise Unfinished("no SSH signature follows the JSON object; sign it with `appliance approve`")
+        raise Unfinished("no SSH signature follows the JSON object", "sign it with `appliance approve`")
     return SignedReceipt(receipt, message, signatures)

@@ -9,6 +9,9 @@ from appliance.core.codes import SUCCESSES, Code
 from appliance.core.job import JobKind
 from appliance.core.model import Digest, Model, Name, Nonce, SchemaVersion, Time, added_later
 
+# What a run had too much of: printed bytes, bytes in files, files, or depth or length in a path.
+OutputLimit = Literal["streams", "bytes", "files", "path"]
+
 
 class Record(Model):
     """One line of the log. Its RFC 8785 form is a leaf of the Merkle tree."""
@@ -134,6 +137,15 @@ class Verdict(Record):
     released: Released | None = added_later()
     # In the verdict that opens a climb whose plan has a baseline.
     baseline: Baseline | None = added_later()
+    # What to do about it. `detail` ends with these words.
+    next_step: str | None = added_later()
+    # With EXECUTION_OUTPUT_LIMIT, unless the run is held.
+    output_limit: OutputLimit | None = added_later()
+
+    @property
+    def cause(self) -> str:
+        """`detail` without the next step."""
+        return self.detail.removesuffix(f"; {self.next_step}") if self.next_step else self.detail
 
     @property
     def ok(self) -> bool:

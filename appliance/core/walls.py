@@ -9,33 +9,53 @@ import re
 from appliance.core.codes import Code
 from appliance.core.route import Manifest
 from appliance.core.units import format_duration, format_size
+from appliance.core.verdict import OutputLimit
 
 # An earlier line is more likely a warning that the job lived through.
 _LAST_LINES = 40
 # So is whatever comes before a Python traceback, unless that points back to another error or to a child's.
 _TRACEBACK = "Traceback (most recent call last):"
 _POINTS_BACK = re.compile("above exception|CalledProcessError")
-_KILLED_BY_SIGBUS = "exit 135"
+_KILLED_BY_SIGBUS = 135
 
 
 def explain_wall(verdict_code: Code | str, detail: str, stderr_tail: str, manifest: Manifest) -> str | None:
+    """`wall_advice` from a verdict's words, for callers that have yet to pass its fields."""
+    starts: dict[str, OutputLimit] = {
+        "it printed": "streams",
+        "its output has more": "files",
+        "its output has a path": "path",
+    }
+    limit: OutputLimit = next((limit for words, limit in starts.items() if detail.startswith(words)), "bytes")
+    exit_code = _KILLED_BY_SIGBUS if detail.partition(";")[0] == "exit 135" else None
+    return wall_advice(Code(verdict_code), stderr_tail, manifest, exit_code=exit_code, output_limit=limit)
+
+
+def wall_advice(
+    code: Code,
+    stderr_tail: str,
+    manifest: Manifest,
+    *,
+    exit_code: int | None,
+    output_limit: OutputLimit | None,
+) -> str | None:
     """One line that names the wall and the next step, or None if the run met none that can be recognised.
 
     Of the job's text it repeats at most a module's name, made of ASCII letters, digits, '_' and '-'.
     """
     limits = manifest.limits
-    if verdict_code == Code.EXECUTION_TIMED_OUT:
+    if code is Code.EXECUTION_TIMED_OUT:
         return (
             f"The job ran out of time: the route allows {format_duration(limits.wall_seconds)}, and a "
             f"receipt may allow less. Split the work, or {_ask(manifest, '--timeout DURATION')}."
         )
-    if verdict_code == Code.EXECUTION_OUT_OF_MEMORY:
+    if code is Code.EXECUTION_OUT_OF_MEMORY:
         return _memory(manifest)
-    if verdict_code == Code.EXECUTION_OUTPUT_LIMIT:
-        return _output(detail, manifest)
-    if verdict_code != Code.EXECUTION_FAILED:
+    if code is Code.EXECUTION_OUTPUT_LIMIT and output_limit:
+        return _output(output_limit, manifest)
+    if code is not Code.EXECUTION_FAILED:
         return None
-    if detail.partition(";")[0] == _KILLED_BY_SIGBUS:
+    if exit_code == _KILLED_BY_SIGBUS:
         return _bus_error(manifest)
     text = "\n".join(stderr_tail.splitlines()[-_LAST_LINES:])
     if _TRACEBACK in text and not _POINTS_BACK.search(text):
@@ -63,16 +83,16 @@ def _memory(manifest: Manifest) -> str:
     )
 
 
-def _output(detail: str, manifest: Manifest) -> str:
+def _output(limit: OutputLimit, manifest: Manifest) -> str:
     size, more_bytes = format_size(manifest.limits.output_bytes), _ask(manifest, "--output SIZE")
-    if detail.startswith("it printed"):
+    if limit == "streams":
         return f"The job printed more than the route's {size}. Print less, or {more_bytes}."
-    if re.match(r"its output has more than \d+ files", detail):
+    if limit == "files":
         return (
             f"The job left more than the route's {manifest.limits.output_files} files and folders. Pack them "
             f"in an archive, keep scratch files in /tmp, or {_ask(manifest, '--output-files COUNT')}."
         )
-    if detail.startswith("its output has a path"):
+    if limit == "path":
         return "The job left a path that is too deep or too long for any route. Pack the files in an archive."
     return f"The job's files are larger than the route's {size}. Keep scratch files in /tmp, or {more_bytes}."
 

@@ -32,6 +32,13 @@ class _OnePool(UnixHTTPAdapter):
         return super().get_connection("http://localhost")
 
 
+def _was_caused_by(error: BaseException | None, kind: type[OSError]) -> bool:
+    """The SDK, requests and urllib3 each wrap the socket's error in one of their own."""
+    while error and not isinstance(error, kind):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _read_to_end(events: Iterable[object]) -> None:
     for _ in events:
         pass
@@ -62,11 +69,11 @@ class Engine:
         except docker.errors.APIError as error:
             raise Unavailable("engine", f"the Docker engine failed: {error.explanation}") from error
         except (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError) as error:
-            if "Permission denied" in str(error):
-                fix = "give this user the socket's group (with compose, set DOCKER_GID in .env)"
+            if _was_caused_by(error, PermissionError):
+                fix = "give this user the socket's group"
                 raise Unavailable("engine", f"the Docker socket may not be opened; {fix}") from error
             fix = "check that it is running"
-            if "timed out" in str(error):
+            if _was_caused_by(error, TimeoutError):
                 raise Unavailable("engine", f"the Docker engine does not answer; {fix}") from error
             raise _Gone("engine", f"the Docker engine cannot be reached; {fix}") from error
 

@@ -17,7 +17,7 @@ import docker.errors
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.route import Limits, Manifest
-from appliance.core.verdict import Output
+from appliance.core.verdict import Output, OutputLimit
 from appliance.home.files import remove, write_atomic
 from appliance.sandbox import policy
 from appliance.sandbox.channel import END, EXIT, READY, Broken, Channel
@@ -80,6 +80,7 @@ class Outcome:
     outputs: list[Output] = field(default_factory=list)
     # On the monotonic clock.
     launched_at: float | None = None
+    output_limit: OutputLimit | None = None
 
 
 @cache
@@ -228,7 +229,8 @@ class Sandbox:
         detail += _left_out(results.clashes, "of /work that /output also names")
         if (ended := results.exit) is None:
             return Outcome(code, detail, outputs=outputs, launched_at=launched_at)
-        return Outcome(code, detail, ended.code, round(ended.micros / 1e6, 4), outputs, launched_at)
+        limit = _output_limit(results) if code is Code.EXECUTION_OUTPUT_LIMIT else None
+        return Outcome(code, detail, ended.code, round(ended.micros / 1e6, 4), outputs, launched_at, limit)
 
     def _judge(self, work: Work, results: Results, fault: str | None, *, cancelled: bool) -> tuple[Code, str]:
         limits, ended = self.spec.manifest.limits, results.exit
@@ -317,6 +319,14 @@ def _describe_fault(error: Exception) -> str:
         return f"its output could not be stored ({error.strerror})"
     log.error("a run could not be followed", exc_info=error)
     return f"a fault ({type(error).__name__})"
+
+
+def _output_limit(results: Results) -> OutputLimit:
+    if results.streams_overflowed:
+        return "streams"
+    if results.limit_passed in (TOO_DEEP, TOO_LONG):
+        return "path"
+    return "files" if results.limit_passed == TOO_MANY_FILES else "bytes"
 
 
 def _describe_limit(passed: int, limits: Limits) -> str:

@@ -91,7 +91,8 @@ def check_not_paused(home: Home) -> None:
     if is_marked(home.pause_marker):
         raise Refusal(
             Code.EXECUTION_PAUSE_ACTIVE,
-            "the appliance is paused; after the admin's `resume`, approve it again",
+            "the appliance is paused",
+            "after the admin's `resume`, approve it again",
         )
 
 
@@ -414,7 +415,7 @@ class Boundary:
             raise NotYet
         if isinstance(refusal, _Unforeseen) and ticket.kind in ("close", "run"):
             raise Unavailable("worker", f"the climb {ticket.permit_id} waits: {refusal.detail}")
-        cause = f"{refusal.code}: {refusal.detail.split('; ')[0]}"  # without the advice
+        cause = f"{refusal.code}: {refusal.cause}"
         if ticket.kind == "run":
             if not _ends_comparison(permit, refusal):
                 part = "engine" if refusal.code is Code.IMAGE_NOT_PRESENT else "worker"

@@ -61,7 +61,7 @@ class Routes:
         if stale := [name for name, value in actual.items() if getattr(signed, name) != value]:
             raise Refusal(
                 Code.ROUTE_MANIFEST_MISMATCH,
-                f"the route {signed.name} would not run as its file says, in: {', '.join(stale)}; "
+                f"the route {signed.name} would not run as its file says, in: {', '.join(stale)}",
                 f"the admin pins it again with `appliance route update {signed.name}`",
             )
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from appliance.core.codes import ApplianceError, Refusal, Unavailable
+from appliance.core.codes import ApplianceError, NoSigners, Refusal, Unavailable
 from appliance.core.model import format_time, require_name
 from appliance.core.published import HEARTBEAT_SECONDS, WorkerStatus
 from appliance.core.route import Manifest
@@ -79,6 +79,7 @@ class Worker:
             home, self._inbox, self._queue, self._handlers, self._timetable, self._condition, settings
         )
         self._manifests: dict[str, Manifest] = {}
+        self._awaits_first_key = False
         self._expected: set[str] = set()
         self._images: set[str] | None = None
         self._sweep_at = self._copies_at = 0.0
@@ -87,8 +88,8 @@ class Worker:
         self._done = threading.Event()
 
     def serve(self) -> None:
-        """Until SIGTERM or SIGINT, and then until every running job has its verdict."""
-        for number in (signal.SIGTERM, signal.SIGINT):
+        """Until SIGTERM, SIGINT or SIGHUP, and then until every running job has its verdict."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._stop())
         self._read_config()
         self._watch_engine()
@@ -137,8 +138,13 @@ class Worker:
             self._done.wait(seconds)
 
     def _read_config(self) -> None:
+        self._awaits_first_key = False
         with self._condition.probing("trust root"):
-            root = read_trust_root(self._home)
+            try:
+                root = read_trust_root(self._home)
+            except NoSigners:
+                self._awaits_first_key = True
+                raise
             self._manifests, self._dispatcher.settings = root.routes, root.settings
             self._pool.size = 0 if self._done.is_set() else root.settings.pool_size
             if root.settings.database_url != self._url and not self._dispatcher.stopping:
@@ -169,6 +175,7 @@ class Worker:
                 signed_jobs=self._inbox.signed_jobs()[:_MAX_SIGNED_JOBS],
                 waiting_closings=closings,
                 awaited=self._timetable.running() if closings else [],
+                awaits_first_key=self._awaits_first_key,
             )
             self._heartbeat.write(status)
 

@@ -56,6 +56,7 @@ def test_a_run_that_fails_loses_the_rematch_and_is_not_replaced(climber):
     climb = climber.open(rematch=5)
     attempt = climber.attempt(climb, solver(20, f"{SEED}\nif seed: os.kill(os.getpid(), 9)"))
     assert (attempt.accepted, attempt.best, attempt.rematch.replaced) == (False, None, 0)
+    assert attempt.rejected_for == "rematch_lost"
     assert attempt.reason == "rematch lost: one of its own runs ended in EXECUTION_FAILED"
     assert len(runs_of(climber, climb)) == 1
 

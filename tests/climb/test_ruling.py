@@ -15,21 +15,35 @@ def terms(plan=ONE, **fields):
 
 
 @pytest.mark.parametrize(
-    ("plan", "gauges", "best", "was_rounded", "reason"),
+    ("plan", "gauges", "best", "was_rounded", "cause", "reason"),
     [
-        (ONE, {"a": 1.2}, 1.0, False, "target reached: a can gain no more"),
-        (TWO, {"a": 1.2, "b": 0.25}, 0.5, False, "target reached: a can gain no more"),
-        (TWO, {"a": 1.0, "b": 0.25}, 0.5, True, "tied by rounding: it equals the best at 6 digits"),
-        (ONE, {"a": 0.5}, 0.5, False, "it ties with the best"),
-        (ONE, {"a": 0.4}, 0.5, True, "its score is below the best"),
-        (ONE | {"min_improvement": 0.1}, {"a": 0.6}, 0.5, False, "it is not more than min_improvement, 0.1"),
-        (TWO, {"a": 0.5}, None, False, "missing or not a finite number: b"),
+        (ONE, {"a": 1.2}, 1.0, False, "target_reached", "target reached: a can gain no more"),
+        (TWO, {"a": 1.2, "b": 0.25}, 0.5, False, "target_reached", "target reached: a can gain no more"),
+        (
+            TWO,
+            {"a": 1.0, "b": 0.25},
+            0.5,
+            True,
+            "tied_by_rounding",
+            "tied by rounding: it equals the best at 6 digits",
+        ),
+        (ONE, {"a": 0.5}, 0.5, False, "no_improvement", "it ties with the best"),
+        (ONE, {"a": 0.4}, 0.5, True, "no_improvement", "its score is below the best"),
+        (
+            ONE | {"min_improvement": 0.1},
+            {"a": 0.6},
+            0.5,
+            False,
+            "no_improvement",
+            "it is not more than min_improvement, 0.1",
+        ),
+        (TWO, {"a": 0.5}, None, False, "gate", "missing or not a finite number: b"),
     ],
 )
-def test_a_rejection_says_why(plan, gauges, best, was_rounded, reason):
+def test_a_rejection_says_why(plan, gauges, best, was_rounded, cause, reason):
     ruling = rule(terms(plan), gauges, best, was_rounded=was_rounded)
     assert (ruling.decision.accepted, ruling.decision.best) == (False, best)
-    assert ruling.reason.startswith(reason)
+    assert ruling.rejected_for == cause and ruling.reason.startswith(reason)
 
 
 def test_beyond_target_lets_a_record_be_beaten():

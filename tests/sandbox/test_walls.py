@@ -2,7 +2,8 @@
 
 import pytest
 
-from appliance.core.walls import explain_wall
+from appliance.core.codes import Code
+from appliance.core.walls import wall_advice
 
 MIB = 1 << 20
 POOL = "import multiprocessing; multiprocessing.Pool(2)"
@@ -39,7 +40,14 @@ WALLS = {
 @pytest.mark.parametrize(("version", "code", "limits", "advice"), WALLS.values(), ids=WALLS)
 def test_a_wall_is_named(run, pythons, version, code, limits, advice):
     ran = run(code, manifest=pythons[version], **limits)
-    assert advice in explain_wall(ran.code, ran.detail, ran.stderr, ran.manifest), ran.stderr
+    said = wall_advice(
+        ran.code, ran.stderr, ran.manifest, exit_code=ran.exit_code, output_limit=ran.output_limit
+    )
+    assert advice in said, ran.stderr
+
+
+def advice_on(code, stderr, manifest):
+    return wall_advice(Code(code), stderr, manifest, exit_code=1, output_limit=None)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +60,7 @@ def test_a_wall_is_named(run, pythons, version, code, limits, advice):
     ],
 )
 def test_a_missing_network_is_known_by_its_messages(pythons, message):
-    old, new = (explain_wall("EXECUTION_FAILED", "exit 1", message, pythons[version]) for version in (1, 2))
+    old, new = (advice_on("EXECUTION_FAILED", message, pythons[version]) for version in (1, 2))
     assert ("has no network" in new, "localhost" in new, "localhost" in old) == (True, False, True)
 
 
@@ -62,8 +70,9 @@ def test_a_missing_network_is_known_by_its_messages(pythons, message):
         ("EXECUTION_FAILED", "KeyError: 'price'"),
         ("EXECUTION_FAILED", "No module named 'x\x1b[2J'"),
         ("EXECUTION_FAILED", "warning: Read-only file system\nTraceback (most recent call last):\nKeyError"),
+        ("EXECUTION_OUTPUT_LIMIT", ""),
         ("EXECUTION_COMPLETED", "Read-only file system"),
     ],
 )
 def test_no_wall_is_named_where_none_was_the_cause(python, code, stderr):
-    assert explain_wall(code, "exit 1", stderr, python) is None
+    assert advice_on(code, stderr, python) is None

@@ -183,8 +183,10 @@ class Inbox:
         except FileNotFoundError:
             return None
         except OSError as error:
-            detail = f"it cannot be read ({error.strerror}); drop a regular file that the worker may read"
-            unreadable = Refusal(Code.RECEIPT_MALFORMED, detail)
+            cause = f"it cannot be read ({error.strerror})"
+            unreadable = Refusal(
+                Code.RECEIPT_MALFORMED, cause, "drop a regular file that the worker may read"
+            )
         return Arrival(name, stamp, data, unreadable, self._arrived.get(name, time.monotonic()))
 
     def discard(self, arrival: Arrival) -> None:

@@ -46,8 +46,8 @@ def check_ticket(site: Site, permit: Permit, ticket: Ticket) -> None:
 
 def check_copy(permit: Permit, ticket: Ticket, copy: Copy) -> None:
     if copy.digest != HolderSignature.parse(ticket.holder_file).statement.job_digest:
-        detail = f"job_digest: the text, files or route are not the ones that the holder signed; {_ALONE}"
-        raise Refusal(Code.GRANT_HOLDER_MISMATCH, detail, step=6)
+        cause = "job_digest: the text, files or route are not the ones that the holder signed"
+        raise Refusal(Code.GRANT_HOLDER_MISMATCH, cause, _ALONE, step=6)
     _check_route(permit.receipt, copy.job)
 
 
@@ -98,8 +98,8 @@ def _terms(transaction: Transaction, receipt: Receipt) -> GrantTerms:
 def _holder_key(terms: GrantTerms) -> PublicKey:
     try:
         key = parse_allowed_signers(f"holder {terms.holder}".encode()).lines[0].key
-    except ValueError as error:
-        raise Refusal(Code.JOB_MALFORMED, f"holder: {str(error).removeprefix('line 1: ')}") from None
+    except ValueError as error:  # Its context is the fault itself, with no line number.
+        raise Refusal(Code.JOB_MALFORMED, f"holder: {error.__context__ or error}") from None
     if key.authority:
         raise Refusal(Code.JOB_MALFORMED, "holder: is a certificate, and must be one plain public key")
     return key
@@ -115,21 +115,20 @@ def _check_holder(receipt: Receipt, terms: GrantTerms, ticket: Ticket, root: Tru
             raise ValueError("it is for another appliance, grant or job")
         check_hygiene(parse_signature(signed.signature))
         allowed = f"holder {terms.holder}\n".encode()
-        if not verify(said.to_bytes(), signed.signature, allowed, root.revoked, "holder", NAMESPACE, now())[
-            0
-        ]:
+        key, _ = verify(said.to_bytes(), signed.signature, allowed, root.revoked, "holder", NAMESPACE, now())
+        if not key:
             holder = fingerprint(_holder_key(terms).blob)
             raise ValueError(
                 f"it is not a signature by {holder}, who holds the grant, or that key is revoked"
             )
     except ValueError as error:
-        raise Refusal(Code.GRANT_HOLDER_MISMATCH, f"holder.sig: {error}; {_ALONE}") from None
+        raise Refusal(Code.GRANT_HOLDER_MISMATCH, f"holder.sig: {error}", _ALONE) from None
 
 
 def _check_route(receipt: Receipt, asking: Job) -> None:
     if asking.route != (route := receipt.routes["job"].name):
-        detail = f"the grant {receipt.job_id} is for the route {route}, not {asking.route}; {_ALONE}"
-        raise Refusal(Code.GRANT_NOT_ALLOWED, detail)
+        cause = f"the grant {receipt.job_id} is for the route {route}, not {asking.route}"
+        raise Refusal(Code.GRANT_NOT_ALLOWED, cause, _ALONE)
 
 
 def _check_terms(receipt: Receipt, terms: GrantTerms, root: TrustRoot, moment: datetime) -> None:
@@ -143,8 +142,8 @@ def _check_allowed(receipt: Receipt, root: TrustRoot) -> None:
     if (route := receipt.routes["job"].name) not in root.grant_routes:
         raise Refusal(
             Code.GRANT_NOT_ALLOWED,
-            f"the route {route} does not allow grants; the admin can change that with "
-            f"`appliance route update {route} --allow-grants`",
+            f"the route {route} does not allow grants",
+            f"the admin can change that with `appliance route update {route} --allow-grants`",
         )
 
 
@@ -160,20 +159,18 @@ def _check_holder_is_no_operator(terms: GrantTerms, root: TrustRoot) -> None:
 def _check_end(receipt: Receipt, terms: GrantTerms, moment: datetime) -> None:
     if parse_time(terms.ends_at) <= moment:
         raise Refusal(
-            Code.GRANT_EXPIRED, f"the grant {receipt.job_id} ended at {terms.ends_at}; ask for another"
+            Code.GRANT_EXPIRED, f"the grant {receipt.job_id} ended at {terms.ends_at}", "ask for another"
         )
 
 
 def _check_not_revoked(home: Home, transaction: Transaction, grant_id: str) -> None:
     if was_cancelled(home, transaction, "grant", grant_id):
-        raise Refusal(Code.GRANT_REVOKED, f"the grant {grant_id} was revoked; {_ALONE}")
+        raise Refusal(Code.GRANT_REVOKED, f"the grant {grant_id} was revoked", _ALONE)
 
 
 def _check_budget(receipt: Receipt, terms: GrantTerms, used: int) -> None:
     if used >= terms.jobs:
-        raise Refusal(
-            Code.GRANT_BUDGET_SPENT, f"all {terms.jobs} jobs of {receipt.job_id} are spent; {_ALONE}"
-        )
+        raise Refusal(Code.GRANT_BUDGET_SPENT, f"all {terms.jobs} jobs of {receipt.job_id} are spent", _ALONE)
 
 
 def _next_slot(home: Home, transaction: Transaction, receipt: Receipt, terms: GrantTerms) -> int:

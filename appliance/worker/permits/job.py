@@ -8,8 +8,8 @@ from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Sett
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
     spec, job = site.routes.spec(permit.receipt.routes["job"]), copy.job
     if len(job.files) > (most := most_inputs(spec.manifest)):
-        detail = f"it has {len(job.files)} files, and the route has memory for {most}; pack them into one"
-        raise Refusal(Code.JOB_MALFORMED, detail)
+        cause = f"it has {len(job.files)} files, and the route has memory for {most}"
+        raise Refusal(Code.JOB_MALFORMED, cause, "pack them into one")
 
     is_held = spec.manifest.is_private
 

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from appliance.climb.records import Confirmation, Rematch
+from appliance.climb.records import Confirmation, EndedBy, Rematch
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Unavailable
 from appliance.core.job import Job
 from appliance.core.model import Model
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Baseline, Output, Released, Signer
+from appliance.core.verdict import Baseline, Output, OutputLimit, Released, Signer
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
@@ -126,6 +126,8 @@ class Settlement(Model):
 
     code: Code
     detail: str
+    next_step: str | None = None
+    output_limit: OutputLimit | None = None
     exit_code: int | None = None
     wall_seconds: float | None = None
     start_seconds: float | None = None
@@ -141,6 +143,7 @@ class Settlement(Model):
     rematch: Rematch | None = None
     confirmation: Confirmation | None = None
     baseline: Baseline | None = None
+    ended_by: EndedBy | None = None
     # How many per-unit values a comparison's run had.
     units: int = 0
 
@@ -149,6 +152,7 @@ class Settlement(Model):
         return cls(
             code=outcome.code,
             detail=outcome.detail,
+            output_limit=outcome.output_limit,
             exit_code=outcome.exit_code,
             wall_seconds=outcome.wall_seconds,
             start_seconds=round(outcome.launched_at - arrived, 4) if outcome.launched_at else None,

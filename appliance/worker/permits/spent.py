@@ -16,7 +16,7 @@ def check_unspent(transaction: Transaction, nonce: str, *, step: int) -> None:
 
 def check_never_run(transaction: Transaction, job_id: str) -> None:
     if transaction.spend_of(job_id):
-        raise Refusal(Code.JOB_ALREADY_RUN, f"{job_id} has had its one run; submit it again under a new id")
+        raise Refusal(Code.JOB_ALREADY_RUN, f"{job_id} has had its one run", "submit it again under a new id")
 
 
 def is_cancelled(home: Home, kind: str, name: str) -> bool:
@@ -32,4 +32,4 @@ def was_cancelled(home: Home, transaction: Transaction, kind: str, name: str) ->
 
 def check_not_cancelled(home: Home, transaction: Transaction, kind: str, job_id: str) -> None:
     if was_cancelled(home, transaction, kind, job_id):
-        raise Refusal(Code.JOB_CANCELLED, f"{job_id} was cancelled; submit it again under a new id")
+        raise Refusal(Code.JOB_CANCELLED, f"{job_id} was cancelled", "submit it again under a new id")

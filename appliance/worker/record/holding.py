@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.core.canonical import canonical
-from appliance.core.codes import Code
+from appliance.core.codes import Code, with_next_step
 from appliance.core.held import OUTCOME_FILE, Inventory, padded
 from appliance.core.verdict import Admission, HeldFile, Output
 from appliance.home.files import remove, sync, sync_files, write_atomic
@@ -36,12 +36,13 @@ def hold(home: Home, admission: Admission, settlement: Settlement) -> Settlement
         sync_files(folder, [file.path for file in files])
     write_atomic(inventory_path(folder, commitments), inventory.model_dump_json().encode())
     sync(home.results)
-    detail = "it could read private data, so what it printed and wrote is held"
+    next_step = None
     if settlement.code is Code.SCORER_FAILED:
-        detail += f"; the admin can read the scorer's messages with `appliance scorer-log {admission.job_id}`"
+        next_step = f"the admin can read the scorer's messages with `appliance scorer-log {admission.job_id}`"
     return Settlement(
         code=settlement.code,
-        detail=detail,
+        detail=with_next_step("it could read private data, so what it printed and wrote is held", next_step),
+        next_step=next_step,
         held=True,
         commitments=commitments,
         interrupted=settlement.interrupted,

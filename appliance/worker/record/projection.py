@@ -12,7 +12,7 @@ from appliance.core.codes import Code
 from appliance.core.model import is_name, parse_time
 from appliance.core.receipt import parse_receipt
 from appliance.core.verdict import Admission, Record, Verdict
-from appliance.home.files import read_whole, remove, write_atomic
+from appliance.home.files import remove, write_atomic
 from appliance.home.layout import Home, JobFolder
 from appliance.home.records import read_record
 from appliance.ledger.attestation import attest
@@ -37,7 +37,7 @@ class Entry:
 def put(home: Home, path: Path, data: bytes) -> None:
     """Make a file of the outbox hold `data`, without waiting for the disk. Callers take turns."""
     with suppress(FileNotFoundError):
-        if path.stat().st_size == len(data) and read_whole(path) == data:
+        if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
     if not os.path.isdir(os.path.dirname(path)):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,7 +124,7 @@ def _add_to_climb(home: Home, climb_id: str | None, record: Record, line: bytes)
 def _index_in(path: Path) -> int:
     """The place in the log of the record that a file holds, or -1."""
     try:
-        index = Record.read(read_whole(path)).log_index
+        index = Record.read(path.read_bytes()).log_index
     except (FileNotFoundError, ValueError):
         return -1
     return -1 if index is None else index

@@ -17,7 +17,7 @@ from pathlib import Path
 from appliance.core.codes import Refusal, Unavailable
 from appliance.core.published import Identity, Metrics
 from appliance.core.verdict import Verdict
-from appliance.home.files import read_whole, sync_file_system, write_atomic
+from appliance.home.files import sync_file_system, write_atomic
 from appliance.home.layout import Home
 from appliance.home.locks import open_lock
 from appliance.home.queue import keep_latest
@@ -45,7 +45,7 @@ def _write_at(path: Path, offset: int, data: bytes, *, is_end: bool) -> None:
 
 def _read_metrics(path: Path) -> Metrics | None:
     with suppress(FileNotFoundError, ValueError):
-        return Metrics.read(read_whole(path))
+        return Metrics.read(path.read_bytes())
     return None
 
 

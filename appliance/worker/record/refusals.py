@@ -6,7 +6,7 @@ signatures alone can raise. The rest are counted in full, and the latest are kep
 
 from contextlib import suppress
 
-from appliance.core.codes import Code, Refusal
+from appliance.core.codes import Code, Refusal, with_next_step
 from appliance.core.model import format_time
 from appliance.core.verdict import Cancellation, Rejection, Verdict
 from appliance.home.clock import now
@@ -31,13 +31,15 @@ _NOTICES = "unsigned notices"
 def _verdict(
     refusal: Refusal, name: str | None, job_id: str | None = None, permit: Permit | None = None
 ) -> Verdict:
+    # A cause may quote file names and keys, which can hold bytes that are not text.
+    cause = refusal.cause[:4000].encode(errors="backslashreplace").decode()
     return Verdict(
         time=format_time(now()),
         audience=None,
         code=refusal.code,
         step=refusal.step,
-        # Details quote file names and keys, which can hold bytes that are not text.
-        detail=refusal.detail[:4000].encode(errors="backslashreplace").decode(),
+        detail=with_next_step(cause, refusal.next_step),
+        next_step=refusal.next_step,
         receipt_name=name,
         job_id=job_id,
         nonce=permit.receipt.nonce if permit else None,

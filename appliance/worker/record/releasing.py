@@ -17,7 +17,7 @@ from appliance.worker.permits.slots import Settlement
 
 
 def _not_bound(cause: str) -> Refusal:
-    return Refusal(Code.RELEASE_NOT_BOUND_TO_THESE_RESULTS, f"{cause}; review and release them again")
+    return Refusal(Code.RELEASE_NOT_BOUND_TO_THESE_RESULTS, cause, "review and release them again")
 
 
 def _signed_verdict(ledger: Ledger, receipt: Receipt) -> Verdict:

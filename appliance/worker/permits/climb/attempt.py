@@ -5,7 +5,7 @@ from typing import Any
 
 from appliance.climb.gate import decide
 from appliance.climb.signed_plan import commit
-from appliance.core.codes import Code, Refusal
+from appliance.core.codes import Code, Refusal, with_next_step
 from appliance.core.job import Job
 from appliance.core.verdict import Commitment
 from appliance.home.clock import now
@@ -64,7 +64,8 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
             outputs = [output for output in outputs if output.path in ("stdout", "stderr")]
         changes: dict[str, Any] = {"code": scored.code, "detail": scored.detail, "outputs": outputs}
         if scored.code is Code.SCORER_FAILED:
-            changes["detail"] += f"; the admin can read its messages with `appliance scorer-log {job.id}`"
+            next_step = f"the admin can read its messages with `appliance scorer-log {job.id}`"
+            changes |= {"detail": with_next_step(scored.detail, next_step), "next_step": next_step}
         if scores:
             changes |= {"gauges": scores.gauges, "was_rounded": scores.was_rounded, "message": scores.message}
         return Settlement.of(scored.candidate, arrived).model_copy(update=changes)
@@ -83,8 +84,8 @@ def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:
     if state.suspended:
         raise Refusal(
             Code.CLIMB_SUSPENDED,
-            f"the scorer failed {climb.signed_plan.max_scorer_failures} times in a row; close the climb, "
-            "mend the scorer and plan one that supersedes it",
+            f"the scorer failed {climb.signed_plan.max_scorer_failures} times in a row",
+            "close the climb, mend the scorer and plan one that supersedes it",
         )
 
 
@@ -105,7 +106,7 @@ def _check_wanted(
             detail += f", which ended in {earlier.code}"
         raise MethodRefusal(Code.CANDIDATE_ALREADY_TRIED, detail, candidate, digests, **earlier.repeated())
     if state.started >= state.budget:
-        raise Refusal(Code.CLIMB_BUDGET_SPENT, f"all {state.budget} attempts are spent; close the climb")
+        raise Refusal(Code.CLIMB_BUDGET_SPENT, f"all {state.budget} attempts are spent", "close the climb")
     if not signed_plan.open_candidates and digests.method not in signed_plan.candidates:
         detail = (
             f"the plan does not list the method {digests.method}{_stray_files(climb.listed_paths, candidate)}"

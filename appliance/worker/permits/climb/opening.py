@@ -75,7 +75,7 @@ def _check_fit(site: Site, permit: Permit, signed_plan: SignedPlan) -> None:
             f"routes: the scorer's is {signed} here and in the plan {signed_plan.scorer_route}",
         )
     if parse_time(signed_plan.deadline) <= now():
-        raise Refusal(Code.CLIMB_CLOSED, f"deadline: {signed_plan.deadline} has passed; plan it again")
+        raise Refusal(Code.CLIMB_CLOSED, f"deadline: {signed_plan.deadline} has passed", "plan it again")
     try:
         check_fit(signed_plan, permit.root.routes, published_datasets(site.home), now())
     except ValueError as error:

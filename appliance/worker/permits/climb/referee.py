@@ -98,7 +98,7 @@ def _settle_run(
     # A rival's failure never counts against the challenger: a leader scores 0, and a baseline is run again.
     is_rivals = not comparison.todo[0].is_challenger and settlement.code is not Code.EXECUTION_CANCELLED
     if climb.version != VERSION:
-        _fail(transaction, climb, "an upgrade cut its runs short")
+        _fail(transaction, climb, "an upgrade cut its runs short", Code.SCHEMA_VERSION_NOT_ACCEPTED)
     elif settlement.interrupted or (has_failed and is_rivals and comparison.kind == "sealed"):
         if again := schedule.with_pair_replaced(comparison, signed_plan):
             store.change(transaction, climb, comparison=again)
@@ -208,6 +208,7 @@ def _decide(
         submitter=admission.submitter,
         digests=admission.digests,
         gauges=ruling.gauges,
+        rejected_for=ruling.rejected_for,
         reason=ruling.reason,
         message=settlement.message,
         rematch=rematch.model_copy(update={"p_value": ruling.p_value}) if rematch else None,
@@ -255,6 +256,7 @@ def _close(
         best=climb.best,
         confirmation=confirmation,
         limits=list(LIMITS),
+        ended_by=settlement.ended_by,
     )
     store.change(transaction, climb, closed=True)
     return transaction.settle(verdict, admission.job_id)

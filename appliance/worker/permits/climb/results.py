@@ -3,7 +3,7 @@
 from appliance.climb.baseline import first_leader
 from appliance.climb.confirmation import not_confirmed
 from appliance.climb.exact import not_verified, verify_answer
-from appliance.climb.records import Confirmation, Pair, Rematch, RematchPair
+from appliance.climb.records import Confirmation, EndedBy, Pair, Rematch, RematchPair
 from appliance.climb.signed_plan import SignedPlan
 from appliance.core.codes import NOT_OPENED, Code
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
@@ -36,7 +36,13 @@ def failed(climb: Climb, comparison: Comparison, held: Settlement, code: Code, r
     if comparison.kind == "rematch":
         return _with_rematch(climb, comparison, held, [], reason)
     is_exact = comparison.kind == "exact"
-    return _concluded(comparison, not_verified(reason) if is_exact else not_confirmed(reason, climb.look))
+    closing = _concluded(comparison, not_verified(reason) if is_exact else not_confirmed(reason, climb.look))
+    return closing.model_copy(update={"ended_by": ended_by(code)})
+
+
+def ended_by(code: Code) -> EndedBy | None:
+    """What a closing's record says of a climb that was stopped with this code."""
+    return "upgrade" if code is Code.SCHEMA_VERSION_NOT_ACCEPTED else None
 
 
 def _pairs(runs: list[PlannedRun]) -> dict[int, Pair]:

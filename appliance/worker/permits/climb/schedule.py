@@ -2,7 +2,7 @@
 
 import secrets
 
-from appliance.climb.comparison import MIN_RUNS
+from appliance.climb.comparison import MIN_RUNS, SEED_LIMIT
 from appliance.climb.signed_plan import SignedPlan
 from appliance.worker.permits.climb.store import Climb, Comparison, PlannedRun
 
@@ -10,7 +10,7 @@ _BOTH = (True, False)
 
 
 def _seed() -> int:
-    return secrets.randbelow(1 << 31)
+    return secrets.randbelow(SEED_LIMIT)
 
 
 def _draw_pair(number: int, methods: tuple[bool, ...], seed: int, *, is_sealed: bool) -> list[PlannedRun]:
