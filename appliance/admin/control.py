@@ -1,12 +1,17 @@
 """Pausing, draining and cancelling. Each is an empty marker, so it holds with no worker and a full disk."""
 
 import os
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from appliance.admin.health import workers
 from appliance.core.codes import ApplianceError
+from appliance.core.model import parse_time
 from appliance.core.verdict import Cancellation
 from appliance.home import guarded
+from appliance.home.clock import now
 from appliance.home.config import editing, remove_config, with_room, write_config
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
@@ -24,6 +29,20 @@ def pause(home: Home) -> None:
 
 def drain(home: Home) -> None:
     _mark(home, home.drain_marker)
+
+
+def drain_and_wait(home: Home, waiting: Callable[[list[str]], object]) -> None:
+    """Return once each live worker has seen the drain and is idle. `waiting` is told what is still busy."""
+    asked = now()
+    drain(home)
+    while busy := [
+        ", ".join(worker.running) or worker.name
+        for worker in workers(home)
+        if worker.is_alive(now())
+        and (worker.running or worker.phase != "draining" or parse_time(worker.time) < asked)
+    ]:
+        waiting(busy)
+        time.sleep(0.1)
 
 
 def resume(home: Home) -> None:

@@ -12,7 +12,7 @@ from appliance.admin.fingerprints import remember_before_removal
 from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
 from appliance.core.canonical import load_json
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.job import digest_files
+from appliance.core.job import Request, digest_files
 from appliance.core.model import is_name, require_name
 from appliance.core.receipt import MAX_RECEIPT_BYTES, parse_receipt
 from appliance.core.route import DatasetPin
@@ -176,7 +176,7 @@ def _retire(home: Home, folder: Path, stored: StoredDataset) -> None:
 def _routes_using(home: Home, name: str) -> Iterator[str]:
     for route, manifest in read_routes(home).items():
         if manifest.dataset and manifest.dataset.name == name:
-            yield f"the route {route}; remove it, or give it another set"
+            yield f"the route {route}; run `appliance route remove {route}`, or give it another set"
 
 
 def read_plan(home: Home, files: Path) -> SignedPlan:
@@ -190,16 +190,20 @@ def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:
     return {pin.name: pin for pin in pins if pin}
 
 
-def _plans_using(home: Home, name: str) -> Iterator[str]:
-    """A plan that is malformed or cancelled can never open."""
+def queued_requests(home: Home) -> Iterator[Request]:
+    """Those that may still run: not admitted, cancelled or malformed."""
     cancelled = {*guarded.names(home, home.cancelled), *guarded.names(home, home.withdrawn)}
-    for plan in filter(is_name, guarded.names(home, home.queue)):
-        if plan in cancelled or home.job(plan).admission.exists():
-            continue
-        with suppress(Refusal, BadTree, FileNotFoundError, ValueError):
-            is_plan = read_request(home.queue, plan).kind == "climb"
-            if is_plan and name in plan_pins(home, home.queue / plan / "input"):
-                yield f"the queued plan {plan}; cancel it"
+    for job_id in filter(is_name, guarded.names(home, home.queue)):
+        if job_id not in cancelled and not home.job(job_id).admission.exists():
+            with suppress(Refusal):
+                yield read_request(home.queue, job_id)
+
+
+def _plans_using(home: Home, name: str) -> Iterator[str]:
+    for request in queued_requests(home):
+        with suppress(BadTree, FileNotFoundError, ValueError):  # A malformed plan can never open.
+            if request.kind == "climb" and name in plan_pins(home, home.queue / request.id / "input"):
+                yield f"the queued plan {request.id}; cancel it"
 
 
 def in_progress(home: Home) -> Iterator[tuple[str, bool, set[str] | None]]:

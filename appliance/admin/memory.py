@@ -1,10 +1,14 @@
 """Whether jobs, within their limits, can ask for more memory than the engine's host has."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
+from appliance.core.codes import ApplianceError
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
+from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
+from appliance.trust.root import read_settings
 
 
 def memory_warnings(engine: Engine, manifests: Collection[Manifest], slots: int) -> Iterator[str]:
@@ -24,3 +28,10 @@ def memory_warnings(engine: Engine, manifests: Collection[Manifest], slots: int)
             f"{slots} jobs at once on the route {name} may take {format_size(slots * memory)}, {risk}; "
             f"lower --memory, or set slots = {total // memory} in appliance.toml"
         )
+
+
+def route_warnings(home: Home, manifest: Manifest) -> list[str]:
+    """The warnings for one route of a home, or none if they cannot be worked out: `doctor` says why."""
+    with suppress(ApplianceError):
+        return list(memory_warnings(Engine(), [manifest], read_settings(home).slots))
+    return []

@@ -1,12 +1,13 @@
 """Making a data set private or public."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from appliance.admin.access import republish
 from appliance.admin.datasets import find_dataset, in_progress, plan_pins
-from appliance.admin.routes import open_receipts, save_route
+from appliance.admin.routes import save_route
+from appliance.admin.stranding import Confirm, describe_stranded, open_receipts
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin, Route
@@ -57,16 +58,14 @@ def publishing(home: Home, name: str) -> Iterator[str]:
             yield job_id
 
 
-def set_privacy(
-    home: Home, name: str, *, private: bool, confirm: Callable[[list[Receipt]], None] = lambda _: None
-) -> Changed:
+def set_privacy(home: Home, name: str, *, private: bool, confirm: Confirm = lambda _: None) -> Changed:
     """Change the stored set, and then each route that mounts it. After a crash, call it again.
 
     In between, the boundary refuses a route that says public of a private set, and holds the results of one
     that says private. Only making a set public asks `confirm`, which gets what would be stranded.
     """
     if not private and (stranded := stranded_by(home, name, private=False)):
-        confirm(stranded)
+        confirm(list(map(describe_stranded, stranded)))
     with editing(home):
         if (stored := find_dataset(home, name)).sealed:
             raise ApplianceError(f"{name} is sealed, so nothing that is made from it is published anyway")

@@ -1,19 +1,19 @@
-"""Adding and updating routes."""
+"""Adding, updating and removing routes."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import tomli_w
 
 from appliance.admin.access import list_datasets, republish
-from appliance.core.codes import ApplianceError
-from appliance.core.published import Identity
-from appliance.core.receipt import Receipt
+from appliance.admin.stranding import Confirm, change_consequences, removal_consequences
+from appliance.core.codes import ApplianceError, Refusal, Unavailable
 from appliance.core.route import DatasetPin, Route
-from appliance.home.clock import now
-from appliance.home.config import editing, write_config
+from appliance.home.config import editing, remove_config, with_room, write_config
 from appliance.home.layout import Home
-from appliance.home.permits import open_permits
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.packages import list_packages
 from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
@@ -113,18 +113,26 @@ def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:
     return True
 
 
-def _hold(home: Home, replaced: set[str]) -> None:
+def _hold(home: Home, replaced: Set[str]) -> None:
     """After the route is saved, or a worker could take the new tag for a spare one."""
     holds = Holds(home, Engine())
     holds.let_go(holds.spare(holds.hold() & replaced))
 
 
 def add_route(home: Home, name: str, options: RouteOptions) -> Route:
-    while not home.route(name).exists():
-        if _save_if_current(home, None, route := _pin(home, name, options)):
+    """Adding a route that is already there, exactly as asked for, changes nothing."""
+    while True:
+        route = _pin(home, name, options)
+        if home.route(name).exists():
+            existing = _read_route(home, name)
+            if (existing.manifest, existing.allow_grants) == (route.manifest, route.allow_grants):
+                return existing
+            raise ApplianceError(
+                f"there is already a route {name}; change it with `appliance route update {name}`"
+            )
+        if _save_if_current(home, None, route):
             _hold(home, set())
             return route
-    raise ApplianceError(f"there is already a route {name}; change it with `appliance route update {name}`")
 
 
 def _merge(old: Route, options: RouteOptions) -> RouteOptions:
@@ -154,20 +162,12 @@ def _merge(old: Route, options: RouteOptions) -> RouteOptions:
     )
 
 
-def open_receipts(home: Home) -> list[Receipt]:
-    """The receipts of the open climbs and grants."""
-    if not home.identity.exists():
-        return []
-    audience = Identity.read(home.identity.read_bytes()).audience
-    return [receipt for receipt in open_permits(home, audience, now()) if receipt.audience == audience]
-
-
 def update_route(
-    home: Home, name: str, options: RouteOptions, confirm: Callable[[list[Receipt]], None] = lambda _: None
+    home: Home, name: str, options: RouteOptions, confirm: Confirm = lambda _: None
 ) -> tuple[Route, Route]:
     """The route before and after. What the admin once chose stays; what came from the image is read again.
 
-    If open climbs or grants would be stranded, `confirm` first gets their receipts, and may raise to leave
+    If open climbs or grants would be stranded, `confirm` is first told which, and may raise to leave
     the route as it is. When only the allowance is given, nothing else is read or changed. If another admin
     changes the route meanwhile, this update is made again on top of theirs.
     """
@@ -181,10 +181,30 @@ def update_route(
     while True:
         old = _read_route(home, name)
         new = _pin(home, name, _merge(old, options))
-        if new.manifest != old.manifest and (
-            stranded := [each for each in open_receipts(home) if old.manifest in each.routes.values()]
-        ):
-            confirm(stranded)
+        if consequences := change_consequences(home, old.manifest, new.manifest):
+            confirm(consequences)
         if _save_if_current(home, old, new):
             _hold(home, {old.image})
             return old, new
+
+
+def remove_route(home: Home, name: str, confirm: Confirm = lambda _: None) -> None:
+    """Delete a route, even one whose file cannot be read. `confirm` is first told what that voids."""
+    if not os.path.lexists(home.route(name)):
+        raise ApplianceError(f"there is no route {name}; `appliance route list` shows those that exist")
+    if consequences := removal_consequences(home, name):
+        confirm(consequences)
+    images = set()
+    with editing(home):
+        with suppress(ApplianceError):
+            images.add(_read_route(home, name).image)
+        remove_config(home, home.route(name))
+    publish_routes(home, images)
+
+
+def publish_routes(home: Home, replaced: Set[str] = frozenset()) -> None:
+    """Publish the routes and hold their images. A worker does what a bad file or the engine prevents."""
+    with suppress(Refusal):
+        with_room(home, partial(republish, home))
+    with suppress(Unavailable):
+        _hold(home, replaced)

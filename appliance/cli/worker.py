@@ -78,3 +78,15 @@ def doctor() -> None:
         print(f"{finding.level:<5} {printable(finding.text)}", flush=True)
         failed |= finding.level == "FAIL"
     raise typer.Exit(failed)
+
+
+@app.command()
+def outdated() -> None:
+    """List the open climbs whose plans this version does not run, and which its worker will end.
+
+    It changes nothing, so it is safe while an earlier version serves.
+    """
+    from appliance.admin.upgrade import outdated_climbs
+
+    for climb_id in outdated_climbs(open_home()):
+        print(climb_id)

@@ -77,6 +77,7 @@ class Home:
         self.grants = self.outbox / "grants"
         self.undecided = self.outbox / "held"  # ID: empty, until its results are released or rejected
         self.refusals = self.outbox / "refusals"  # ID.json: the latest refusal that the log did not take
+        self.cancelled_ids = self.outbox / "cancelled"  # ID: empty; it can never run, so `submit` refuses it
         self.last_approved = self.outbox / "last-approved"  # ROUTE: a job id
         self.log = self.outbox / "log"
         self.entries = self.log / "entries.jsonl"

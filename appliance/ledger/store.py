@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from appliance.home.files import read_whole
 from appliance.home.layout import Home
 from appliance.ledger import keys, notes, rollback
 from appliance.ledger.database import Database, damaged
@@ -44,7 +43,7 @@ class Ledger:
     def published_checkpoint(self) -> notes.Checkpoint | None:
         """None if the outbox holds no signed note: it is new, or the file is lost, blank or cut short."""
         try:
-            note = read_whole(self._home.checkpoint).rstrip(b"\0")
+            note = self._home.checkpoint.read_bytes().rstrip(b"\0")
         except FileNotFoundError:
             return None
         if b"\n\n" not in note or not note.endswith(b"=\n"):

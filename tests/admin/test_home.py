@@ -123,7 +123,7 @@ def test_a_data_set_keeps_its_content_and_its_seal(idle, succeeds, fails, tmp_pa
     assert "holds no files" in fails(home, "dataset", "add", "two", write_files(tmp_path / "empty", {}))
     assert "not a valid id or name" in fails(home, "dataset", "add", "../two", first)
 
-    assert succeeds(home, "dataset", "list") == f"one {digest.strip()} private\n"
+    assert succeeds(home, "dataset", "list").split() == ["one", digest.strip(), "private"]
     assert [path.name for path in home.datasets.iterdir()] == ["one"]
     assert (home.datasets / "one/files/a/b").read_text() == "1"
 

@@ -43,7 +43,7 @@ def test_the_list_says_why_a_signer_cannot_read(idle, succeeds, fails, tmp_path)
     with home.allowed_signers.open("a") as file:
         file.write(f'operator valid-before="20200101" {public(make_key(tmp_path / "expired"))}')
 
-    standings = dict(line.split("  ")[2:] for line in succeeds(home, "reader", "list").splitlines())
+    standings = dict(line.split(maxsplit=3)[2:] for line in succeeds(home, "reader", "list").splitlines())
 
     assert standings.pop("operator") == "reads"
     causes = {"revoked": "revoked", "curve": "Ed25519", "authority": "authority", "expired": "line 5"}

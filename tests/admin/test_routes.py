@@ -220,6 +220,6 @@ def test_an_update_names_the_climbs_and_grants_that_it_would_strand_and_asks(app
     assert answering(b"y\n").returncode == 0
     assert read_routes(appliance.home)["python"].limits.memory_bytes == 128 * MIB
     # They are stranded already, until the route is as they name it again.
-    assert "strands" not in update("--memory", "256m")[2]
+    assert climb not in update("--memory", "256m")[2]
     code, _, said = update("--memory", "64m", "--yes")
     assert (code, f"climb {climb}:" in said) == (0, True)

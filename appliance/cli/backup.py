@@ -1,4 +1,4 @@
-"""`backup`, `restore`, `prune` and `outdated`."""
+"""`backup` and `restore`."""
 
 import os
 import shlex
@@ -7,20 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from appliance.admin import prune as pruning
 from appliance.admin import restore as restoring
 from appliance.admin.backup import back_up
-from appliance.admin.erasing import erase
 from appliance.admin.narrowing import FORMER
 from appliance.admin.setup import parse_owner
-from appliance.admin.upgrade import outdated_climbs
 from appliance.cli.admin import admin_home
-from appliance.cli.common import note, open_home, parse_duration
+from appliance.cli.common import note, open_home
 from appliance.cli.progress import copying
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
-from appliance.core.units import format_size
-from appliance.home.layout import Home
 from appliance.trust.signers import SignerLine
 from appliance.trust.sshsig import fingerprint
 
@@ -145,76 +140,3 @@ def _issuing(token: dict[str, Any]) -> str:
     words += [word for route in token.get("routes") or () for word in ("--route", route)]
     ending = f"  # it was to end at {token['expires_at']}; add --expires" if "expires_at" in token else ""
     return shlex.join(map(str, words)) + ending
-
-
-@app.command()
-def outdated() -> None:
-    """List the open climbs whose plans this version does not run, and which its worker will end.
-
-    It changes nothing, so it is safe while an earlier version serves.
-    """
-    for climb_id in outdated_climbs(open_home()):
-        print(climb_id)
-
-
-def _parse_age(text: str) -> int:
-    """Whoever writes 30 may mean days, and would lose all that is 30 seconds old."""
-    if (seconds := parse_duration(text)) and text.strip().isdigit():
-        raise typer.BadParameter(
-            f"give {seconds} a unit, such as {seconds}d for days or {seconds}h for hours"
-        )
-    return seconds
-
-
-@app.command()
-def prune(
-    ids: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[ID]...", help="Finished jobs to delete now. Default: all that is old."),
-    ] = None,
-    older_than: Annotated[
-        int | None,
-        typer.Option(
-            parser=_parse_age,
-            metavar="AGE",
-            help="Such as 12h; 0 for all. Default: 30d.",
-            show_default=False,
-        ),
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and delete nothing.")] = False,
-) -> None:
-    """Delete some jobs' files, or all old ones and requests that nobody approved. The log stays whole."""
-    if ids and older_than is not None:
-        raise typer.BadParameter("give ids or --older-than, not both")
-    if ids:
-        _prune_jobs(admin_home(), ids, dry_run)
-    else:
-        _prune_old(admin_home(), 30 * 86400 if older_than is None else older_than, dry_run)
-
-
-def _prune_jobs(home: Home, ids: list[str], dry_run: bool) -> None:
-    done = erase(home, ids, dry_run=dry_run)
-    for path in done.paths:
-        print(printable(str(path.relative_to(home.root))))
-    note(f"{'would free' if dry_run else 'freed'} {format_size(done.size)}")
-    note(
-        "a job's text and its files' names and digests stay in the ledger and the log. Backups, exports, "
-        "fetched copies and what later jobs made from its files are not touched"
-    )
-    if done.faults:
-        raise ApplianceError(
-            "\n".join(["not all could be deleted; see to these and run it again:", *done.faults])
-        )
-
-
-def _prune_old(home: Home, seconds: int, dry_run: bool) -> None:
-    done = pruning.prune(home, seconds, dry_run=dry_run, on_each=lambda id: print(printable(id)))
-    verb = "would free" if dry_run else "freed"
-    note(f"{verb} {format_size(done.size)} of {done.runs} runs, and {done.queued} stale queue entries")
-    if done.undecided:
-        note(
-            f"kept the held results that wait for a person or for a signed release ({len(done.undecided)}); "
-            f"release or reject them, or prune them by id: {', '.join(done.undecided[:20])}"
-        )
-    if done.faults:
-        raise ApplianceError("\n".join([f"{len(done.faults)} could not be pruned:", *done.faults[:20]]))
