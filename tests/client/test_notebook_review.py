@@ -66,10 +66,10 @@ def test_cells_are_shown_and_saved_outputs_folded(review, bom, end):
         "     1 | for row in range(rows):",
         "     2 |     print('row', row)",
         "     3 | rows * 2",
-        "       : NOT SHOWN: 2 saved outputs, 190 B",
+        "       : NOT SHOWN: 2 saved outputs, 192 B",
         "       : cell 4, code",
     ]
-    assert "NOT SHOWN: the raw JSON of a.ipynb, with 233 B of saved outputs" in summary(rows)
+    assert "NOT SHOWN: the raw JSON of a.ipynb, with 235 B of saved outputs" in summary(rows)
 
 
 @pytest.mark.parametrize("options", [{"full": True}, {"show": ["a.ipynb"]}])
