@@ -1,7 +1,8 @@
 """Checkpoints and proofs from a home's published files. No proof reads more than a few hashes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from appliance.core.codes import ApplianceError
 from appliance.home.layout import Home
@@ -23,6 +24,7 @@ def _stored_hashes(home: Home, size: int) -> Iterator[merkle_proofs.Read]:
             if file.seek(0, 2) < merkle.stored_count(size) * merkle.HASH_BYTES:
                 raise ApplianceError(f"log/hashes holds fewer than {size} entries")
 
+            @cache
             def read(position: int) -> bytes:
                 file.seek(position * merkle.HASH_BYTES)
                 return file.read(merkle.HASH_BYTES)
@@ -36,8 +38,13 @@ def _stored_hashes(home: Home, size: int) -> Iterator[merkle_proofs.Read]:
 
 def inclusion_proof(home: Home, index: int, size: int) -> list[bytes]:
     """The proof that entry `index` is among the log's first `size`."""
+    return inclusion_proofs(home, [index], size)[0]
+
+
+def inclusion_proofs(home: Home, indices: Iterable[int], size: int) -> list[list[bytes]]:
+    """`inclusion_proof` for each of `indices`."""
     with _stored_hashes(home, size) as read:
-        return merkle_proofs.inclusion_proof(read, index, size)
+        return [merkle_proofs.inclusion_proof(read, index, size) for index in indices]
 
 
 def consistency_proof(home: Home, old_size: int, size: int) -> list[bytes]:
