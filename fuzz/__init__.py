@@ -1,10 +1,7 @@
 """Coverage-guided fuzzing of the parsers that meet hostile bytes.
 
 Each target is a module with `seeds()`, and `check(data)`, which raises if the product is at fault.
-Only `__main__` needs atheris, so the tests can replay the seeds and `findings/`.
+Only `__main__` needs atheris, so the tests can replay the seeds.
 """
 
-from pathlib import Path
-
 TARGETS = ("receipt", "signature", "bundle")
-FINDINGS = Path(__file__).parent / "findings"

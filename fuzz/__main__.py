@@ -10,8 +10,10 @@ from pathlib import Path
 
 import atheris
 
-from fuzz import FINDINGS, TARGETS
+from fuzz import TARGETS
 from fuzz.mutate import mutate_json
+
+FINDINGS = Path(__file__).parent / "findings"
 
 
 def run(name: str, seconds: int, corpus: Path) -> None:

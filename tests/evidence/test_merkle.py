@@ -1,16 +1,13 @@
 import json
 from base64 import b64decode
 from hashlib import sha256
-from pathlib import Path
 
 import pytest
 
 from appliance.core.codes import ApplianceError
 from appliance.home.layout import Home
 from appliance.ledger import keys, merkle, merkle_proofs, notes, proofs
-
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
-needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/vectors is absent")
+from tests.support.vectors import VECTORS, needs_vectors
 
 
 def vectors(name):
