@@ -1,6 +1,5 @@
 """The commands for climbs, and `audit`."""
 
-import json
 import sys
 from collections.abc import Iterable
 from datetime import timedelta
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.closing import close
+from appliance.cli.closing import close, print_id, report_verdict
 from appliance.cli.common import (
     ClimbId,
     JsonOption,
@@ -22,23 +21,23 @@ from appliance.cli.common import (
     print_json,
 )
 from appliance.cli.planning import NewId, Submitter, climb
-from appliance.cli.progress import Ticker, await_verdict, copying
+from appliance.cli.progress import await_verdict, copying, counting
 from appliance.cli.submit import choose_files
 from appliance.client import Client
 from appliance.client.submission import new_request
 from appliance.climb.monitor import WINDOW
-from appliance.climb.records import AttemptVerdict
 from appliance.core.canonical import canonical
-from appliance.core.entry import missing_scripts
 from appliance.core.text import printable
-from appliance.experiment.plan.requests import check_can_open
-from appliance.experiment.render import summary
+from appliance.evaluators.evaluation import read_evaluation
+from appliance.experiment.render import terminal
 from appliance.experiment.render.patch import make_patch
+from appliance.experiment.render.tables import quoted
+from appliance.experiment.requests import check_can_open, script_warnings
 from appliance.experiment.results.audit import run_audit
-from appliance.experiment.results.evaluation import read_evaluation
 from appliance.experiment.results.listing import list_climbs
 from appliance.experiment.results.methods import find_attempt, find_baseline, method_of
-from appliance.experiment.results.overview import read_overview, read_plan_to_explain, require_climb
+from appliance.experiment.results.overview import read_overview
+from appliance.experiment.results.recorded import require_climb
 
 app = typer.Typer()
 app.add_typer(climb, name="climb")
@@ -51,25 +50,10 @@ def _print(lines: Iterable[str]) -> None:
         print(line)
 
 
-def _print_id(job_id: str, as_json: bool) -> None:
-    print(json.dumps({"job_id": job_id}) if as_json else job_id)
-
-
-def _report_verdict(client: Client, job_id: str, timeout: float | None, as_json: bool) -> None:
-    verdict = await_verdict(client, job_id, timeout)
-    if as_json:
-        print_json(verdict.to_bytes())
-    elif isinstance(verdict, AttemptVerdict):
-        _print(summary.attempt_lines(verdict, read_plan_to_explain(client, verdict)))
-    else:
-        print(printable(f"{verdict.code}  {verdict.detail}"))
-    raise typer.Exit(0 if verdict.ok else 1)
-
-
 def _report_score(client: Client, job_id: str, timeout: float | None) -> None:
     evaluation = read_evaluation(client, await_verdict(client, job_id, timeout))
     for label, words in evaluation.feedback().items():
-        note("\n".join(summary.quoted(label, words)))
+        note("\n".join(quoted(label, words)))
     if not evaluation.failure:
         print(evaluation.score)
     raise typer.Exit(1 if evaluation.failure else 0)
@@ -101,22 +85,21 @@ def try_candidate(
     except UnicodeEncodeError:
         raise typer.BadParameter("--note is not valid UTF-8 text") from None
     with open_client() as client:
-        route = client.identity().routes.get(require_climb(client, climb_id))
+        route = require_climb(client, climb_id)
         for warning in check_can_open(client, climb_id):
             note_warning(warning)
         request = new_request(client, "candidate", climb_id, job_id, text, submitter or login())
         files = choose_files(client, request, folder)
-        if route:
-            for path in missing_scripts(route, set(files.paths)):
-                note_warning(f"the route {route.name} runs {path}, which is not among the candidate's files")
+        for warning in script_warnings(client, route, files):
+            note_warning(warning)
         with copying("Copying the candidate") as progress:
             client.enqueue(request, files, progress)
         job_id = request.id
         if only_score:
             _report_score(client, job_id, timeout)
         elif wait:
-            _report_verdict(client, job_id, timeout, as_json)
-    _print_id(job_id, as_json)
+            report_verdict(client, await_verdict(client, job_id, timeout), as_json)
+    print_id(job_id, as_json)
 
 
 climb.command()(close)
@@ -130,7 +113,7 @@ def list_all(as_json: JsonOption = False) -> None:
     if as_json:
         print_json(canonical([row.model_dump(mode="json") for row in rows]))
     elif rows:
-        _print(summary.list_lines(rows))
+        _print(terminal.list_lines(rows))
     else:
         note("There is no climb yet; `appliance climb init DIR` writes one to start from.")
 
@@ -149,7 +132,7 @@ def show(
     if as_json:
         print_json(overview.to_bytes())
     else:
-        _print(summary.overview_lines(overview, None if everything else _RECENT))
+        _print(terminal.overview_lines(overview, None if everything else _RECENT))
 
 
 @climb.command()
@@ -217,10 +200,9 @@ def audit(
     from appliance.evidence.log import proven_entries
 
     span = WINDOW if window is None else timedelta(seconds=min(window, 1 << 40))
-    with open_client() as client, Ticker() as ticker:
-        entries = proven_entries(client, lambda doing, done: ticker.show(lambda: f"{doing}: entry {done}"))
-        found = run_audit(entries, span, client)
+    with open_client() as client, counting() as progress:
+        found = run_audit(proven_entries(client, progress), span, client)
     if as_json:
         print_json(found.to_bytes())
     else:
-        _print(summary.audit_lines(found))
+        _print(terminal.audit_lines(found))

@@ -2,10 +2,9 @@
 
 import json
 import re
-import sys
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -25,16 +24,11 @@ from appliance.client import ApplianceError, Client, JobState, TimedOut, Verdict
 from appliance.client.advice import awaited_refusal, standing
 from appliance.client.closings import closing_words
 from appliance.client.views import ClosingProgress
-from appliance.climb.records import ClosingVerdict
-from appliance.core.codes import Code
 from appliance.core.text import printable
-from appliance.experiment.plan.requests import check_can_open, find_closing
-from appliance.experiment.render import summary
-from appliance.experiment.results.overview import read_overview, require_climb
-from appliance.experiment.results.successors import closing_warnings
+from appliance.experiment.render.terminal import verdict_lines
+from appliance.experiment.requests import request_closing
 
 _LOOK_SECONDS = 1
-_BAR_COLUMNS = 20
 
 
 class _Watcher:
@@ -51,12 +45,11 @@ class _Watcher:
             with suppress(ApplianceError):  # The verdict can still be waited for.
                 self._look()
             self._look_at = time.monotonic() + _LOOK_SECONDS
-        self._ticker.show(lambda: self._describe(state))
-
-    def _describe(self, state: JobState) -> str:
-        if self._closing:
-            return _progress_line(self._closing)
-        return standing(state, refusal=awaited_refusal(self._client, state))
+        if closing := self._closing:
+            total = 0 if closing.is_waiting else closing.pairs_planned
+            self._ticker.show(lambda: closing_words(closing), closing.pairs_done, total)
+        else:
+            self._ticker.show(lambda: standing(state, refusal=awaited_refusal(self._client, state)))
 
     def _look(self) -> None:
         status = self._client.status()
@@ -72,20 +65,17 @@ class _Watcher:
         self._problems = set(problems)
 
 
-def _progress_line(closing: ClosingProgress) -> str:
-    if closing.is_waiting or not sys.stderr.isatty():
-        return closing_words(closing)
-    filled = "#" * (_BAR_COLUMNS * closing.pairs_done // closing.pairs_planned)
-    return f"[{filled:.<{_BAR_COLUMNS}}] {closing_words(closing)}"
+def print_id(job_id: str, as_json: bool) -> None:
+    print(json.dumps({"job_id": job_id}) if as_json else job_id)
 
 
-def _follow(client: Client, climb_id: str, job_id: str, timeout: float | None) -> Verdict:
-    try:
-        with Ticker() as ticker:
-            return client.wait(job_id, timeout, _Watcher(client, climb_id, ticker).show)
-    except (KeyboardInterrupt, TimedOut):
-        note(f"The closing goes on. `appliance climb close {climb_id}` waits for its answer again.")
-        raise
+def report_verdict(client: Client, verdict: Verdict, as_json: bool) -> NoReturn:
+    """Print the verdict on a candidate or a request to close, and exit 0 if it is good."""
+    if as_json:
+        print_json(verdict.to_bytes())
+    else:
+        print(*verdict_lines(client, verdict), sep="\n")
+    raise typer.Exit(0 if verdict.ok else 1)
 
 
 def close(
@@ -100,34 +90,20 @@ def close(
     If the climb is already closing, it waits for that closing's answer.
     """
     with open_client() as client:
-        require_climb(client, climb_id)
-        job_id, has_ended = find_closing(client, climb_id)
-        if job_id and not has_ended:
-            note(f"{climb_id} is already closing, as {job_id}.")
-        else:
-            for warning in check_can_open(client, climb_id) + closing_warnings(client, climb_id):
-                note_warning(warning)
-            job_id = client.submit(climb_id, kind="close", submitter=submitter or login())
-        if has_ended:
+        closing = request_closing(client, climb_id, submitter or login())
+        for warning in closing.warnings:
+            note_warning(warning)
+        if closing.is_joined:
+            note(f"{climb_id} is already closing, as {closing.job_id}.")
+        if closing.had_ended:
             note(f"{climb_id} has ended. `appliance climb show {climb_id}` gives its answer.")
         if not wait:
-            print(json.dumps({"job_id": job_id}) if as_json else job_id)
+            print_id(closing.job_id, as_json)
             return
-        started = time.monotonic()
-        verdict = _follow(client, climb_id, job_id, timeout)
-        # An earlier request may still have been queued, behind the climb's last candidates.
-        if (
-            verdict.code is Code.CLIMB_CLOSED
-            and not has_ended
-            and (first := find_closing(client, climb_id)[0])
-        ):
-            left = timeout and max(0.0, round(timeout - (time.monotonic() - started), 1))
-            verdict = _follow(client, climb_id, first, left)
-        if as_json:
-            print_json(verdict.to_bytes())
-        elif isinstance(verdict, ClosingVerdict):
-            overview = read_overview(client, verdict.climb_id)
-            print(*summary.answer_lines(overview), f"Winner: {summary.standing(overview)}", sep="\n")
-        else:
-            print(printable(f"{verdict.code}  {verdict.detail}"))
-    raise typer.Exit(0 if verdict.ok else 1)
+        try:
+            with Ticker() as ticker:
+                verdict = closing.wait(timeout, _Watcher(client, climb_id, ticker).show)
+        except (KeyboardInterrupt, TimedOut):
+            note(f"The closing goes on. `appliance climb close {climb_id}` waits for its answer again.")
+            raise
+        report_verdict(client, verdict, as_json)

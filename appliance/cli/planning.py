@@ -1,13 +1,9 @@
 """The `climb` group, and its commands that come before a climb is open."""
 
-import os
 import shlex
-import sys
-from contextlib import redirect_stdout
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,22 +12,23 @@ from appliance.cli.common import (
     SignersOption,
     login,
     note,
+    note_warning,
     open_client,
     parse_duration,
     parse_size,
 )
 from appliance.cli.progress import copying
+from appliance.client.login import saved_key
 from appliance.climb.description import warnings
 from appliance.climb.scoring import Role
 from appliance.climb.signed_plan import MAX_RUNS
 from appliance.core.codes import ApplianceError
+from appliance.core.published import Identity
 from appliance.core.text import printable
-from appliance.experiment.plan.packing import shared_set_warnings, submit_plan
+from appliance.experiment.plan.folder import PlanFolder
+from appliance.experiment.plan.packing import sealed_set_warnings, submit_plan
 from appliance.experiment.plan.planfile import locate
-from appliance.experiment.templates.writing import Kind, write_starter
-
-if TYPE_CHECKING:
-    from appliance.core.published import Identity
+from appliance.experiment.templates import ARGV, IMAGE, Kind, write_template
 
 climb = typer.Typer(
     no_args_is_help=True, help="One signature, a budget of attempts, and a referee who is honest about luck."
@@ -46,7 +43,6 @@ Submitter = Annotated[
     str, typer.Option(envvar="APPLIANCE_SUBMITTER", help="Your name. A gateway uses the token's instead.")
 ]
 
-_IMAGE, _PYTHON = "appliance-python:local", "/usr/bin/python3 /input/main.py"
 _REHEARSED_RUNS = 5
 
 
@@ -62,7 +58,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a small working climb: a plan, a scorer, a candidate to improve, and their data."""
-    write_starter(folder, kind)
+    write_template(folder, kind)
     place = _quoted(folder)
     note(
         f"Try it here:   appliance climb rehearse {place}\n"
@@ -84,12 +80,16 @@ def _words(command: str | None) -> list[str] | None:
     return words
 
 
-def _identity_or_why_not() -> "Identity | str":
-    if not (os.environ.get("APPLIANCE_HOME") or os.environ.get("APPLIANCE_URL")):
-        return "no appliance is named; see --home and --url"
+def _tell(sentence: str) -> None:
+    note(printable(sentence))
+
+
+def _identity_or_why_not() -> Identity | str:
     try:
         with open_client() as client:
             return client.identity()
+    except typer.BadParameter:
+        return "no appliance is named; see --home and --url"
     except (ApplianceError, OSError) as error:
         return f"the appliance was not reached: {error}"
 
@@ -107,10 +107,10 @@ def rehearse(
     ] = None,
     sealed: SealedFolder = None,
     image: Annotated[
-        str | None, typer.Option(metavar="REF", help=f"Default: the route's, or else {_IMAGE}.")
+        str | None, typer.Option(metavar="REF", help=f"Default: the route's, or else {IMAGE}.")
     ] = None,
     command: Annotated[
-        str | None, typer.Option(metavar="ARGV", help=f"Default: the route's, or else {_PYTHON}.")
+        str | None, typer.Option(metavar="ARGV", help=f"Default: the route's, or else {shlex.join(ARGV)}.")
     ] = None,
     scorer_image: Annotated[str | None, typer.Option(metavar="REF", help="Default: --image.")] = None,
     scorer_command: Annotated[str | None, typer.Option(metavar="ARGV", help="Default: --command.")] = None,
@@ -128,27 +128,19 @@ def rehearse(
 
     It uses the plan's own routes if it can reach the appliance, and exits 1 if the climb would not open.
     """
-    from appliance.experiment.rehearsal.folders import LocalPlan
-    from appliance.experiment.rehearsal.routes import ChosenRoute, Overrides, choose_route
-    from appliance.experiment.rehearsal.steps import Rehearsal
-    from appliance.sandbox.engine import Engine
+    from appliance.experiment.rehearsal.routes import Overrides
+    from appliance.experiment.rehearsal.steps import prepare
 
-    for_candidate = Overrides(image, _words(command), timeout, memory)
-    for_scorer = Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory)
-    local = LocalPlan.load(locate(path), candidates or [], dataset, sealed)
-    engine, appliance = Engine(), _identity_or_why_not()
-    fallback = _IMAGE, shlex.split(_PYTHON)
-    routes: dict[Role, ChosenRoute] = {
-        "candidate": choose_route(
-            engine, local.signed_plan.candidate_route, appliance, for_candidate, *fallback
-        ),
-        "scorer": choose_route(engine, local.signed_plan.scorer_route, appliance, for_scorer, *fallback),
+    overrides: dict[Role, Overrides] = {
+        "candidate": Overrides(image, _words(command), timeout, memory),
+        "scorer": Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory),
     }
-    rehearsal = Rehearsal(local, engine, routes)
-    for line in rehearsal.run(runs):
-        print(line, flush=True)
+    folder = PlanFolder.read(path, dataset=dataset, sealed=sealed)
+    with prepare(folder, candidates or [], _identity_or_why_not(), overrides) as rehearsal:
+        for line in rehearsal.run(runs):
+            print(line, flush=True)
     for warning in rehearsal.warnings():
-        note(f"warning: {printable(warning)}")
+        note_warning(warning)
     raise typer.Exit(1 if rehearsal.has_failed else 0)
 
 
@@ -162,15 +154,15 @@ def plan(
     with open_client() as client, copying("Copying the plan") as progress:
         climb_id, signed_plan = submit_plan(
             client,
-            locate(path),
+            path,
             datetime.now(UTC),
             id=climb_id,
             submitter=submitter or login(),
             progress=progress,
-            tell=lambda sentence: note(printable(sentence)),
+            tell=_tell,
         )
-        for warning in shared_set_warnings(client, climb_id, signed_plan):
-            note(f"warning: {printable(warning)}")
+        for warning in sealed_set_warnings(client, climb_id, signed_plan):
+            note_warning(warning)
     for warning in warnings(signed_plan):
         note(warning)
     note(f"An operator opens it with: appliance approve {climb_id} --key KEY")
@@ -181,8 +173,14 @@ def plan(
 def start(
     path: PlanPath,
     key: Annotated[
-        Path, typer.Option(envvar="APPLIANCE_KEY", exists=True, dir_okay=False, help="As for `approve`.")
-    ],
+        Path | None,
+        typer.Option(
+            envvar="APPLIANCE_KEY",
+            exists=True,
+            dir_okay=False,
+            help="As for `approve`. Default: the key that `appliance login` saved.",
+        ),
+    ] = None,
     compose: Annotated[
         Path | None,
         typer.Option(
@@ -201,7 +199,7 @@ def start(
     sealed: SealedFolder = None,
     image: Annotated[
         str, typer.Option(metavar="REF", help="For the route `python`, if that must be added.")
-    ] = _IMAGE,
+    ] = IMAGE,
     signers: SignersOption = None,
     principal: PrincipalOption = None,
     submitter: Submitter = "",
@@ -210,26 +208,21 @@ def start(
 
     It waits until the climb opens. It is safe to run again, and then does only what is left to do.
     """
-    from appliance.cli.approve import approve_checked, await_opening, require_terminal, signing_for
-    from appliance.cli.provision import find_admin
-    from appliance.experiment.plan.start import Check, Start
+    from appliance.cli.approve import require_terminal, signing_for
+    from appliance.cli.provision import Approver, find_admin
+    from appliance.experiment.plan.provision import check_storable
+    from appliance.experiment.plan.start import start_climb
 
     require_terminal(yes)
-
-    def sign(queued: str, check: Check) -> None:
-        signing = signing_for(client, key, signers, principal)
-        with redirect_stdout(sys.stderr):
-            approve_checked(
-                signing,
-                queued,
-                key,
-                yes,
-                lambda copy: check(copy.job, copy.plan.signed_plan if copy.plan else None),
-            )
-
     with open_client() as client:
-        steps = Start(client, locate(path), key, dataset, sealed, lambda done: note(printable(done)))
-        admin = find_admin(client, compose, image, shlex.split(_PYTHON))
-        climb_id = steps.run(admin, sign, partial(await_opening, client), climb_id, submitter or login())
-    note(f"Next: appliance climb try {climb_id} {_quoted(locate(path).parent / 'candidate')} --wait")
+        if not (key := key or saved_key(client.url)):
+            raise typer.BadParameter("give --key, or save one with `appliance login URL --key KEY`")
+        folder = PlanFolder.read(path, dataset=dataset, sealed=sealed, within=locate(path).parent)
+        check_storable(folder, client.identity(), key)
+        admin = find_admin(client, compose, image)
+        operator = Approver(signing_for(client, key, signers, principal), key, yes)
+        climb_id = start_climb(
+            client, folder, admin, operator, id=climb_id, submitter=submitter or login(), tell=_tell
+        )
+    note(f"Next: appliance climb try {climb_id} {_quoted(folder.path.parent / 'candidate')} --wait")
     print(climb_id)

@@ -3,14 +3,20 @@
 import re
 import shutil
 import subprocess
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.approval.signing import Signing
+from appliance.cli.approve import approve_checked, await_opening
 from appliance.cli.progress import copying
 from appliance.client import ApplianceError, Client
 from appliance.client.home import HomeClient
 from appliance.core.published import Identity
-from appliance.experiment.plan.start import Admin
+from appliance.experiment.plan.provision import Admin
+from appliance.experiment.plan.start import Check
+from appliance.experiment.templates import ARGV
 from appliance.home.layout import Home
 
 
@@ -18,12 +24,11 @@ from appliance.home.layout import Home
 class _OnHome:
     home: Home
     image: str
-    argv: list[str]
 
     def add_route(self, name: str) -> None:
         from appliance.admin.routes import RouteOptions, add_route
 
-        add_route(self.home, name, RouteOptions(self.image, self.argv))
+        add_route(self.home, name, RouteOptions(self.image, ARGV))
 
     def add_dataset(self, name: str, folder: Path, *, sealed: bool, public: bool) -> None:
         from appliance.admin.datasets import add_dataset
@@ -48,7 +53,6 @@ class _InCompose:
     command: list[str]
     project: Path
     image: str
-    argv: list[str]
 
     def _run(self, *words: str) -> str:
         done = subprocess.run(
@@ -74,7 +78,7 @@ class _InCompose:
             return None
 
     def add_route(self, name: str) -> None:
-        self._run("admin", "route", "add", name, f"--image={self.image}", "--", *self.argv)
+        self._run("admin", "route", "add", name, f"--image={self.image}", "--", *ARGV)
 
     def add_dataset(self, name: str, folder: Path, *, sealed: bool, public: bool) -> None:
         if ":" in (source := str(folder.resolve())):
@@ -83,21 +87,43 @@ class _InCompose:
         self._run("-v", f"{source}:/import:ro", "admin", "dataset", "add", *options, name, "/import")
 
 
-def find_admin(client: Client, compose: Path | None, image: str, argv: list[str]) -> Admin:
-    """The admin of the appliance that `client` speaks to. Any route that it adds runs `argv` in `image`."""
+def find_admin(client: Client, compose: Path | None, image: str) -> Admin:
+    """The admin of the appliance that `client` speaks to. Any route that it adds runs in `image`."""
     if isinstance(client, HomeClient):
         from appliance.admin.access import require_admin
 
         require_admin(client.home)
-        return _OnHome(client.home, image, argv)
+        return _OnHome(client.home, image)
     if compose is None:
         raise ApplianceError(
             "a gateway cannot store data sets. Under Compose, add `--compose DIR`, the folder of "
             "compose.yaml. If the admin is someone else, they store them, and you use `climb plan`"
         )
-    admin = _InCompose(_compose_command(), compose, image, argv)
+    admin = _InCompose(_compose_command(), compose, image)
     if admin.audience() != client.identity().audience:
         raise ApplianceError(
             f"the Compose project in {compose} is not the appliance at this URL, so nothing was changed"
         )
     return admin
+
+
+@dataclass(frozen=True)
+class Approver:
+    """The operator's part, as `approve` does it. It prints on stderr, since stdout is for the climb's id."""
+
+    signing: Signing
+    key: Path
+    yes: bool
+
+    def approve(self, climb_id: str, check: Check) -> None:
+        with redirect_stdout(sys.stderr):
+            approve_checked(
+                self.signing,
+                climb_id,
+                self.key,
+                self.yes,
+                lambda snapshot: check(snapshot.job, snapshot.plan.signed_plan if snapshot.plan else None),
+            )
+
+    def await_opening(self, climb_id: str) -> None:
+        await_opening(self.signing.client, climb_id)

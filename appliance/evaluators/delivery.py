@@ -10,7 +10,7 @@ from appliance.client import Client, IdTaken, JobState, Refusal, Selection, Time
 from appliance.client.advice import standing
 from appliance.core.codes import Unavailable
 from appliance.core.text import printable
-from appliance.experiment.results.evaluation import Evaluation, read_evaluation
+from appliance.evaluators.evaluation import Evaluation, read_evaluation
 
 OUTAGE_SECONDS = 600
 _RETRY_SECONDS = 0.5

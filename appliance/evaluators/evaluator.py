@@ -13,8 +13,8 @@ from appliance.client.transfer import safe_parts
 from appliance.core.text import printable
 from appliance.evaluators.candidate import Candidate, Files, assemble
 from appliance.evaluators.delivery import Delivery, log
-from appliance.experiment.results.evaluation import Evaluation
-from appliance.experiment.results.overview import require_climb
+from appliance.evaluators.evaluation import Evaluation
+from appliance.experiment.results.recorded import require_climb
 
 if TYPE_CHECKING:
     from optuna import Trial

@@ -1,6 +1,6 @@
 import pytest
 
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from tests.climb.climber import Climber
 
 
@@ -19,5 +19,5 @@ def own_climber(appliance):
 @pytest.fixture
 def starter(tmp_path):
     """Its name, which becomes the climb's id, is the test's own."""
-    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "classify")
+    write_template(folder := tmp_path / tmp_path.name.replace("_", "-"), "classify")
     return folder

@@ -1,4 +1,5 @@
 import re
+import shutil
 from datetime import UTC, datetime
 
 import pytest
@@ -10,8 +11,9 @@ from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import Job, Request, digest_files
 from appliance.core.published import Dataset, Identity
 from appliance.core.route import DatasetPin
+from appliance.experiment.plan.folder import PlanFolder
 from appliance.experiment.plan.packing import pack
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from appliance.home.tree import snapshot
 from tests.climb.samples import MANIFEST
 
@@ -41,15 +43,16 @@ IDENTITY = Identity(
 @pytest.fixture
 def packed(tmp_path):
     """Packs the starter, with its [sealed] table uncommented, after passing its text through `edit`."""
-    write_starter(tmp_path / "starter")
+    write_template(tmp_path / "starter")
     path = tmp_path / "starter" / "plan.toml"
     top, heading, table = path.read_text().partition("# [sealed]")
     text = top + (heading + table).replace("# ", "")
 
     def run(edit=str, encoding="utf-8"):
         path.write_bytes(edit(text).encode(encoding))
-        (target := tmp_path / f"input-{len(list(tmp_path.iterdir()))}").mkdir()
-        return pack(path, IDENTITY, NOW, target), [file.path for file in snapshot(target)]
+        with pack(PlanFolder.read(path, top=path.parent), IDENTITY.routes, IDENTITY.datasets, NOW) as made:
+            target = shutil.copytree(made.folder, tmp_path / f"input-{len(list(tmp_path.iterdir()))}")
+        return made.signed_plan, [file.path for file in snapshot(target)]
 
     return run
 
@@ -158,7 +161,7 @@ def test_a_plan_follows_the_stored_set_and_its_review_says_which(packed, name, s
     ],
 )
 def test_a_plan_that_disagrees_with_the_stored_sets_privacy_is_refused(packed, name, said, field):
-    with pytest.raises(ValueError, match=f"^{field}: "):
+    with pytest.raises(ApplianceError, match=f"^plan.toml: {field}: "):
         packed(on_set(name, said))
 
 
@@ -214,7 +217,7 @@ def test_line_ends_inside_a_long_hypothesis_do_not_change_the_plan(packed):
 
 
 def test_a_plan_in_utf_16_is_refused_by_cause(packed):
-    with pytest.raises(ValueError, match="save it as UTF-8"):
+    with pytest.raises(ApplianceError, match="save it as UTF-8"):
         packed(encoding="utf-16")
 
 
@@ -223,67 +226,98 @@ def test_a_plan_in_utf_16_is_refused_by_cause(packed):
     [
         ("attempts = 20", "attempts = 20 20", "line 14"),
         ("attempts = 20", "attempts = 20\nattempts = 21", "line 15"),
-        ("attempts = 20", "attempts = true", "^attempts: "),
-        ("attempts = 20", "attempts = 0", "^attempts: "),
+        ("attempts = 20", "attempts = true", "^plan.toml: attempts: "),
+        ("attempts = 20", "attempts = 0", "^plan.toml: attempts: "),
         ("attempts = 20", "atempts = 20", "attempts: missing; atempts: unknown key"),
-        ("floor = 0.0", 'floor = "0"', "^gauges.accuracy.floor: "),
-        ("floor = 0.0", "floor = nan", "^gauges.accuracy.floor: "),
-        ("floor = 0.0", "floor = 1", "^gauges.accuracy: floor and target"),
+        ("floor = 0.0", 'floor = "0"', "^plan.toml: gauges.accuracy.floor: "),
+        ("floor = 0.0", "floor = nan", "^plan.toml: gauges.accuracy.floor: "),
+        ("floor = 0.0", "floor = 1", "^plan.toml: gauges.accuracy: floor and target"),
         (
             'candidate_route = "python"',
             'candidate_route = "ruby"',
-            "^candidate_route: there is no route ruby",
+            "^plan.toml: candidate_route: there is no route ruby",
         ),
-        ('scorer_route = "python"', 'scorer_route = "fed"', "^scorer_route: fed mounts a data set"),
-        ('dataset = "example"', 'dataset = "absent"', "^dataset: there is no data set absent"),
-        ('dataset = "example"', 'dataset = "example-sealed"', "^dataset: example-sealed is sealed"),
-        ('dataset = "example-sealed"', 'dataset = "other"', "^sealed.dataset: other was not added with"),
-        ('"24h"', "2029-12-31T23:59:59Z", "^deadline: .* has passed"),
-        ('"24h"', "2031-01-01T00:00:00", "^deadline: .*with a zone"),
-        ('"24h"', "2031-01-01", "^deadline: .*with a zone"),
-        ('"24h"', '"tomorrow"', "^deadline: "),
-        ("open_candidates = true", "", "^candidates: either list them"),
-        ("seed = 0", 'candidates = ["candidate"]', "^candidates: .*not both"),
-        ("open_candidates = true", 'candidates = ["sha256:abc"]', "^candidates.0: "),
-        ("open_candidates = true", 'candidates = ["absent"]', "^candidates.0: .* is not a folder"),
-        ('scorer = "scorer"', 'scorer = "dataset/inputs"', "^scorer: its route runs /input/main.py"),
-        ('["accuracy"]', '["acuracy"]', "^sealed.confirm_gauges: 'acuracy' is not one"),
-        ("min_attempts = 5", "min_attempts = 21", "^sealed.min_attempts: is more than the 20"),
-        ("min_attempts = 5", "level = 5", "^sealed.level: "),
-        ("min_attempts = 5", "level = 0.1", "^sealed.level: should be at most 0.05"),
-        ('baseline = "candidate"', f'baseline = "{digest_value(0)}"', "^sealed.baseline: .*its folder"),
-        ("min_attempts = 5", "generated = true", "^sealed.dataset: .*not both"),
-        ("min_attempts = 5", "runs = 3", "^sealed.runs: should be at least 5, or 1"),
-        ("min_attempts = 5", "runs = 0", "^sealed.runs: "),
-        ("seed = 0", "rematch = 4", "^rematch: should be at least 5"),
-        ("seed = 0", "rematch = true", "^rematch: "),
-        ("seed = 0", "digits = 18", "^digits: "),
-        ("seed = 0", 'feedback = "yes"', "^feedback: "),
-        ("seed = 0", "exact = true", "^exact: .* no sealed set"),
-        ('dataset = "example"', "", "^dataset: missing"),
-        ('dataset = "example"', 'dataset = "flat"', "^dataset: flat has no files in inputs/ or labels/"),
-        ('"example-sealed"', '"unlabelled"', "^sealed.dataset: unlabelled has no files in labels/"),
+        (
+            'scorer_route = "python"',
+            'scorer_route = "fed"',
+            "^plan.toml: scorer_route: fed mounts a data set",
+        ),
+        ('dataset = "example"', 'dataset = "absent"', "^plan.toml: dataset: there is no data set absent"),
+        (
+            'dataset = "example"',
+            'dataset = "example-sealed"',
+            "^plan.toml: dataset: example-sealed is sealed",
+        ),
+        (
+            'dataset = "example-sealed"',
+            'dataset = "other"',
+            "^plan.toml: sealed.dataset: other was not added with",
+        ),
+        ('"24h"', "2029-12-31T23:59:59Z", "^plan.toml: deadline: .* has passed"),
+        ('"24h"', "2031-01-01T00:00:00", "^plan.toml: deadline: .*with a zone"),
+        ('"24h"', "2031-01-01", "^plan.toml: deadline: .*with a zone"),
+        ('"24h"', '"tomorrow"', "^plan.toml: deadline: "),
+        ('"24h"', '"12"', "^plan.toml: deadline: "),
+        ('"24h"', '"9999999d"', "^plan.toml: deadline: "),
+        ('"24h"', '"999999999999d"', "^plan.toml: deadline: "),
+        ("open_candidates = true", "", "^plan.toml: candidates: either list them"),
+        ("seed = 0", 'candidates = ["candidate"]', "^plan.toml: candidates: .*not both"),
+        ("open_candidates = true", 'candidates = ["sha256:abc"]', "^plan.toml: candidates.0: "),
+        ("open_candidates = true", 'candidates = ["absent"]', "^plan.toml: candidates.0: .* is not a folder"),
+        (
+            'scorer = "scorer"',
+            'scorer = "dataset/inputs"',
+            "^plan.toml: scorer: its route runs /input/main.py",
+        ),
+        ('["accuracy"]', '["acuracy"]', "^plan.toml: sealed.confirm_gauges: 'acuracy' is not one"),
+        ("min_attempts = 5", "min_attempts = 21", "^plan.toml: sealed.min_attempts: is more than the 20"),
+        ("min_attempts = 5", "level = 5", "^plan.toml: sealed.level: "),
+        ("min_attempts = 5", "level = 0.1", "^plan.toml: sealed.level: should be at most 0.05"),
+        (
+            'baseline = "candidate"',
+            f'baseline = "{digest_value(0)}"',
+            "^plan.toml: sealed.baseline: .*its folder",
+        ),
+        ("min_attempts = 5", "generated = true", "^plan.toml: sealed.dataset: .*not both"),
+        ("min_attempts = 5", "runs = 3", "^plan.toml: sealed.runs: should be at least 5, or 1"),
+        ("min_attempts = 5", "runs = 0", "^plan.toml: sealed.runs: "),
+        ("seed = 0", "rematch = 4", "^plan.toml: rematch: should be at least 5"),
+        ("seed = 0", "rematch = true", "^plan.toml: rematch: "),
+        ("seed = 0", "digits = 18", "^plan.toml: digits: "),
+        ("seed = 0", 'feedback = "yes"', "^plan.toml: feedback: "),
+        ("seed = 0", "exact = true", "^plan.toml: exact: .* no sealed set"),
+        ('dataset = "example"', "", "^plan.toml: dataset: missing"),
+        (
+            'dataset = "example"',
+            'dataset = "flat"',
+            "^plan.toml: dataset: flat has no files in inputs/ or labels/",
+        ),
+        (
+            '"example-sealed"',
+            '"unlabelled"',
+            "^plan.toml: sealed.dataset: unlabelled has no files in labels/",
+        ),
     ],
 )
 def test_a_wrong_plan_is_refused_by_line_or_field(packed, old, new, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ApplianceError, match=message):
         packed(lambda text: text.replace(old, new))
 
 
 def test_a_link_in_the_scorer_is_refused(packed, tmp_path):
     (tmp_path / "starter" / "scorer" / "labels").symlink_to("../dataset/labels")
-    with pytest.raises(ValueError, match=r"^scorer: 'labels' is a link"):
+    with pytest.raises(ApplianceError, match=r"^plan\.toml: scorer: 'labels' is a link"):
         packed()
 
 
 def test_a_folder_that_would_publish_the_labels_is_refused(packed, tmp_path):
     (tmp_path / "starter" / "main.py").touch()
-    with pytest.raises(ValueError, match=r"^scorer: .* holds a data set"):
+    with pytest.raises(ApplianceError, match=r"^plan\.toml: scorer: .* holds a data set"):
         packed(lambda text: text.replace('scorer = "scorer"', 'scorer = "."'))
 
 
 def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "plan.toml").write_text("mine")
     with pytest.raises(ApplianceError, match="not empty"):
-        write_starter(tmp_path)
+        write_template(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from appliance.admin.datasets import add_dataset
+from appliance.evaluators.evaluation import read_evaluation
 from appliance.experiment.plan.planfile import PlanFile
 from appliance.experiment.render.report import read_report
-from appliance.experiment.results.evaluation import read_evaluation
-from appliance.experiment.results.overview import fetch_protocol, read_overview
-from appliance.experiment.templates.writing import is_made_up, write_starter
+from appliance.experiment.results.overview import read_overview
+from appliance.experiment.results.recorded import read_plan
+from appliance.experiment.templates import is_made_up, write_template
 from tests.climb.climber import solver
 from tests.climb.starters import edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
@@ -30,7 +31,7 @@ def refusal(appliance, folder, *words):
 
 @pytest.mark.parametrize("kind", [None, "classify", "regress", "speed"])
 def test_a_starter_is_public_for_just_the_data_that_it_came_with(tmp_path, kind):
-    write_starter(tmp_path, kind)
+    write_template(tmp_path, kind)
     plan = PlanFile.load(tmp_path / "plan.toml")
     assert plan.public and is_made_up(tmp_path / "dataset", plan.made_up)
     for size in 1, 2 << 20:
@@ -39,14 +40,14 @@ def test_a_starter_is_public_for_just_the_data_that_it_came_with(tmp_path, kind)
 
 
 def test_own_data_in_a_starter_is_stored_as_public_only_once_the_user_says_so(shared, starter, tmp_path):
-    write_starter(tmp_path / "other", "classify")
+    write_template(tmp_path / "other", "classify")
     assert refusal(shared, starter, "--dataset", tmp_path / "other/dataset")[0] == "public"
     edit(starter / "dataset/inputs/train.csv", "label\n", "label\n1,1,low\n")
     assert refusal(shared, starter)[0] == "public"
 
     edit(starter / "plan.toml", "made_up = ", "# ")
     started = start(shared, starter)
-    assert "PUBLIC DATA" in started.stderr and not fetch_protocol(shared.client, starter.name).is_private
+    assert "PUBLIC DATA" in started.stderr and not read_plan(shared.client, starter.name).is_private
     stored = shared.client.identity().datasets
     assert (stored[name_of(starter)].private, stored[f"{name_of(starter)}-sealed"].private) == (False, True)
 

@@ -15,7 +15,7 @@ from appliance.climb import Gauge, Plan, compare
 from appliance.climb.scores import gather
 from appliance.experiment.rehearsal.power import estimate
 from appliance.experiment.rehearsal.routes import Overrides, choose_route
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import ARGV, write_template
 from appliance.sandbox.engine import Engine
 from tests.climb.starters import add_patients, edit, improve
 from tests.support.home import IMAGE, write_files
@@ -24,7 +24,7 @@ from tests.support.home import IMAGE, write_files
 @pytest.fixture
 def plain(tmp_path):
     """The starter with no sealed set."""
-    write_starter(tmp_path / "plain")
+    write_template(tmp_path / "plain")
     return tmp_path / "plain"
 
 
@@ -198,6 +198,26 @@ def test_a_wrong_folder_is_named(plain, option, message):
     assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "field"),
+    [
+        ("open_candidates = true", "", "candidates"),
+        ("open_candidates = true", 'candidates = ["candidate", "sha256:abc"]', "candidates.1"),
+        ('scorer = "scorer"', 'scorer = "."', "scorer"),
+    ],
+)
+def test_a_plan_that_could_not_be_queued_is_refused_by_field(plain, old, new, field):
+    edit(plain / "plan.toml", old, new)
+    (plain / "main.py").touch()
+    done = rehearse(plain, "--runs", "1")
+    assert (done.returncode, done.stdout) == (1, "") and f"plan.toml: {field}: " in done.stderr
+
+
+def test_no_data_set_is_rehearsed_on_that_the_climb_would_not_have(plain, tmp_path):
+    done = rehearse(generated(tmp_path, "[0, 1] * 5"), "--dataset", plain / "dataset", "--runs", "1")
+    assert (done.returncode, done.stdout) == (1, "") and "plan.toml: dataset: " in done.stderr
+
+
 def test_a_timed_plan_learns_its_spread_under_different_seeds(tmp_path):
     # The first run has the seed 0, so the times cannot tie at the clock's step of 0.1 ms.
     method = SEED + "import time; time.sleep(0.05 * bool(seed))"
@@ -242,15 +262,13 @@ def test_the_plans_own_route_is_used_if_the_appliance_is_reached(shared, tmp_pat
 
 
 def test_options_win_over_a_published_route_and_a_stand_in_says_why(shared):
-    identity, fallback = shared.client.identity(), ["python3", "-V"]
+    identity = shared.client.identity()
     route = identity.routes["python"].model_copy(update={"env": {"PATH": "/usr/bin", "FLAVOUR": "mint"}})
     elsewhere = route.model_copy(update={"image": "sha256:" + "0" * 64})
     identity = identity.model_copy(update={"routes": {"python": route, "elsewhere": elsewhere}})
 
     def choose(name="python", image=None, argv=None, seconds=None, memory=None):
-        return choose_route(
-            Engine(), name, identity, Overrides(image, argv, seconds, memory), IMAGE, fallback
-        )
+        return choose_route(Engine(), name, identity, Overrides(image, argv, seconds, memory))
 
     assert (choose().manifest, choose().gap) == (route, None)
     changed = choose(argv=["python3", "other.py"], seconds=7, memory=16 << 20)
@@ -260,7 +278,7 @@ def test_options_win_over_a_published_route_and_a_stand_in_says_why(shared):
     assert limits.processes == route.limits.processes
     assert choose("elsewhere", image=IMAGE).manifest.argv == route.argv
     for name, why in ("elsewhere", "not on this engine"), ("absent", "no such route"):
-        assert choose(name).manifest.argv == fallback and why in choose(name).gap
+        assert choose(name).manifest.argv == ARGV and why in choose(name).gap
 
 
 @pytest.mark.parametrize("is_time", [True, False])

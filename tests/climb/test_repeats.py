@@ -7,8 +7,8 @@ import pytest
 
 from appliance.core.codes import Code, Refusal
 from appliance.evaluators import Evaluator
+from appliance.evaluators.evaluation import read_evaluation
 from appliance.experiment.results.audit import run_audit
-from appliance.experiment.results.evaluation import read_evaluation
 from appliance.mcp.tools import Tools
 from tests.climb.climber import Climber, solver
 

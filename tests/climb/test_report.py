@@ -15,12 +15,11 @@ from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import Code
 from appliance.core.verdict import Output
-from appliance.experiment.render.charts import gain_bars
-from appliance.experiment.render.pictures import MAX_PICTURE_BYTES, MAX_PICTURES, read_pictures
-from appliance.experiment.render.plots import gauge_plot, score_plot
+from appliance.experiment.render.plots import gain_bars, gauge_plot, score_plot
 from appliance.experiment.render.report import render_report
-from appliance.experiment.render.summary import attempt_lines, overview_lines
+from appliance.experiment.render.terminal import attempt_lines, overview_lines
 from appliance.experiment.results.overview import overview_of
+from appliance.experiment.results.pictures import MAX_PICTURE_BYTES, MAX_PICTURES, read_pictures
 from tests.climb.samples import SEALED, attempts, closing, signed_plan
 
 PLAN = signed_plan(sealed=SEALED | {"runs": 1})

@@ -15,8 +15,8 @@ from appliance.core.codes import NOT_OPENED, Code
 from appliance.core.verdict import Admission, Baseline, Verdict
 from appliance.experiment.render.plots import gauge_plot, score_plot
 from appliance.experiment.render.report import MAX_LISTED_CANDIDATES, render_report
-from appliance.experiment.render.summary import overview_lines, standing
-from appliance.experiment.render.wording import describe_rematch
+from appliance.experiment.render.terminal import describe_leader, overview_lines
+from appliance.experiment.render.wording import describe_rematch, outcome
 from appliance.experiment.results.overview import overview_of
 from tests.climb.samples import SEALED, attempts, closing, signed_plan
 
@@ -86,7 +86,7 @@ def test_a_climb_that_did_not_open_names_the_check_before_and_after_it_is_ended(
 def test_the_baseline_leads_until_an_attempt_is_accepted():
     overview = overview_of("c", PLAN, OPENING)
     assert (overview.status, overview.best, overview.winner_id) == ("open", 0.375, None)
-    assert "baseline" in standing(overview) and overview.who_read_it is None
+    assert "baseline" in describe_leader(overview) and overview.who_read_it is None
     assert all(text.count("0.375") >= 4 for text in texts(overview))
 
     overview = overview_of("c", PLAN, [*OPENING, *WON])
@@ -145,13 +145,32 @@ def test_an_old_yes_says_that_its_test_was_weaker():
     assert "version 2" in overview.answer.cautions[0] and "Most runs" not in render_report(overview)
 
 
+AS_EARLIER_VERSIONS_WROTE_IT = {
+    "detail": "NOT_CONFIRMED: it had to close, and could run nothing more: SCHEMA_VERSION_NOT_ACCEPTED: old"
+}
+
+
+@pytest.mark.parametrize("fields", [{"ended_by": "upgrade"}, AS_EARLIER_VERSIONS_WROTE_IT])
 @pytest.mark.parametrize("tried", [[], WON])
-def test_a_climb_that_an_upgrade_ended_gives_no_verdict_on_the_gain_and_points_to_a_successor(tried):
-    ended = closing(tried, not_confirmed("too old", None))
-    ended = ended.model_copy(update={"detail": f"NOT_CONFIRMED: {Code.SCHEMA_VERSION_NOT_ACCEPTED}: too old"})
+def test_a_climb_that_an_upgrade_ended_gives_no_verdict_on_the_gain_and_points_to_a_successor(tried, fields):
+    ended = closing(tried, not_confirmed("too old", None)).model_copy(update=fields)
     overview = overview_of("c", signed_plan(schema_version=2, sealed=SEALED, plan=GAUGES), [*tried, ended])
     assert (overview.status, overview.answer.word) == ("closed", "UNKNOWN")
     assert all("`appliance climb start`" in text for text in texts(overview))
+
+
+def test_words_that_an_agent_chose_do_not_pass_for_an_upgrade():
+    ended = closing(WON, not_confirmed("it failed", None))
+    ended = ended.model_copy(
+        update={"detail": f"NOT_CONFIRMED: {Code.SCHEMA_VERSION_NOT_ACCEPTED} got worse"}
+    )
+    assert overview_of("c", PLAN, [*OPENING, *WON, ended]).answer.word == "NOT_SHOWN"
+
+
+@pytest.mark.parametrize("cause", ["no_improvement", "target_reached", "tied_by_rounding", "rematch_lost"])
+def test_a_rejection_is_named_by_its_field_whatever_its_reason_says(cause):
+    rejected = WON[0].model_copy(update={"accepted": False, "rejected_for": cause, "reason": "other words"})
+    assert outcome(rejected) == f"rejected: {cause.replace('_', ' ')}"
 
 
 def test_a_senders_name_is_short_text_beside_each_attempt():
@@ -165,7 +184,7 @@ def test_a_senders_name_is_short_text_beside_each_attempt():
     for text in texts(overview):
         assert "alice" in text and text.count("<script>\\x1b[2J\\nWinner: #9\\u202e") == 2
         assert "x" * 65 not in text and overview.who_read_it in text
-    assert "<script" not in render_report(overview) and standing(overview).isprintable()
+    assert "<script" not in render_report(overview) and describe_leader(overview).isprintable()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sklearn import metrics
 from appliance import scorekit
 from appliance.climb import Plan, compare, judge
 from appliance.experiment.plan.planfile import PlanFile
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from appliance.home.tree import snapshot
 from tests.climb.starters import add_patients, edit, gauges_of, improve, run_here
 from tests.support.home import write_files
@@ -33,7 +33,7 @@ def column(path, name, parse=str):
 
 @pytest.mark.parametrize("kind", [None, *SEALED_KINDS, "exact"])
 def test_every_program_has_the_packages_scorekit_and_the_plan_an_answered_guard(tmp_path, kind):
-    write_starter(tmp_path, kind)
+    write_template(tmp_path, kind)
     copies = {path.with_name("scorekit.py").read_bytes() for path in tmp_path.glob("*/main.py")}
     assert copies == {Path(scorekit.__file__).read_bytes()}
     assert plan_of(tmp_path).guards["answered"].at_least == 1
@@ -59,7 +59,7 @@ def test_every_program_has_the_packages_scorekit_and_the_plan_an_answered_guard(
 def test_another_metric_is_one_line_and_the_suggested_change_is_confirmed(
     tmp_path, kind, metric, reference, answer
 ):
-    write_starter(tmp_path, kind, seed=1)
+    write_template(tmp_path, kind, seed=1)
     improve(tmp_path)
     if metric:
         default = "balanced_accuracy" if kind == "classify" else "mae"
@@ -76,7 +76,7 @@ def test_another_metric_is_one_line_and_the_suggested_change_is_confirmed(
 
 @pytest.mark.parametrize(("kind", "name"), [("classify", "quality"), ("regress", "error")])
 def test_groups_are_one_line(tmp_path, kind, name):
-    write_starter(tmp_path, kind)
+    write_template(tmp_path, kind)
     ungrouped = gauges_of(tmp_path, "baseline")[name]
     add_patients(tmp_path)
     grouped = gauges_of(tmp_path, "baseline")[name]
@@ -84,7 +84,7 @@ def test_groups_are_one_line(tmp_path, kind, name):
 
 
 def test_semicolons_and_decimal_commas_are_read_only_when_the_programs_say_so(tmp_path):
-    write_starter(tmp_path, "regress")
+    write_template(tmp_path, "regress")
     before = gauges_of(tmp_path, "candidate")
     for path in tmp_path.glob("dataset/*/*.csv"):
         path.write_text(path.read_text().replace(",", ";").replace(".", ","))
@@ -104,7 +104,7 @@ def answering(folder, method, answer, header="label"):
 
 
 def test_always_giving_the_common_class_loses_to_a_baseline_that_finds_the_rare_one(tmp_path):
-    write_starter(tmp_path, "classify")
+    write_template(tmp_path, "classify")
     rng, labels = Random(1), ["sick"] * 30 + ["well"] * 970
     inputs = "".join(f"{n},{rng.gauss(2.5 * (label == 'sick'), 1)}\n" for n, label in enumerate(labels))
     rows = "".join(f"{n},{label}\n" for n, label in enumerate(labels))
@@ -120,26 +120,26 @@ def test_always_giving_the_common_class_loses_to_a_baseline_that_finds_the_rare_
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", 'f1("high")'])
 def test_a_baseline_that_is_worse_than_a_constant_breaks_a_guard(tmp_path, metric):
-    write_starter(tmp_path, "classify", seed=1)
+    write_template(tmp_path, "classify", seed=1)
     edit(tmp_path / "scorer/main.py", "METRIC = scorekit.balanced_accuracy", f"METRIC = scorekit.{metric}")
     answering(tmp_path, "baseline", "'high' if row['x'] < 50 else 'low'")
     assert judged(tmp_path, "baseline").gate == "FALSE"
 
 
 def test_answers_under_another_header_show_as_unanswered(tmp_path):
-    write_starter(tmp_path, "classify")
+    write_template(tmp_path, "classify")
     answering(tmp_path, "baseline", "'high'", header="prediction")
     assert gauges_of(tmp_path, "baseline")["answered"] == 0 and judged(tmp_path, "baseline").gate == "ZERO"
 
 
 def test_labels_in_another_case_keep_the_climb_shut(tmp_path):
-    write_starter(tmp_path, "classify")
+    write_template(tmp_path, "classify")
     (labels := tmp_path / "sealed/labels/test.csv").write_text(labels.read_text().title())
     assert [judged(tmp_path, "baseline", part).gate for part in ("dataset", "sealed")] == ["TRUE", "ZERO"]
 
 
 def test_skipping_one_item_breaks_the_guard(tmp_path):
-    write_starter(tmp_path, "regress")
+    write_template(tmp_path, "regress")
     edit(tmp_path / "candidate/main.py", '"value"], answers)', '"value"], answers[1:])')
     assert judged(tmp_path, "candidate").gate == "FALSE"
 
@@ -160,7 +160,7 @@ def test_skipping_one_item_breaks_the_guard(tmp_path):
     ids=range(9),
 )
 def test_a_ruler_is_measured_only_if_it_is_one(tmp_path, marks, length, answered, message):
-    write_starter(tmp_path, "exact")
+    write_template(tmp_path, "exact")
     write_files(tmp_path, {"ruler.csv": "\r\n".join(["\ufeffmark", *marks.split(), ","])})
     done = run_here(tmp_path / "scorer", answers=tmp_path)
     assert (done.failure, done.gauges) == (None, {"length": length, "answered": answered})
@@ -171,7 +171,7 @@ def test_a_ruler_is_measured_only_if_it_is_one(tmp_path, marks, length, answered
 def test_no_two_starters_share_a_name_or_a_data_set(tmp_path, kind):
     names, contents = set(), set()
     for folder in tmp_path / "one", tmp_path / "two":
-        write_starter(folder, kind)
+        write_template(folder, kind)
         plan = PlanFile.load(folder / "plan.toml")
         names |= {plan.dataset, plan.sealed.dataset}
         contents |= {str(snapshot(folder / part)) for part in ("dataset", "sealed")}

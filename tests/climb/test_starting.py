@@ -16,7 +16,7 @@ from appliance.client import ApplianceError
 from appliance.evaluators import Evaluator
 from appliance.experiment.plan.planfile import PlanFile
 from appliance.experiment.results.overview import read_overview
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from tests.climb.starters import add_patients, edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, eventually, make_key, write_files
@@ -27,7 +27,7 @@ from tests.support.home import CHECKOUT, eventually, make_key, write_files
     [("classify", "CONFIRMED"), ("regress", "CONFIRMED"), ("speed", "CONFIRMED"), ("exact", "VERIFIED")],
 )
 def test_a_starter_rehearses_without_a_warning_and_its_hint_ends_in_an_answer(shared, tmp_path, kind, result):
-    write_starter(folder := tmp_path / kind, kind, seed=1)
+    write_template(folder := tmp_path / kind, kind, seed=1)
     # Two times can tie at the clock's step of 0.1 ms, and a baseline that never varied is warned of.
     rehearsed = shared.cli("climb", "rehearse", folder, "--runs", 4 if kind == "speed" else 2)
     assert rehearsed.stderr == "" and rehearsed.stdout.count("passed:") == (0 if kind == "exact" else 3)
@@ -166,7 +166,7 @@ def start_here(appliance, folder, **env):
 def test_what_is_swapped_in_the_queue_is_neither_shown_nor_signed(
     shared, tmp_path, monkeypatch, file, old, new
 ):
-    write_starter(folder := tmp_path / tmp_path.name.replace("_", "-"), "exact")
+    write_template(folder := tmp_path / tmp_path.name.replace("_", "-"), "exact")
     take = Snapshot.take
 
     def swap_and_take(client, job_id, *rest):
@@ -180,7 +180,7 @@ def test_what_is_swapped_in_the_queue_is_neither_shown_nor_signed(
 
 
 def test_it_takes_the_operators_settings_and_names_a_submitter(shared, tmp_path, monkeypatch):
-    write_starter(folder := tmp_path / "settings", "exact")
+    write_template(folder := tmp_path / "settings", "exact")
     seen, sign = [], Signing.sign
     monkeypatch.setattr(Signing, "sign", lambda *given, **more: seen.append(given[0]) or sign(*given, **more))
     signers, principal = shared.home.allowed_signers, shared.client.identity().principal
@@ -236,7 +236,7 @@ def test_overlap_is_refused_before_anything_is_stored_or_signed(shared, starter)
 
 
 def test_a_queued_plan_of_version_2_is_not_signed_and_gets_a_successor(shared, tmp_path):
-    write_starter(folder := tmp_path / "elder", "exact")
+    write_template(folder := tmp_path / "elder", "exact")
     shared.cli("climb", "plan", folder, "--id", "elder")
     edit(shared.home.queue / "elder/input/plan.json", '"schema_version":3', '"schema_version":2')
     done = shared.cli("approve", "elder", "--key", shared.key, "--yes", check=False)
@@ -246,7 +246,7 @@ def test_a_queued_plan_of_version_2_is_not_signed_and_gets_a_successor(shared, t
 
 
 def test_a_generated_plan_starts_with_no_data_set(shared, tmp_path):
-    write_starter(folder := tmp_path / "games", "exact")
+    write_template(folder := tmp_path / "games", "exact")
     edit(folder / "plan.toml", "exact = true", "")
     gauges = {"length": [70, 80] * 5, "answered": 1}
     (folder / "scorer/main.py").write_text(f"print({json.dumps({'gauges': gauges})!r})")
@@ -319,7 +319,7 @@ def test_what_else_has_the_id_is_not_signed(shared, starter):
 
 
 def test_a_cancelled_plan_is_queued_afresh_and_a_closed_climb_is_not_called_open(shared, tmp_path):
-    write_starter(folder := tmp_path / "ruler", "exact")
+    write_template(folder := tmp_path / "ruler", "exact")
     shared.cli("climb", "plan", folder, "--id", "ruler")
     shared.cli("cancel", "ruler")
     assert shared.wait("ruler").code == "JOB_CANCELLED"

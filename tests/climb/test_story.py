@@ -8,9 +8,9 @@ import pytest
 from appliance.admin.prune import prune
 from appliance.client.views import MAX_NOTE_CHARACTERS
 from appliance.climb.signed_plan import Sealed
+from appliance.experiment.render import changes
 from appliance.experiment.render.changes import MAX_FILE_BYTES, STEP_LIMITS, read_changes
 from appliance.experiment.render.report import read_report
-from appliance.experiment.results import changes
 from tests.climb.climber import Climber, solver
 from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway
@@ -87,7 +87,7 @@ def test_the_gateway_links_each_attempt_and_is_asked_nothing_about_a_rejected_on
         )
     assert story.winner in str(asked) and story.loser not in str(asked)
     for number, job_id in enumerate([story.first, story.loser, story.winner]):
-        assert f'<a href="/jobs/{job_id}">#{number}</a>' in page and job_id not in front
+        assert f'<a href="../jobs/{job_id}">#{number}</a>' in page and job_id not in front
     assert front.count(f'href="/climbs/{story.climb}"') == 1 and "ALREADY_TRIED" not in front
 
 

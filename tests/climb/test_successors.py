@@ -2,8 +2,8 @@
 
 import html
 
+from appliance.experiment.requests import request_closing
 from appliance.experiment.results.listing import list_climbs
-from appliance.experiment.results.successors import closing_warnings
 from appliance.mcp.tools import Tools
 from tests.climb.climber import solver
 from tests.support.gateway import Gateway
@@ -38,7 +38,7 @@ def test_a_close_warns_of_a_shared_sealed_set_and_each_ending_names_its_next_ste
         climber.open(sealed=sealed),
         climber.open(sealed=climber.sealed()),
     )
-    assert closing_warnings(climber.client, apart) == []
+    assert request_closing(climber.client, apart, "").warnings == []
     climber.attempt(first, solver(20, "assert not data['marker']"))
     climber.attempt(second, solver(19))
 

@@ -13,7 +13,7 @@ from appliance.core.canonical import digest_bytes, digest_value
 from appliance.core.codes import Code
 from appliance.core.job import File, Job
 from appliance.core.verdict import Commitment
-from appliance.experiment.render.summary import audit_lines
+from appliance.experiment.render.terminal import audit_lines
 from appliance.experiment.results.audit import run_audit
 from tests.climb.climber import SCORER, solver
 from tests.climb.samples import attempts, signed_plan

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from scripts.host import ROOT
 from tests.climb.starters import edit, make_private
 from tests.packaging.remote import Remote
@@ -21,7 +21,7 @@ def test_a_starter_whose_scorer_fails_is_read_mended_and_opened(stack, tmp_path,
     remote = Remote(stack, tmp_path)
     for name, value in stack.settings.items():
         monkeypatch.setenv(name, value)
-    write_starter(folder := tmp_path / "my first", "classify")
+    write_template(folder := tmp_path / "my first", "classify")
     make_private(folder)
     labels = folder / "dataset/labels/test.csv"
     sound = labels.read_text()
@@ -41,7 +41,7 @@ def test_a_starter_whose_scorer_fails_is_read_mended_and_opened(stack, tmp_path,
     edit(folder / "plan.toml", *advice.groups())
     assert remote.must(*start) == "my-first-2\n"
 
-    write_starter(folder := tmp_path / "made up")
+    write_template(folder := tmp_path / "made up")
     remote.must("operator", "climb", "start", folder, *start[4:])
     assert [line.split()[0] for line in stack.admin("dataset", "list").splitlines() if " public" in line] == [
         "example"

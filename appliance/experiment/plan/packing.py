@@ -1,116 +1,132 @@
-"""From `plan.toml` to a queued plan. Whatever would make the worker refuse it is refused here first."""
+"""From a plan's folder to the files of its job. Whatever the worker would refuse is refused here first."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from appliance.client import Client, NotFound, Selection
 from appliance.client.selection import find_data_set, select, warn
-from appliance.climb.records import ClosingVerdict
-from appliance.climb.signed_plan import PLAN_FILE, SignedPlan, check_fit, find_dataset, read_signed_plan
+from appliance.climb.signed_plan import PLAN_FILE, SignedPlan, check_fit, read_signed_plan
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.entry import missing_scripts
-from appliance.core.job import Job, Request, digest_files
-from appliance.core.published import Identity
-from appliance.core.route import DatasetPin, Manifest
-from appliance.experiment.plan.planfile import PlanFile, find_folder, is_digest
-from appliance.experiment.results.overview import fetch_protocol
+from appliance.core.job import File, Job, Request, digest_files
+from appliance.core.published import Dataset
+from appliance.core.route import Manifest
+from appliance.experiment.plan.folder import PlanFolder, blaming_plan
+from appliance.experiment.results.related import open_climbs_with, spender_of
 from appliance.home.tree import BadTree, Progress, snapshot
 
-Choose = Callable[[Path], Selection]
+Tell = Callable[[str], object]
 
 
-def _take(path: Path, field: str, place: str, route: Manifest | None, target: Path, choose: Choose) -> str:
-    """The digest of a folder that the plan names, which is copied to `target`."""
-    folder = find_folder(path, field, place)
+@dataclass(frozen=True)
+class Pack:
+    """A plan as it will be signed, and the temporary `folder` that holds its job's `files`."""
+
+    source: PlanFolder
+    signed_plan: SignedPlan
+    folder: Path
+    files: list[File]
+
+
+def packed_place(field: str) -> Path:
+    """Where a pack has the program of this field: scorer/, baseline/ or candidates/N/."""
+    return Path(*field.removeprefix("sealed.").split("."))
+
+
+def _copy(place: str, selection: Selection, route: Manifest | None, target: Path) -> str:
+    """Copy the program that the plan has at `place`, and return its digest. Raises ValueError if unfit."""
     target.parent.mkdir(exist_ok=True)
-    try:
-        files = (selection := choose(folder)).snapshot(target)
-    except BadTree as error:
-        raise ValueError(f"{field}: {error}") from None
-    if not files:
-        raise ValueError(f"{field}: {folder} holds no file" + "".join(f". {n}" for n in selection.notes()))
+    if not (files := selection.snapshot(target)):
+        raise ValueError(f"{place!r} holds no file" + "".join(f". {note}" for note in selection.notes()))
     if find_data_set(selection):
-        raise ValueError(f"{field}: {folder} holds a data set, and any agent can read a plan's files")
+        raise ValueError(f"{place!r} holds a data set, and any agent can read a plan's files")
     if route and (missing := missing_scripts(route, {file.path for file in files})):
-        raise ValueError(f"{field}: its route runs /input/{missing[0]}, but {folder} has no such file")
+        raise ValueError(f"its route runs /input/{missing[0]}, but {place!r} has no such file")
     return digest_files(files)
 
 
+@contextmanager
 def pack(
-    path: Path,
-    identity: Identity,
+    plan: PlanFolder,
+    routes: Mapping[str, Manifest],
+    datasets: Mapping[str, Dataset],
     now: datetime,
-    target: Path,
-    within: Path | None = None,
-    choose: Choose = select,
-) -> SignedPlan:
-    """Fill the folder `target` with the plan's input. Raises ValueError naming the line or the field."""
-    written = PlanFile.load(path)
-    for field, place in written.folders.items() if within else ():
-        find_folder(path, field, place, within)
+    choose: Callable[[Path], Selection] = select,
+    tell: Tell = lambda sentence: None,
+) -> Iterator[Pack]:
+    """Pack a plan for an appliance with these routes and data sets. Raises `ApplianceError` naming the field.
 
-    def pin(field: str, name: str, is_sealed: bool) -> DatasetPin:
-        return find_dataset(field, name, identity.datasets, sealed=is_sealed)
+    `choose` picks the files of each program, and `tell` gets each sentence about what it leaves out.
+    """
 
-    def method(field: str, place: str) -> str:
-        copy = target.joinpath(*field.removeprefix("sealed.").split("."))  # baseline/ or candidates/N/
-        route = identity.routes.get(written.candidate_route)
-        return place if is_digest(place) else _take(path, field, place, route, copy, choose)
+    written, places = plan.written, plan.written.folders
 
-    signed_plan = written.to_protocol(now, pin, method)
-    check_fit(signed_plan, identity.routes, identity.datasets, now)
-    _take(
-        path, "scorer", written.scorer, identity.routes[signed_plan.scorer_route], target / "scorer", choose
-    )
-    (target / PLAN_FILE).write_bytes(signed_plan.to_bytes())
-    request = Request(
-        schema_version=1, id="plan", route=signed_plan.candidate_route, text=signed_plan.hypothesis
-    )
-    return read_signed_plan(Job.of(request, snapshot(target)), signed_plan.to_bytes())
+    def copy(field: str, route: str) -> str:
+        place = places[field]
+        try:
+            selection = choose(plan.programs[field])
+            for sentence in selection.notes(place):
+                tell(sentence)
+            return _copy(place, selection, routes.get(route), target / packed_place(field))
+        except (BadTree, ValueError) as error:
+            raise ValueError(f"{field}: {error}") from None
+
+    with tempfile.TemporaryDirectory(prefix="appliance-plan-") as name:
+        target = Path(name)
+        with blaming_plan(plan.name):
+            methods = {
+                field: copy(field, written.candidate_route) for field in plan.programs if field != "scorer"
+            }
+            signed_plan = written.to_signed_plan(now, datasets, methods)
+            check_fit(signed_plan, routes, datasets, now)
+            copy("scorer", signed_plan.scorer_route)
+            (target / PLAN_FILE).write_bytes(signed_plan.to_bytes())
+            request = Request(
+                schema_version=1, id="plan", route=signed_plan.candidate_route, text=signed_plan.hypothesis
+            )
+            files = snapshot(target)
+            signed_plan = read_signed_plan(Job.of(request, files), signed_plan.to_bytes())
+        yield Pack(plan, signed_plan, target, files)
 
 
-def _check_history(client: Client, signed_plan: SignedPlan) -> None:
+def _check_history(client: Client, packed: Pack) -> None:
+    signed_plan = packed.signed_plan
     if earlier := signed_plan.supersedes:
         try:
             client.climb_entries(earlier.id)
         except NotFound:
-            raise ValueError(f"supersedes.id: no climb {earlier.id} has been admitted") from None
-    if not (signed_plan.sealed and signed_plan.sealed.dataset) or signed_plan.sealed.reuse:
+            raise ApplianceError(
+                f"{packed.source.name}: supersedes.id: no climb {earlier.id} has been admitted"
+            ) from None
+    if not (signed_plan.sealed and (dataset := signed_plan.sealed.dataset)) or signed_plan.sealed.reuse:
         return
-    for closing in (ClosingVerdict.read(entry) for entry in client.entries() if b'"kind":"closing"' in entry):
-        if not (closing.confirmation and closing.confirmation.look):
-            continue
-        try:
-            spent = fetch_protocol(client, closing.climb_id).sealed
-        except NotFound:
-            continue  # Pruned. The worker has the last word.
-        if spent and spent.dataset and spent.dataset.digest == signed_plan.sealed.dataset.digest:
-            raise Refusal(
-                Code.SEALED_SET_ALREADY_USED,
-                f"sealed.dataset: {spent.dataset.name} was spent on the climb {closing.climb_id}; "
-                "store a fresh set. With `reuse = true`, a further look gives figures and confirms nothing",
-            )
+    if climb_id := spender_of(client, dataset):
+        raise Refusal(
+            Code.SEALED_SET_ALREADY_USED,
+            f"sealed.dataset: {dataset.name} was spent on the climb {climb_id}; "
+            "store a fresh set. With `reuse = true`, a further look gives figures and confirms nothing",
+        )
 
 
-def shared_set_warnings(client: Client, climb_id: str, signed_plan: SignedPlan) -> Iterator[str]:
-    """One for each other open climb that has this plan's sealed set."""
-    if not (signed_plan.sealed and signed_plan.sealed.dataset):
-        return
-    ours, others = signed_plan.sealed.dataset, []
-    with suppress(ApplianceError):  # A gateway of the first release lists no climbs.
-        others = [each.id for each in client.climbs() if each.opening and not each.closing]
-    for other in others:
-        with suppress(ApplianceError):  # `climb list` tells of a plan that cannot be read.
-            theirs = fetch_protocol(client, other).sealed
-            if other != climb_id and theirs and theirs.dataset and theirs.dataset.digest == ours.digest:
-                yield (
-                    f"the open climb {other} also has the sealed set {ours.name}, and whichever closes first "
-                    f"spends it; `appliance cancel {other}` ends that one and leaves the set unspent"
-                )
+def submit_pack(
+    client: Client, packed: Pack, id: str | None, submitter: str, progress: Progress | None = None
+) -> str:
+    """Queue a packed plan, and return the climb's id."""
+    _check_history(client, packed)
+    return client.submit(
+        packed.signed_plan.candidate_route,
+        kind="climb",
+        id=id,
+        text=packed.signed_plan.hypothesis,
+        input=Selection.assembled(packed.folder),
+        submitter=submitter,
+        progress=progress,
+    )
 
 
 def submit_plan(
@@ -123,33 +139,26 @@ def submit_plan(
     progress: Progress | None = None,
     within: Path | None = None,
     top: Path | None = None,
-    tell: Callable[[str], object] = warn,
+    tell: Tell = warn,
 ) -> tuple[str, SignedPlan]:
-    """Queue the plan in the file `path`. Returns the climb's id, and the plan as it will be signed.
+    """Read, pack and queue a plan. Returns the climb's id, and the plan as it will be signed.
 
-    With `within`, every folder that the plan names must lie inside that one. `top` is as for
-    `Client.select`, and `tell` gets each sentence about what is left out.
+    `within` and `top` are as for `PlanFolder.read`, and `tell` as for `pack`. No ignore file above `top` is
+    read.
     """
+    plan, identity = PlanFolder.read(path, within=within, top=top), client.identity()
+    choose = partial(client.select, top=top)
+    with pack(plan, identity.routes, identity.datasets, now, choose, tell) as packed:
+        return submit_pack(client, packed, id, submitter, progress), packed.signed_plan
 
-    def choose(folder: Path) -> Selection:
-        selection = client.select(folder, top=top)
-        for sentence in selection.notes(os.path.relpath(folder, path.parent)):
-            tell(sentence)
-        return selection
 
-    with tempfile.TemporaryDirectory(prefix="appliance-plan-") as folder:
-        try:
-            signed_plan = pack(path, client.identity(), now, Path(folder), within, choose)
-            _check_history(client, signed_plan)
-        except ValueError as error:
-            raise ApplianceError(f"{path}: {error}") from None
-        climb_id = client.submit(
-            signed_plan.candidate_route,
-            kind="climb",
-            id=id,
-            text=signed_plan.hypothesis,
-            input=Selection.assembled(Path(folder)),
-            submitter=submitter,
-            progress=progress,
-        )
-    return climb_id, signed_plan
+def sealed_set_warnings(client: Client, climb_id: str, signed_plan: SignedPlan) -> list[str]:
+    """A warning for each other open climb that has this plan's sealed set."""
+    if not (signed_plan.sealed and (dataset := signed_plan.sealed.dataset)):
+        return []
+    return [
+        f"the open climb {other} also has the sealed set {dataset.name}, and whichever closes first "
+        f"spends it; `appliance cancel {other}` ends that one and leaves the set unspent"
+        for other in open_climbs_with(client, dataset)
+        if other != climb_id
+    ]

@@ -6,11 +6,12 @@ from appliance.climb.gate import judge
 from appliance.climb.plan import Plan
 from appliance.climb.scores import Scores
 from appliance.climb.signed_plan import SignedPlan
-from appliance.experiment.render.summary import table
-from appliance.experiment.render.wording import ALL_DIGITS, digits_in, figure
+from appliance.experiment.render.tables import table
+from appliance.experiment.text import ALL_DIGITS, digits_in, figure
 
 
-def gauge_table(plan: Plan, gauges: Mapping[str, float]) -> Iterator[str]:
+def gauge_table(plan: Plan, gauges: Mapping[str, float]) -> list[str]:
+    """The value and share of each gauge and guard, as lines."""
     judged, digits = judge(plan, gauges), digits_in(*gauges.values())
     shares = {name: figure(judged.shares.get(name), digits=digits) for name in plan.gauges}
     rows = [
@@ -26,7 +27,7 @@ def _is_one_value_repeated(name: str, runs: Sequence[Scores]) -> bool:
 
 
 def gauge_warnings(signed_plan: SignedPlan, runs: Sequence[Scores]) -> Iterator[str]:
-    """What these runs on the open set show that would make the real climb a waste of its signature."""
+    """Warnings about gauges that, to judge by these runs on the open set, could not show a gain."""
     plan, sealed = signed_plan.plan, signed_plan.sealed
     shares = [judge(plan, run.gauges).shares for run in runs]
     for name, gauge in plan.gauges.items():

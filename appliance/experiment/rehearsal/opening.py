@@ -7,36 +7,36 @@ from appliance.climb.baseline import Fault, baseline_fault, first_leader
 from appliance.climb.scores import Scores
 from appliance.core.codes import Code
 from appliance.core.text import printable
-from appliance.experiment.plan.localsets import find_shared_items
-from appliance.experiment.rehearsal.folders import LocalPlan
+from appliance.experiment.plan.folder import PlanFolder
+from appliance.experiment.plan.overlap import find_shared_items
 from appliance.experiment.rehearsal.gauges import gauge_table
 from appliance.experiment.rehearsal.runs import Runner, fresh_seed
-from appliance.experiment.render.wording import digits_in, figure
+from appliance.experiment.text import digits_in, figure
 
 
 class Opening:
-    """`check` fills in the rest. `runs` are the baseline's on the open set, and `best` is its score."""
+    """The opening's checks. After `check`, `runs` are the baseline's on the open set and `best` its score."""
 
-    def __init__(self, local: LocalPlan, runner: Runner) -> None:
-        self._local, self._runner = local, runner
+    def __init__(self, plan: PlanFolder, runner: Runner) -> None:
+        self._plan, self._runner = plan, runner
         self.faults: list[Code] = []
         self.unchecked: list[str] = []
         self.runs: list[Scores] = []
         self.best: float | None = None
 
     def check(self, baseline: Path) -> Iterator[str]:
-        """Yields what to show. `baseline` is the copy to run. One fault does not hide the next."""
-        local, sealed = self._local, self._local.signed_plan.sealed
+        """Make every check on this copy of the baseline, even after a fault. Yields the lines to show."""
+        plan, sealed = self._plan, self._runner.signed_plan.sealed
         assert sealed
         yield from self._lead(baseline)
-        if sealed.generated or local.sealed_set:
+        if sealed.generated or plan.sealed_folder:
             yield from self._try_sealed(baseline)
         else:
             self.unchecked.append(
-                f"the sealed set, since there is no folder {local.path.parent / 'sealed'}; see --sealed"
+                f"the sealed set, since there is no folder {plan.path.parent / 'sealed'}; see --sealed"
             )
-        if local.sealed_set and local.open_set:
-            yield from self._compare_items(local.open_set, local.sealed_set, sealed.shared)
+        if plan.sealed_folder and plan.open_folder:
+            yield from self._compare_items(plan.open_folder, plan.sealed_folder, sealed.shared)
         if not sealed.generated:
             self.unchecked.append("whether the sealed set shares items with one that a climb opened or spent")
         self.unchecked.append("whether the appliance's disk has room for the comparison")
@@ -48,8 +48,8 @@ class Opening:
     def _run(
         self, baseline: Path, dataset: Path | None, seed: int, *, sealed: bool
     ) -> Generator[str, None, Scores | None]:
-        """Returns the scores of a run that passes. Of one that does not, all that is known is shown."""
-        signed_plan = self._local.signed_plan
+        """Run the baseline, and return its scores if it passes. Otherwise yield all that is known of it."""
+        signed_plan = self._runner.signed_plan
         with self._runner.run(baseline, dataset, seed) as run:
             if not (scores := run.scored.scores):
                 fault = Fault(Code.BASELINE_FAILED, run.failure)
@@ -68,10 +68,10 @@ class Opening:
         return None
 
     def _lead(self, baseline: Path) -> Iterator[str]:
-        local, signed_plan = self._local, self._local.signed_plan
-        yield printable(f"{local.baseline} as the baseline and first leader")
+        plan, signed_plan = self._plan, self._runner.signed_plan
+        yield printable(f"{plan.programs['sealed.baseline']} as the baseline and first leader")
         for seed in [fresh_seed() for _ in range(signed_plan.rematch)] or [signed_plan.seed]:
-            if not (scores := (yield from self._run(baseline, local.open_set, seed, sealed=False))):
+            if not (scores := (yield from self._run(baseline, plan.open_folder, seed, sealed=False))):
                 return
             self.runs.append(scores)
         leader = first_leader(signed_plan, [run.gauges for run in self.runs])
@@ -81,16 +81,20 @@ class Opening:
         yield f"  passed: the score to beat is {score}"
 
     def _try_sealed(self, baseline: Path) -> Iterator[str]:
-        """A sealed score would steer the search, so a run that passes shows nothing."""
-        local = self._local
+        """Run the baseline on the sealed set. No score is shown, since it would steer the search."""
+        plan = self._plan
         if self.best is None:
             self.unchecked.append("the baseline's sealed run, since it must first pass on the open set")
             return
         where = (
-            f"{local.sealed_set} as the sealed set" if local.sealed_set else "a fresh seed as the sealed set"
+            f"{plan.sealed_folder} as the sealed set"
+            if plan.sealed_folder
+            else "a fresh seed as the sealed set"
         )
         yield printable(f"{where}, with no score shown")
-        if (yield from self._run(baseline, local.sealed_set or local.open_set, fresh_seed(), sealed=True)):
+        if (
+            yield from self._run(baseline, plan.sealed_folder or plan.open_folder, fresh_seed(), sealed=True)
+        ):
             yield "  passed: the baseline runs, and is scored"
 
     def _compare_items(self, open_set: Path, sealed_set: Path, shared: list[str]) -> Iterator[str]:

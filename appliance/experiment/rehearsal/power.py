@@ -8,12 +8,12 @@ from statistics import NormalDist, fmean, stdev
 from appliance.climb.comparison import LEVEL, MIN_RUNS, RUNS, difference, fewest_wins
 from appliance.climb.scores import Scores
 from appliance.climb.signed_plan import SignedPlan
-from appliance.experiment.render.summary import table
-from appliance.experiment.render.wording import figure
+from appliance.climb.tally import SHORTEST_SECONDS
+from appliance.experiment.render.tables import table
+from appliance.experiment.text import figure
 
 # How often a gain of the estimated size would be missed.
 _MISSED = 0.2
-_SHORTEST_SECONDS = 1e-4
 
 _ASSUMPTIONS = (
     "That is a gain which would pass about 4 times in 5. It is rough, and assumes a sealed set like this one "
@@ -28,7 +28,7 @@ _NEVER_VARIED = (
 
 @dataclass(frozen=True)
 class PowerEstimate:
-    """`deviation` is between runs. `gain` is a speed-up for a time, and None if nothing varied at all."""
+    """A gauge's spread between runs, and the `gain` that could be confirmed: a speed-up, for a time."""
 
     mean: float
     deviation: float
@@ -39,10 +39,10 @@ class PowerEstimate:
 
 
 def _confirmable_gain(runs: Sequence[Sequence[float]], pairs: int, level: float) -> float | None:
-    """Each run is its values for the units, or its one number.
+    """The least gain that would usually be confirmed, or None if nothing varies.
 
-    The real test is put to a typical comparison with no gain. A winner must make up that one's lower bound,
-    and a little more so as to pass in spite of bad luck.
+    Each run is its values for the units, or its one number. The real test is put to a typical comparison
+    with no gain. A winner must make up that one's lower bound, and a little more to outweigh bad luck.
     """
     normal, means = NormalDist(), [fmean(run) for run in runs]
     # A pair has two runs' luck.
@@ -58,7 +58,7 @@ def _confirmable_gain(runs: Sequence[Sequence[float]], pairs: int, level: float)
 
 
 def estimate(name: str, runs: Sequence[Scores], pairs: int, level: float, *, is_time: bool) -> PowerEstimate:
-    """For a comparison of `pairs` pairs. Raises ValueError, saying why, if these runs could not be in one."""
+    """One gauge's estimate for `pairs` pairs. Raises ValueError if these runs could not be compared."""
     if any(name not in run.gauges for run in runs):
         raise ValueError("it was missing, or not finite, in a run")
     lists = [run.items.get(name, ()) for run in runs]
@@ -68,7 +68,7 @@ def estimate(name: str, runs: Sequence[Scores], pairs: int, level: float, *, is_
     tested = lists if lists[0] else [[value] for value in values]
     varies = any(run != tested[0] for run in tested)
     if is_time:
-        tested = [[math.log(max(value, _SHORTEST_SECONDS)) for value in run] for run in tested]
+        tested = [[math.log(max(value, SHORTEST_SECONDS)) for value in run] for run in tested]
     try:
         gain = _confirmable_gain(tested, pairs, level)
         if gain and is_time:
@@ -137,7 +137,7 @@ class PowerReport:
             yield f"  Note: {_NEVER_VARIED}."
 
     def warnings(self) -> Iterator[str]:
-        """What the baseline's runs show to be amiss with a plan that makes comparisons."""
+        """Warnings about the plan's rematch or confirmation, to judge by the baseline's runs."""
         signed_plan, sealed = self._signed_plan, self._signed_plan.sealed
         if (sealed or signed_plan.rematch) and self._is_steady and self._needs_chance:
             yield _NEVER_VARIED

@@ -7,6 +7,7 @@ from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.published import Identity
 from appliance.core.route import Limits, Manifest
 from appliance.core.units import format_duration, format_size
+from appliance.experiment.templates import ARGV, IMAGE
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.image import find_pins, inspect_image
 from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
@@ -30,7 +31,7 @@ class Overrides:
 
 @dataclass(frozen=True)
 class ChosenRoute:
-    """`gap` says why the manifest is not the appliance's own, and is None if it is."""
+    """The route that a role is rehearsed on. `gap` says why it is not the appliance's own, if it is not."""
 
     manifest: Manifest
     image: str
@@ -71,10 +72,12 @@ def _with_command(engine: Engine, route: Manifest, argv: list[str]) -> Manifest:
     return route.model_copy(update={"argv": argv, "interpreter": interpreter, "script": script})
 
 
-def choose_route(
-    engine: Engine, name: str, appliance: Identity | str, overrides: Overrides, image: str, argv: list[str]
-) -> ChosenRoute:
-    """`appliance` is its identity, or why there is none. `image` and `argv` are the last resort."""
+def choose_route(engine: Engine, name: str, appliance: Identity | str, overrides: Overrides) -> ChosenRoute:
+    """The appliance's route of this name if it can run here, or else a stand-in.
+
+    `appliance` is the appliance's identity, or the reason that there is none.
+    """
+    argv = ARGV
     published = None if isinstance(appliance, str) else appliance.routes.get(name)
     limits, gap = _limits(published, overrides), f"you gave another {' and '.join(overrides.given)}"
     if not published:
@@ -88,6 +91,6 @@ def choose_route(
         manifest = manifest.model_copy(update={"limits": limits})
         return ChosenRoute(manifest, published.image[:19], gap if overrides.given else None)
     # A manifest's environment and working directory may be its image's own, so another image gets neither.
-    image, policy = overrides.image or image, published.policy_version if published else DEFAULT_POLICY
+    image, policy = overrides.image or IMAGE, published.policy_version if published else DEFAULT_POLICY
     route = pin_route(engine, name, image, overrides.argv or argv, limits=limits, policy_version=policy)
     return ChosenRoute(route.manifest, image, gap)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.climb.comparison import SEED_LIMIT
 from appliance.climb.scoring import (
     DATA_FOLDERS,
     MAX_SCORER_BYTES,
@@ -19,7 +20,7 @@ from appliance.climb.signed_plan import SignedPlan, stdin_for
 from appliance.core.codes import ApplianceError, Code
 from appliance.core.route import Manifest
 from appliance.core.text import printable
-from appliance.experiment.render.summary import quoted
+from appliance.experiment.render.tables import quoted
 from appliance.home.tree import read_regular
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import rehearse
@@ -30,11 +31,11 @@ _HEAD_FILES, _HEAD_LINES, _HEAD_BYTES = 3, 4, 400
 
 
 def fresh_seed() -> int:
-    return secrets.randbelow(1 << 31)
+    return secrets.randbelow(SEED_LIMIT)
 
 
 def _stream(label: str, path: Path) -> Iterator[str]:
-    """The end of it, where the error is."""
+    """The end of a stream, quoted."""
     if not path.is_file():
         return
     with path.open("rb") as file:
@@ -58,7 +59,7 @@ def _heads(label: str, folder: Path) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class LocalRun:
-    """`results` has the method's streams and `output/`, and `marks` has the scorer's."""
+    """One scored run. `results` has the method's streams and `output/`, and `marks` has the scorer's."""
 
     scored: ScoredRun[Outcome]
     results: Path
@@ -85,7 +86,7 @@ class LocalRun:
             yield from _stream(f"scorer's /{RESULT_FILE}", self.marks / RESULT_FILE)
 
     def answers_and_labels(self) -> Iterator[str]:
-        """How both begin. A wrong column or spelling shows here even if the scorer says nothing."""
+        """The first lines of the answers and the labels, where a wrong column or spelling shows."""
         if not self.scored.scorer:
             return
         if answers := list(_heads("answers", self.results / "output")):
@@ -97,7 +98,7 @@ class LocalRun:
 
 @dataclass(frozen=True)
 class Runner:
-    """All that a scored run needs but the method, the data set and the seed."""
+    """Makes scored runs with one plan's routes and scorer."""
 
     engine: Engine
     routes: dict[Role, Manifest]

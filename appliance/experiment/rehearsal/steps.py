@@ -2,7 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from appliance.client.selection import select
 from appliance.climb.description import flaws
@@ -11,78 +14,138 @@ from appliance.climb.gate import judge
 from appliance.climb.rematch import rule
 from appliance.climb.scores import Scores
 from appliance.climb.scoring import Role
+from appliance.core.codes import ApplianceError
 from appliance.core.job import digest_files
+from appliance.core.published import Identity
 from appliance.core.text import printable
-from appliance.experiment.plan.localsets import shared_group_warnings
-from appliance.experiment.rehearsal.folders import LocalPlan
+from appliance.experiment.plan.folder import PlanFolder
+from appliance.experiment.plan.overlap import shared_group_warnings
+from appliance.experiment.plan.packing import Pack, pack, packed_place
 from appliance.experiment.rehearsal.gauges import gauge_table, gauge_warnings
 from appliance.experiment.rehearsal.opening import Opening
 from appliance.experiment.rehearsal.power import PowerReport
-from appliance.experiment.rehearsal.routes import ChosenRoute
+from appliance.experiment.rehearsal.routes import ChosenRoute, Overrides, choose_route
 from appliance.experiment.rehearsal.runs import LocalRun, Runner, fresh_seed
-from appliance.experiment.render.summary import quoted
-from appliance.experiment.render.wording import digits_in, figure
+from appliance.experiment.render.tables import quoted
+from appliance.experiment.text import digits_in, figure
 from appliance.sandbox.engine import Engine
 
 
-class Rehearsal:
-    """`run` yields what to show. Afterwards `has_failed` is whether a check or a run failed."""
+class _Method(NamedTuple):
+    """A method's folder, and the copy of what would be sent of it, which is what runs."""
 
-    def __init__(self, local: LocalPlan, engine: Engine, routes: dict[Role, ChosenRoute]) -> None:
-        local.check_fit({route.manifest.name: route.manifest for route in routes.values()})
-        self._local, self._signed_plan, self._engine, self._routes = local, local.signed_plan, engine, routes
-        # What would be sent of each folder is what is run.
-        self._copies: dict[Path, Path] = {}
-        self._digests: dict[Path, str] = {}
+    folder: Path
+    copy: Path
+    digest: str
+
+
+def _default_candidates(plan: PlanFolder) -> list[Path]:
+    """The candidates that the plan gives as folders or, for an open plan, `candidate/`."""
+    folders = [folder for field, folder in plan.programs.items() if field.startswith("candidates.")]
+    if not plan.written.candidates and (plan.path.parent / "candidate").is_dir():
+        folders.append(plan.path.parent / "candidate")
+    if not (folders or plan.written.sealed):
+        raise ApplianceError(f"{plan.name}: it names no candidate's folder, so give one after it")
+    return list(dict.fromkeys(folders))
+
+
+@contextmanager
+def prepare(
+    plan: PlanFolder, candidates: list[Path], appliance: Identity | str, overrides: dict[Role, Overrides]
+) -> Iterator["Rehearsal"]:
+    """A rehearsal of the plan, packed as `climb plan` would pack it. Raises if that would refuse it.
+
+    With no `candidates`, the plan's own are tried. `appliance` is as for `choose_route`.
+    """
+    written, folders = plan.written, candidates or _default_candidates(plan)
+    if plan.open_set and not plan.open_folder:
+        raise ApplianceError(
+            f"{plan.name}: dataset: there is no folder {plan.path.parent / 'dataset'} with inputs/ and "
+            "labels/; see --dataset"
+        )
+    engine = Engine()
+    names: dict[Role, str] = {"candidate": written.candidate_route, "scorer": written.scorer_route}
+    routes = {role: choose_route(engine, name, appliance, overrides[role]) for role, name in names.items()}
+    manifests = {role: route.manifest for role, route in routes.items()}
+    datasets = {data.name: data.as_if_stored(private=written.public is False) for data in plan.datasets}
+    notes: list[str] = []
+    with (
+        pack(
+            plan,
+            {each.name: each for each in manifests.values()},
+            datasets,
+            datetime.now(UTC),
+            tell=notes.append,
+        ) as packed,
+        tempfile.TemporaryDirectory(prefix="appliance-sent-") as scratch,
+    ):
+        methods = []
+        for number, folder in enumerate(folders):
+            selection, copy = select(folder), Path(scratch, str(number))
+            notes += [] if folder in plan.programs.values() else selection.notes(str(folder))
+            methods.append(_Method(folder, copy, digest_files(selection.snapshot(copy))))
+        runner = Runner(engine, manifests, packed.signed_plan, packed.folder / "scorer")
+        yield Rehearsal(packed, routes, runner, methods, notes, skips_repeats=not candidates)
+
+
+class Rehearsal:
+    """Call `run`, and then read `warnings` and `has_failed`, which is whether a check or a run failed."""
+
+    def __init__(
+        self,
+        packed: Pack,
+        routes: dict[Role, ChosenRoute],
+        runner: Runner,
+        candidates: list[_Method],
+        notes: list[str],
+        *,
+        skips_repeats: bool,
+    ) -> None:
+        self._plan, self._signed_plan = packed.source, packed.signed_plan
+        self._routes, self._runner, self._notes = routes, runner, notes
+        self._candidates, self._skips_repeats = candidates, skips_repeats
+        self._baseline: _Method | None = None
+        if sealed := packed.signed_plan.sealed:
+            field = "sealed.baseline"
+            self._baseline = _Method(
+                self._plan.programs[field], packed.folder / packed_place(field), sealed.baseline
+            )
         self._scored: list[Scores] = []
         self._best: float | None = None
         self._warnings: list[str] = []
         self.has_failed = False
 
     def run(self, runs: int) -> Iterator[str]:
-        """The baseline gets at least `runs` runs on the open set."""
-        local = self._local
+        """Yield the lines to show, as the work is done. The baseline gets at least `runs` runs."""
         for role, route in self._routes.items():
             yield printable(f"The {role} runs on {route.describe()}")
-        with tempfile.TemporaryDirectory(prefix="appliance-sent-") as name:
-            yield from self._copy_as_sent(Path(name))
-            manifests = {role: route.manifest for role, route in self._routes.items()}
-            runner = Runner(self._engine, manifests, self._signed_plan, self._copies[local.scorer])
-            opening = Opening(local, runner)
-            if local.baseline:
-                yield from opening.check(self._copies[local.baseline])
-                self._best, self._scored = opening.best, list(opening.runs)
-            if local.baseline and opening.best is None:
-                opening.unchecked.append("the candidates, since there is no leader for them to beat")
-            else:
-                yield from self._try_candidates(runner)
-                if runs > 1 and local.baseline:
-                    yield from self._measure(runner, local.baseline, opening.runs, runs)
-                elif runs > 1 and not (self._signed_plan.exact or self.has_failed):
-                    yield from self._measure(runner, local.candidates[0], self._scored[:1], runs)
+        yield from map(printable, self._notes)
+        opening, baseline = Opening(self._plan, self._runner), self._baseline
+        if baseline:
+            yield from opening.check(baseline.copy)
+            self._best, self._scored = opening.best, list(opening.runs)
+        if baseline and opening.best is None:
+            opening.unchecked.append("the candidates, since there is no leader for them to beat")
+        else:
+            yield from self._try_candidates()
+            if runs > 1 and baseline:
+                yield from self._measure(baseline, opening.runs, runs)
+            elif runs > 1 and not (self._signed_plan.exact or self.has_failed):
+                yield from self._measure(self._candidates[0], self._scored[:1], runs)
         yield from self._conclude(opening)
 
-    def _copy_as_sent(self, target: Path) -> Iterator[str]:
-        """Yields what to show of the files that are left out."""
-        local = self._local
-        for folder in dict.fromkeys(filter(None, [local.scorer, local.baseline, *local.candidates])):
-            selection, copy = select(folder), target / str(len(self._copies))
-            yield from map(printable, selection.notes(str(folder)))
-            self._copies[folder], self._digests[folder] = copy, digest_files(selection.snapshot(copy))
-
-    def _try_candidates(self, runner: Runner) -> Iterator[str]:
-        local = self._local
-        tried = {self._digests[local.baseline]: local.baseline} if local.baseline else {}
-        for candidate in local.candidates:
-            yield printable(str(candidate))
-            if not local.is_chosen and (same := tried.get(self._digests[candidate])):
+    def _try_candidates(self) -> Iterator[str]:
+        tried = {self._baseline.digest: self._baseline.folder} if self._baseline else {}
+        for candidate in self._candidates:
+            yield printable(str(candidate.folder))
+            if self._skips_repeats and (same := tried.get(candidate.digest)):
                 yield printable(f"  the same files as {same}, so there is nothing new to run")
                 continue
-            tried[self._digests[candidate]] = candidate
-            with runner.run(self._copies[candidate], local.open_set, self._signed_plan.seed) as run:
-                yield from self._judge(runner, run)
+            tried[candidate.digest] = candidate.folder
+            with self._runner.run(candidate.copy, self._plan.open_folder, self._signed_plan.seed) as run:
+                yield from self._judge(run)
 
-    def _judge(self, runner: Runner, run: LocalRun) -> Iterator[str]:
+    def _judge(self, run: LocalRun) -> Iterator[str]:
         signed_plan = self._signed_plan
         yield from run.messages("candidate")
         if not (scores := run.scored.scores):
@@ -102,10 +165,10 @@ class Rehearsal:
         score = figure(judged.score, digits=digits_in(*scores.gauges.values()))
         yield f"  gate {judged.gate} ({judged.reason}), score {score}: would be {fate}"
         if signed_plan.exact and ruling.decision.accepted:
-            yield from self._verify(runner, run, scores)
+            yield from self._verify(run, scores)
 
-    def _verify(self, runner: Runner, first: LocalRun, scores: Scores) -> Iterator[str]:
-        with runner.run(first, self._local.open_set, seed := fresh_seed()) as run:
+    def _verify(self, first: LocalRun, scores: Scores) -> Iterator[str]:
+        with self._runner.run(first, self._plan.open_folder, seed := fresh_seed()) as run:
             if not (again := run.scored.scores):
                 yield from self._fail(run, None, seed)
                 return
@@ -119,12 +182,14 @@ class Rehearsal:
         yield from run.messages(method)
         yield printable(f"  the run with seed {seed} failed, {run.failure}")
 
-    def _measure(self, runner: Runner, baseline: Path, made: list[Scores], count: int) -> Iterator[str]:
+    def _measure(self, baseline: _Method, made: list[Scores], count: int) -> Iterator[str]:
         """Run the baseline under fresh seeds, until with the runs already `made` there are `count`."""
         runs = list(made)
-        yield printable(f"{baseline} as the baseline, in {max(count, len(runs))} runs under different seeds")
+        yield printable(
+            f"{baseline.folder} as the baseline, in {max(count, len(runs))} runs under different seeds"
+        )
         while len(runs) < count:
-            with runner.run(self._copies[baseline], self._local.open_set, seed := fresh_seed()) as run:
+            with self._runner.run(baseline.copy, self._plan.open_folder, seed := fresh_seed()) as run:
                 if not run.scored.scores:
                     yield from self._fail(run, "baseline", seed)
                     self._warnings.append("the baseline fails under some seeds, and so may the opening")
@@ -143,17 +208,17 @@ class Rehearsal:
         if opening.faults:
             self.has_failed = True
             yield f"The climb would not open: {', '.join(opening.faults)}. The cause is shown above."
-        elif self._local.baseline:
+        elif self._baseline:
             yield "The opening's checks that could be made here have passed."
 
     def warnings(self) -> Iterator[str]:
-        """What, in the plan and the runs so far, would make the real climb a waste of its signature."""
+        """Warnings about what, in the plan and its runs, would waste the real climb's signature."""
         yield from gauge_warnings(self._signed_plan, self._scored)
         yield from self._warnings
         yield from flaws(self._signed_plan)
-        if self._local.open_set and self._local.sealed_set:
-            yield from shared_group_warnings(self._local.open_set, self._local.sealed_set)
+        if self._plan.open_folder and self._plan.sealed_folder:
+            yield from shared_group_warnings(self._plan.open_folder, self._plan.sealed_folder)
         # Only a warning, because `climb plan` accepts this plan on a set that the admin has stored as public.
-        written = self._local.written
+        written = self._plan.written
         if not written.public and (conflict := written.conflict_with_private_data()):
             yield f"`climb start` would refuse this plan: {conflict}"

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from appliance.climb.monitor import DETAILS
-from appliance.experiment.render.wording import brief, label, some
+from appliance.core.text import some
 from appliance.experiment.results.triage import ClimbPair, Match, Triage
+from appliance.experiment.text import brief, label
 
 _NAMED_MATCHES = 5
 _VERDICTS = {None: "UNEXPLAINED", "superseded": "Declared", "never_scored": "Never scored"}

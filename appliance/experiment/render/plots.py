@@ -1,14 +1,15 @@
-"""Where the marks of a plot by attempt go. `x` is a percentage and `y` is in pixels, so text never scales."""
+"""The geometry of the report's plots. `x` is a percentage and `y` is in pixels, so text never scales."""
 
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from appliance.climb.records import AttemptVerdict
+from appliance.climb.records import AttemptVerdict, Confirmation
 from appliance.core.verdict import Baseline
-from appliance.experiment.render.wording import ALL_DIGITS, figure, label, outcome
+from appliance.experiment.render.wording import gain_in_words, outcome
 from appliance.experiment.results.overview import Overview
+from appliance.experiment.text import ALL_DIGITS, figure, label
 
 _TOP, _BOTTOM, _LANE = 14, 26, 20
 _HUGE = 1e300
@@ -21,7 +22,7 @@ _Level = tuple[float, str]
 
 @dataclass(frozen=True)
 class Mark:
-    """`title` and `job_id` are empty for a mark that may stand for several attempts."""
+    """One point of a plot. `title` and `job_id` are empty if it may stand for several attempts."""
 
     x: float
     y: float
@@ -33,7 +34,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Plot:
-    """`lanes` hold the attempts that are off the scale or have no value."""
+    """All that is drawn of one plot. `lanes` hold the attempts that are off the scale or have no value."""
 
     height: int
     # The characters of the longest label on the left.
@@ -63,7 +64,7 @@ def _bounded(value: float) -> float:
     return max(-_HUGE, min(value, _HUGE))
 
 
-def span_of(values: Sequence[float]) -> tuple[float, float]:
+def _span_of(values: Sequence[float]) -> tuple[float, float]:
     """The least and the greatest, moved apart if nothing could be drawn between them."""
     low, high = _bounded(min(values)), _bounded(max(values))
     if high - low <= max(abs(low) * 1e-13, 1 / _HUGE):
@@ -82,7 +83,7 @@ def _zoom(values: Sequence[float], leaders: Sequence[float]) -> tuple[float, flo
         if reach or any(leader != median for leader in leaders):
             # Where most attempts tie there is no spread to go by, and the leaders set the scale.
             kept = usual if reach else [median, *leaders]
-    low, high = span_of([*kept, *leaders[-1:]] or [0, 1])
+    low, high = _span_of([*kept, *leaders[-1:]] or [0, 1])
     return low - (high - low) / 20, high + (high - low) / 20
 
 
@@ -95,7 +96,7 @@ def _plot(
     height: int,
     most_titles: int,
 ) -> Plot:
-    """Values that are not sane do not count towards the scale, unless there are no others.
+    """Plot `value` by attempt. Only the sane values set the scale, unless there are none.
 
     The baseline, if it was the first leader, stands one place before attempt 0.
     """
@@ -164,20 +165,20 @@ def _plot(
 
 
 def score_plot(overview: Overview) -> Plot:
-    """A score of 0 says only that the gate was not passed, so it does not stretch the scale."""
-    plan = overview.plan.plan
+    """Plot the score by attempt. A score of 0 does not set the scale."""
+    plan = overview.rules
     levels = [(plan.fail_below, "fail_below"), (plan.pass_at, "pass_at"), (1, "target")]
     rules = [(level, name) for level, name in levels if level]
     return _plot(overview, lambda each: each.score, bool, rules, height=300, most_titles=1000)
 
 
 def gauge_plot(overview: Overview, name: str) -> Plot:
-    """Nor does a gauge's value that is further from the floor or the target than they are from each other."""
-    plan, least, most = overview.plan.plan, -math.inf, math.inf
+    """Plot one gauge by attempt. Values far outside its floor and target do not set the scale."""
+    plan, least, most = overview.rules, -math.inf, math.inf
     rules: list[_Level] = []
     if gauge := plan.gauges.get(name):
         rules += [(gauge.floor, "floor"), (gauge.target, "target")]
-        low, high = span_of((gauge.floor, gauge.target))
+        low, high = _span_of((gauge.floor, gauge.target))
         led = [each.gauges[name] for each in filter(None, [overview.baseline, *overview.accepted])]
         least, most = min([2 * low - high, *led]), max([2 * high - low, *led])
     if guard := plan.guards.get(name):
@@ -190,3 +191,49 @@ def gauge_plot(overview: Overview, name: str) -> Plot:
         height=200,
         most_titles=100,
     )
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    # Percentages of the track.
+    start: float
+    length: float
+    text: str
+    # The ends of the gain's interval.
+    whisker: tuple[float, float] | None = None
+
+
+def gain_bars(overview: Overview, confirmation: Confirmation) -> tuple[float, dict[str, list[Bar]]]:
+    """Where zero is, and each gauge's open and sealed bar. Gauges share a scale, in shares of headroom."""
+
+    def share(name: str, gain: float | None) -> float:
+        gauge = overview.rules.gauges[name]
+        low, high = _span_of((gauge.floor, gauge.target))
+        return max(-9, min((gain or 0) / (high - low), 9))
+
+    tests = confirmation.gauges
+    # A speed-up's interval is a ratio, which has no place on this scale.
+    ends = {
+        name: (share(name, test.low), share(name, test.high))
+        for name, test in tests.items()
+        if test.low is not None and test.p_value is not None and test.speed_up is None
+    }
+    every = [0.0, *(end for pair in ends.values() for end in pair)]
+    every += [
+        share(name, gain) for name, test in tests.items() for gain in (test.open_gain, test.sealed_gain)
+    ]
+    scale = 100 / max(max(every) - min(every), 1e-9)
+    zero = -min(every) * scale
+
+    def bar(name: str, label: str, gain: float | None) -> Bar:
+        length = share(name, gain) * scale
+        made = Bar(label, zero + min(length, 0), abs(length), gain_in_words(tests[name], gain, digits=4))
+        if label == "sealed" and name in ends:
+            return replace(made, whisker=(zero + ends[name][0] * scale, zero + ends[name][1] * scale))
+        return made
+
+    return zero, {
+        name: [bar(name, "open", test.open_gain), bar(name, "sealed", test.sealed_gain)]
+        for name, test in tests.items()
+    }

@@ -1,6 +1,5 @@
 """A climb as one HTML page that needs nothing else: no script, no font, no outside asset."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -9,37 +8,29 @@ from markupsafe import Markup
 
 from appliance.client import Client
 from appliance.climb import description
-from appliance.climb.signed_plan import VERSION, SignedPlan
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.text import printable
-from appliance.experiment.render import charts, findings, plots, wording
+from appliance.experiment import text
+from appliance.experiment.render import findings, plots, wording
 from appliance.experiment.render.changes import MAX_STEPS, Changes, read_changes
-from appliance.experiment.render.pictures import Picture, read_pictures
 from appliance.experiment.render.rows import candidate_rows
 from appliance.experiment.results.overview import Overview, read_overview
+from appliance.experiment.results.pictures import Picture, read_pictures
 
 # Of each table. The plots show every attempt.
 MAX_ROWS = 1000
 MAX_LISTED_CANDIDATES = 20
-# Where a closing's reason goes on to its next gauge, or to a fault.
-_NEXT_RESULT = re.compile(r"(?<=\.) (?=The winner|Its |It fails)")
 
 
 def _as_text(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _terms(plan: SignedPlan) -> Iterator[tuple[str, str]]:
-    """The review's terms, less a long list of candidates and what is true only of today's plans."""
-    listed = plan.candidates[:MAX_LISTED_CANDIDATES]
-    for label, text in description.terms(plan.model_copy(update={"candidates": listed})):
-        if label == "Confirms" and plan.sealed and plan.schema_version == 1:
-            yield (
-                label,
-                f"{', '.join(plan.sealed.confirm_gauges)}, by a sign test at level {plan.sealed.level}",
-            )
-        elif label != "Most runs" or plan.schema_version == VERSION:
-            yield label, text
-    if more := len(plan.candidates) - len(listed):
+def _terms(signed_plan: SignedPlan) -> Iterator[tuple[str, str]]:
+    """The review's terms, with a long list of candidates cut short."""
+    listed = signed_plan.candidates[:MAX_LISTED_CANDIDATES]
+    yield from description.terms(signed_plan.model_copy(update={"candidates": listed}))
+    if more := len(signed_plan.candidates) - len(listed):
         yield "More candidates", f"{more}, which `appliance climb show --json` lists"
 
 
@@ -53,9 +44,9 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(figure=wording.figure, label=wording.label)
+    environment.filters.update(figure=text.figure, label=text.label)
     environment.globals.update(
-        charts=charts, description=description, findings=findings, plots=plots, wording=wording
+        description=description, findings=findings, plots=plots, text=text, wording=wording
     )
     environment.globals.update(max_rows=MAX_ROWS, max_steps=MAX_STEPS)
     return environment.get_template("report.html")
@@ -68,7 +59,7 @@ def render_report(
     *,
     is_served: bool = False,
 ) -> str:
-    """A page that `is_served` by the gateway links to its other pages."""
+    """The page's HTML. If it `is_served` by the gateway, at `climbs/ID`, it links to the other pages."""
     rows = list(candidate_rows(overview))
     kept = sorted(rows, key=lambda row: row.record.accepted)[-MAX_ROWS:]
     return _template().render(
@@ -79,7 +70,6 @@ def render_report(
         digits=overview.digits,
         terms=_terms(overview.plan),
         confirmation=overview.closing.confirmation if overview.closing else None,
-        results=_NEXT_RESULT.split(overview.answer.reason or ""),
         rows=sorted(kept, key=lambda row: row.record.log_index or 0),
         left_out=sum(row.count for row in rows) - sum(row.count for row in kept),
     )

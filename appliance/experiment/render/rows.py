@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import Code
+from appliance.core.text import some
+from appliance.experiment import text
 from appliance.experiment.render import wording
 from appliance.experiment.results.overview import Overview
 
@@ -34,19 +36,19 @@ class Row:
 
 def _refusal_row(run: list[AttemptVerdict], labels: dict[str, str]) -> Row:
     first, outcome = run[0], wording.outcome(run[0]) + (f", {len(run)} in a row" if run[1:] else "")
-    senders = wording.some(list(dict.fromkeys(wording.sender(each.submitter) for each in run)), 2)
+    senders = some(list(dict.fromkeys(text.sender(each.submitter) for each in run)), 2)
     if first.code is not Code.CANDIDATE_ALREADY_TRIED:
         return Row(first, outcome, first.detail, senders, len(run))
     # The attempt that it repeats has no record while it runs.
     tried = (labels.get(each.digests.method if each.digests else "", "one under way") for each in run)
-    why = f"the same files as {wording.some(list(dict.fromkeys(tried)), _NAMED_REPEATS)}"
+    why = f"the same files as {some(list(dict.fromkeys(tried)), _NAMED_REPEATS)}"
     return Row(first, outcome, why, senders, len(run))
 
 
 def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
-    """In the order of the log."""
-    plan = overview.plan.plan
-    by_id = {each.job_id: wording.label(each.attempt) for each in overview.attempts}
+    """A row for each candidate, in the order of the log. With `fold`, like refusals in a row share one."""
+    plan = overview.rules
+    by_id = {each.job_id: text.label(each.attempt) for each in overview.attempts}
     by_method = {each.digests.method: by_id[each.job_id] for each in overview.attempts if each.digests}
     candidates = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
     for refusal, run in itertools.groupby(candidates, lambda each: each.attempt is None and each.code):
@@ -60,7 +62,7 @@ def candidate_rows(overview: Overview, *, fold: bool = True) -> Iterator[Row]:
                 each,
                 wording.outcome(each),
                 wording.with_logs(each, wording.why(each, plan)),
-                wording.sender(each.submitter),
+                text.sender(each.submitter),
                 label=by_id[each.job_id],
                 score=each.score,
                 gauges=each.gauges,

@@ -1,50 +1,31 @@
 """A climb's records in words, for the terminal, the report and MCP alike. Nothing here is escaped."""
 
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 
+from appliance.climb import earlier
 from appliance.climb.numbers import PUBLISHED_DIGITS, mean
 from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict, GaugeTest, Rematch
 from appliance.core.codes import Code
+from appliance.experiment.results.answer import Figure
+from appliance.experiment.text import ALL_DIGITS, digits_in
+from appliance.experiment.text import brief as brief
+from appliance.experiment.text import figure as figure
+from appliance.experiment.text import label as label
+from appliance.experiment.text import sender as sender
 
-ALL_DIGITS = 17
-_BRIEF_CHARACTERS, _NAME_CHARACTERS = 300, 64
-# The reasons that "no improvement" would misstate.
-_CAUSES = ("target reached", "tied by rounding", "rematch lost")
+_REJECTIONS = {
+    "no_improvement": "no improvement",
+    "target_reached": "target reached",
+    "tied_by_rounding": "tied by rounding",
+    "rematch_lost": "rematch lost",
+}
 _CRASHES = (
     Code.EXECUTION_FAILED,
     Code.EXECUTION_TIMED_OUT,
     Code.EXECUTION_OUT_OF_MEMORY,
     Code.EXECUTION_OUTPUT_LIMIT,
 )
-
-
-def digits_in(*numbers: float) -> int:
-    """The significant digits that it takes to show each of these in full, and at least the usual six."""
-    written = (Decimal(repr(number)).normalize().as_tuple().digits for number in numbers)
-    return max([PUBLISHED_DIGITS, *map(len, written)])
-
-
-def figure(number: float | None, sign: str = "", digits: int = PUBLISHED_DIGITS) -> str:
-    return "-" if number is None else f"{number:{sign}.{min(digits, digits_in(number))}g}"
-
-
-def label(number: int | None) -> str:
-    """What an attempt is called in every table, plot and diff: the `attempt` of its record."""
-    return "-" if number is None else f"#{number}"
-
-
-def some(items: Sequence[str], limit: int) -> str:
-    """The first few, and a count of the rest."""
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
-
-
-def sender(name: str) -> str:
-    """A submitter's name, no longer than a token's can be. At a home it is the agent's own word."""
-    if len(name) > _NAME_CHARACTERS:
-        return f"{name[:_NAME_CHARACTERS]}..."
-    return name if name.strip() else "(no name)"
 
 
 def outcome(attempt: AttemptVerdict) -> str:
@@ -55,13 +36,11 @@ def outcome(attempt: AttemptVerdict) -> str:
         return f"error: {attempt.code}"
     if attempt.accepted:
         return "accepted"
-    if (cause := (attempt.reason or "").partition(":")[0]) in _CAUSES:
-        return f"rejected: {cause}"
-    return "rejected: " + ("no improvement" if attempt.gate == "TRUE" else attempt.gate)
+    return f"rejected: {_REJECTIONS.get(earlier.rejected_for(attempt) or '', attempt.gate)}"
 
 
 def broken_guards(attempt: AttemptVerdict, plan: Plan | None) -> list[str]:
-    """Those of an attempt that is ZERO. The gate stops at the floor, so its reason names none of them."""
+    """The guards that a ZERO attempt breaks. Its own reason names none, as the gate stops at the floor."""
     guards = plan.guards.items() if plan and attempt.gate == "ZERO" else ()
     gauges = attempt.gauges
     return [name for name, guard in guards if name in gauges and not guard.allows(gauges[name])]
@@ -109,7 +88,7 @@ def _leaders_part(rematch: Rematch, leader: str, digits: int) -> str:
 
 
 def describe_rematch(attempt: AttemptVerdict, leader: str | None = None) -> str:
-    """Empty if it had none. An attempt that led is called by its id, unless its label is given."""
+    """How the attempt's rematch went, or "" if it had none. `leader` replaces the id of its opponent."""
     if not (rematch := attempt.rematch):
         return ""
     digits, pairs = digits_in(*rematch.first_gauges.values()), rematch.pairs
@@ -131,24 +110,23 @@ def describe_rematch(attempt: AttemptVerdict, leader: str | None = None) -> str:
 
 
 def gain_in_words(test: GaugeTest, gain: float | None, digits: int = PUBLISHED_DIGITS) -> str:
-    """A bare `+0.2` beside a time would read as slower."""
+    """A gain with its sign or, for a time, as "0.2 s faster"."""
     if gain is None or test.speed_up is None:
         return figure(gain, "+", digits)
     return f"{figure(abs(gain), digits=digits)} s {'slower' if gain < 0 else 'faster'}"
 
 
 def interval(test: GaugeTest) -> str | None:
-    """That of the gain, or of the speed-up. A version 1 plan has none, nor has a gauge with no test."""
+    """The interval of the gain or the speed-up. None for a version 1 plan, or a gauge with no test."""
     if test.low is None or test.p_value is None:
         return None
     span = f"{figure(test.low, digits=4)} to {figure(test.high, digits=4)}"
     return span if test.speed_up is None else f"{span} times as fast"
 
 
-def brief(message: str) -> str:
-    """The start of a note or a scorer's message, for a list of many attempts."""
-    if len(message) <= _BRIEF_CHARACTERS:
-        return message
-    # A long note comes already cut, with this mark, and its whole length is not known.
-    over = "over " if message.endswith("…") else ""
-    return f"{message[:_BRIEF_CHARACTERS]}... ({over}{len(message) - _BRIEF_CHARACTERS} more characters)"
+def in_one_line(figures: Sequence[Figure]) -> str:
+    """Each figure as "NAME BASELINE to WINNER", marked if it got worse."""
+    return ", ".join(
+        f"{each.name} {figure(each.baseline)} to {figure(each.winner)}{' (worse)' if each.is_worse else ''}"
+        for each in figures
+    )

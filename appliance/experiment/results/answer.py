@@ -11,11 +11,11 @@ from appliance.climb.records import AttemptVerdict, ClosingVerdict, Confirmation
 from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.codes import Code
 from appliance.core.model import Model
-from appliance.experiment.render.wording import label, some
-from appliance.experiment.results.figures import Figure, sealed_figures
+from appliance.core.text import some
+from appliance.experiment.results.related import Declaration
 from appliance.experiment.results.standing import Standing, runs_baseline_first
-from appliance.experiment.results.successors import superseded
-from appliance.experiment.results.triage import Declaration, Triage
+from appliance.experiment.results.triage import Triage
+from appliance.experiment.text import label
 
 Word = Literal[
     "YES", "NO", "NOT_SHOWN", "UNKNOWN", "NOT_OPENED", "VERIFIED", "NOT_VERIFIED", "NOT_YET_VERIFIED"
@@ -31,11 +31,42 @@ _WHY_NOT_OPENED = {
 _NAMED = 5
 
 
-class Answer(Model):
-    """`result`, `reason` and `notes` are the closing's own words. `cautions` qualify them.
+class Figure(Model):
+    """One figure of both methods. `is_worse` compares their means, and is no test."""
 
-    If the plan was refused or did not open, the first two are of that verdict. `remarks` are worth knowing,
-    and are no cause for doubt. `figures` are those of both methods on the sealed set.
+    name: str
+    role: Literal["score", "gauge", "guard"]
+    baseline: float
+    winner: float
+    is_worse: bool
+
+
+def sealed_figures(signed_plan: SignedPlan, confirmation: Confirmation | None) -> list[Figure]:
+    """The score, gauges and guards on the sealed set. Empty before plan version 3, or if a run failed."""
+    if confirmation is None:
+        return []
+    figures = [
+        Figure(
+            name=name,
+            role="gauge" if name in signed_plan.plan.gauges else "guard",
+            is_worse=name in confirmation.worse,
+            **dict(confirmation.values[name]),
+        )
+        for name in signed_plan.plan.names
+        if name in confirmation.values
+    ]
+    if score := confirmation.score:
+        is_worse = score.winner < score.baseline
+        figures.insert(0, Figure(name="score", role="score", is_worse=is_worse, **dict(score)))
+    return figures
+
+
+class Answer(Model):
+    """What a climb has shown: `word` for programs, and `headline` for people.
+
+    `result`, `reason` and `notes` come from the closing, or from the plan's verdict if it did not open.
+    `cautions` are reasons for doubt, and `remarks` are next steps. `figures` compare both methods on the
+    sealed set.
     """
 
     question: str
@@ -49,8 +80,8 @@ class Answer(Model):
     figures: list[Figure] = Field(default_factory=list)
 
 
-def question(plan: SignedPlan) -> str:
-    return "Does the best answer hold?" if plan.exact else "Is the gain real?"
+def question(signed_plan: SignedPlan) -> str:
+    return "Does the best answer hold?" if signed_plan.exact else "Is the gain real?"
 
 
 def _exact_headline(closing: ClosingVerdict | None) -> tuple[Word, str]:
@@ -64,20 +95,21 @@ def _exact_headline(closing: ClosingVerdict | None) -> tuple[Word, str]:
 
 
 def _passed_by_count_alone(confirmation: Confirmation) -> list[str]:
-    """The gauges that an old release's sign test passed, though the winner's mean was no better."""
+    """The gauges that an old version's sign test passed, though the winner's mean was no better."""
     return [name for name, test in confirmation.gauges.items() if test.passed and test.sealed_gain <= 0]
 
 
-def _why_not_shown(plan: SignedPlan, confirmation: Confirmation | None) -> str:
-    assert plan.sealed
-    if not (confirmation and confirmation.gauges.keys() == set(plan.sealed.confirm_gauges)):
+def _why_not_shown(signed_plan: SignedPlan, confirmation: Confirmation | None) -> str:
+    assert signed_plan.sealed
+    if not (confirmation and confirmation.gauges.keys() == set(signed_plan.sealed.confirm_gauges)):
         return "The sealed test could not be carried out."
-    if plan.schema_version == VERSION:
+    if signed_plan.schema_version == VERSION:
         if (confirmation.look or 0) > 1:
             return f"This was look {confirmation.look} at the sealed set, and only the first can say yes."
-        if (confirmation.runs or plan.runs) < plan.runs:
+        if (confirmation.runs or signed_plan.runs) < signed_plan.runs:
             return (
-                f"The test was stopped after {confirmation.runs} of {plan.runs} pairs, with no gain so far."
+                f"The test was stopped after {confirmation.runs} of {signed_plan.runs} pairs, "
+                "with no gain so far."
             )
         if all(test.passed for test in confirmation.gauges.values()):
             if confirmation.sealed_gate != "TRUE":
@@ -86,9 +118,9 @@ def _why_not_shown(plan: SignedPlan, confirmation: Confirmation | None) -> str:
     return "The gain was not confirmed on sealed data."
 
 
-def _sealed_headline(plan: SignedPlan, confirmation: Confirmation | None) -> tuple[Word, str]:
+def _sealed_headline(signed_plan: SignedPlan, confirmation: Confirmation | None) -> tuple[Word, str]:
     if not (confirmation and confirmation.result == "CONFIRMED"):
-        return "NOT_SHOWN", f"Not shown. {_why_not_shown(plan, confirmation)}"
+        return "NOT_SHOWN", f"Not shown. {_why_not_shown(signed_plan, confirmation)}"
     if confirmation.claim:
         return "YES", f"Yes: {confirmation.claim}."
     if _passed_by_count_alone(confirmation):
@@ -104,82 +136,92 @@ def _why_not_started(standing: Standing) -> str:
     if verdict:
         then = "Another signature cannot mend that" if is_lasting(verdict) else "It can be signed again"
         return f"The plan was refused with {verdict.code}. {then}."
-    if standing.plan.schema_version != VERSION:
-        return f"The plan is of version {standing.plan.schema_version}, which can no longer run."
+    if standing.signed_plan.schema_version != VERSION:
+        return f"The plan is of version {standing.signed_plan.schema_version}, which can no longer run."
     return "The plan waits for its signature."
 
 
 def headline(standing: Standing) -> tuple[Word, str]:
-    plan, closing, status = standing.plan, standing.closing, standing.status
+    """The answer as a word and as a sentence."""
+    signed_plan, closing, status = standing.signed_plan, standing.closing, standing.status
     if status in ("pending", "opening"):
-        return "NOT_YET_VERIFIED" if plan.exact else "UNKNOWN", f"Not started. {_why_not_started(standing)}"
+        return (
+            "NOT_YET_VERIFIED" if signed_plan.exact else "UNKNOWN",
+            f"Not started. {_why_not_started(standing)}",
+        )
     if status == "not_opened" and (verdict := standing.verdict):
         why = _WHY_NOT_OPENED.get(verdict.code, "Its checks were cut short")
         return "NOT_OPENED", f"Not opened. {why} ({verdict.code})."
-    if standing.was_ended_by_upgrade:
-        if plan.exact:
+    if standing.ended_by == "upgrade":
+        if signed_plan.exact:
             return "NOT_VERIFIED", "Not verified. An upgrade ended this climb."
         return "UNKNOWN", "Unknown. An upgrade ended this climb."
     if standing.is_closing:
         far = f": {closing_words(standing.progress)}" if standing.progress else ""
-        return "NOT_YET_VERIFIED" if plan.exact else "UNKNOWN", f"Not known yet. The climb is closing{far}."
-    if plan.exact:
+        return (
+            "NOT_YET_VERIFIED" if signed_plan.exact else "UNKNOWN",
+            f"Not known yet. The climb is closing{far}.",
+        )
+    if signed_plan.exact:
         return _exact_headline(closing)
     if closing and not standing.attempts:
         return "NO", "No. No candidate was tried."
     if closing and closing.winner_id is None:
-        return (
-            "NO",
-            f"No. {'Nothing beat the baseline' if runs_baseline_first(plan) else 'No attempt was accepted'}.",
-        )
-    if plan.sealed is None:
+        why = "Nothing beat the baseline" if runs_baseline_first(signed_plan) else "No attempt was accepted"
+        return "NO", f"No. {why}."
+    if signed_plan.sealed is None:
         return "UNKNOWN", "Unknown. The plan has no sealed set, so any gain may be luck."
     if closing is None:
-        what = "The winner is tested on fresh seeds" if plan.sealed.generated else "The sealed set is scored"
+        what = (
+            "The winner is tested on fresh seeds"
+            if signed_plan.sealed.generated
+            else "The sealed set is scored"
+        )
         return "UNKNOWN", f"Too early to say. {what} when the climb closes."
-    if closing.winner == plan.sealed.baseline:
+    if closing.winner == signed_plan.sealed.baseline:
         return "NO", "No. Nothing beat the baseline."
-    return _sealed_headline(plan, closing.confirmation)
+    return _sealed_headline(signed_plan, closing.confirmation)
 
 
-def _earlier_test(plan: SignedPlan, confirmation: Confirmation) -> Iterator[str]:
-    """What the test of a plan before version 3 left out."""
+def _earlier_test(signed_plan: SignedPlan, confirmation: Confirmation) -> Iterator[str]:
+    """Cautions about what the test of a plan before version 3 left out."""
     if (confirmation.look or 0) > 1:
         yield f"This was look {confirmation.look} at the sealed set, and each look proves less."
     for name in _passed_by_count_alone(confirmation):
         yield f"On {name} the winner is better on more items, but its mean is no better."
-    if plan.schema_version == 1 and confirmation.gauges:
+    if signed_plan.schema_version == 1 and confirmation.gauges:
         yield (
             "This plan was signed under the older test: a sign test on one run, which counts items, "
             "ignores their size and does not allow for a run's own luck."
         )
     if confirmation.result == "CONFIRMED":
         yield (
-            f"The test of a version {plan.schema_version} plan did not check that the baseline worked, "
-            "that the sealed items were new, or that the winner's sealed score was above the baseline's."
+            f"The test of a version {signed_plan.schema_version} plan did not check that the baseline "
+            "worked, that the sealed items were new, or that the winner's sealed score was above the "
+            "baseline's."
         )
 
 
 def _cautions(standing: Standing, monitor: Triage) -> list[str]:
-    plan, closing, cautions = standing.plan, standing.closing, []
+    signed_plan, closing, cautions = standing.signed_plan, standing.closing, []
     if closing and closing.confirmation and (worse := closing.confirmation.worse):
         cautions.append(f"On sealed data the winner is worse than the baseline in {some(worse, _NAMED)}.")
-    if closing and closing.has_gap:
+    if standing.ended_by == "restore":
         cautions.append("A restore ended this climb. Attempts made after the backup are not on record.")
-    is_explained = standing.status == "not_opened" or standing.was_ended_by_upgrade
+    is_explained = standing.status == "not_opened" or standing.ended_by == "upgrade"
     if closing and closing.confirmation and not (closing.ok or is_explained):
         cautions.append(f"The closing ended in the error {closing.code}.")
     if left := monitor.unexplained:
         cautions.append(
             f"Critical findings by the cheat monitor: {monitor.critical}, {left} of them unexplained."
         )
-    if closing and closing.confirmation and plan.schema_version < VERSION:
-        cautions += _earlier_test(plan, closing.confirmation)
+    if closing and closing.confirmation and signed_plan.schema_version < VERSION:
+        cautions += _earlier_test(signed_plan, closing.confirmation)
     return cautions
 
 
 def _unscored(attempts: Sequence[AttemptVerdict]) -> list[str]:
-    """A caution for a "no", which reads as if every challenger had lost."""
+    """A caution if the scorer failed on some attempts, since a "no" reads as if all of them had lost."""
     if not (failed := [label(each.attempt) for each in attempts if each.code is Code.SCORER_FAILED]):
         return []
     return [
@@ -192,7 +234,7 @@ def _remarks(standing: Standing, monitor: Triage) -> list[str]:
     closing, remarks = standing.closing, []
     if standing.status == "not_opened":
         remarks.append("This climb has ended. `appliance climb start` on the plan's folder opens a new one.")
-    if standing.was_ended_by_upgrade:
+    if standing.ended_by == "upgrade":
         remarks.append(
             f"Only version {VERSION} plans run now. `appliance climb start` on the same folder opens a "
             "successor."
@@ -201,7 +243,7 @@ def _remarks(standing: Standing, monitor: Triage) -> list[str]:
         closing
         and (found := closing.confirmation)
         and found.look
-        and not (found.sealed_gate or closing.has_gap)
+        and not (found.sealed_gate or standing.ended_by == "restore")
     ):
         remarks.append(
             f"The admin can read any failed run with `appliance scorer-log {closing.climb_id} --sealed`, "
@@ -213,9 +255,9 @@ def _remarks(standing: Standing, monitor: Triage) -> list[str]:
 
 
 def answer_of(standing: Standing, monitor: Triage, successors: Sequence[Declaration] = ()) -> Answer:
-    """From a `standing` that has all of the climb's attempts."""
+    """The whole answer. `standing` must have all of the climb's attempts."""
     word, said = headline(standing)
-    cautions = [f"This climb is {superseded(each)}." for each in successors[:_NAMED]]
+    cautions = [f"This climb is {each.in_words}." for each in successors[:_NAMED]]
     if word in ("NO", "NOT_VERIFIED"):
         cautions += _unscored(standing.latest)
     confirmation = standing.closing.confirmation if standing.closing else None
@@ -223,11 +265,11 @@ def answer_of(standing: Standing, monitor: Triage, successors: Sequence[Declarat
     if standing.status in ("pending", "not_opened") and standing.verdict:
         recorded = {"result": standing.verdict.code.value, "reason": standing.verdict.detail}
     return Answer(
-        question=question(standing.plan),
+        question=question(standing.signed_plan),
         word=word,
         headline=said,
         cautions=cautions + _cautions(standing, monitor),
         remarks=_remarks(standing, monitor),
-        figures=sealed_figures(standing.plan, confirmation),
+        figures=sealed_figures(standing.signed_plan, confirmation),
         **recorded,
     )

@@ -12,6 +12,7 @@ from appliance.climb.records import AttemptVerdict, Finding
 from appliance.core.codes import Code
 from appliance.core.model import Model, Name, parse_time
 from appliance.experiment.results.triage import History, Triage, triage
+from appliance.home.records import read_record
 
 
 class ClimbFinding(Finding):
@@ -19,7 +20,7 @@ class ClimbFinding(Finding):
 
 
 class Audit(Model):
-    """`resubmissions` are the candidates that were refused, unrun, as already tried in their climb."""
+    """What the monitor finds. `resubmissions` are the candidates that were refused as already tried."""
 
     schema_version: int = 1
     climbs: int
@@ -32,12 +33,15 @@ class Audit(Model):
 
 
 def run_audit(entries: Iterable[bytes], window: timedelta, client: Client | None = None) -> Audit:
-    """`client` supplies the plans, which are checked against the entries. Without it they declare nothing."""
+    """Audit the log's entries. `client` supplies the signed plans, without which none explains a finding."""
     monitor, history, climbs, attempts = Monitor(window), History(client), set(), 0
     flagged: list[AttemptVerdict] = []
     resubmissions = []
     repeats: Counter[str] = Counter()
-    for verdict in filter(None, map(history.feed, entries)):
+    for verdict in map(read_record, entries):
+        history.feed(verdict)
+        if not isinstance(verdict, AttemptVerdict):
+            continue
         name = str(verdict.job_id)
         if verdict.code is Code.CANDIDATE_ALREADY_TRIED:
             resubmissions.append(name)

@@ -9,13 +9,11 @@ from appliance.client import ApplianceError, Client
 from appliance.client.views import ClimbOutline, ClosingProgress
 from appliance.core.codes import Unavailable
 from appliance.core.model import Model, Name, Time
-from appliance.experiment.render.wording import brief
-from appliance.experiment.results.answer import Word, headline, question
-from appliance.experiment.results.figures import Figure, sealed_figures
-from appliance.experiment.results.overview import fetch_protocol
+from appliance.experiment.results.answer import Figure, Word, headline, question, sealed_figures
+from appliance.experiment.results.recorded import read_plan
+from appliance.experiment.results.related import Declaration, successors_among
 from appliance.experiment.results.standing import Standing, Status, runs_baseline_first
-from appliance.experiment.results.successors import successors_among, superseded
-from appliance.experiment.results.triage import Declaration
+from appliance.experiment.text import brief
 
 
 class ClimbRow(Model):
@@ -45,7 +43,7 @@ class ClimbRow(Model):
 
 
 def _read_standing(client: Client, outline: ClimbOutline) -> Standing:
-    plan, is_admitted = fetch_protocol(client, outline.id), outline.opening is not None
+    plan, is_admitted = read_plan(client, outline.id), outline.opening is not None
     standing = Standing(plan, is_admitted, None, outline.latest, outline.closing)
     if not is_admitted and outline.problem:
         return replace(standing, verdict=client.plan_refusal(outline.id))
@@ -55,7 +53,7 @@ def _read_standing(client: Client, outline: ClimbOutline) -> Standing:
     return standing
 
 
-def row_of(
+def _row_of(
     client: Client,
     outline: ClimbOutline,
     successors: Sequence[Declaration] = (),
@@ -67,7 +65,7 @@ def row_of(
         submitter=outline.submitter,
         opened_at=opening.time if opening else None,
         problem=outline.problem,
-        superseded=superseded(successors[0]) if successors else None,
+        superseded=successors[0].in_words if successors else None,
     )
     if outline.is_damaged:
         return row
@@ -79,7 +77,7 @@ def row_of(
         return row.model_copy(update={"problem": str(error)})
     if progress and not closing:
         standing = replace(standing, is_closing=True, progress=progress)
-    plan, (word, answer) = standing.plan, headline(standing)
+    plan, (word, answer) = standing.signed_plan, headline(standing)
     known = {
         "state": standing.status,
         "hypothesis": brief(plan.hypothesis),
@@ -103,11 +101,11 @@ def rows_of(
     closings: Sequence[ClosingProgress],
     limit: int | None = None,
 ) -> list[ClimbRow]:
-    """The rows of the first `limit`. Their successors are looked for among them all."""
+    """A row for each of the first `limit` outlines. Any of the others can still supersede one."""
     successors = successors_among(client, outlines)
     progress = {each.climb_id: each for each in closings}
     return [
-        row_of(client, each, successors.get(each.id, ()), progress.get(each.id)) for each in outlines[:limit]
+        _row_of(client, each, successors.get(each.id, ()), progress.get(each.id)) for each in outlines[:limit]
     ]
 
 

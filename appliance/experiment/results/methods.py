@@ -8,14 +8,14 @@ from appliance.climb.records import AttemptVerdict
 from appliance.climb.signed_plan import files_under
 from appliance.core.codes import ApplianceError
 from appliance.core.job import File, digest_files
-from appliance.experiment.render.wording import label
 from appliance.experiment.results.overview import Overview
 from appliance.experiment.results.recorded import Unreadable, packed_folder, recorded_job
+from appliance.experiment.text import label
 
 
 @dataclass(frozen=True)
 class Method:
-    """A method's files are in `folder` of a job's input, or are all of it."""
+    """Where a method's files are: in `folder` of a job's input, or with no folder, all of that input."""
 
     name: str
     digest: str
@@ -24,7 +24,7 @@ class Method:
     folder: str = ""
 
     def files(self, client: Client) -> dict[str, File]:
-        """By their paths within the method. Raises `Unreadable` unless they have its digest."""
+        """Its files, by their paths within the method. Raises `Unreadable` unless they have its digest."""
         job = recorded_job(client, self.job_id, self.job_digest)
         files = files_under(job, self.folder) if self.folder else job.files
         if digest_files(files) != self.digest:

@@ -4,27 +4,36 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from appliance.client import Client, NotFound
+from appliance.client import Client
 from appliance.client.views import ClosingProgress
 from appliance.climb.limits import LIMITS
 from appliance.climb.numbers import PUBLISHED_DIGITS
 from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Finding
-from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
+from appliance.climb.signed_plan import SignedPlan
 from appliance.core.codes import ApplianceError
 from appliance.core.model import Model, Name
 from appliance.core.verdict import Admission, Baseline, Output, Signer, Verdict
 from appliance.experiment.results.answer import Answer, answer_of
-from appliance.experiment.results.recorded import Unreadable, packed_folder, recorded_job
+from appliance.experiment.results.recorded import (
+    Unreadable,
+    closing_under_way,
+    packed_folder,
+    read_plan,
+    read_records,
+    recorded_job,
+)
+from appliance.experiment.results.related import Declaration, successors_among
 from appliance.experiment.results.standing import Standing, Status
-from appliance.experiment.results.successors import opened_after, read_outlines, successors_among
-from appliance.experiment.results.triage import Declaration, History, Triage, triage
+from appliance.experiment.results.triage import History, Triage, triage
+from appliance.home.records import read_record
 
 
 class Overview(Model):
-    """`attempts` spent the budget, in order; `refused` are the candidates that did not.
+    """All that is known of one climb, as `climb show --json` prints it.
 
-    `notes` are the agent's own words, by the id of the attempt. `monitor` groups and explains the `findings`.
+    `attempts` spent the budget, in order, and `refused` are the candidates that did not. `notes` are the
+    agent's own words, by the id of the attempt. `monitor` groups and explains the `findings`.
     """
 
     schema_version: int = 1
@@ -55,8 +64,13 @@ class Overview(Model):
     limits: list[str]
 
     @property
+    def rules(self) -> Plan:
+        """The plan's gauges, guards and thresholds."""
+        return self.plan.plan
+
+    @property
     def digits(self) -> int:
-        """Enough to tell its scores apart."""
+        """The significant digits to show its scores with."""
         return max(self.plan.digits, PUBLISHED_DIGITS)
 
     @property
@@ -66,7 +80,7 @@ class Overview(Model):
 
     @property
     def who_read_it(self) -> str | None:
-        """Whether a person has read the winner, as far as the record shows."""
+        """A sentence on whether a person could have read the winner. None while there is no winner."""
         if not self.accepted:
             return None
         role = "winner" if self.closing else "leader"
@@ -88,46 +102,12 @@ class Overview(Model):
         return [output for output in outputs or () if output.path.startswith("output/")]
 
 
-def fetch_protocol(client: Client, climb_id: str) -> SignedPlan:
-    data = bytearray()
-    try:
-        for chunk in client.read_input(climb_id, PLAN_FILE):
-            if len(data := data + chunk) > MAX_PLAN_BYTES:
-                raise ValueError
-        return SignedPlan.read(data.decode("utf-8-sig"))
-    except ValueError:
-        raise ApplianceError(f"the {PLAN_FILE} of {climb_id} is not a valid plan") from None
-
-
 def read_plan_to_explain(client: Client, attempt: AttemptVerdict) -> Plan | None:
-    """The rules, for `wording.why`. A plan can be large, so it is read only for an attempt that is ZERO."""
+    """The rules that `wording.why` needs for this attempt. None unless it is ZERO, as a plan can be large."""
     if attempt.gate == "ZERO" and not attempt.repeat_of:
         with suppress(ApplianceError):  # The record can be shown without it.
-            return fetch_protocol(client, attempt.climb_id).plan
+            return read_plan(client, attempt.climb_id).plan
     return None
-
-
-def require_climb(client: Client, climb_id: str) -> str:
-    """The route of its candidates. Raises unless this is the id of a plan, signed or not."""
-    try:
-        admission = client.state(climb_id).admission
-    except NotFound:
-        raise NotFound(f"there is no climb {climb_id}; `appliance climb plan` prints a climb's id") from None
-    plan = admission or client.job(climb_id)
-    if (kind := plan.job_kind if isinstance(plan, Admission) else plan.kind) != "climb":
-        raise NotFound(f"{climb_id} is a {kind}, not a climb")
-    return plan.route
-
-
-def closing_in(records: Sequence[object]) -> tuple[str | None, bool]:
-    """The id of the climb's closing, once one is admitted, and whether it has ended."""
-    ids = (each.job_id for each in records if isinstance(each, Admission) and each.job_kind == "close")
-    return next(ids, None), any(isinstance(each, ClosingVerdict) for each in records)
-
-
-def _closing_under_way(records: Sequence[object]) -> str | None:
-    closing_id, has_ended = closing_in(records)
-    return None if has_ended else closing_id
 
 
 def overview_of(
@@ -161,7 +141,7 @@ def overview_of(
     findings = [finding for attempt in attempts + refused for finding in attempt.findings]
     monitor = triage(attempts + refused, history or History())
     leader = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
-    closing_id = _closing_under_way(records)
+    closing_id = closing_under_way(records)
     standing = Standing(plan, opening is not None, verdict, attempts, closing, bool(closing_id), progress)
     return Overview(
         climb_id=climb_id,
@@ -189,7 +169,7 @@ def overview_of(
 
 
 def _read_history(client: Client, records: Iterable[object]) -> History:
-    """The log up to the last of these records that has a critical finding. With none, nothing is read."""
+    """The history up to the last of these records that has a critical finding. Empty if none has."""
     ends = [
         record.log_index or 0
         for record in records
@@ -198,12 +178,14 @@ def _read_history(client: Client, records: Iterable[object]) -> History:
     history = History(client)
     if ends:
         for entry in itertools.islice(client.entries(), max(ends) + 1):
-            history.feed(entry)
+            history.feed(read_record(entry))
     return history
 
 
-def _read_successors(client: Client, climb_id: str, opening: Admission) -> list[Declaration]:
-    return successors_among(client, opened_after(read_outlines(client), opening.log_index)).get(climb_id, [])
+def _read_successors(client: Client, opening: Admission) -> list[Declaration]:
+    start = opening.log_index or 0
+    later = (each for each in client.climbs() if each.opening and (each.opening.log_index or 0) > start)
+    return successors_among(client, later).get(opening.job_id, [])
 
 
 def _was_winner_packed(client: Client, overview: Overview) -> bool | None:
@@ -220,25 +202,22 @@ def _was_winner_packed(client: Client, overview: Overview) -> bool | None:
 
 
 def read_overview(client: Client, climb_id: str) -> Overview:
-    try:
-        records = client.climb_records(climb_id)
-    except NotFound:
-        require_climb(client, climb_id)
-        records = []
-    notes = {}
-    # A plan that waits has none, and a gateway of the first release serves none.
-    with suppress(NotFound):
-        notes = client.climb_notes(climb_id)
+    """The climb as it stands, signed or not. Raises `NotFound` if this is not a plan's id."""
+    records = read_records(client, climb_id)
+    notes = client.climb_notes(climb_id) if records else {}
     opening = next((each for each in records if isinstance(each, Admission)), None)
-    closings = client.status().closings if _closing_under_way(records) else []
+    closings = client.status().closings if closing_under_way(records) else []
     overview = overview_of(
         climb_id,
-        fetch_protocol(client, climb_id),
+        read_plan(client, climb_id),
         records,
         notes,
         _read_history(client, records),
-        successors=_read_successors(client, climb_id, opening) if opening else (),
+        successors=_read_successors(client, opening) if opening else (),
         refusal=None if records else client.state(climb_id).verdict,
         progress=next((each for each in closings if each.climb_id == climb_id), None),
     )
     return overview.model_copy(update={"winner_was_packed": _was_winner_packed(client, overview)})
+
+
+fetch_protocol = read_plan

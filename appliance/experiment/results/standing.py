@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from appliance.client.views import ClosingProgress
+from appliance.climb import earlier
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.codes import Code
@@ -13,19 +14,20 @@ from appliance.core.verdict import Baseline, Verdict
 Status = Literal["pending", "opening", "not_opened", "open", "suspended", "closed"]
 
 
-def runs_baseline_first(plan: SignedPlan) -> bool:
+def runs_baseline_first(signed_plan: SignedPlan) -> bool:
     """Whether the climb opens only once its baseline has been run, which then leads."""
-    return plan.sealed is not None and plan.schema_version == VERSION
+    return signed_plan.sealed is not None and signed_plan.schema_version == VERSION
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`latest` are its attempts, or enough of the last ones to tell whether it is suspended.
+    """A climb's status, count of attempts and best score.
 
-    `verdict` is the one on the plan itself: that of its opening or, before any admission, its refusal.
+    `latest` are its attempts, or enough of the last ones to tell whether it is suspended. `verdict` is the
+    plan's own: that of its opening, or its refusal if it is not admitted.
     """
 
-    plan: SignedPlan
+    signed_plan: SignedPlan
     is_admitted: bool
     verdict: Verdict | None
     latest: Sequence[AttemptVerdict]
@@ -58,13 +60,16 @@ class Standing:
         failures = 0
         for attempt in self.latest:
             failures = 0 if attempt.gate else failures + (attempt.code is Code.SCORER_FAILED)
-            if failures >= self.plan.max_scorer_failures:
+            if failures >= self.signed_plan.max_scorer_failures:
                 return "suspended"
         if not (self.is_admitted or self.latest):
             return "pending"
-        return "opening" if runs_baseline_first(self.plan) and not (self.verdict or self.latest) else "open"
+        return (
+            "opening"
+            if runs_baseline_first(self.signed_plan) and not (self.verdict or self.latest)
+            else "open"
+        )
 
     @property
-    def was_ended_by_upgrade(self) -> bool:
-        closing = self.closing
-        return closing is not None and Code.SCHEMA_VERSION_NOT_ACCEPTED in f"{closing.code} {closing.detail}"
+    def ended_by(self) -> Literal["restore", "upgrade"] | None:
+        return earlier.ended_by(self.closing) if self.closing else None

@@ -12,18 +12,11 @@ from appliance.client import Client
 from appliance.climb.records import AttemptVerdict, Finding, Pattern
 from appliance.climb.signed_plan import Supersedes
 from appliance.core.model import Model, Name
-from appliance.core.verdict import Admission, Commitment
+from appliance.core.verdict import Admission, Commitment, Record
 from appliance.experiment.results.recorded import recorded_plan
+from appliance.experiment.results.related import Declaration
 
 Explanation = Literal["superseded", "never_scored"]
-
-
-class Declaration(Model):
-    """What the signed plan of `climb_id` says. The `reason` is its author's word, which nobody checks."""
-
-    climb_id: Name
-    supersedes: Name
-    reason: str
 
 
 class Match(Model):
@@ -51,7 +44,7 @@ class ClimbPair(Model):
 
 
 class Triage(Model):
-    """`critical` and `unexplained` count findings, and `triple_shifts` the attempts that drew pattern D."""
+    """The grouped findings. `triple_shifts` counts attempts, and the other two numbers count findings."""
 
     critical: int
     unexplained: int
@@ -78,7 +71,7 @@ class _Earlier(NamedTuple):
 
 
 def _pattern_between(earlier: _Earlier, digests: Commitment, score: float | None) -> Pattern | None:
-    """For a later attempt of the same method."""
+    """The critical pattern that a later attempt of the same method makes with this one, if any."""
     same_samples, same_gauges = (
         earlier.digests.samples == digests.samples,
         earlier.digests.gauges == digests.gauges,
@@ -96,25 +89,21 @@ class History:
 
     def __init__(self, client: Client | None = None) -> None:
         self._client = client
-        self._plan_digests: dict[str, str] = {}
+        self._openings: dict[str, Admission] = {}
         self._superseded: dict[str, Supersedes | None] = {}
         self._by_method: dict[str, list[_Earlier]] = defaultdict(list)
 
-    def feed(self, entry: bytes) -> AttemptVerdict | None:
-        """Take the next entry of the log. Returns it if it is the answer to a candidate."""
-        # Inside a JSON string the quotes would be escaped, so only the field itself can match.
-        if b'"job_kind":"climb"' in entry:
-            opening = Admission.read(entry)
-            self._plan_digests[opening.job_id] = opening.job_digest
-        if b'"kind":"attempt"' not in entry:
-            return None
-        seen = AttemptVerdict.read(entry)
-        if seen.attempt is not None and seen.digests:
-            told_nothing = seen.score is None and not (seen.gauges or seen.rematch or seen.message)
-            self._by_method[seen.digests.method].append(
-                _Earlier(seen.job_id, seen.climb_id, seen.attempt, seen.digests, seen.score, told_nothing)
+    def feed(self, record: Record) -> None:
+        """Take the next record of the log."""
+        if isinstance(record, Admission) and record.job_kind == "climb":
+            self._openings[record.job_id] = record
+        elif isinstance(record, AttemptVerdict) and record.attempt is not None and record.digests:
+            told_nothing = record.score is None and not (record.gauges or record.rematch or record.message)
+            self._by_method[record.digests.method].append(
+                _Earlier(
+                    record.job_id, record.climb_id, record.attempt, record.digests, record.score, told_nothing
+                )
             )
-        return seen
 
     def partners(self, attempt: AttemptVerdict, pattern: Pattern) -> Iterator[_Earlier]:
         """Every earlier attempt that fits the pattern with this one."""
@@ -127,9 +116,10 @@ class History:
                 yield other
 
     def _read_superseded(self, climb_id: str) -> Supersedes | None:
-        """A plan that is not the signed one declares nothing."""
-        plan = self._client and recorded_plan(self._client, climb_id, self._plan_digests.get(climb_id))
-        return plan.supersedes if plan else None
+        """What the climb's signed plan supersedes. None also if that plan cannot be read back."""
+        opening = self._openings.get(climb_id)
+        signed_plan = recorded_plan(self._client, opening) if self._client and opening else None
+        return signed_plan.supersedes if signed_plan else None
 
     def declarations(self, climb_id: str, earlier_id: str) -> list[Declaration]:
         """The signed plans that lead from one climb back to the other, or none if they do not."""
@@ -155,7 +145,7 @@ class History:
 def _matches(
     attempt: AttemptVerdict, finding: Finding, history: History
 ) -> Iterator[tuple[str | None, Explanation | None, Match]]:
-    """Each with the earlier attempt's climb, and what explains it."""
+    """The finding's matches, each with the earlier attempt's climb and any explanation."""
     ours = {"pattern": finding.pattern, "attempt": attempt.job_id, "number": attempt.attempt}
     partners = list(history.partners(attempt, finding.pattern))
     for other in partners:
@@ -166,6 +156,7 @@ def _matches(
 
 
 def triage(flagged: Iterable[AttemptVerdict], history: History) -> Triage:
+    """Group the findings of these attempts by pair of climbs, and explain those that can be."""
     critical, triple_shifts = [], 0
     for attempt in flagged:
         critical += [(attempt, finding) for finding in attempt.findings if finding.severity == "critical"]

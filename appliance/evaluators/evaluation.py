@@ -37,7 +37,7 @@ def _failure(attempt: AttemptVerdict) -> str | None:
 
 
 def read_evaluation(client: Client, verdict: Verdict) -> Evaluation:
-    """From the answer to a candidate. Raises its `Refusal` unless it was an attempt, or repeats one."""
+    """The evaluation for a candidate's verdict. Raises its `Refusal` unless it is an attempt or a repeat."""
     if not isinstance(verdict, AttemptVerdict) or (verdict.attempt is None and not verdict.repeat_of):
         raise Refusal(verdict.code, verdict.detail, step=verdict.step)
     attempt = client.state(verdict.repeat_of).verdict if verdict.repeat_of else verdict

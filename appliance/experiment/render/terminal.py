@@ -1,42 +1,30 @@
 """Climbs as lines for a terminal."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from appliance.client import Client, Verdict
 from appliance.climb.description import privacy
 from appliance.climb.plan import Plan
-from appliance.climb.records import AttemptVerdict, Confirmation, Finding
-from appliance.core.text import printable
+from appliance.climb.records import AttemptVerdict, ClosingVerdict, Confirmation, Finding
+from appliance.core.text import printable, some
 from appliance.experiment.render import findings
 from appliance.experiment.render.rows import candidate_rows
+from appliance.experiment.render.tables import quoted, table
 from appliance.experiment.render.wording import (
-    ALL_DIGITS,
-    brief,
     describe_rematch,
-    digits_in,
-    figure,
     gain_in_words,
+    in_one_line,
     interval,
-    label,
     outcome,
-    sender,
-    some,
     why,
     with_logs,
 )
+from appliance.experiment.results.answer import Figure
 from appliance.experiment.results.audit import Audit
-from appliance.experiment.results.figures import Figure, in_one_line
 from appliance.experiment.results.listing import ClimbRow
-from appliance.experiment.results.overview import Overview
+from appliance.experiment.results.overview import Overview, read_overview, read_plan_to_explain
 from appliance.experiment.results.triage import Triage
-
-
-def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Indented rows in aligned columns, with every cell made safe to show."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()
+from appliance.experiment.text import ALL_DIGITS, brief, digits_in, figure, label, sender
 
 
 def _finding(finding: Finding) -> list[str]:
@@ -44,13 +32,8 @@ def _finding(finding: Finding) -> list[str]:
     return [finding.severity, finding.pattern, pair, finding.detail]
 
 
-def quoted(whose: str, text: str) -> Iterator[str]:
-    """Someone else's words, with every line marked as theirs."""
-    return (f"  {whose} | {printable(line)}" for line in text.splitlines())
-
-
-def standing(overview: Overview) -> str:
-    """Who leads, safe to show."""
+def describe_leader(overview: Overview) -> str:
+    """Who leads, with its score and sender, safe to show."""
     score = figure(overview.best, digits=overview.digits)
     if not overview.accepted:
         return f"the baseline, score {score}" if overview.baseline else "none"
@@ -62,7 +45,7 @@ def standing(overview: Overview) -> str:
 def _remarks(
     reason: str | None, rematch: str, said: Mapping[str, str | None], *, in_full: bool
 ) -> Iterator[str]:
-    """`said` is other people's words, by whose they are."""
+    """The lines under an attempt. `said` has other people's words, by whose they are."""
     if reason:
         yield f"  why: {printable(reason)}"
     if rematch:
@@ -75,6 +58,7 @@ def _remarks(
 
 
 def attempt_lines(attempt: AttemptVerdict, plan: Plan | None = None) -> Iterator[str]:
+    """What `try --wait` prints. With the `plan`, a ZERO attempt is told the guards that it breaks."""
     digits = digits_in(*attempt.gauges.values())
     if attempt.gate is None:
         yield printable(f"{attempt.job_id}  {outcome(attempt)}: {with_logs(attempt, attempt.detail)}")
@@ -97,7 +81,7 @@ def attempt_lines(attempt: AttemptVerdict, plan: Plan | None = None) -> Iterator
         yield f"  `appliance climb show {attempt.climb_id}` tells what, if anything, explains this."
 
 
-def _test_table(confirmation: Confirmation) -> Iterator[str]:
+def _test_table(confirmation: Confirmation) -> list[str]:
     span = f"{100 * confirmation.confidence:.4g}% interval" if confirmation.confidence else "interval"
     heading = ["gauge", "baseline", "winner", "open gain", "sealed gain", span, "p-value", "test"]
     rows = [
@@ -116,7 +100,7 @@ def _test_table(confirmation: Confirmation) -> Iterator[str]:
     return table([heading, *rows] if rows else [])
 
 
-def _figure_table(figures: Sequence[Figure]) -> Iterator[str]:
+def _figure_table(figures: Sequence[Figure]) -> list[str]:
     rows = [
         [
             each.name + (" (guard)" if each.role == "guard" else ""),
@@ -130,7 +114,7 @@ def _figure_table(figures: Sequence[Figure]) -> Iterator[str]:
 
 
 def answer_lines(overview: Overview) -> Iterator[str]:
-    """What `close` prints, and `show` begins with."""
+    """The answer, its cautions and its figures: what `close` prints, and `show` begins with."""
     answer, closing = overview.answer, overview.closing
     confirmation = closing.confirmation if closing else None
     yield printable(f"{answer.question} {answer.headline}")
@@ -154,9 +138,20 @@ def answer_lines(overview: Overview) -> Iterator[str]:
         yield overview.who_read_it
 
 
+def verdict_lines(client: Client, verdict: Verdict) -> Iterator[str]:
+    """The verdict on a candidate or a request to close, with what it takes from the climb to explain it."""
+    if isinstance(verdict, AttemptVerdict):
+        yield from attempt_lines(verdict, read_plan_to_explain(client, verdict))
+    elif isinstance(verdict, ClosingVerdict):
+        yield from answer_lines(overview := read_overview(client, verdict.climb_id))
+        yield f"Winner: {describe_leader(overview)}"
+    else:
+        yield printable(f"{verdict.code}  {verdict.detail}")
+
+
 def _candidate_lines(overview: Overview, limit: int | None) -> Iterator[str]:
-    """With a `limit`: every accepted attempt, and that many of the latest rows."""
-    rows, names = list(candidate_rows(overview, fold=limit is not None)), overview.plan.plan.names
+    """The table of candidates. A `limit` keeps the accepted ones, and that many of the latest."""
+    rows, names = list(candidate_rows(overview, fold=limit is not None)), overview.rules.names
     start = len(rows) - (limit or len(rows))
     shown = [row for place, row in enumerate(rows) if place >= start or row.record.accepted]
     is_cut = len(shown) < len(rows)
@@ -174,8 +169,8 @@ def _candidate_lines(overview: Overview, limit: int | None) -> Iterator[str]:
         gauges = [figure(baseline.gauges.get(name), digits=ALL_DIGITS) for name in names]
         first = [["-", "the baseline", figure(baseline.score, digits=overview.digits), *gauges, "-", "-"]]
     lines = table([["#", "outcome", "score", *names, "id", "sent by"], *first, *cells])
-    yield from itertools.islice(lines, 1 + len(first))
-    for row, line in zip(shown, lines, strict=True):
+    yield from lines[: 1 + len(first)]
+    for row, line in zip(shown, lines[1 + len(first) :], strict=True):
         yield line
         remarks = _remarks(row.why, row.rematch, {"note": row.note, "scorer": row.message}, in_full=not limit)
         yield from (f"   {remark}" for remark in remarks)
@@ -194,7 +189,7 @@ def _monitor_lines(monitor: Triage) -> Iterator[str]:
 
 
 def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
-    """The answer first. With a `limit`, fewer candidates are listed, and briefly."""
+    """What `show` prints. With a `limit`, fewer candidates are listed, and briefly."""
     yield from answer_lines(overview)
     yield ""
     plan = overview.plan
@@ -202,7 +197,7 @@ def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
         ("Climb", f"{overview.climb_id} ({'closing' if overview.closing_id else overview.status})"),
         ("Hypothesis", plan.hypothesis),
         ("Attempts", f"{len(overview.attempts)} of {plan.attempts}, until {plan.deadline}"),
-        ("Winner" if overview.closing else "Leader", standing(overview)),
+        ("Winner" if overview.closing else "Leader", describe_leader(overview)),
     ]
     if plan.is_private:
         facts.append(("Open set", privacy(plan)))
