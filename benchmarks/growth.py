@@ -30,8 +30,8 @@ from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.log import read_record
 from appliance.ledger.store import Ledger
-from appliance.worker.boundary import close_unrun
-from appliance.worker.permits.slots import Ticket
+from appliance.worker.boundary import forfeit
+from appliance.worker.permits.climb.endings import end_restored_climbs
 from appliance.worker.record.recorder import Recorder
 from benchmarks.gateway import home_with_verdicts, milliseconds, peak_megabytes
 from benchmarks.timing import judge, side_by_side
@@ -92,8 +92,7 @@ def closed_climb(folder: Path, attempts: int) -> Home:
         write_files(home.job(job_id).path, {"input/main.py": "pass", "stdout": "", "stderr": ""})
         write_files(home.scoring / job_id, {"open/stdout": "{}"})
     with closing(Ledger(home)) as ledger:
-        ticket = Ticket("closing", "close", climb, is_own=True)
-        Recorder(home, ledger).write(lambda transaction: close_unrun(transaction, ticket, "closed"))
+        Recorder(home, ledger).write(lambda transaction: end_restored_climbs(transaction, forfeit))
     return home
 
 

@@ -35,7 +35,7 @@ _TIMED_OUT, _STOPPED = 1, 2
 log = logging.getLogger(__name__)
 
 # Makes a write, again and again until the disk takes it.
-Outwait = Callable[[Callable[[], None]], None]
+RetryWrite = Callable[[Callable[[], None]], None]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Work:
     results: Path
     cancelled: Callable[[], bool] = lambda: False
     # With this, results that the disk does not take wait in memory for it. Otherwise they are lost.
-    outwait: Outwait | None = None
+    retry_write: RetryWrite | None = None
     answers: Path | None = None
     # Where the job's files go, if not to `output/` beside its streams in `results`.
     output: Path | None = None
@@ -197,7 +197,7 @@ class Sandbox:
             if source:
                 _link_tree(source, self._folder / name)
         output, limits = work.output or work.results / "output", self.spec.manifest.limits
-        return Results(work.results, output, limits, holds=work.outwait is not None)
+        return Results(work.results, output, limits, holds=work.retry_write is not None)
 
     def run(self, work: Work) -> Outcome:
         return self.launch(work, self.load(work))
@@ -213,8 +213,8 @@ class Sandbox:
             channel.launch(work.wall_seconds, work.text)
             cancelled = _listen(channel, work, results)
             # Only once the job is dead, so that a full disk cannot slow it. A failed one has nothing to lose.
-            if work.outwait and results.exit and results.exit.code == 0:
-                work.outwait(results.flush)
+            if work.retry_write and results.exit and results.exit.code == 0:
+                work.retry_write(results.flush)
             results.flush()
         except Exception as error:
             channel.stop()

@@ -1,13 +1,13 @@
 """The boundary: a receipt goes in and a verdict comes out. Nothing else can spend a slot or start a job.
 
-The steps stand here in order, and `Boundary.present` goes through them. Any doubt refuses. A fault of the
-appliance's own makes the work wait.
+Steps 1 to 10 stand here in order, and `Boundary.present` goes through them. Any doubt refuses. A fault of the
+appliance's own makes the work wait. What one kind of permit adds to a step is in `permits/`.
 """
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,13 @@ from typing import TypeVar
 from appliance.core import checks
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal, Unavailable
-from appliance.core.job import Job
-from appliance.core.model import format_time
+from appliance.core.model import format_time, parse_time
 from appliance.core.receipt import SignedReceipt, parse_receipt
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.clock import now
 from appliance.home.files import is_marked, remove
 from appliance.home.layout import Home
-from appliance.home.queue import read_request, snapshot_job
+from appliance.home.queue import snapshot_job
 from appliance.home.room import is_full, require_room, while_there_is_room
 from appliance.ledger.transaction import Spend, Transaction
 from appliance.sandbox.channel import Broken
@@ -32,43 +31,16 @@ from appliance.sandbox.runner import Outcome, Sandbox, Spec, Work
 from appliance.trust.keygen import require_signers, verify_signers
 from appliance.trust.readers import require_reader
 from appliance.trust.root import TrustRoot, read_trust_root
-from appliance.worker.condition import Clock, storage_fault
-from appliance.worker.permits import climb_rules, release, rules_for
-from appliance.worker.permits.slots import Copy, NotYet, Permit, Presentation, Settlement, Site, Slot, Ticket
+from appliance.worker.condition import Clock
+from appliance.worker.faults import TRANSIENT, describe_fault, step
+from appliance.worker.permits import rules_for, ticket_rules
+from appliance.worker.permits.slots import Copy, NotYet, Permit, Presentation, Site, Slot, Take, Ticket
 from appliance.worker.permits.spent import check_never_run, check_not_cancelled, check_unspent, is_cancelled
-from appliance.worker.record.recorder import Recorder, add_verdict
+from appliance.worker.record.recorder import Recorder
 from appliance.worker.record.refusals import Refusals
 
 T = TypeVar("T")
 
-# These say nothing about a permit. Work under one that is open, or already spent for, waits for them to pass.
-_PASSING = {
-    Code.EXECUTION_PAUSE_ACTIVE,
-    Code.TRUST_ROOT_ABSENT,
-    Code.TRUST_ROOT_UNSAFE,
-    Code.TRUST_ROOT_MALFORMED,
-    Code.SIGNATURE_VERIFIER_UNAVAILABLE,
-    Code.LEDGER_DAMAGED,
-}
-# Nothing can put these right: a cancellation, a restore, an upgrade, and the loss of a method's files.
-_FINAL = {
-    Code.JOB_CANCELLED,
-    Code.RECEIPT_FOR_ANOTHER_APPLIANCE,
-    Code.SCHEMA_VERSION_NOT_ACCEPTED,
-    Code.RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT,
-}
-# After these a climb can run nothing more, so a request to close it needs no run.
-_STRANDING = {
-    Code.NOT_ENOUGH_SIGNERS,
-    Code.ROUTE_UNKNOWN,
-    Code.ROUTE_MANIFEST_MISMATCH,
-    Code.SCHEMA_VERSION_NOT_ACCEPTED,
-    Code.CLIMB_NOT_OPENED,
-}
-_STRANDED_ADVICE = {
-    "climb": "end the climb with `appliance climb close`, and plan one that supersedes it",
-    "grant": "that voids the grant; ask for another",
-}
 _RETRY_SECONDS = 0.5
 _ROOM_FOR_ANY_TICKET = 64 << 20
 
@@ -77,13 +49,13 @@ log = logging.getLogger(__name__)
 
 def verify(home: Home, data: bytes) -> Permit:
     """Steps 1 to 4: whose signatures a receipt bears."""
-    with _step(1):  # Not paused.
+    with step(1):  # Not paused.
         check_not_paused(home)
-    with _step(2):  # Size, then strict parse.
+    with step(2):  # Size, then strict parse.
         signed = parse_receipt(data)
-    with _step(3):  # The trust root, read afresh.
+    with step(3):  # The trust root, read afresh.
         root = read_trust_root(home)
-    with _step(4):  # ssh-keygen.
+    with step(4):  # ssh-keygen.
         return _verify_signatures(signed, root)
 
 
@@ -114,9 +86,9 @@ def _check_enough_signers(permit: Permit) -> None:
 def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path) -> tuple[Copy, Slot]:
     """The rest of step 4, and steps 5 to 7: what would run, copied to `folder`. Nothing is spent."""
     receipt, ticket, rules = permit.receipt, presentation.ticket, rules_for(permit.receipt.kind)
-    with _step(4):
+    with step(4):
         _check_enough_signers(permit)
-    with _step(5):  # Ours, current, unspent. Once a permit is open, its own end and budget are the last two.
+    with step(5):  # Ours, current, unspent. Once a permit is open, its own end and budget are the last two.
         with site.ledger.reading() as transaction:
             checks.check_audience(receipt, transaction.audience)
             if not ticket:
@@ -125,20 +97,20 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
             else:
                 check_not_cancelled(site.home, transaction, ticket.kind, ticket.id)
         if ticket:
-            # Anyone can queue a ticket, so all that can refuse it cheaply comes before its copy.
-            _check_manifests(permit, _STRANDED_ADVICE[receipt.kind])
-            rules.check_ticket(site, permit, ticket)
-    with _step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
+            _check_ticket(site, permit, ticket)
+    with step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
         remove(folder)
         folder.mkdir(parents=True)
-        if ticket:
+        if job := rules.job_without_files(site, permit, ticket):
+            copy = Copy(job, folder)
+            copy.input.mkdir()
+        elif ticket:
             copy = _copy_ticket(site, ticket, folder)
-            rules.check_copy(permit, ticket, copy)
-        elif receipt.kind == "release":
-            copy = release.job_on_record(site, receipt, folder)
         else:
             copy = _copy_bound_job(site, permit, folder)
-    with _step(7):  # Recompute the manifest.
+        if ticket:
+            _check_copy(permit, ticket, copy)
+    with step(7):  # Recompute the manifest.
         _check_routes(site, permit)
         slot = rules.slot_for(site, permit, presentation, copy)
         _confirm(slot, permit.root)
@@ -148,6 +120,15 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
             if manifest.image != shown:
                 site.routes.require_image(manifest)
     return copy, slot
+
+
+def _check_ticket(site: Site, permit: Permit, ticket: Ticket) -> None:
+    """Anyone can queue a ticket, so all that can refuse it cheaply comes before its copy."""
+    if permit.receipt.kind != ticket.permit_kind:
+        raise Refusal(Code.NO_BOUND_JOB, f"{ticket.permit_id} is not a {ticket.permit_kind}", step=5)
+    rules = ticket_rules(ticket.permit_kind)
+    _check_manifests(permit, rules.STRANDED_ADVICE)
+    rules.check_ticket(site, permit, ticket)
 
 
 def _copy_job(site: Site, job_id: str, folder: Path) -> Copy:
@@ -171,31 +152,28 @@ def _copy_bound_job(site: Site, permit: Permit, folder: Path) -> Copy:
 
 
 def _copy_ticket(site: Site, ticket: Ticket, folder: Path) -> Copy:
-    """The receipt does not name this job. Its permit's rules say whether it may run."""
-    if ticket.kind in ("close", "run"):
-        # These bring no files, and whatever an agent has put in one is never read.
-        job = ticket.empty_job() if ticket.is_own else Job.of(read_request(site.home.queue, ticket.id), [])
-        (folder / "input").mkdir()
-        copy = Copy(job, folder)
-    else:
-        try:
-            copy = _copy_job(site, ticket.id, folder)
-        except OSError as error:
-            # Unless the disk is nearly full, this job is too large, and it must not hold up the others.
-            require_room(folder, _ROOM_FOR_ANY_TICKET)
-            if not is_full(error):
-                raise
-            raise Refusal(
-                Code.JOB_MALFORMED, "its files are too large for the room on the appliance's disk"
-            ) from None
+    try:
+        return _copy_job(site, ticket.id, folder)
+    except OSError as error:
+        # Unless the disk is nearly full, this job is too large, and it must not hold up the others.
+        require_room(folder, _ROOM_FOR_ANY_TICKET)
+        if not is_full(error):
+            raise
+        raise Refusal(
+            Code.JOB_MALFORMED, "its files are too large for the room on the appliance's disk"
+        ) from None
+
+
+def _check_copy(permit: Permit, ticket: Ticket, copy: Copy) -> None:
+    """The receipt does not name a ticket's job. Its permit's rules say whether that may run."""
     if copy.job.kind != ticket.kind:
         raise Refusal(Code.JOB_MALFORMED, f"queue/{ticket.id} changed while it waited")
-    return copy
+    ticket_rules(ticket.permit_kind).check_copy(permit, ticket, copy)
 
 
-def _check_manifests(permit: Permit, advice: str = checks.SIGN_AGAIN) -> None:
+def _check_manifests(permit: Permit, next_step: str = checks.SIGN_AGAIN) -> None:
     for manifest in permit.receipt.routes.values():
-        checks.check_manifest(manifest, permit.root.routes, advice)
+        checks.check_manifest(manifest, permit.root.routes, next_step)
 
 
 def _check_routes(site: Site, permit: Permit) -> None:
@@ -210,6 +188,25 @@ def _confirm(slot: Slot, root: TrustRoot) -> None:
     slot.confirm(root)
     if slot.is_held:
         require_reader(root, now())
+
+
+def _admit(
+    transaction: Transaction, take: Take, admission: Admission, claim: str, receipt: bytes, job: bytes
+) -> Spend:
+    """Step 8's write, and the only place that spends. `take` names the slot, or refuses."""
+    slot_name, particulars = take(transaction, parse_time(admission.time))
+    return transaction.spend(slot_name, admission.model_copy(update=particulars), claim, receipt, job)
+
+
+def forfeit(transaction: Transaction, ticket: Ticket, take: Take) -> Admission:
+    """Spend an open permit's slot on nothing. No run can follow, so its receipt need not still verify."""
+    check_never_run(transaction, ticket.id)
+    opening, job = transaction.spend_of(ticket.permit_id), ticket.empty_job()
+    assert opening
+    changes = {"job_kind": job.kind, "job_id": job.id, "job_digest": job.to_digest(), "route": job.route}
+    changes |= {"submitter": job.submitter, "time": format_time(now())}
+    admission = opening.admission.model_copy(update=changes)
+    return _admit(transaction, take, admission, ticket.claim, opening.receipt, job.to_bytes()).admission
 
 
 @dataclass(frozen=True)
@@ -235,16 +232,16 @@ class Boundary:
         """Steps 1 to 10. Raises `Unavailable` or `NotYet`, with nothing spent, if the receipt must wait."""
         folder, permit = self._home.job_copy(self._worker, presentation.claim), None
         if presentation.ticket and presentation.ticket.runs_alone:
-            self._pool.wait_until_idle()  # Or clearing up after one method would slow the other.
+            self._pool.wait_until_idle()  # It is timed, and clearing up after another run would slow it.
         with ExitStack() as leases:
             leases.callback(remove, folder)
             try:
                 permit = verify(self._home, presentation.data)  # steps 1 to 4
                 copy, slot = examine(self._site, permit, presentation, folder)  # steps 5 to 7
-                with _step(7):
+                with step(7):
                     first = slot.first_sandbox
                     parked = [leases.enter_context(self._pool.lease(first))] if first else []
-                with _step(8):
+                with step(8):
                     spend = self._spend(presentation, permit, copy, slot)
             except Refusal as refusal:
                 return self._refuse(presentation, permit, refusal)
@@ -253,7 +250,7 @@ class Boundary:
             has_begun = False
             try:
                 # Published first, so that a ledger rolled back past this spend fails the checkpoint.
-                self._patiently(spent, 8, self._recorder.publisher.publish)
+                self._retry_transient(spent, 8, self._recorder.publisher.publish)
                 presentation.on_spent()
                 for spec in slot.later_sandboxes:
                     self._pool.warm(spec)
@@ -261,8 +258,8 @@ class Boundary:
                 settlement = slot.perform(partial(self._run, spent))  # steps 9 and 10, for each of its runs
             except Exception as error:
                 log.warning("%s was spent and could not be finished", copy.job.id, exc_info=True)
-                # Only an interruption lets a comparison replace a pair, so no job may be able to cause one.
-                settlement = self._recorder.lost(spend, _cause(error), interrupted=not has_begun)
+                # A permit may allow another run after an interruption, so no job may be able to cause one.
+                settlement = self._recorder.lost(spend, describe_fault(error), interrupted=not has_begun)
             return self._recorder.settle(spend, settlement, copy.input)
 
     def _spend(self, presentation: Presentation, permit: Permit, copy: Copy, slot: Slot) -> Spend:
@@ -282,7 +279,6 @@ class Boundary:
                 check_unspent(transaction, receipt.nonce, step=8)
             check_never_run(transaction, job.id)
             check_not_cancelled(self._home, transaction, job.kind, job.id)
-            name, particulars = slot.take(transaction, moment)
             admission = Admission(
                 time=format_time(moment),
                 audience=transaction.audience,
@@ -297,8 +293,8 @@ class Boundary:
                 signers=permit.signers,
                 worker=self._worker,
                 held=slot.is_held,
-            ).model_copy(update=particulars)
-            return transaction.spend(name, admission, presentation.claim, stored, copy.data)
+            )
+            return _admit(transaction, slot.take, admission, presentation.claim, stored, copy.data)
 
     def _reconfirm(self, permit: Permit, slot: Slot) -> Permit:
         """Read the trust root again, and if it has changed, hold the permit to it again."""
@@ -319,9 +315,9 @@ class Boundary:
         """Steps 9 and 10."""
         seconds = min(spent.permit.receipt.max_wall_seconds, spec.manifest.limits.wall_seconds)
         must_stop, job_id = partial(self._must_stop, spent), spent.admission.job_id
-        work = Work(job_id, input, text, seconds, results, must_stop, spent.slot.outwait, **folders)
+        work = Work(job_id, input, text, seconds, results, must_stop, spent.slot.retry_write, **folders)
         try:
-            launch = self._patiently(spent, 9, partial(self._check_sandbox, spent, spec, work))
+            launch = self._retry_transient(spent, 9, partial(self._check_sandbox, spent, spec, work))
         except Refusal as refusal:
             cancelled = refusal.code is Code.JOB_CANCELLED
             code = Code.EXECUTION_CANCELLED if cancelled else Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
@@ -356,8 +352,10 @@ class Boundary:
             spent.leases.enter_context(lease.pop_all())
         return partial(sandbox.launch, work, results)
 
+    # What steps 8 to 10 ask while they wait or run.
+
     def _is_cancelled(self, spent: _Spent) -> bool:
-        """Whether the run, or its climb or grant, has been cancelled."""
+        """Whether the run, or its permit, has been cancelled."""
         admission, receipt = spent.admission, spent.permit.receipt
         named = (admission.job_kind, admission.job_id), (receipt.kind, receipt.job_id)
         return any(is_cancelled(self._home, kind, name) for kind, name in named)
@@ -375,12 +373,12 @@ class Boundary:
             raise Broken("another worker took this one for dead and settled the run")
         return self._is_cancelled(spent)
 
-    def _patiently(self, spent: _Spent, step: int, action: Callable[[], T]) -> T:
-        """Do something that launches nothing, waiting out the appliance's own faults: the slot is spent."""
+    def _retry_transient(self, spent: _Spent, number: int, action: Callable[[], T]) -> T:
+        """Do a part of a step that launches nothing, retrying while the appliance is at fault."""
         has_waited = False
         while True:
             try:
-                with _step(step):
+                with step(number):
                     if has_waited:
                         self._examine_again(spent)
                     return action()
@@ -406,105 +404,28 @@ class Boundary:
         _confirm(spent.slot, permit.root)
 
     def _refuse(self, presentation: Presentation, permit: Permit | None, refusal: Refusal) -> Verdict:
+        """Record a refusal from before the spend. A ticket's may instead wait, or end what it was for."""
         # A jump since the receipt was taken up must not be what refuses it.
         self._clock.check()
         refusals, ticket = Refusals(self._home, self._recorder), presentation.ticket
         if not ticket:
             return refusals.of_receipt(presentation, permit, refusal)
-        if refusal.code in _PASSING:
+        if refusal.code in TRANSIENT:
             raise NotYet
-        if isinstance(refusal, _Unforeseen) and ticket.kind in ("close", "run"):
-            raise Unavailable("worker", f"the climb {ticket.permit_id} waits: {refusal.detail}")
-        cause = f"{refusal.code}: {refusal.cause}"
-        if ticket.kind == "run":
-            if not _ends_comparison(permit, refusal):
-                part = "engine" if refusal.code is Code.IMAGE_NOT_PRESENT else "worker"
-                raise Unavailable(part, f"the climb {ticket.permit_id} waits: {refusal.detail}")
-            reason = f"it could run nothing more: {cause}"
-            return self._recorder.write(
-                partial(climb_rules().abandon, climb_id=ticket.permit_id, run_id=ticket.id, reason=reason)
-            )
-        if ticket.kind == "close" and (ticket.is_own or refusal.code in _STRANDING):
-            reason = f"it had to close, and could run nothing more: {cause}"
+        if ending := ticket_rules(ticket.permit_kind).ending_for(ticket, permit, refusal):
             try:
-                return self._recorder.write(lambda transaction: close_unrun(transaction, ticket, reason))
+                return self._recorder.write(lambda transaction: ending(transaction, forfeit))
             except Refusal as obstacle:
-                if ticket.is_own or obstacle.code in _PASSING:
-                    raise NotYet from None  # The next look finds it closed, or tries again.
+                if ticket.is_own or obstacle.code in TRANSIENT:
+                    raise NotYet from None  # The next look finds it ended, or tries again.
                 refusal = obstacle
         return refusals.of_ticket(ticket, permit, refusal)
 
 
-def close_unrun(transaction: Transaction, ticket: Ticket, reason: str) -> Verdict:
-    """Spend a climb's closing slot on nothing, and settle it at once: its receipt may no longer run a job."""
-    climb_rules().check_can_close(transaction, ticket.permit_id)
-    check_never_run(transaction, ticket.id)
-    opening, job = transaction.spend_of(ticket.permit_id), ticket.empty_job().to_bytes()
-    assert opening
-    changes = {"job_kind": "close", "job_id": ticket.id, "job_digest": digest_bytes(job), "submitter": ""}
-    changes |= {"route": ticket.permit_id, "time": format_time(now())}
-    spend = transaction.spend(
-        "close", opening.admission.model_copy(update=changes), ticket.claim, opening.receipt, job
-    )
-    return add_verdict(transaction, spend.admission, Settlement(code=Code.CLIMB_CONCLUDED, detail=reason))
-
-
-def _ends_comparison(permit: Permit | None, refusal: Refusal) -> bool:
-    """Whether its signer was revoked, a route was changed, or the refusal is final. Otherwise it waits."""
-    if permit is None:
-        return True
-    routes = permit.root.routes
-    has_changed = any(routes.get(signed.name) != signed for signed in permit.receipt.routes.values())
-    return has_changed or refusal.code in _FINAL
-
-
 def _will_pass(fault: Refusal | Unavailable, presentation: Presentation) -> bool:
-    """A config that others could have written ends a single job at once. A climb or grant outwaits it."""
+    """A config that others could have written ends a single job at once. A ticket waits it out."""
     if isinstance(fault, Unavailable):
         return True
     if fault.code is Code.TRUST_ROOT_UNSAFE:
         return presentation.ticket is not None
-    return fault.code in _PASSING
-
-
-class _Unforeseen(Refusal):
-    """A refusal for a fault that nobody foresaw. It does not end a climb, which could not be undone."""
-
-
-_ON_FAULT = {
-    1: Code.EXECUTION_PAUSE_ACTIVE,
-    2: Code.RECEIPT_MALFORMED,
-    3: Code.TRUST_ROOT_MALFORMED,
-    4: Code.SIGNATURE_VERIFIER_UNAVAILABLE,
-    5: Code.LEDGER_DAMAGED,
-    6: Code.JOB_MALFORMED,
-    7: Code.ROUTE_MANIFEST_MISMATCH,
-    8: Code.LEDGER_DAMAGED,
-    9: Code.ROUTE_CHANGED_AFTER_AUTHORIZATION,
-}
-
-
-@contextmanager
-def _step(number: int) -> Iterator[None]:
-    """Fail closed: a fault in our own storage makes the receipt wait, and an unforeseen one refuses it."""
-    try:
-        yield
-    except (Refusal, NotYet):
-        raise
-    except Unavailable as error:
-        raise Unavailable(error.part, str(error), number) from error
-    except OSError as error:
-        raise Unavailable("disk", str(storage_fault(error)), number) from error
-    except Exception as error:
-        log.exception("a fault in step %d", number)
-        raise _Unforeseen(
-            _ON_FAULT[number], f"{_cause(error)} in step {number}; see the worker's log"
-        ) from error
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, Refusal | Unavailable):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return f"a fault ({type(error).__name__})"
+    return fault.code in TRANSIENT

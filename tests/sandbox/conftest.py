@@ -76,7 +76,7 @@ def run(docker, python, tmp_path):
         files=None,
         data=None,
         cancelled=lambda: False,
-        outwait=None,
+        retry_write=None,
         **limits,
     ):
         folder = tmp_path / f"run-{next(numbers)}"
@@ -88,7 +88,13 @@ def run(docker, python, tmp_path):
         try:
             sandbox.park()
             work = Work(
-                "job", inputs, text, limits.wall_seconds, folder / "results", cancelled, outwait=outwait
+                "job",
+                inputs,
+                text,
+                limits.wall_seconds,
+                folder / "results",
+                cancelled,
+                retry_write=retry_write,
             )
             outcome = sandbox.run(work)
         finally:

@@ -43,7 +43,7 @@ def test_storing_stops_before_the_room_that_is_kept_for_verdicts(run, tmp_path, 
 
 
 @pytest.mark.parametrize("code", FLOODS.values(), ids=FLOODS)
-def test_results_that_outwait_a_full_disk_are_whole_and_keep_the_room_for_verdicts(run, tmp_path, code):
+def test_results_that_wait_out_a_full_disk_are_whole_and_keep_the_room_for_verdicts(run, tmp_path, code):
     expected = run(code).outputs
     nearly_fill(tmp_path)
 
@@ -54,7 +54,7 @@ def test_results_that_outwait_a_full_disk_are_whole_and_keep_the_room_for_verdic
         (tmp_path / "ballast").unlink()
         write()
 
-    ran = run(code, outwait=make_room)
+    ran = run(code, retry_write=make_room)
 
     assert (ran.code, ran.outputs) == ("EXECUTION_COMPLETED", expected)
     assert [digest_file(ran.folder / each.path) for each in expected] == [each.digest for each in expected]
@@ -67,7 +67,7 @@ def test_results_too_large_to_hold_or_of_a_failed_run_do_not_wait(run, tmp_path,
     monkeypatch.setattr(results, "MAX_HELD_BYTES", most)
     nearly_fill(tmp_path)
     waits = []
-    ran = run(FLOODS["printed"] + ending, outwait=waits.append)
+    ran = run(FLOODS["printed"] + ending, retry_write=waits.append)
     assert (ran.code, "No space left" in ran.detail, waits) == ("EXECUTION_INDETERMINATE", True, [])
 
 

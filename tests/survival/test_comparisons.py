@@ -141,7 +141,7 @@ def test_no_more_pairs_are_replaced_than_the_plan_has(faulty):
     )
 
 
-def test_a_runs_scores_outwait_a_full_disk(faulty):
+def test_a_runs_scores_wait_out_a_full_disk(faulty):
     climber = Climber(faulty)
     climb = climber.open(sealed=climber.sealed(runs=1))
     assert climber.attempt(climb, solver(20)).accepted

@@ -1,31 +1,47 @@
 """Every receipt is a permit with slots: one for a job, one more for each job of a grant or part of a climb.
 
-The rules of each kind are in the module of its name, which is loaded only once such a permit is met.
+The rules of each kind are the module of its name, and mypy holds each module to its protocol. A module is
+loaded only once such a permit is met, so a worker that runs plain jobs runs no other kind's code.
 """
 
-from importlib import import_module
-from typing import Protocol, cast
+from typing import Literal, Protocol
 
 from appliance.core.codes import Refusal
+from appliance.core.job import Job
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.layout import Home
 from appliance.ledger.transaction import Transaction
-from appliance.worker.permits.slots import Copy, Permit, Presentation, Settlement, Site, Slot, Ticket
+from appliance.worker.permits.slots import Copy, Ending, Permit, Presentation, Settlement, Site, Slot, Ticket
 
 
 class Rules(Protocol):
-    def check_ticket(self, site: Site, permit: Permit, ticket: Ticket) -> None:
-        """Step 5 under an open grant or climb: refuse all that can be refused before anything is copied."""
+    """What the boundary asks about every permit."""
 
-    def check_copy(self, permit: Permit, ticket: Ticket, copy: Copy) -> None:
-        """Step 6 under an open grant or climb: refuse a copy that is not what the ticket asked for."""
+    def job_without_files(self, site: Site, permit: Permit, ticket: Ticket | None) -> Job | None:
+        """Step 6: the job on record for a slot that brings no files. None if it is copied from the queue."""
 
     def slot_for(self, site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
         """What this kind adds to step 7, and the slot that the copy would spend."""
 
 
-class ClimbRules(Rules, Protocol):
-    """A climb also has verdicts of its own, and an end that comes by itself."""
+class TicketRules(Rules, Protocol):
+    """What the boundary also asks about a permit that stays open, and whose later slots go to tickets."""
+
+    # The next step of a ticket's refusal, once one of the permit's routes has changed.
+    STRANDED_ADVICE: str
+
+    def check_ticket(self, site: Site, permit: Permit, ticket: Ticket) -> None:
+        """Step 5: refuse all that can be refused before anything is copied."""
+
+    def check_copy(self, permit: Permit, ticket: Ticket, copy: Copy) -> None:
+        """Step 6: refuse a copy that is not what the ticket asked for."""
+
+    def ending_for(self, ticket: Ticket, permit: Permit | None, refusal: Refusal) -> Ending | None:
+        """What to record in place of a ticket's refusal, if anything. Raises `Unavailable` if it waits."""
+
+
+class ClimbRules(TicketRules, Protocol):
+    """What the intake and the recorder ask: a climb has verdicts and tickets of its own."""
 
     def settle(self, transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
         """Record what came of an opening, an attempt, a comparison's run or a closing."""
@@ -33,19 +49,31 @@ class ClimbRules(Rules, Protocol):
     def refuse(self, transaction: Transaction, verdict: Verdict, ticket: Ticket, refusal: Refusal) -> Verdict:
         """The climb's form of a ticket's refusal, added to the log if the climb's allowance has room."""
 
-    def check_can_close(self, transaction: Transaction, climb_id: str) -> None:
-        """Refuse if the climb is closed. Raise `NotYet` while one of its attempts has no verdict."""
-
     def own_tickets(self, home: Home, transaction: Transaction) -> list[Ticket]:
         """Each comparison's next run, and the closing of each climb that is due or cancelled."""
 
-    def abandon(self, transaction: Transaction, climb_id: str, run_id: str, reason: str) -> Verdict:
-        """Fail the comparison whose next run this is. Returns the verdict of what was waiting for it."""
+
+def rules_for(kind: Literal["job", "release", "grant", "climb"]) -> Rules:
+    if kind == "job":
+        from appliance.worker.permits import job
+
+        return job
+    if kind == "release":
+        from appliance.worker.permits import release
+
+        return release
+    return ticket_rules(kind)
 
 
-def rules_for(kind: str) -> Rules:
-    return cast(Rules, import_module(f"{__name__}.{kind}"))
+def ticket_rules(kind: Literal["grant", "climb"]) -> TicketRules:
+    if kind == "grant":
+        from appliance.worker.permits import grant
+
+        return grant
+    return climb_rules()
 
 
 def climb_rules() -> ClimbRules:
-    return cast(ClimbRules, rules_for("climb"))
+    from appliance.worker.permits import climb
+
+    return climb

@@ -20,17 +20,10 @@ from appliance.trust.root import TrustRoot
 from appliance.trust.signers import parse_allowed_signers
 from appliance.trust.sshsig import PublicKey, check_hygiene, fingerprint, parse_signature
 from appliance.worker.permits import job
-from appliance.worker.permits.slots import (
-    Copy,
-    Permit,
-    Presentation,
-    Settlement,
-    Site,
-    Slot,
-    Ticket,
-)
+from appliance.worker.permits.slots import Copy, Permit, Presentation, Settlement, Site, Slot, Ticket
 from appliance.worker.permits.spent import was_cancelled
 
+STRANDED_ADVICE = "that voids the grant; ask for another"
 _ALONE = "the job stays pending, and an operator can approve it alone"
 
 
@@ -44,11 +37,19 @@ def check_ticket(site: Site, permit: Permit, ticket: Ticket) -> None:
         _next_slot(site.home, transaction, receipt, terms)
 
 
+def job_without_files(site: Site, permit: Permit, ticket: Ticket | None) -> None:
+    """A grant and its jobs are always copied from the queue."""
+
+
 def check_copy(permit: Permit, ticket: Ticket, copy: Copy) -> None:
     if copy.digest != HolderSignature.parse(ticket.holder_file).statement.job_digest:
         cause = "job_digest: the text, files or route are not the ones that the holder signed"
         raise Refusal(Code.GRANT_HOLDER_MISMATCH, cause, _ALONE, step=6)
     _check_route(permit.receipt, copy.job)
+
+
+def ending_for(ticket: Ticket, permit: Permit | None, refusal: Refusal) -> None:
+    """A job that its grant refuses ends nothing, and stays pending."""
 
 
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:

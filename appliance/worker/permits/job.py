@@ -2,7 +2,11 @@
 
 from appliance.core.codes import Code, Refusal
 from appliance.sandbox.policy import most_inputs
-from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Settlement, Site, Slot
+from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Settlement, Site, Slot, Ticket
+
+
+def job_without_files(site: Site, permit: Permit, ticket: Ticket | None) -> None:
+    """A job is always copied from the queue."""
 
 
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:

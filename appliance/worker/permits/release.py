@@ -1,7 +1,6 @@
 """A release's receipt has one slot. It runs nothing, and publishes some of one job's held results."""
 
 from functools import partial
-from pathlib import Path
 
 from appliance.core.codes import Code, Refusal
 from appliance.core.held import release_id
@@ -12,7 +11,7 @@ from appliance.home.room import require_room
 from appliance.ledger.transaction import Spend
 from appliance.trust.keygen import require_signers
 from appliance.trust.root import TrustRoot
-from appliance.worker.permits.slots import Copy, Permit, Presentation, Settlement, Site, Slot
+from appliance.worker.permits.slots import Copy, Permit, Presentation, Settlement, Site, Slot, Ticket
 from appliance.worker.record.releasing import find_files
 
 
@@ -24,9 +23,10 @@ def _held_run(site: Site, receipt: Receipt) -> Spend:
     return spend
 
 
-def job_on_record(site: Site, receipt: Receipt, folder: Path) -> Copy:
+def job_without_files(site: Site, permit: Permit, ticket: Ticket | None) -> Job:
     """A release has no queue entry, so this stands for it in the log. It belongs to the run's submitter."""
-    job = Job(
+    receipt = permit.receipt
+    return Job(
         schema_version=1,
         kind="release",
         id=release_id(receipt.nonce),
@@ -34,8 +34,6 @@ def job_on_record(site: Site, receipt: Receipt, folder: Path) -> Copy:
         submitter=_held_run(site, receipt).admission.submitter,
         files=[],
     )
-    (folder / "input").mkdir()
-    return Copy(job, folder)
 
 
 def _check_enough_signers(permit: Permit, run: Spend, root: TrustRoot) -> None:

@@ -14,11 +14,11 @@ from appliance.core.codes import Code, Unavailable
 from appliance.core.job import Job
 from appliance.core.model import Model
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Baseline, Output, OutputLimit, Released, Signer
+from appliance.core.verdict import Admission, Baseline, Output, OutputLimit, Released, Signer, Verdict
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
-from appliance.sandbox.runner import Outcome, Outwait, Spec
+from appliance.sandbox.runner import Outcome, RetryWrite, Spec
 from appliance.trust.root import TrustRoot
 from appliance.worker.routes import Routes
 
@@ -63,7 +63,7 @@ class Ticket:
     holder_file: bytes = b""
 
     @property
-    def permit_kind(self) -> str:
+    def permit_kind(self) -> Literal["grant", "climb"]:
         return "grant" if self.kind == "job" else "climb"
 
     @property
@@ -167,20 +167,27 @@ class Run(Protocol):
         """The arguments are those of `Work`; `folders` may be its `answers` and `output`."""
 
 
+# In step 8's transaction, at the moment given: refuse, or return the slot's name among the nonce's, and the
+# fields that its admission has beyond the usual.
+Take = Callable[[Transaction, datetime], tuple[str, dict[str, Any]]]
+# The boundary's `forfeit`, which spends a ticket's slot and lends no `Run`.
+Forfeit = Callable[[Transaction, Ticket, Take], Admission]
+# Ends what a refused ticket was for, and returns the verdict that says so.
+Ending = Callable[[Transaction, Forfeit], Verdict]
+
+
 @dataclass(frozen=True)
 class Slot:
     """One use of a permit that has passed steps 1 to 7. By itself it can spend and start nothing."""
 
-    # In step 8's transaction, at the moment given: refuse, or return the slot's name among the nonce's, and
-    # the fields that its admission has beyond the usual.
-    take: Callable[[Transaction, datetime], tuple[str, dict[str, Any]]]
+    take: Take
     perform: Callable[[Run], Settlement]
     # Parked before the spend, so that an engine that cannot start it costs nothing.
     first_sandbox: Spec | None = None
     # Worth parking now, for the permit's later slots.
     later_sandboxes: tuple[Spec, ...] = ()
     # For a slot whose results must wait for the disk, since losing them would cost more than the slot.
-    outwait: Outwait | None = None
+    retry_write: RetryWrite | None = None
     # Whether it can read private data. That is recorded with the spend, and its results are then held.
     is_held: bool = False
     # Refuse if the trust root, read again, no longer allows it.

@@ -48,7 +48,7 @@ def verdict_on(admission: Admission, settlement: Settlement) -> Verdict:
     )
 
 
-def add_verdict(transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
+def _add_verdict(transaction: Transaction, admission: Admission, settlement: Settlement) -> Verdict:
     if admission.job_kind in ("climb", "candidate", "close", "run"):
         return climb_rules().settle(transaction, admission, settlement)
     return transaction.settle(verdict_on(admission, settlement), admission.job_id)
@@ -108,7 +108,7 @@ class Recorder:
         def settle_once(transaction: Transaction) -> Verdict:
             current = transaction.spend_of(admission.job_id)
             if current and current.open and not current.result:
-                return add_verdict(transaction, admission, settlement)
+                return _add_verdict(transaction, admission, settlement)
             log.warning("%s was already settled; its result here was %s", admission.job_id, settlement.code)
             return verdict_on(admission, settlement)
 

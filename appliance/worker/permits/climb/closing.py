@@ -32,11 +32,8 @@ def due_closings(home: Home, transaction: Transaction) -> list[Ticket]:
     ]
 
 
-def check_can_close(transaction: Transaction, climb_id: str) -> None:
-    _check_settled(store.get(transaction, climb_id)[0])
-
-
-def _check_settled(state: Climb) -> None:
+def check_settled(state: Climb) -> None:
+    """Refuse if the climb is closed. Raise `NotYet` while one of its attempts has no verdict."""
     check_open(state)
     if not state.is_settled:
         raise NotYet
@@ -44,7 +41,7 @@ def _check_settled(state: Climb) -> None:
 
 def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
     state, sealed = climb.state, climb.signed_plan.sealed
-    _check_settled(state)
+    check_settled(state)
     if refusal := why_stopped(climb.site.home, state):
         raise refusal
     if sealed and state.started < sealed.min_attempts and not (ticket.is_own or state.suspended):

@@ -109,7 +109,7 @@ class OpenedClimb:
         source = self.site.home.job(spend.admission.job_id).input
         copy_published(source, copy.folder / name, spend.admission.digests.method)
 
-    def outwait(self, use_disk: Callable[[], T]) -> T:
+    def retry_write(self, use_disk: Callable[[], T]) -> T:
         """Try again for as long as our own storage fails, unless the admin cancels what waits."""
         while True:
             try:

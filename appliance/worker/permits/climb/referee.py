@@ -139,11 +139,14 @@ def _failure(comparison: Comparison, settlement: Settlement) -> str:
     return f"one of its own runs ended in {settlement.code}"
 
 
-def abandon(transaction: Transaction, climb_id: str, run_id: str, reason: str) -> Verdict:
+def abandon(
+    transaction: Transaction, climb_id: str, run_id: str, reason: str, code: Code = Code.EXECUTION_FAILED
+) -> Verdict:
+    """Fail the comparison whose next run this is. Returns the verdict of what was waiting for it."""
     climb, _ = store.get(transaction, climb_id)
     if not climb.comparison or climb.comparison.todo[0].id != run_id or transaction.spend_of(run_id):
         raise NotYet  # Another worker has made this run, or is making it.
-    return _fail(transaction, climb, reason)
+    return _fail(transaction, climb, reason, code)
 
 
 def _fail(transaction: Transaction, climb: Climb, reason: str, code: Code = Code.EXECUTION_FAILED) -> Verdict:

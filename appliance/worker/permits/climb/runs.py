@@ -86,10 +86,10 @@ def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
         was_not_launched = scored.code is Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
         if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and has_engine_left()):
             return Settlement(code=scored.code, detail=scored.detail, interrupted=True)
-        return climb.outwait(partial(_settlement, climb, comparison, scored))
+        return climb.retry_write(partial(_settlement, climb, comparison, scored))
 
     first = climb.specs(dataset)["candidate" if method else "scorer"]
-    return Slot(take=take, perform=perform, first_sandbox=first, outwait=climb.outwait)
+    return Slot(take=take, perform=perform, first_sandbox=first, retry_write=climb.retry_write)
 
 
 def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path | None:
