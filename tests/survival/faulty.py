@@ -15,7 +15,7 @@ from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
-from appliance.experiment.results.overview import fetch_protocol
+from appliance.experiment.results.recorded import read_plan
 from appliance.home.log import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk
@@ -153,7 +153,7 @@ class FaultyAppliance(Appliance):
             {a.job_id for a in admissions if a.job_kind == "close"},
         )
         runs = [each for each in admissions if each.job_id in suspects and each.run_for in closings]
-        timed = {run.job_id for run in runs if fetch_protocol(self.client, run.climb_id).is_timed}
+        timed = {run.job_id for run in runs if read_plan(self.client, run.climb_id).is_timed}
         return self.runs.doubled(scored, timed)
 
     def leaks(self):

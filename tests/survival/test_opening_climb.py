@@ -49,7 +49,8 @@ def test_it_is_backed_up_and_kept_whole_and_a_restore_or_a_cancellation_ends_it(
     assert restore(restored, tmp_path / "backup").ended == [climb]
     client = connect(restored.root)
     assert client.state(climb).verdict.code is Code.CLIMB_NOT_OPENED
-    assert client.climb_records(climb)[-1].confirmation.look is None
+    closing = client.climb_records(climb)[-1]
+    assert (closing.confirmation.look, closing.ended_by) == (None, "restore")
     summary = verify(restored.root)
     assert (summary.unsettled, summary.replayed_climbs) == (0, 1)
 
