@@ -19,7 +19,7 @@ from appliance.home.layout import Home
 from appliance.home.queue import read_holder_file, read_request
 from appliance.home.records import read_record
 from appliance.worker.intake.inbox import REJECTION, Arrival, Inbox
-from appliance.worker.intake.queue import clear_if_finished, clear_refused, drop_holder_file
+from appliance.worker.intake.queue import clear_if_finished, clear_refused, drop_holder_file, plan_called_off
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import NotYet, Presentation, Ticket
 from appliance.worker.record.recorder import Recorder
@@ -164,7 +164,7 @@ class Handlers:
                     return  # An agent has closed it first, or a clock that had jumped has come back.
             if self._is_withdrawn(ticket):
                 return
-            if (opening and opening.open) or (is_plan_queued and not opening):
+            if opening and opening.open:
                 raise NotYet
 
             def spent() -> None:
@@ -177,6 +177,8 @@ class Handlers:
                 verdict = self._boundary.present(
                     Presentation(name, opening.receipt, ticket.claim, ticket, arrived, spent)
                 )
+            elif is_plan_queued and not opening:
+                verdict = self._refusals.of_stray(ticket, self._plan_refusal(ticket.permit_id))
             else:
                 verdict = self._refusals.of_stray(ticket, _no_such_permit(ticket))
             if verdict.admission_index is None:
@@ -212,6 +214,17 @@ class Handlers:
                 and read_request(self._home.queue, ticket.permit_id).kind == "climb"
             )
         return False
+
+    def _plan_refusal(self, plan_id: str) -> Refusal:
+        """The answer to the tickets of a plan that was called off. Raises `NotYet` for any other plan."""
+        code = plan_called_off(self._home, plan_id)
+        if code is Code.JOB_CANCELLED:
+            return Refusal(code, f"the admin cancelled its plan, {plan_id}", "plan the climb under a new id")
+        # A receipt overturns a rejection. The operator's reason is for the planner, so it is not repeated.
+        if code and plan_id not in self._inbox.signed_jobs():
+            next_step = f"`appliance wait {plan_id}` gives the reason"
+            return Refusal(code, f"an operator rejected its plan, {plan_id}", next_step)
+        raise NotYet
 
     def _is_withdrawn(self, ticket: Ticket) -> bool:
         """Whether its owner took it back, or another worker has refused it, since it was read."""

@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from appliance.core.codes import Refusal
+from appliance.core.codes import Code, Refusal
 from appliance.core.grant import HolderSignature
 from appliance.core.model import is_name
-from appliance.home.files import remove
+from appliance.home.files import is_marked, remove
 from appliance.home.layout import Home
+from appliance.home.log import Damaged
+from appliance.home.published import standing_refusal
 from appliance.home.queue import HOLDER_FILE, REQUEST_FILE, open_entry, read_holder_file, read_request
 from appliance.worker.intake.ration import Ration
 from appliance.worker.intake.timetable import AFTER_THE_CLOSING
@@ -64,12 +66,15 @@ class Queue:
         self._large: dict[str, None] = {}
         self._large_ration = Ration()
         self._lanes: dict[str, Lane] = {}
-        # The lanes of plans that are not opened yet. Each is left alone until it or its plan changes.
+        # The lanes of plans that are not opened yet. Each is left alone until it or its plan changes,
+        # or a scan finds the plan rejected or cancelled.
         self._early: dict[str, Lane] = {}
         self._order = itertools.count()
 
     def scan(self) -> None:
         self.notice({*os.listdir(self._home.queue), *self.entries})
+        for name in [name for name in self._early if plan_called_off(self._home, name)]:
+            self._wake(name)
 
     def notice(self, names: Iterable[str]) -> None:
         """Look at entries that may have come, changed or gone."""
@@ -152,9 +157,14 @@ class Queue:
     def _was_opened(self, name: str) -> bool:
         return self._home.climb(name).exists() or self._home.grant(name).opened.exists()
 
+    def _is_unopened_plan(self, name: str) -> bool:
+        return self._is_plan(name) and not self._was_opened(name)
+
     def _has_ended(self, name: str) -> bool:
-        """Whether a permit can run nothing more: it is a closed climb, or a revoked grant."""
+        """Whether its tickets can run nothing: it is a called-off plan, a closed climb or a revoked grant."""
         home = self._home
+        if self._is_unopened_plan(name):
+            return plan_called_off(home, name) is not None
         return name != _STRAYS and (
             home.climb_attestation(name).exists() or home.grant(name).revoked.exists()
         )
@@ -174,7 +184,7 @@ class Queue:
                 if lane.ration.is_whole():
                     del self._lanes[name]
                 continue
-            if self._is_plan(name) and not self._was_opened(name):
+            if self._is_unopened_plan(name) and not self._has_ended(name):
                 self._early[name] = self._lanes.pop(name)
             elif not lane.ration.is_used_up() and (not only_ended or self._has_ended(name)):
                 self._lanes[name] = self._lanes.pop(name)  # to the back of the line
@@ -204,6 +214,16 @@ class Queue:
         """Give their turns again to the lanes that were put off until after a timed closing."""
         for lane in self._lanes.values():
             lane.is_put_off = False
+
+
+def plan_called_off(home: Home, plan_id: str) -> Code | None:
+    """JOB_CANCELLED or JOB_REJECTED, if that is where a queued plan stands."""
+    if is_marked(home.cancelled / plan_id):
+        return Code.JOB_CANCELLED
+    with suppress(Damaged):  # The patrol mends it.
+        if (latest := standing_refusal(home, plan_id)) and latest.code is Code.JOB_REJECTED:
+            return latest.code
+    return None
 
 
 def _grant_named_in(holder_file: bytes) -> str:
