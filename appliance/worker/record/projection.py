@@ -17,7 +17,7 @@ from appliance.home.layout import Home, JobFolder
 from appliance.home.records import read_record
 from appliance.ledger.attestation import attest
 from appliance.ledger.transaction import Row, Spend, Transaction
-from appliance.worker.permits.slots import CLIMB_CLAIM
+from appliance.worker.permits.slots import CLIMB_CLAIM, REVOCATION_CLAIM
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ def project(home: Home, key: Ed25519PrivateKey, entry: Entry) -> None:
     elif isinstance(record, Verdict) and record.job_id:
         _add_to_climb(home, getattr(record, "climb_id", None), record, line)
         folder = home.job(record.job_id)
+        if (entry.row.claim or "").startswith(REVOCATION_CLAIM):
+            put(home, home.cancelled_ids / record.job_id, b"")
         if record.code is Code.GRANT_REVOKED:
             put(home, home.grant(record.job_id).revoked, line)
         elif record.code is Code.JOB_REJECTED and _follows_held_verdict(folder, spend, entry.row.position):

@@ -5,6 +5,7 @@ writing again. `flush` notes how far the outbox is known to be on disk, and a wo
 log from there. Every write follows a transaction, which refuses a ledger that is behind what survives.
 """
 
+import errno
 import fcntl
 import itertools
 import logging
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from appliance.core.codes import Refusal, Unavailable
+from appliance.core.codes import Code, Refusal, Unavailable
 from appliance.core.published import Identity, Metrics
 from appliance.core.verdict import Verdict
 from appliance.home.files import sync_file_system, write_atomic
@@ -59,6 +60,8 @@ class Publisher:
         self._left: tuple[int, list[int]] | None = None
         self._replayed, self._patrolled = False, 0
         self._unlogged = itertools.count()
+        # The refusals that are in the totals, and that a full disk has so far kept from being stored.
+        self._counted_unstored: set[tuple[str | None, str | None, Code]] = set()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -162,27 +165,38 @@ class Publisher:
                 self._mend_unsigned()
         return self._patrolled == 0
 
-    def publish_unlogged(self, verdict: Verdict) -> Verdict:
-        """A refusal that the log does not take: counted in full, and stored within a bound."""
-        home = self._home
+    def publish_unlogged(self, verdict: Verdict, *, counts: bool = True) -> Verdict:
+        """A refusal that the log does not take: counted once, and stored within a bound.
+
+        Raises OSError if it cannot be stored, and its subject must then be presented again.
+        """
+        home, subject = self._home, (verdict.receipt_name, verdict.job_id, verdict.code)
         with self._turn():
             with suppress(FileNotFoundError, ValueError):
                 self._audience = self._audience or Identity.read(home.identity.read_bytes()).audience
             verdict = verdict.model_copy(update={"audience": self._audience})
-            line = verdict.to_bytes() + b"\n"
-            put(home, home.metrics, counted(self._metrics(), verdict).model_dump_json().encode())
-            if verdict.job_id:
-                put(home, home.unlogged_refusal(verdict.job_id), line)
-                if next(self._unlogged) % 100 == 0:
-                    keep_latest(home.refusals, home.queue, suffix=".json")
-            home.log.mkdir(exist_ok=True)
-            with home.unsigned.open("ab", buffering=0) as file:
-                start = file.tell()
-                if file.write(line) < len(line):
-                    file.truncate(start)  # The disk is full, and half a line would spoil the next.
-            if start > UNSIGNED_FILE_BYTES:
-                home.unsigned.replace(home.unsigned_older)
+            # Counted first, so that whoever sees the refusal also finds it in the totals.
+            if counts and subject not in self._counted_unstored:
+                put(home, home.metrics, counted(self._metrics(), verdict).model_dump_json().encode())
+                self._counted_unstored.add(subject)
+            self._store_unlogged(verdict)
+            self._counted_unstored.discard(subject)
         return verdict
+
+    def _store_unlogged(self, verdict: Verdict) -> None:
+        home, line = self._home, verdict.to_bytes() + b"\n"
+        if verdict.job_id:
+            put(home, home.unlogged_refusal(verdict.job_id), line)
+            if next(self._unlogged) % 100 == 0:
+                keep_latest(home.refusals, home.queue, suffix=".json")
+        home.log.mkdir(exist_ok=True)
+        with home.unsigned.open("ab", buffering=0) as file:
+            start = file.tell()
+            if file.write(line) < len(line):
+                file.truncate(start)  # Half a line would spoil the next.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(home.unsigned))
+        if start > UNSIGNED_FILE_BYTES:
+            home.unsigned.replace(home.unsigned_older)
 
     def _mend_unsigned(self) -> None:
         """Drop the lines that a power cut left blank or unfinished. They would spoil those that follow."""

@@ -56,8 +56,10 @@ class Refusals:
     def __init__(self, home: Home, recorder: Recorder) -> None:
         self._home, self._recorder = home, recorder
 
-    def _published(self, verdict: Verdict) -> Verdict:
-        return self._recorder.publisher.publish_unlogged(verdict) if verdict.log_index is None else verdict
+    def _published(self, verdict: Verdict, *, counts: bool = True) -> Verdict:
+        if verdict.log_index is not None:
+            return verdict
+        return self._recorder.publisher.publish_unlogged(verdict, counts=counts)
 
     def of_junk(self, refusal: Refusal, name: str) -> Verdict:
         """Until a signature is verified, a refusal names no job and stays out of the log."""
@@ -94,7 +96,7 @@ class Refusals:
         return self._published(self._recorder.write(add))
 
     def of_stray(self, ticket: Ticket, refusal: Refusal) -> Verdict:
-        """For a ticket whose permit does not exist."""
+        """For a ticket whose permit has not been opened, and is not about to be."""
         return self._published(_verdict(refusal, None, ticket.id))
 
     def reject(self, rejection: Rejection, name: str, claim: str) -> Verdict:
@@ -112,10 +114,11 @@ class Refusals:
         by_admin = is_marked(home.cancelled / job_id)
         who = "the admin" if by_admin else cancellation.by
 
-        def refused(detail: str) -> Verdict:
-            return _verdict(Refusal(Code.CANCELLATION_REFUSED, detail), name)
+        def refused(cause: str) -> tuple[Verdict, bool]:
+            return _verdict(Refusal(Code.CANCELLATION_REFUSED, cause), name), True
 
-        def carry_out(transaction: Transaction) -> Verdict:
+        def carry_out(transaction: Transaction) -> tuple[Verdict, bool]:
+            """The answer, and whether it counts as a refusal."""
             spend = transaction.spend_of(job_id)
             kind = spend.admission.job_kind if spend else queued_kind
             if kind is None and not by_admin:
@@ -132,15 +135,15 @@ class Refusals:
             else:
                 verdict = _verdict(Refusal(Code.JOB_CANCELLED, f"{who} cancelled it"), name, job_id)
             if transaction.answer_to(claim):
-                return verdict
+                return verdict, False
             if is_revocation:
-                return transaction.append(verdict, claim)
+                return transaction.append(verdict, claim), True
             # A running job's own verdict is the record of its cancellation.
-            return verdict if spend else _add_notice(transaction, verdict, claim)
+            return (verdict, False) if spend else (_add_notice(transaction, verdict, claim), True)
 
-        verdict = self._recorder.write(carry_out)
+        verdict, counts = self._recorder.write(carry_out)
         keep_latest(home.withdrawn, home.queue)
-        return self._published(verdict)
+        return self._published(verdict, counts=counts)
 
 
 def _add_notice(transaction: Transaction, verdict: Verdict, claim: str) -> Verdict:

@@ -22,6 +22,11 @@ def _observed(histogram: Histogram, seconds: float | None) -> Histogram:
     return Histogram(counts=counts, sum=histogram.sum + seconds)
 
 
+def _follows_cancellation(verdict: Verdict) -> bool:
+    """Whether it refuses the receipt of a cancelled job. The cancellation itself has been counted."""
+    return verdict.code is Code.JOB_CANCELLED and verdict.nonce is not None
+
+
 def counted(metrics: Metrics, record: Record) -> Metrics:
     """The totals with one more record, which may be one that the log did not take."""
     if record.log_index is not None:
@@ -34,7 +39,7 @@ def counted(metrics: Metrics, record: Record) -> Metrics:
     }
     if verdict.code in EXECUTIONS:
         changes["executions"] = _more(metrics.executions, verdict.code.value)
-    elif verdict.code in REFUSALS:
+    elif verdict.code in REFUSALS and not _follows_cancellation(verdict):
         changes["refusals"] = _more(metrics.refusals, verdict.code.value)
     if verdict.code is Code.GRANT_OPENED:
         changes["grants_opened"] = metrics.grants_opened + 1
