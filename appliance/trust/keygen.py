@@ -3,7 +3,9 @@
 import os
 import re
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -15,9 +17,16 @@ from appliance.trust.signers import KRL_MAGIC, AllowedSigners, clean_revoked, pa
 from appliance.trust.sshsig import SshSignature, check_hygiene, fingerprint, parse_signature
 
 VERIFIER = "/usr/bin/ssh-keygen"
+_ENVIRONMENT = {"TZ": "UTC0", "LC_ALL": "C"}
+if sys.platform == "win32":
+    VERIFIER = os.path.expandvars(r"%SystemRoot%\System32\OpenSSH\ssh-keygen.exe")
+    # It does not start without these.
+    _ENVIRONMENT |= {name: os.environ.get(name, "") for name in ("SYSTEMROOT", "PROGRAMDATA")}
 _TIMEOUT_SECONDS = 20
 # How the verifier names a line of its copy of allowed_signers.
 _PLACE = re.compile(r"/\S+:[0-9]+: ")
+
+Verify = Callable[[bytes, bytes, bytes, bytes, str, str, datetime], tuple[str | None, str]]
 
 
 def _run(
@@ -32,12 +41,11 @@ def _run(
             with open(descriptor, "wb") as file:
                 file.write(data)
             command += [option, path]
-        environment = {"TZ": "UTC", "LC_ALL": "C"}
         try:
             for _ in range(2):  # Time also runs out if it is this process that stalls.
                 with suppress(subprocess.TimeoutExpired):
                     return subprocess.run(
-                        command, input=stdin, env=environment, capture_output=True, timeout=_TIMEOUT_SECONDS
+                        command, input=stdin, env=_ENVIRONMENT, capture_output=True, timeout=_TIMEOUT_SECONDS
                     )
             fault = f"gave no answer in {_TIMEOUT_SECONDS} s, twice; check the host's load"
         except OSError as error:
@@ -111,8 +119,9 @@ def verify_signers(
     principal: str,
     needed: int,
     at: datetime,
+    verify: Verify = verify,
 ) -> list[Signer]:
-    """Step 4: the distinct keys that signed. Every signature that the receipt carries must be good."""
+    """Step 4: the distinct keys that signed. `verify` must find every signature of the receipt good."""
     signers = {}
     revoked = clean_revoked(revoked)
     for number, blob in enumerate(signed.signatures, 1):
@@ -137,5 +146,6 @@ def require_signers(found: int, needed: int) -> None:
     if found < needed:
         raise Refusal(
             Code.NOT_ENOUGH_SIGNERS,
-            f"the route asks for {needed} distinct keys and {found} signed; have another operator sign too",
+            f"the route asks for {needed} distinct keys and {found} signed",
+            "have another operator sign too",
         )

@@ -91,6 +91,6 @@ def require_reader(root: "TrustRoot", at: datetime) -> None:
     if not usable_readers(root, at):
         raise Refusal(
             Code.NO_USABLE_READER,
-            "its results would be held, and nobody could read them; the admin adds an Ed25519 or RSA signer, "
-            "or an age recipient with `appliance reader add`",
+            "its results would be held, and nobody could read them",
+            "the admin adds an Ed25519 or RSA signer, or an age recipient with `appliance reader add`",
         )

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar, cast
 
-from appliance.core.codes import Code, Refusal
+from appliance.core.codes import Code, NoSigners, Refusal
 from appliance.core.route import Manifest, Route
 from appliance.core.settings import Settings
 from appliance.home.bounded import read_bounded
@@ -36,16 +36,16 @@ class TrustRoot:
 def _check(path: str | Path, status: os.stat_result, *, ancestor: bool = False) -> Iterator[Refusal]:
     mode = status.st_mode
     if stat.S_ISLNK(mode):
-        fault = "is a link; put the real file or folder there"
+        fault, mend = "is a link", "put the real file or folder there"
     elif not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-        fault = "is neither a file nor a folder; remove it"
+        fault, mend = "is neither a file nor a folder", "remove it"
     elif status.st_uid != 0:
-        fault = f"belongs to uid {status.st_uid}; `chown root` it, or keep the home under /var/lib"
+        fault, mend = f"belongs to uid {status.st_uid}", "`chown root` it, or keep the home under /var/lib"
     elif mode & 0o022 and not (ancestor and mode & stat.S_ISVTX):
-        fault = "can be written by others than root; `chmod go-w` it"
+        fault, mend = "can be written by others than root", "`chmod go-w` it"
     else:
         return
-    yield Refusal(Code.TRUST_ROOT_UNSAFE, f"{path} {fault}")
+    yield Refusal(Code.TRUST_ROOT_UNSAFE, f"{path} {fault}", mend)
 
 
 def _check_inside(folder: str | Path) -> Iterator[Refusal]:
@@ -90,14 +90,14 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
     except FileNotFoundError:
         raise _absent(path) from None
     except UnicodeDecodeError:
-        raise Refusal(Code.TRUST_ROOT_MALFORMED, f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise Refusal(Code.TRUST_ROOT_MALFORMED, f"{path} is not UTF-8 text", "save it as UTF-8") from None
     except (OSError, ValueError) as error:
         raise Refusal(Code.TRUST_ROOT_MALFORMED, f"{path}: {error}") from None
 
 
 def _absent(path: object) -> Refusal:
     return Refusal(
-        Code.TRUST_ROOT_ABSENT, f"{path} is missing; put it back (a new home needs `appliance init`)"
+        Code.TRUST_ROOT_ABSENT, f"{path} is missing", "put it back (a new home needs `appliance init`)"
     )
 
 
@@ -154,8 +154,10 @@ def read_trust_root(home: Home) -> TrustRoot:
         ) from None
     allowed = read_file(home.allowed_signers, parse_allowed_signers)
     if not allowed.lines:
-        raise Refusal(
-            Code.TRUST_ROOT_ABSENT, f"{home.allowed_signers} lists no key; run `appliance signer add KEY.pub`"
+        raise NoSigners(
+            Code.TRUST_ROOT_ABSENT,
+            f"{home.allowed_signers} lists no key",
+            "run `appliance signer add KEY.pub`",
         )
     settings, revoked = read_settings(home), read_revoked(home)
     routes = [_read_route(path) for path in route_files(home)]
