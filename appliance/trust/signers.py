@@ -98,6 +98,8 @@ def parse_public_keys(data: bytes) -> list[tuple[PublicKey, str]]:
         with on_line(number):
             if "PRIVATE KEY" in line:
                 raise ValueError("this is a private key; give the .pub file beside it")
+            if line.startswith("PuTTY-User-Key-File-"):
+                raise ValueError("this is PuTTY's private key; `puttygen -L FILE` prints its public key")
             if line.startswith("---- BEGIN SSH2 PUBLIC KEY"):
                 raise ValueError("this is PuTTY's format; convert it with `ssh-keygen -i -f FILE`")
             if not (match := re.fullmatch(_KEY, line)):

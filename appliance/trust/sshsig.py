@@ -9,6 +9,7 @@ MIN_RSA_BITS = 2048
 _CERTIFICATE = "-cert-v01@openssh.com"
 _ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 _USER_PRESENT = 0x01
+_PRIVATE_MAGIC = b"openssh-key-v1\0"
 # How many fields follow the type in a public key.
 _KEY_FIELDS = {
     "ssh-ed25519": 1,
@@ -80,6 +81,17 @@ def parse_key(data: bytes) -> PublicKey:
         rsa_bits=int.from_bytes(fields[2]).bit_length() if key_type == "ssh-rsa" else None,
         authority=authority,
     )
+
+
+def parse_private_header(data: bytes) -> tuple[PublicKey, bool]:
+    """The public half of an OpenSSH private key, and whether it has a passphrase. Raises ValueError."""
+    wire = _Wire(data)
+    if wire.take(len(_PRIVATE_MAGIC)) != _PRIVATE_MAGIC:
+        raise ValueError("it is not an OpenSSH private key")
+    cipher, _, _, _ = wire.text(), wire.string(), wire.string(), wire.take(4)  # then the KDF, and a count
+    key = parse_key(wire.string())
+    wire.string()  # the private half
+    return key, cipher != "none"
 
 
 def check_strength(key: PublicKey) -> None:
