@@ -1,7 +1,9 @@
-"""SQLite or PostgreSQL behind one interface: connections, migrations, and what each failure means.
+"""SQLite or PostgreSQL behind one interface: connections, transactions and migrations.
 
 The ledger's own statements are literal SQL, given straight to the driver: a job needs some thirty, and
 composing them cost more than running them. SQLAlchemy opens the connections, migrates and copies.
+
+On PostgreSQL no setting, lock or prepared statement outlives its transaction, so a pooler may stand between.
 """
 
 import sqlite3
@@ -15,28 +17,34 @@ import sqlalchemy
 from sqlalchemy import exc
 
 from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.ledger import failures
+from appliance.ledger.failures import damaged
 from appliance.ledger.schema import REVISION
 
-# A worker that hangs, or is cut off, must not hold the head's lock against the others for long.
-_POSTGRES_OPTIONS = {
-    "connect_timeout": 5,
-    "tcp_user_timeout": 15_000,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "options": "-c synchronous_commit=on -c lock_timeout=20s -c idle_in_transaction_session_timeout=15s",
-}
-_SQLITE_PASSING = {
-    sqlite3.SQLITE_FULL: "disk",
-    sqlite3.SQLITE_IOERR: "disk",
-    sqlite3.SQLITE_BUSY: "database",
-    sqlite3.SQLITE_LOCKED: "database",
+# The URL's own parameters override these.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "15000",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
 }
 
 
-def damaged(cause: str) -> Refusal:
-    return Refusal(
-        Code.LEDGER_DAMAGED, f"{cause}; put the ledger back, or run `appliance restore` on a backup"
-    )
+def _at_most(setting: str, seconds: int) -> str:
+    own = f"extract(epoch FROM nullif(current_setting('{setting}'), '0')::interval)"
+    return f"set_config('{setting}', (1000 * least({own}, {seconds}))::int::text, true)"
+
+
+# Each transaction begins with this, which says whether the server is read-only. A spend must be durable, and
+# a worker that hangs must not hold the head's lock for long. Stricter settings of the URL or the server stay.
+_BEGIN_POSTGRES = f"""SELECT current_setting('transaction_read_only')::bool,
+    set_config(
+        'synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
+        true
+    ),
+    {_at_most("lock_timeout", 20)},
+    {_at_most("idle_in_transaction_session_timeout", 15)}"""
 
 
 class Connection:
@@ -72,7 +80,10 @@ class Database:
         if url:
             address = sqlalchemy.make_url(url).set(drivername="postgresql+psycopg")
             self._engine = sqlalchemy.create_engine(
-                address, connect_args=_POSTGRES_OPTIONS, poolclass=sqlalchemy.NullPool
+                address.set(query={**_CONNECTION_DEFAULTS, **address.query}),
+                connect_args={"prepare_threshold": None},
+                isolation_level="READ COMMITTED",
+                poolclass=sqlalchemy.NullPool,
             )
         else:
             self._engine = sqlalchemy.create_engine(
@@ -100,19 +111,12 @@ class Database:
             raise damaged(f"{self.path} was replaced or cut short")
         self._identity = inode, status.st_size
 
-    def _meaning(self, error: BaseException | None, *, is_lost: bool) -> Exception:
-        said = " ".join(str(error).split())[:300]
-        if not self.is_shared:
-            part = _SQLITE_PASSING.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
-        elif is_lost or isinstance(error, self._errors.OperationalError | self._errors.InterfaceError):
-            part = "database"
-        else:
-            part = None
-        return (
-            Unavailable(part, f"the ledger cannot be used: {said}")
-            if part
-            else damaged(f"the ledger says: {said}")
-        )
+    def _meaning(self, error: BaseException) -> BaseException:
+        """A driver's error as `Unavailable` or `LEDGER_DAMAGED`. Any other error is returned as it is."""
+        cause = error.orig if isinstance(error, exc.DBAPIError) else error
+        if not (cause and isinstance(cause, self._errors.Error)):
+            return error
+        return failures.of_postgres(cause, self._errors) if self.is_shared else failures.of_sqlite(cause)
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Connection]:
         """Commits, durably, when the block ends. An older schema is migrated first."""
@@ -125,21 +129,29 @@ class Database:
             if self._is_busy:
                 raise RuntimeError("transactions do not nest")
             self._check_file()
+            is_read_only = False
             try:
                 self._is_busy = True
                 if not self._kept:
                     self._kept = Connection(self._engine.raw_connection(), "%s" if self.is_shared else "?")
-                if write and not self.is_shared:
+                if self.is_shared:
+                    is_read_only = self._kept.value(_BEGIN_POSTGRES)
+                elif write:
                     self._kept.run("BEGIN IMMEDIATE")
+                if write and is_read_only:
+                    raise failures.read_only()
                 yield self._kept
                 self._kept.driver.commit()
             except BaseException as error:
                 self._roll_back()
-                # SQLAlchemy wraps what fails in the queries with which it opens a connection.
-                cause = error.orig if isinstance(error, exc.DBAPIError) else error
-                if isinstance(cause, self._errors.Error):
-                    raise self._meaning(cause, is_lost=not self._kept) from error
-                raise
+                meaning = self._meaning(error)
+                if is_read_only and isinstance(meaning, Refusal) and meaning.code is Code.LEDGER_DAMAGED:
+                    meaning = failures.read_only()  # A standby may only be behind.
+                if isinstance(meaning, Unavailable) and meaning.part == "database":
+                    self._disconnect()  # This connection may stay read-only, where a new one would not be.
+                if meaning is error:
+                    raise
+                raise meaning from error
             finally:
                 self._is_busy = False
 
@@ -163,9 +175,13 @@ class Database:
             with self._engine.begin() as connection:
                 if not self.is_shared:
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                elif not write:
+                    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                if self.is_shared and connection.exec_driver_sql(_BEGIN_POSTGRES).scalar() and write:
+                    raise failures.read_only()
                 yield connection
         except exc.DBAPIError as error:
-            raise self._meaning(error.orig, is_lost=error.connection_invalidated) from error
+            raise self._meaning(error) from error
 
     @contextmanager
     def bulk(self, *, write: bool) -> Iterator[sqlalchemy.Connection]:
@@ -173,8 +189,6 @@ class Database:
         self._make_current()
         with self._apart(write=write) as connection:
             if self.is_shared:
-                if not write:
-                    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield connection
 
@@ -209,7 +223,7 @@ class Database:
                 command.upgrade(options, "head")
             except util.CommandError:
                 raise Refusal(
-                    Code.LEDGER_DAMAGED, "the ledger is from a later version; upgrade the appliance"
+                    Code.LEDGER_DAMAGED, "the ledger is from a later version", "upgrade the appliance"
                 ) from None
 
     def close(self) -> None:

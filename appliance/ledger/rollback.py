@@ -7,7 +7,7 @@ from pathlib import Path
 from appliance.core.verdict import Record
 from appliance.home.layout import Home
 from appliance.ledger import merkle
-from appliance.ledger.database import damaged
+from appliance.ledger.failures import damaged
 from appliance.ledger.merkle import HASH_BYTES
 from appliance.ledger.transaction import Transaction
 

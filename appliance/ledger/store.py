@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 
 from appliance.home.layout import Home
 from appliance.ledger import keys, notes, rollback
-from appliance.ledger.database import Database, damaged
+from appliance.ledger.database import Database
+from appliance.ledger.failures import damaged
 from appliance.ledger.transaction import Transaction, new_audience
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from appliance.core.verdict import Admission, Record
 from appliance.ledger import merkle
-from appliance.ledger.database import Connection, damaged
+from appliance.ledger.database import Connection
+from appliance.ledger.failures import damaged
 
 R = TypeVar("R", bound=Record)
 

@@ -1,56 +1,24 @@
-"""The ledger, on SQLite and on PostgreSQL."""
+"""The ledger, on SQLite, on PostgreSQL, and behind a PgBouncer that pools by transaction."""
 
 import os
 import select
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
-from appliance.core.verdict import Admission, Verdict
-from appliance.home.layout import Home
-from appliance.ledger import keys, merkle, schema
+from appliance.core.verdict import Verdict
+from appliance.ledger import merkle, schema
 from appliance.ledger.copy import copy_ledger
 from appliance.ledger.database import Database
 from appliance.ledger.store import Ledger
 from appliance.worker.permits.climb import store
+from tests.ledger.entries import admission, append, publish, refusal, spend
 
-DIGEST = "sha256:" + "0" * 64
-TIME = "2030-01-01T00:00:00Z"
-DATABASES = ["sqlite", "postgresql"]
-
-
-def admission(nonce, job_id):
-    about = {"job_kind": "job", "job_id": job_id, "job_digest": DIGEST, "route": "python", "submitter": ""}
-    receipt = {"nonce": nonce, "receipt_name": "a.receipt", "receipt_digest": DIGEST, "signers": []}
-    return Admission(time=TIME, audience=None, worker="worker", **about, **receipt)
-
-
-def refusal(detail="no"):
-    return Verdict(
-        time=TIME, audience=None, code=Code.RECEIPT_EXPIRED, step=5, detail=detail, receipt_name="a"
-    )
-
-
-def spend(ledger, nonce, job_id, slot=""):
-    with ledger.writing() as transaction:
-        return transaction.spend(slot, admission(nonce, job_id), os.urandom(8).hex(), b"receipt", b"job")
-
-
-def append(ledger, *records):
-    with ledger.writing() as transaction:
-        for record in records:
-            transaction.append(record)
-
-
-def publish(ledger, home):
-    with ledger.reading() as transaction:
-        home.checkpoint.write_bytes(
-            ledger.sign_checkpoint(transaction.size, transaction.root_at(transaction.size))
-        )
+DATABASES = ["sqlite", "postgresql", "pgbouncer"]
 
 
 def contents(database):
@@ -61,16 +29,13 @@ def contents(database):
 
 
 def url_for(kind, request):
-    return request.getfixturevalue("postgres").new_database() if kind == "postgresql" else None
-
-
-@pytest.fixture
-def home(tmp_path):
-    home = Home(tmp_path)
-    home.log.mkdir(parents=True)
-    home.state.mkdir()
-    home.key.write_bytes(keys.generate())
-    return home
+    if kind == "sqlite":
+        return None
+    postgres = request.getfixturevalue("postgres")
+    if kind == "postgresql":
+        return postgres.new_database()
+    request.addfinalizer((stack := ExitStack()).close)
+    return stack.enter_context(postgres.pooled("transaction"))
 
 
 @pytest.fixture(params=DATABASES)
