@@ -4,7 +4,6 @@ That something was taken away or used up is believed of any replaced home. That 
 only of the last, and only if it went on from the backup.
 """
 
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -21,7 +20,7 @@ from appliance.admin.prune import files_of, records_of
 from appliance.admin.replaced import Replaced, replaced_homes
 from appliance.admin.unpacking import Source
 from appliance.climb.records import ClosingVerdict
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Code
 from appliance.core.job import FROM_FOLDER
 from appliance.core.model import is_name
 from appliance.core.published import Identity
@@ -29,6 +28,7 @@ from appliance.core.settings import Settings
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
+from appliance.home.records import read_record
 from appliance.ledger import keys, merkle, notes
 from appliance.ledger.database import Database
 from appliance.ledger.transaction import Transaction
@@ -36,8 +36,6 @@ from appliance.worker.permits.spent import is_cancelled
 
 # Whatever a damaged file or database raises.
 UNREADABLE = (OSError, ValueError, ApplianceError)
-
-_CALLED_OFF = re.compile(rb'"code":"JOB_(REJECTED|CANCELLED)"')
 
 
 @dataclass
@@ -129,9 +127,9 @@ def _is_whole(transaction: Transaction) -> bool:
     frontier: list[bytes] = []
     for size, row in enumerate(transaction.entries(0)):
         frontier, _ = merkle.append(frontier, size, merkle.leaf_hash(row.body))
-        if b'"kind":"closing"' in row.body:
-            closing = ClosingVerdict.read(row.body)
-            if closing.confirmation and closing.confirmation.look and closing.climb_id not in lookers:
+        if isinstance(closing := read_record(row.body), ClosingVerdict):
+            has_looked = closing.confirmation and closing.confirmation.look
+            if has_looked and closing.climb_id not in lookers:
                 return False
     return merkle.root(frontier) == transaction.root_at(transaction.size)
 
@@ -155,12 +153,12 @@ def _read_log(old: Replaced, source: Source, gap: Gap) -> None:
     with guarded.open_file(old, old.entries) as log:
         while (line := log.readline(guarded.MAX_RECORD_BYTES)).endswith(b"\n"):
             with suppress(ValueError):
-                if b'"kind":"admission"' in line:
-                    record = Admission.read(line)
-                    if (record.log_index or 0) >= size and not _has_job(source, record.job_id):
-                        gap.admitted.append(record.job_id)
-                elif _CALLED_OFF.search(line) and ((verdict := Verdict.read(line)).log_index or 0) >= size:
-                    gap.called_off.add(verdict.job_id)
+                if ((record := read_record(line)).log_index or 0) < size:
+                    continue
+                if isinstance(record, Admission) and not _has_job(source, record.job_id):
+                    gap.admitted.append(record.job_id)
+                elif isinstance(record, Verdict) and record.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
+                    gap.called_off.add(record.job_id)
 
 
 def _has_job(source: Source, job_id: str) -> bool:

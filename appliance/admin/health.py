@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import ApplianceError
 from appliance.core.published import WorkerStatus
 from appliance.home import guarded
 from appliance.home.clock import now
@@ -43,12 +43,9 @@ def check_health(home: Home, name: str) -> WorkerStatus:
     """The worker's heartbeat. Raises unless that is fresh and shows no problem, and the log is whole."""
     if not ((status := heartbeat(home, name)) and status.is_alive(now())):
         raise ApplianceError(f"the worker {name} is not running, or is silent")
-    if problems := [text for text in status.problems.values() if not _awaits_first_key(text)]:
+    # A new appliance, to which no key has been added yet, is well.
+    excused = "trust_root" if status.awaits_first_key else None
+    if problems := [text for part, text in status.problems.items() if part != excused]:
         raise ApplianceError("\n".join(problems))
     check_published_log(home)
     return status
-
-
-def _awaits_first_key(problem: str) -> bool:
-    """A new appliance, to which no key has been added yet, is well."""
-    return problem.startswith(Code.TRUST_ROOT_ABSENT) and "lists no key" in problem

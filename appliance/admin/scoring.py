@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.admin.datasets import read_plan
+from appliance.climb import earlier
 from appliance.climb.scoring import FAULT_FILE, RESULT_FILE
-from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
 from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
 from appliance.home.log import read_record
 
-# Runs that were recorded by version 0.3 or earlier name their owner only in their verdict's detail, and
-# kept this file only if they were scored.
-_RUN_FOR, _SCORES_FILE = "a run for ", "scores.json"
+# A run that has no `run_for` on record kept this file if it was scored, and no file for a fault.
+_SCORES_FILE = "scores.json"
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,9 @@ def _scorings(home: Home, climb_id: str) -> list[Scoring]:
         verdict = verdicts.get(job_id)
         if admission.job_kind != "run":
             found.append(Scoring(admission, admission, verdict))
-        elif verdict:
-            owner = admission.run_for or verdict.detail.removeprefix(_RUN_FOR).partition(",")[0]
-            if owner in admissions:
-                found.append(Scoring(admission, admissions[owner], verdict, ended[owner]))
-                ended[owner] += verdict.code is Code.COMPARISON_RUN_ENDED
+        elif verdict and (owner := earlier.run_for(admission, verdict)) and owner in admissions:
+            found.append(Scoring(admission, admissions[owner], verdict, ended[owner]))
+            ended[owner] += verdict.code is Code.COMPARISON_RUN_ENDED
     return found
 
 
@@ -114,8 +112,7 @@ def is_sealed(home: Home, scoring: Scoring) -> bool:
     if owner.job_kind == "candidate":
         return False
     with suppress(FileNotFoundError, ValueError):
-        path = home.job(owner.climb_id or owner.route).input / PLAN_FILE
-        signed_plan = SignedPlan.read(guarded.read(home, path, MAX_PLAN_BYTES))
+        signed_plan = read_plan(home, home.job(owner.climb_id or owner.route).input)
         is_on_open_set = owner.job_kind == "climb" and scoring.position < (signed_plan.rematch or 1)
         return bool(signed_plan.sealed and signed_plan.sealed.dataset) and not is_on_open_set
     return True
@@ -136,6 +133,19 @@ def streams(home: Home, scoring: Scoring) -> Iterator[Stream]:
                 yield Stream(f"{prefix}{who} {Path(part).name}", folder / name / part, size)
     with suppress(FileNotFoundError):
         yield Stream("fault", folder / FAULT_FILE, guarded.status(home, folder / FAULT_FILE).st_size)
+
+
+def kept_streams(home: Home, job_id: str, *, sealed: bool) -> list[tuple[Scoring, list[Stream]]]:
+    """`find_scorings`, each with its streams. Those of a run on a sealed set are refused unless `sealed`."""
+    kept = [(scoring, list(streams(home, scoring))) for scoring in find_scorings(home, job_id)]
+    if not any(found or scoring.did_not_open for scoring, found in kept):
+        raise ApplianceError(f"{kept[0][0].id} has nothing to show: {why_none_kept(home, kept[0][0])}")
+    if not sealed and any(found and is_sealed(home, scoring) for scoring, found in kept):
+        raise ApplianceError(
+            "that run was on the sealed set, and its messages can show sealed items and labels. Add --sealed "
+            "to read them; the set is then no longer sealed from you"
+        )
+    return kept
 
 
 def why_none_kept(home: Home, scoring: Scoring) -> str:

@@ -35,7 +35,7 @@ from appliance.core.job import MAX_TEXT_BYTES
 from appliance.core.route import Manifest
 from appliance.core.text import printable
 from appliance.core.units import format_size
-from appliance.core.walls import explain_wall
+from appliance.core.walls import wall_advice
 from appliance.sandbox import rehearsal
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
@@ -68,10 +68,11 @@ def _show(outcome: Outcome, results: Path, manifest: Manifest, *, is_kept: bool)
     note(f"{outcome.code}: {printable(outcome.detail)}")
     with (results / "stderr").open("rb") as stream:
         stream.seek(max(0, (results / "stderr").stat().st_size - _STDERR_TAIL_BYTES))
-        if wall := explain_wall(
-            outcome.code, outcome.detail, stream.read().decode(errors="replace"), manifest
-        ):
-            note(wall)
+        tail = stream.read().decode(errors="replace")
+    if wall := wall_advice(
+        outcome.code, tail, manifest, exit_code=outcome.exit_code, output_limit=outcome.output_limit
+    ):
+        note(wall)
 
 
 @app.command()

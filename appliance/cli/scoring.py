@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from appliance.admin.scoring import Scoring, Stream, find_scorings, is_sealed, streams, why_none_kept
+from appliance.admin.scoring import Scoring, Stream, kept_streams
 from appliance.cli.admin import admin_home
 from appliance.cli.common import note
-from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.home import guarded
 from appliance.home.layout import Home
@@ -33,7 +32,7 @@ def _print_stream(home: Home, stream: Stream, everything: bool) -> None:
 def _heading(scoring: Scoring) -> str:
     if scoring.verdict is None:
         return f"{scoring.id}  no verdict yet"
-    return f"{scoring.id}  {scoring.verdict.code}: {scoring.verdict.detail.partition('; the admin')[0]}"
+    return f"{scoring.id}  {scoring.verdict.code}: {scoring.verdict.cause}"
 
 
 @app.command("scorer-log")
@@ -52,15 +51,7 @@ def scorer_log(
 ) -> None:
     """Print what a climb's scorer wrote, and why any run failed in its opening, a rematch or its closing."""
     opened = admin_home()
-    kept = [(scoring, list(streams(opened, scoring))) for scoring in find_scorings(opened, job_id)]
-    if not any(found or scoring.did_not_open for scoring, found in kept):
-        raise ApplianceError(f"{kept[0][0].id} has nothing to show: {why_none_kept(opened, kept[0][0])}")
-    if not sealed and any(found and is_sealed(opened, scoring) for scoring, found in kept):
-        raise ApplianceError(
-            "that run was on the sealed set, and its messages can show sealed items and labels. Add --sealed "
-            "to read them; the set is then no longer sealed from you"
-        )
-    for scoring, found in kept:
+    for scoring, found in kept_streams(opened, job_id, sealed=sealed):
         print(printable(_heading(scoring)))
         for stream in found:
             _print_stream(opened, stream, everything)
