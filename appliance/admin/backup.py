@@ -17,6 +17,7 @@ from pydantic import Field
 from appliance.admin.access import alone, list_datasets, open_ledger
 from appliance.admin.backup_runs import copy_runs
 from appliance.admin.datasets import removed_folder
+from appliance.admin.leftovers import UNFINISHED, sweep, unfinished_backup
 from appliance.admin.meter import Meter
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import MAX_INPUT_BYTES, Request, digest_files
@@ -25,7 +26,7 @@ from appliance.core.published import Metrics
 from appliance.core.verdict import Verdict
 from appliance.home import guarded
 from appliance.home.clock import now
-from appliance.home.config import LOCK, RESERVE, editing
+from appliance.home.config import BACKING_UP, LOCK, RESERVE, editing
 from appliance.home.files import digest_file, remove, sync_file_system, write_atomic
 from appliance.home.layout import Home
 from appliance.home.queue import REQUEST_FILE, snapshot_job
@@ -85,31 +86,34 @@ def take_stock(folder: Path, meter: Meter) -> dict[str, Item]:
                 )
             item = Item(mode=status.st_mode & 0o777, modified_ns=status.st_mtime_ns, digest=digest)
             items[path.relative_to(folder).as_posix()] = item
-    items.pop(MANIFEST, None)
-    return items
+    return {
+        path: item for path, item in items.items() if path != MANIFEST and not path.startswith(UNFINISHED)
+    }
 
 
 def back_up(home: Home, folder: Path, progress: Progress | None = None) -> Backup:
     """Fill a new or empty folder, which only its owner may then read. A failure leaves it empty."""
     if folder.resolve().is_relative_to(home.root.resolve()):
         raise ApplianceError(f"{folder} is inside the home; keep a backup on another disk")
-    if folder.exists() and any(folder.iterdir()):
-        raise ApplianceError(f"{folder} is not empty; give each backup a new folder")
     check_ownership(home.config)
     with alone(home):
+        sweep(home)
+        if folder.exists() and any(folder.iterdir()):
+            held = "; it holds a backup that was cut short" if any(folder.glob(f"{UNFINISHED}*")) else ""
+            raise ApplianceError(f"{folder} is not empty{held}; give each backup a new folder")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)
         except OSError as error:
             raise ApplianceError(
-                f"{folder} cannot be made: {error.strerror}. Under Compose, mount a folder with -v"
+                f"{folder} cannot be made: {error.strerror}. Under Compose, run `./admin backup FOLDER`"
             ) from None
-        try:
-            return _fill(home, Home(folder), Meter(progress))
-        except BaseException:
-            for part in folder.iterdir():
-                remove(part)
-            raise
+        with unfinished_backup(home, folder) as marker:
+            backup = _fill(home, Home(folder), Meter(progress))
+            sync_file_system(folder)
+            # One rename both takes the marker away and makes the backup whole.
+            write_atomic(folder / MANIFEST, backup.model_dump_json().encode() + b"\n", draft=marker)
+    return backup
 
 
 def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
@@ -126,7 +130,7 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
         copy_ledger(live.database, database, lambda *_: meter.add(0))
     meter.copy(home, home.key, copy.key)
     with editing(home):
-        shutil.copytree(home.config, copy.config, ignore=shutil.ignore_patterns(LOCK, RESERVE))
+        shutil.copytree(home.config, copy.config, ignore=shutil.ignore_patterns(LOCK, RESERVE, BACKING_UP))
         groups = {str(path.relative_to(home.root)): path.stat().st_gid for path in home.config.rglob("[!.]*")}
     _copy_markers(home, copy)
     damaged = list(_copy_datasets(home, copy, meter))
@@ -144,7 +148,7 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
     copy.state.rename(copy.root / PRIVATE)
 
     owner = home.state.stat()
-    backup = Backup(
+    return Backup(
         schema_version=1,
         time=moment,
         audience=audience,
@@ -156,9 +160,6 @@ def _fill(home: Home, copy: Home, meter: Meter) -> Backup:
         left_out=left_out or None,
         items=take_stock(copy.root, meter),
     )
-    sync_file_system(copy.root)
-    write_atomic(copy.root / MANIFEST, backup.model_dump_json().encode() + b"\n")
-    return backup
 
 
 def _copy_queue(home: Home, copy: Home, meter: Meter) -> list[str]:

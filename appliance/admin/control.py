@@ -3,12 +3,13 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from appliance.admin.health import workers
 from appliance.core.codes import ApplianceError
-from appliance.core.model import parse_time
+from appliance.core.model import is_name, parse_time
 from appliance.core.verdict import Cancellation
 from appliance.home import guarded
 from appliance.home.clock import now
@@ -75,7 +76,22 @@ def cancel(home: Home, job_id: str) -> str:
     with_room(home, partial(guarded.touch, home, home.cancelled / job_id))
     if tell_worker:
         _tell_worker(home, job_id)
+    _publish_cancelled(home, job_id)
     return meaning
+
+
+def publish_cancelled(home: Home) -> None:
+    """Show in the outbox each id that `state/` marks as cancelled, so that `submit` refuses it."""
+    marked = {*guarded.names(home, home.cancelled), *guarded.names(home, home.withdrawn)}
+    for job_id in filter(is_name, marked - {*guarded.names(home, home.cancelled_ids)}):
+        _publish_cancelled(home, job_id)
+
+
+def _publish_cancelled(home: Home, job_id: str) -> None:
+    """The cancellation holds without this, so on a full disk it is left for the next `prune`."""
+    with suppress(OSError):
+        guarded.make_folder(home, home.cancelled_ids)
+        guarded.touch(home, home.cancelled_ids / job_id)
 
 
 def _tell_worker(home: Home, job_id: str) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from appliance.admin.access import alone, hand_over, list_datasets, read_dataset, republish
 from appliance.admin.fingerprints import remember_before_removal
+from appliance.admin.leftovers import sweep_scratch
 from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
-from appliance.core.canonical import load_json
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.job import Request, digest_files
 from appliance.core.model import is_name, require_name
@@ -81,6 +81,7 @@ def add_dataset(
 ) -> str:
     """Returns its digest. A name keeps its content until it is removed, since plans and routes rest on it."""
     require_name(name)
+    sweep_scratch(home)
     guarded.make_folder(home, home.datasets)
     with guarded.private_folder(home, home.datasets) as private:
         (draft := private / name).mkdir()
@@ -147,6 +148,7 @@ def _store(home: Home, draft: Path, stored: StoredDataset) -> None:
 def remove_dataset(home: Home, name: str) -> None:
     """Delete a set's files, unless something uses it. The ledger keeps its looks and its fingerprint."""
     folder = home.datasets / require_name(name)
+    sweep_scratch(home)
     with alone(home), _changing(home):
         if not os.path.lexists(folder):
             raise _unknown(name)
@@ -160,8 +162,16 @@ def remove_dataset(home: Home, name: str) -> None:
                 raise ApplianceError("\n".join([f"{name} was not removed, since it is used by:", *shown]))
             if stored := list_datasets(home).get(name):
                 with_room(home, partial(_retire, home, folder, stored))
-        guarded.discard(home, folder)
+        _delete(home, folder)
     with_room(home, partial(republish, home))
+
+
+def _delete(home: Home, folder: Path) -> None:
+    """It is renamed first, so that a later sweep finishes a deletion that is cut short."""
+    doomed = guarded.scratch_name()
+    with guarded.folder(home, home.datasets) as datasets:
+        with_room(home, partial(os.rename, folder.name, doomed, src_dir_fd=datasets, dst_dir_fd=datasets))
+    guarded.discard(home, home.datasets / doomed)
 
 
 def _retire(home: Home, folder: Path, stored: StoredDataset) -> None:
@@ -180,7 +190,7 @@ def _routes_using(home: Home, name: str) -> Iterator[str]:
 
 
 def read_plan(home: Home, files: Path) -> SignedPlan:
-    return SignedPlan.parse(load_json(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES)))
+    return SignedPlan.from_bytes(guarded.read(home, files / PLAN_FILE, MAX_PLAN_BYTES))
 
 
 def plan_pins(home: Home, files: Path) -> dict[str, DatasetPin]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.admin.access import alone
+from appliance.admin.control import publish_cancelled
+from appliance.admin.leftovers import sweep
 from appliance.admin.prune import discard_entry, files_of, free, size_of
 from appliance.admin.replaced import replaced_homes
 from appliance.core.codes import ApplianceError
@@ -32,6 +34,8 @@ class Erased:
 def erase(home: Home, ids: list[str], *, dry_run: bool = False) -> Erased:
     """Deletes nothing unless each of these jobs can be pruned."""
     with alone(home):
+        if not dry_run:
+            sweep(home)
         eraser = _Eraser(home, dry_run)
         for job_id in map(require_name, ids):
             if not any(place.job(job_id).path.exists() for place in eraser.places) and not _is_queued(
@@ -42,6 +46,8 @@ def erase(home: Home, ids: list[str], *, dry_run: bool = False) -> Erased:
                 raise ApplianceError(f"nothing was deleted, since {reason}")
         for job_id in ids:
             eraser.erase(job_id)
+        if not dry_run:
+            publish_cancelled(home)
     return eraser.erased
 
 

@@ -11,8 +11,9 @@ from appliance.home.config import editing, write_config
 from appliance.home.files import sync
 from appliance.home.layout import Home
 from appliance.home.tree import Progress
-from appliance.ledger.copy import copy_ledger
+from appliance.ledger.copy import copy_ledger, extends
 from appliance.ledger.peers import Peers
+from appliance.ledger.store import Ledger
 from appliance.trust.root import read_settings
 
 
@@ -28,29 +29,37 @@ def _settings_with(home: Home, url: str) -> bytes:
     return text.encode()
 
 
+def _copy(old: Ledger, new: Ledger, progress: Progress | None) -> None:
+    with old.reading():  # refuses a ledger that is behind its checkpoint
+        pass
+    # A move that was cut short may have left a copy, which has since fallen behind.
+    copy_ledger(old.database, new.database, progress, extends(old.database, new.database))
+    if not extends(new.database, old.database):
+        raise ApplianceError("the copy differs from the ledger, which is kept")
+    with new.reading() as transaction:
+        unfinished = transaction.unfinished_spends()
+    # Only a worker that has beaten can fall silent, and have its runs settled by one of another name.
+    for name in {spend.admission.worker for spend in unfinished}:
+        Peers(new.database, name).beat(None, lease_seconds=0)
+
+
 def move_ledger(home: Home, url: str, progress: Progress | None = None) -> tuple[int, Path]:
-    """Returns the number of entries moved, and where the old file now is."""
+    """Returns the number of entries, and where the old file now is. If it is cut short, call it again."""
     require_admin(home)
-    _settings_with(home, url)  # A bad address is refused before anything is copied.
+    is_switched = read_settings(home).database_url == url and home.ledger.exists()
+    if not is_switched:
+        _settings_with(home, url)  # A bad address is refused before anything is copied.
     with unserved(home):
         with open_ledger(home, None) as old, open_ledger(home, url) as new:
-            with old.reading() as before:
-                pass
             new.database.create()
-            copy_ledger(old.database, new.database, progress)
-            with new.reading() as after:
-                if (after.audience, after.root_at(before.size)) != (
-                    before.audience,
-                    before.root_at(before.size),
-                ):
-                    raise ApplianceError("the copy differs from the ledger, which stays in use")
-                unfinished = after.unfinished_spends()
-            # Only a worker that has beaten can fall silent, and have its runs settled by one of another name.
-            for name in {spend.admission.worker for spend in unfinished}:
-                Peers(new.database, name).beat(None, lease_seconds=0)
-        with editing(home):
-            write_config(home, home.settings, _settings_with(home, url))
+            if not (is_switched and extends(new.database, old.database)):
+                _copy(old, new, progress)
+            with new.reading() as transaction:
+                size = transaction.size
+        if not is_switched:
+            with editing(home):
+                write_config(home, home.settings, _settings_with(home, url))
         # Two live ledgers with one audience could each spend the same nonce.
         kept = home.ledger.rename(home.ledger.with_name("ledger.moved.db"))
         sync(home.state)
-    return before.size, kept
+    return size, kept

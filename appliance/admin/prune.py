@@ -10,6 +10,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from appliance.admin.access import alone
+from appliance.admin.control import publish_cancelled
+from appliance.admin.leftovers import sweep
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import Refusal
 from appliance.core.held import release_id
@@ -45,6 +47,8 @@ def prune(home: Home, seconds: int, *, dry_run: bool = False, on_each: Callable[
     pruned, before = Pruned(), now().timestamp() - seconds
     closing_of = cache(partial(_closing, home))
     with alone(home):
+        if not dry_run:
+            sweep(home)
         # In this order, because a receipt leaves the inbox only once its admission is published.
         signed_for = {*_approved(home), *_being_released(home)}
         for job_id in filter(is_name, guarded.names(home, home.jobs)):
@@ -76,6 +80,8 @@ def prune(home: Home, seconds: int, *, dry_run: bool = False, on_each: Callable[
                 continue
             pruned.queued += 1
             on_each(f"queue/{name}")
+        if not dry_run:
+            publish_cancelled(home)  # Last, since it needs room.
     return pruned
 
 

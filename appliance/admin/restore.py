@@ -12,9 +12,11 @@ from pathlib import Path
 from appliance.admin import replaced
 from appliance.admin.access import alone, hand_over, require_root, unserved
 from appliance.admin.backup import PRIVATE, Backup
+from appliance.admin.control import publish_cancelled
 from appliance.admin.datasets import removed_folder, removed_record
 from appliance.admin.fingerprints import add_seen, remember_sets_of
 from appliance.admin.gap import UNREADABLE, Gap, ended_since, pruned_since, read_gap
+from appliance.admin.leftovers import sweep
 from appliance.admin.looks import Looks, add_looks, read_looks
 from appliance.admin.meter import Meter
 from appliance.admin.narrowing import TOKENS, Withheld, known_sets, narrow_config, narrow_sets
@@ -78,6 +80,7 @@ def restore(
     claim_root(home)
     home.state.mkdir(0o700, exist_ok=True)
     with unserved(home), alone(home), editing(home, restoring=True):
+        sweep(home)
         # The parts are root's until the end, so that once they are empty, plain paths in them are safe.
         make_parts(home, (0, owner[1]))
         old = replaced.set_aside(home)
@@ -96,6 +99,7 @@ def restore(
             _count_looks(home, old, ledger, restored)
             _keep_fingerprints(home, ledger, restored.gap)
             _record(draft, ledger, restored)
+        publish_cancelled(home)
         keep_reserve(home)
         make_parts(home, owner)
         hand_over(home, home.state, home.outbox)
@@ -105,6 +109,7 @@ def restore(
         replaced.finish(home)
         draft.ledger.rename(home.ledger)
         sync(home.state)
+        sweep(home)
         restored.changed_config = _changed_config(home, old)
     with suppress(Unavailable):
         restored.missing_images = _missing_images(home)

@@ -12,6 +12,7 @@ from appliance.admin.access import list_datasets, republish
 from appliance.admin.stranding import Confirm, change_consequences, removal_consequences
 from appliance.core.codes import ApplianceError, Refusal, Unavailable
 from appliance.core.route import DatasetPin, Route
+from appliance.home import guarded
 from appliance.home.config import editing, remove_config, with_room, write_config
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
@@ -73,12 +74,14 @@ def _pin(home: Home, name: str, options: RouteOptions) -> Route:
         signers=1 if options.signers is None else options.signers,
         policy_version=policy,
     )
-    try_sandbox(engine, route.manifest, home.state)
+    with guarded.private_folder(home, home.state) as scratch:
+        try_sandbox(engine, route.manifest, scratch)
+        packages = list_packages(engine, route.manifest, scratch)
     return route.model_copy(
         update={
             "chosen": _chosen(options),
             "allow_grants": bool(options.allow_grants),
-            "packages": list_packages(engine, route.manifest, home.state),
+            "packages": packages,
         }
     )
 

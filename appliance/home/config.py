@@ -17,6 +17,8 @@ from appliance.home.tree import BadTree
 LOCK, RESERVE = ".lock", ".reserve"
 # There until a restore has finished. It names the folder of what that restore replaced.
 RESTORING = ".restoring"
+# There until a backup has finished. It names the marker in that backup's folder.
+BACKING_UP = ".backing-up"
 RESERVE_BYTES = 1 << 20
 # It is given up bit by bit, since whatever filled the disk may take each bit before we do.
 _STEP_BYTES = 16 << 10
@@ -105,7 +107,7 @@ def with_room(home: Home, write: Callable[[], object]) -> None:
 
 def write_config(home: Home, path: Path, data: bytes, mode: int = 0o644) -> None:
     _require_lock(home)
-    with_room(home, lambda: write_atomic(path, data, mode=mode))
+    with_room(home, lambda: write_atomic(path, data, mode=mode, draft=path.with_name(".draft")))
 
 
 def append_config(home: Home, path: Path, lines: list[str]) -> None:

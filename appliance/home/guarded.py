@@ -4,6 +4,7 @@ Only root can replace one of those four. Below it, each function here goes by de
 for a link or a special file. What is missing raises FileNotFoundError, unless the function says otherwise.
 """
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -11,12 +12,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from appliance.home.bounded import TooLong, read_bounded
 from appliance.home.files import remove, write_atomic
 from appliance.home.layout import Home
 from appliance.home.tree import BadTree, blaming, open_folder, open_under
 
 # More than any record holds, even one that lists a run's every file.
 MAX_RECORD_BYTES = 256 << 20
+# A private folder NAME is in use for as long as the file NAME.lock beside it is locked.
+_SCRATCH, _LOCK = ".scratch-", ".lock"
 
 
 @contextmanager
@@ -67,9 +71,10 @@ def open_file(home: Home, path: Path) -> BinaryIO:
 
 def read(home: Home, path: Path, limit: int = MAX_RECORD_BYTES) -> bytes:
     with open_file(home, path) as file:
-        if (size := os.fstat(file.fileno()).st_size) > limit:
-            raise BadTree(f"{str(path)!r} is longer than {limit} bytes")
-        return file.read(size)
+        try:
+            return read_bounded(file, limit)
+        except TooLong:
+            raise BadTree(f"{str(path)!r} is longer than {limit} bytes") from None
 
 
 def give_to_worker(home: Home, descriptor: int) -> None:
@@ -115,16 +120,50 @@ def discard(home: Home, path: Path) -> None:
         remove(path.name, parent)
 
 
+def scratch_name() -> str:
+    """A new name for something that `sweep` may delete."""
+    return _SCRATCH + os.urandom(8).hex()
+
+
 @contextmanager
 def private_folder(home: Home, inside: Path) -> Iterator[Path]:
-    """A temporary folder that nobody else can enter or swap, in which plain paths are safe."""
-    name = f".tmp-{os.urandom(8).hex()}"
-    with folder(home, inside) as parent:
+    """A temporary folder that nobody else can enter or swap, in which plain paths are safe.
+
+    If this process dies, the next `sweep` or `private_folder` in the same place deletes it.
+    """
+    sweep(home, inside)
+    name = scratch_name()
+    with folder(home, inside) as parent, ExitStack() as stack:
+        # A file, since NFS shares no lock on a folder. It comes first, so the folder is never seen unlocked.
+        lock = os.open(name + _LOCK, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+        stack.callback(os.close, lock)
+        stack.callback(remove, name + _LOCK, parent)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stack.callback(remove, name, parent)
         os.mkdir(name, 0o700, dir_fd=parent)
-        try:
-            with folder(home, inside / name) as made:
-                if (found := os.fstat(made)).st_uid != os.geteuid() or found.st_mode & 0o077:
-                    raise BadTree(f"{str(inside / name)!r} was swapped for another folder")
-                yield path_of(made)
-        finally:
-            remove(name, parent)
+        with folder(home, inside / name) as made:
+            if (found := os.fstat(made)).st_uid != os.geteuid() or found.st_mode & 0o077:
+                raise BadTree(f"{str(inside / name)!r} was swapped for another folder")
+            yield path_of(made)
+
+
+def sweep(home: Home, inside: Path) -> None:
+    """Delete the private folders in `inside` whose processes have died, as far as that can be done."""
+    # Earlier versions named them `.tmp-`, which in the queue is a job that is being submitted.
+    prefixes = (_SCRATCH, ".tmp-") if inside.is_relative_to(home.datasets) else (_SCRATCH,)
+    with suppress(OSError, BadTree):
+        for name in names(home, inside):
+            if name.startswith(prefixes) and not name.endswith(_LOCK):
+                with suppress(OSError, BadTree):
+                    if not _is_locked(home, inside / (name + _LOCK)):
+                        discard(home, inside / name)
+                        discard(home, inside / (name + _LOCK))
+
+
+def _is_locked(home: Home, path: Path) -> bool:
+    try:
+        with suppress(FileNotFoundError), open_file(home, path) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -268,7 +269,7 @@ def test_a_backup_that_changes_after_its_check_is_not_restored(used, home, tmp_p
 def test_a_data_set_is_written_nowhere_else_when_its_folder_is_swapped_midway(home, outside, tmp_path):
     def swap(done, total):
         if not done:
-            (draft,) = home.datasets.glob(".*")
+            (draft,) = filter(Path.is_dir, home.datasets.glob(".*"))
             draft.rename(home.state / "moved")
             draft.symlink_to(outside)
 

@@ -228,6 +228,7 @@ def test_a_restore_that_is_cut_short_allows_nothing_more_and_loses_nothing_when_
 
     assert allowed(home) == STILL and len(verify(home.root).restorations) == 1
     assert_the_looks_are_on_record(story, home)
+    assert [old.was_unfinished for old in replaced.replaced_homes(home)] == [False]
 
 
 def absent(story, home):
