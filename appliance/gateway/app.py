@@ -53,7 +53,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     if request.scope["path"].startswith(("/api/", "/healthz")):
         response: Response = JSONResponse(problem.model_dump(mode="json"), status)
     else:
-        response = pages.problem_page(status, problem)
+        response = pages.problem_page(status, problem, request.scope["raw_path"])
     response.headers.update(getattr(error, "headers", None) or {})
     return response
 
@@ -112,6 +112,8 @@ def create_app(home: Home, is_stopping: Callable[[], bool], metrics_port: int | 
         title="Receipt Appliance",
         summary="Carries jobs and receipts to an appliance, and reads what it publishes.",
         version=__version__,
+        # Relative to the description itself, wherever a proxy serves it.
+        servers=[{"url": "."}],
         lifespan=lifespan,
         # Both viewers load their scripts from other sites.
         docs_url=None,

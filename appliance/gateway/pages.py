@@ -1,4 +1,7 @@
-"""The read-only pages. They hold no script, load nothing, and show what a job says only as text."""
+"""The read-only pages. They hold no script, load nothing, and show what a job says only as text.
+
+Every link is relative, so that a reverse proxy can serve the pages under any path.
+"""
 
 import base64
 import hashlib
@@ -23,8 +26,9 @@ from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import Verdict
 from appliance.experiment.render.report import read_report
-from appliance.experiment.render.wording import figure, label, outcome
+from appliance.experiment.render.wording import outcome
 from appliance.experiment.results.listing import list_climbs, rows_of
+from appliance.experiment.text import figure, label
 from appliance.gateway.access import Caller, PageCaller
 from appliance.gateway.streams import Attachment, FilePath, download
 from appliance.gateway.view import View
@@ -82,21 +86,23 @@ _templates.filters.update(
 )
 
 
-def _page(template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+def _page(template: str, status_code: int = 200, /, root: str = ".", **values: Any) -> HTMLResponse:
+    """`root` leads from the page's folder to the gateway's own."""
     policy = _POLICY.format(f"'sha256-{_STYLE_HASH}'")
-    html = _templates.get_template(template).render(values)
+    html = _templates.get_template(template).render(values, root=root)
     return HTMLResponse(html, status_code, {"Content-Security-Policy": policy})
 
 
-def problem_page(status: int, problem: wire.Problem) -> HTMLResponse:
-    return _page("problem.html", status, title=HTTPStatus(status).phrase, problem=problem)
+def problem_page(status: int, problem: wire.Problem, raw_path: bytes) -> HTMLResponse:
+    root = "." + "/.." * (raw_path.count(b"/") - 1)
+    return _page("problem.html", status, root, title=HTTPStatus(status).phrase, problem=problem)
 
 
 @router.get("/")
 def overview(caller: PageCaller) -> HTMLResponse:
     view = caller.view
     (status, pending), (outlines, climbs) = view.overview(ROWS), view.latest_climbs(RECENT_CLIMBS)
-    values = {
+    values: dict[str, Any] = {
         "status": status,
         "running": [each for each in status.running if not view.is_of_a_climb(each)],
         "pending": pending,
@@ -138,6 +144,7 @@ def _job_page(view: View, job_id: str) -> HTMLResponse:
     sizes = {file.path: file.size for file in view.files(job_id)}
     return _page(
         "job.html",
+        root="..",
         state=state,
         job=job,
         fault=fault,
@@ -176,7 +183,7 @@ async def grants_page(caller: PageCaller) -> HTMLResponse:
 def _grant_page(view: View, grant_id: str) -> HTMLResponse:
     grant, jobs = view.grant(grant_id), view.granted_jobs(grant_id, outputs=False)
     outcomes = Counter(job.verdict.code if job.verdict else job.phase for job in jobs)
-    return _page("grant.html", grant=grant, jobs=jobs[::-1], outcomes=outcomes.most_common())
+    return _page("grant.html", root="..", grant=grant, jobs=jobs[::-1], outcomes=outcomes.most_common())
 
 
 @router.get("/grants/{id}")

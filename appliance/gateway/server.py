@@ -75,7 +75,7 @@ def _run(home: Home, listeners: list[socket.socket], metrics_port: int | None) -
     )
     server: uvicorn.Server = uvicorn.Server(config)
     # uvicorn raises the signal again after it has shut down, which would end the process with a failure.
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, server.handle_exit)
     log.info("listening on %s", _url(listeners[0]))
     server.run(listeners)

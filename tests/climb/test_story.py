@@ -88,7 +88,7 @@ def test_the_gateway_links_each_attempt_and_is_asked_nothing_about_a_rejected_on
     assert story.winner in str(asked) and story.loser not in str(asked)
     for number, job_id in enumerate([story.first, story.loser, story.winner]):
         assert f'<a href="../jobs/{job_id}">#{number}</a>' in page and job_id not in front
-    assert front.count(f'href="/climbs/{story.climb}"') == 1 and "ALREADY_TRIED" not in front
+    assert front.count(f'href="./climbs/{story.climb}"') == 1 and "ALREADY_TRIED" not in front
 
 
 def test_the_winner_counts_as_read_only_if_its_own_files_were_in_the_signed_plan(story, climber, monkeypatch):

@@ -27,16 +27,17 @@ def chromium():
         yield browser
 
 
-def sign_in(browser, gateway):
+def sign_in(browser, gateway, url=None):
     """Answer the browser's password prompt once. It remembers the answer for the other pages."""
-    prompted = gateway.url.replace("://", f"://anyone:{gateway.token('viewer')}@")
+    url = url or gateway.url
+    prompted = url.replace("://", f"://anyone:{gateway.token('viewer')}@")
 
     def is_signed_in():
         # Chromium drops a request when any interface of the machine changes, as when a container starts,
         # and the driver does not report that. What is left is an error page, or no password for the next.
         browser.get_log("browser")
         browser.get(prompted)
-        browser.get(gateway.url)
+        browser.get(url)
         status = browser.execute_script("return performance.getEntriesByType('navigation')[0].responseStatus")
         return status not in (0, 401)
 

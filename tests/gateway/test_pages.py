@@ -82,7 +82,7 @@ def test_a_long_climb_and_its_comparisons_crowd_out_no_job(gateway):
     }
     (gateway.home.workers / "w.json").write_bytes(WorkerStatus(**beat, running=["busy", "trying"]).to_bytes())
     page = gateway.http("viewer").get(gateway.url).text
-    assert re.findall(r'href="/jobs/([^"]+)"', page) == ["busy", "nightly"]
+    assert re.findall(r'href="\./jobs/([^"]+)"', page) == ["busy", "nightly"]
 
 
 def test_all_that_a_job_says_stays_text(gateway, browser, tmp_path):
