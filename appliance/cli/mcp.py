@@ -36,4 +36,4 @@ def mcp(
     from appliance.mcp import build_server
 
     with open_client(as_agent=True) as client:
-        build_server(client, root, submitter or login()).run()
+        build_server(client, root, submitter or login()).serve()

@@ -2,25 +2,22 @@
 
 import base64
 import codecs
-import json
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from mcp_types import ImageContent
 
-from appliance.client import Client, NotFound
+from appliance.client import Client, JobState, NotFound
 from appliance.core.verdict import Output
+from appliance.home.bounded import TooLong, join_bounded
+from appliance.mcp.sizes import ROOM, Result, cost, first_that_fit, most_that_fit, present
 
-Result = dict[str, Any]
 # The key of a result under which its images wait to become content of their own.
 IMAGES = "images"
 
 PAGE_BYTES = 8 << 10
-MAX_READ_BYTES = 64 << 10
 MAX_PICTURE_BYTES = 3 << 20
-# What one run shows unasked. Some clients cut the middle out of a reply of more than about 10 kB.
+# What one run shows unasked.
 _SHOWN_PICTURES, _SHOWN_PICTURE_BYTES = 4, 1 << 20
 _STREAMS_BYTES, _STDERR_BYTES, _LEAST_BYTES, _LIST_BYTES = 5000, 2000, 500, 1200
 
@@ -32,24 +29,6 @@ _PICTURES = {
 }
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _NOT_TEXT = re.compile("[\x00-\x07\x0e-\x1a\x1c-\x1f\udc80-\udcff]")
-
-
-def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _cost(value: object) -> int:
-    return len(to_json(value).encode())
-
-
-def first_that_fit(entries: Iterable[Result], size: int) -> list[Result]:
-    """As many as make at most `size` bytes of JSON."""
-    listed: list[Result] = []
-    for entry in entries:
-        if _cost([*listed, entry]) > size:
-            break
-        listed.append(entry)
-    return listed
 
 
 def _read(client: Client, job_id: str, path: str, offset: int, size: int) -> bytes:
@@ -75,21 +54,25 @@ def _is_binary(data: bytes) -> bool:
 
 
 def read_page(client: Client, job_id: str, path: str, offset: int, size: int) -> Result:
-    """`size` bytes of a text from `offset`, a whole picture, or where to get any other file."""
+    """Up to `size` bytes of a text from `offset`, a whole picture, or where to get any other file."""
+    size = min(size, ROOM)
     data = _read(client, job_id, path, offset, size + 1)
     if offset == 0 and (media_type := _picture_type(data)):
-        data = _read(client, job_id, path, 0, MAX_PICTURE_BYTES + 1)
-        if len(data) > MAX_PICTURE_BYTES:
+        try:
+            data = join_bounded(client.read(job_id, path), MAX_PICTURE_BYTES)
+        except TooLong:
             return _elsewhere(f"{path} is a picture of more than {MAX_PICTURE_BYTES} bytes")
         return {"picture": path, "size": len(data), "next_offset": None, IMAGES: [_image(data, media_type)]}
     if _is_binary(data):
         return _elsewhere(f"{path} is binary")
-    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-    more = len(data) > size
-    text = decoder.decode(data[:size], final=not more)
-    # A character that the limit cuts in two starts the next page.
-    end = offset + size - len(decoder.getstate()[0])
-    return {"text": text, "next_offset": end if more else None}
+
+    def page(count: int) -> Result:
+        decoder, more = codecs.getincrementaldecoder("utf-8")("backslashreplace"), len(data) > count
+        text = decoder.decode(data[:count], final=not more)
+        # A character that the limit cuts in two starts the next page.
+        return {"text": text, "next_offset": offset + count - len(decoder.getstate()[0]) if more else None}
+
+    return page(most_that_fit(size, ROOM, page))
 
 
 def _elsewhere(reason: str) -> Result:
@@ -108,14 +91,26 @@ def _excerpt(client: Client, job_id: str, stream: Output, budget: int) -> str:
     if _is_binary(head):
         return f"[{stream.size} binary bytes: fetch_results saves them]"
     text, half = head.decode(errors="backslashreplace"), budget // 2
-    if not start and _cost(text) <= budget:
+    if not start and cost(text) <= budget:
         return text
     while True:
         gap = f"\n[{stream.size - 2 * half} bytes left out: read_result has them from offset {half}]\n"
         text = head[:half].decode(errors="replace") + gap + tail[len(tail) - half :].decode(errors="replace")
-        if 2 * half < stream.size and _cost(text) <= budget + len(gap) + 4:
+        if 2 * half < stream.size and cost(text) <= budget + len(gap) + 4:
             return text
         half = half * 3 // 4
+
+
+def stderr_end(client: Client, state: JobState) -> str | None:
+    """The end of a run's stderr, or None if that is held, pruned or another agent's."""
+    if not (stream := next((file for file in state.results if file.path == "stderr"), None)):
+        return None
+    try:
+        data = _read(client, state.id, "stderr", max(0, stream.size - _STDERR_BYTES), _STDERR_BYTES)
+    except NotFound:
+        return None
+    text = data.decode(errors="replace")
+    return text[len(text) - most_that_fit(len(text), _STDERR_BYTES, lambda count: text[-count:]) :]
 
 
 def _pictures(client: Client, job_id: str, files: list[Output]) -> dict[str, ImageContent]:
@@ -142,7 +137,7 @@ def show_run(client: Client, job_id: str, outputs: list[Output]) -> Result:
     # stderr gets its share, and whatever stdout does not need.
     room = max(_STDERR_BYTES, _STREAMS_BYTES - (streams["stdout"].size if "stdout" in streams else 0))
     stderr = _excerpt(client, job_id, streams["stderr"], room) if "stderr" in streams else ""
-    room = max(_LEAST_BYTES, _STREAMS_BYTES - _cost(stderr))
+    room = max(_LEAST_BYTES, _STREAMS_BYTES - cost(stderr))
     stdout = _excerpt(client, job_id, streams["stdout"], room) if "stdout" in streams else ""
     listed = first_that_fit(({"path": file.path, "size": file.size} for file in files), _LIST_BYTES)
     pictures = _pictures(client, job_id, files)
@@ -153,4 +148,4 @@ def show_run(client: Client, job_id: str, outputs: list[Output]) -> Result:
         "outputs_not_listed": len(files) - len(listed),
         "pictures": list(pictures),
         IMAGES: list(pictures.values()),
-    }
+    } | present(next_page=len(listed) < len(files) and "Call wait_for_job without `show` for all outputs.")

@@ -1,58 +1,29 @@
 """`appliance mcp`, started from the lines in the docs and driven by the SDK's own client over stdio."""
 
-import base64
 import json
 import os
 import re
 
 import pytest
-from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters
 
+from tests.client.agent import serving
 from tests.client.unserved import in_queue
+from tests.climb.climber import Climber
 from tests.support.gateway import Gateway
-from tests.support.home import CHECKOUT, COMMAND, write_files
-
-
-class Agent:
-    def __init__(self, portal, session, root):
-        self.portal, self.session, self.root = portal, session, root
-
-    def call(self, tool, **arguments):
-        result = self.portal.call(self.session.call_tool, tool, arguments)
-        assert not result.is_error, result.content
-        return result.structured_content
-
-    def see(self, tool, **arguments):
-        """The text and the images, as a client that ignores structured content gets them."""
-        result = self.portal.call(self.session.call_tool, tool, arguments)
-        text, *images = result.content
-        assert not result.is_error and (result.structured_content is None) == bool(images), text
-        return text.text, [(image.mime_type, base64.b64decode(image.data)) for image in images]
-
-    def fault(self, tool, **arguments):
-        result = self.portal.call(self.session.call_tool, tool, arguments)
-        assert result.is_error
-        return result.content[0].text
+from tests.support.home import CHECKOUT, write_files
 
 
 @pytest.fixture(scope="module")
 def agent(shared, tmp_path_factory):
     config = re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/agents.md").read_text(), re.S)[1]
     root = tmp_path_factory.mktemp("project")
-    with Gateway(shared.home) as gateway, start_blocking_portal() as portal:
+    with Gateway(shared.home) as gateway:
         config = config.replace("http://127.0.0.1:8470", gateway.url)
         server = json.loads(config.replace("THE_AGENT_TOKEN", gateway.token("agent")))["mcpServers"][
             "appliance"
         ]
-        parameters = StdioServerParameters(
-            command=COMMAND[0],
-            args=[*COMMAND[1:], *server["args"]],
-            env=server["env"] | {"XDG_CONFIG_HOME": str(root / ".config"), "PYTHONPATH": str(CHECKOUT)},
-            cwd=root,
-        )
-        with portal.wrap_async_context_manager(Client(parameters)) as session:
-            yield Agent(portal, session, root)
+        with serving(root, server["env"], server["args"]) as made:
+            yield made
 
 
 def test_the_tools_are_those_in_the_docs_and_none_approves(agent):
@@ -82,9 +53,8 @@ def test_an_agent_submits_waits_for_a_person_and_reads_the_result(agent, shared)
         "next_offset": None,
     }
     assert agent.call("read_result", id=job_id) == {"text": "aa" + "漢" * 2730, "next_offset": 8192}
-    first = agent.call("read_result", id=job_id, offset=0, max_bytes=65536)
-    second = agent.call("read_result", id=job_id, offset=first["next_offset"], max_bytes=65536)
-    assert (first["text"] + second["text"], second["next_offset"]) == ("aa" + "漢" * 30000, None)
+    pages = agent.pages("read_result", id=job_id, max_bytes=65536)
+    assert "".join(page["text"] for page in pages) == "aa" + "漢" * 30000
     agent.call("fetch_results", id=job_id, folder="results")
     assert (agent.root / "results/output/echo").read_text() == '{"a": 1}'
     assert shared.client.job(job_id).submitter == "agent"
@@ -139,15 +109,6 @@ def test_mistakes_reach_the_model_in_words_and_queue_nothing(agent, shared, tmp_
     assert in_queue(shared.home) <= before
 
 
-def every_climb(agent):
-    offset = 0
-    while offset is not None:
-        text, _ = agent.see("list_climbs", offset=offset)
-        assert len(text.encode()) < 10_000
-        yield from (page := json.loads(text))["climbs"]
-        offset = page["next_offset"]
-
-
 PLAN = f"""hypothesis = "{"漢" * 5000}"
 candidate_route = "python"
 scorer_route = "python"
@@ -164,7 +125,7 @@ def test_plans_given_as_text_are_queued_and_listed_in_short_pages(agent, shared)
     ids = {agent.call("plan_climb", plan=PLAN, files=SCORER)["id"] for _ in range(11)}
     assert agent.call("plan_climb", files={"plan.toml": PLAN, **SCORER}, id="inline")["id"] == "inline"
     assert [file.path for file in shared.client.job("inline").files] == ["plan.json", "scorer/main.py"]
-    pending = [row["id"] for row in every_climb(agent) if row["state"] == "pending"]
+    pending = [row["id"] for row in agent.rows("climbs", "list_climbs") if row["state"] == "pending"]
     assert sorted(pending) == sorted({*ids, "inline"}) and agent.call("list_climbs")["next_offset"]
 
 
@@ -180,7 +141,7 @@ def test_a_plan_reaches_no_file_outside_the_root_and_its_mistakes_are_named(agen
     assert "is outside" in agent.fault("plan_climb", folder="escape")
     listed = PLAN.replace("open_candidates = true", f'candidates = ["{outside}"]')
     assert " plan.toml: candidates.0: " in agent.fault("plan_climb", plan=listed, files=SCORER)
-    assert "scorer: scorer is not a folder" in agent.fault("plan_climb", plan=PLAN)
+    assert "plan.toml: scorer: 'scorer' " in agent.fault("plan_climb", plan=PLAN)
     assert "either" in agent.fault("plan_climb", plan=PLAN, folder="escape")
     assert "the plan once" in agent.fault("plan_climb", files=SCORER)
     assert in_queue(shared.home) <= before
@@ -198,22 +159,43 @@ def test_an_agent_climbs_on_one_signature_and_the_winner_can_be_fetched(agent, s
     assert "OPEN CANDIDATES" in review and "== File scorer/main.py" in review
     assert shared.wait(climb_id).code == "CLIMB_OPENED"
     assert "has no winner" in agent.fault("fetch_results", id=climb_id, folder="winner")
-    good = agent.call(
+    good = agent.finish(
         "try_candidate", climb_id=climb_id, folder="example/candidate", note="x alone", seconds=120
     )["verdict"]
-    tried = agent.call(
+    tried = agent.finish(
         "try_candidate", climb_id=climb_id, files={"main.py": "1 / 0", ".env": ""}, seconds=120
     )
     bad = tried["verdict"]
     assert tried["notes"][0].endswith(": .env")
+    assert (
+        tried["stderr"].endswith("ZeroDivisionError: division by zero\n") and "try_candidate" in tried["next"]
+    )
     assert (good["accepted"], bad["accepted"], bad["best"]) == (True, False, good["score"])
-    assert agent.call("close_climb", climb_id=climb_id, seconds=120)["verdict"]["winner_id"] == good["job_id"]
+    assert (
+        agent.finish("close_climb", climb_id=climb_id, seconds=120)["verdict"]["winner_id"] == good["job_id"]
+    )
     shown = agent.call("show_climb", climb_id=climb_id)
     assert shown["plan"]["open_candidates"] and len(shown["attempts"]) == 2 and shown["closing"]
     assert [attempt.get("note") for attempt in shown["attempts"]] == ["x alone", None]
-    assert (shown["status"], shown["best"], shown["candidates_not_listed"]) == ("closed", good["score"], 0)
+    assert (shown["status"], shown["best"], shown["next_offset"]) == ("closed", good["score"], None)
+    assert "shortened" not in shown
     assert shown["who_read_it"] and shown["attempts"][0]["submitter"] == good["submitter"]
-    row = next(row for row in every_climb(agent) if row["id"] == climb_id)
+    row = next(row for row in agent.rows("climbs", "list_climbs") if row["id"] == climb_id)
     assert (row["state"], row["best"], row["word"]) == ("closed", good["score"], "UNKNOWN")
     assert agent.call("fetch_results", id=climb_id, folder="winner")["files"] == ["main.py", "scorekit.py"]
     assert (agent.root / "winner/main.py").read_bytes() == (example / "candidate/main.py").read_bytes()
+
+
+CRASH = "import sys; print('\\x01\\t漢' * 20000, file=sys.stderr); sys.exit('secret-' + 'end')"
+
+
+def test_a_crashed_candidate_has_the_end_of_its_stderr_and_a_next_step_unless_that_is_held(agent, shared):
+    climber = Climber(shared)
+    crashed = agent.finish("try_candidate", climb_id=climber.open(), files={"main.py": CRASH})
+    assert crashed["verdict"]["code"] == "EXECUTION_FAILED" and "shortened" not in crashed
+    assert crashed["stderr"].endswith("\x01\t漢\nsecret-end\n") and "try_candidate" in crashed["next"]
+
+    private = climber.open(dataset=climber.add_dataset(public=False))
+    held = agent.finish("try_candidate", climb_id=private, files={"main.py": CRASH})
+    assert (held["verdict"]["code"], held["results"], held["stderr"]) == ("EXECUTION_FAILED", "held", None)
+    assert "secret-end" not in json.dumps(held) and "try_candidate" in held["next"]

@@ -1,33 +1,38 @@
-"""The tools for climbs, which complete the set."""
+"""The tools for climbs."""
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from textwrap import shorten
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from appliance.client import ApplianceError
+from appliance.client import ApplianceError, IdTaken, TimedOut
 from appliance.client.submission import new_request
 from appliance.climb.description import warnings
 from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict
+from appliance.core.canonical import digest_value
 from appliance.core.codes import Code
+from appliance.core.job import digest_files
 from appliance.experiment.plan.packing import submit_plan
 from appliance.experiment.plan.planfile import NAME, locate
-from appliance.experiment.plan.requests import check_can_open, find_closing
 from appliance.experiment.render import wording
-from appliance.experiment.results.figures import in_one_line
+from appliance.experiment.requests import check_can_open, request_closing
 from appliance.experiment.results.listing import ClimbRow, list_climbs
-from appliance.experiment.results.overview import read_overview
-from appliance.experiment.results.successors import closing_warnings
-from appliance.mcp.jobs import MAX_LISTED, Files, Folder, JobTools, Seconds, present
-from appliance.mcp.reading import Result, first_that_fit
+from appliance.experiment.results.overview import Overview, read_overview
+from appliance.experiment.text import brief, sender
+from appliance.mcp.calls import current_call
+from appliance.mcp.folders import written
+from appliance.mcp.sizes import Result, paged, present
+from appliance.mcp.tools.base import BaseTools, Files, Folder, Offset, Seconds
 
-_CLIMBS_BYTES = 8000
-_LISTED_WARNINGS = 10
-_LINE_CHARACTERS = 1500
+# The rest of a closing is in the `answer`, or is of use only to an auditor.
+_CLOSING_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("job_id", "time", "code", "detail", "attempts", "winner_id", "best", "limits"), True),
+    "confirmation": {"result", "look", "gauges", "runs", "confidence", "worse"},
+}
 
 Note = Annotated[
     str, Field(description="What you changed and why, for the report. The candidate does not see it.")
@@ -37,30 +42,41 @@ Note = Annotated[
 def _listed_attempt(attempt: AttemptVerdict, plan: Plan, notes: dict[str, str]) -> Result:
     fields = {"job_id", "code", "accepted", "gate", "score", "gauges", "best", "attempts_left", "findings"}
     return attempt.model_dump(mode="json", include=fields) | present(
-        submitter=attempt.submitter and wording.sender(attempt.submitter),
-        note=wording.brief(notes.get(attempt.job_id or "", "")),
+        submitter=attempt.submitter and sender(attempt.submitter),
+        note=brief(notes.get(attempt.job_id or "", "")),
         repeat_of=attempt.repeat_of,
         reason=wording.why(attempt, plan),
         broken_guards=wording.broken_guards(attempt, plan),
         rematch_summary=wording.describe_rematch(attempt),
-        message=attempt.message and wording.brief(attempt.message),
+        message=attempt.message and brief(attempt.message),
     )
 
 
 def _listed_climb(row: ClimbRow) -> Result:
-    """Short enough that any one fits in a reply."""
     shortened = present(
-        submitter=wording.brief(row.submitter),
-        problem=wording.brief(row.problem or ""),
-        answer=shorten(row.answer or "", _LINE_CHARACTERS),
-        sealed_baseline_to_winner=shorten(in_one_line(row.figures), _LINE_CHARACTERS),
+        submitter=brief(row.submitter),
+        problem=brief(row.problem or ""),
+        sealed_baseline_to_winner=wording.in_one_line(row.figures),
     )
     return row.model_dump(mode="json", exclude_none=True, exclude={"figures"}) | shortened
 
 
-class Tools(JobTools):
-    """Each public method is a tool, and its docstring is what the model reads."""
+def _summary(overview: Overview) -> Result:
+    closing, progress = overview.closing, overview.closing_progress
+    return {
+        "status": overview.status,
+        "answer": overview.answer.model_dump(mode="json"),
+        "who_read_it": overview.who_read_it,
+        "plan": json.loads(overview.plan.to_bytes()),
+        "baseline": overview.baseline and overview.baseline.model_dump(include={"score", "gauges"}),
+        "best": overview.best,
+        "closing": closing and closing.model_dump(mode="json", include=_CLOSING_FIELDS),
+    } | present(
+        closing_id=overview.closing_id, closing_progress=progress and progress.model_dump(mode="json")
+    )
 
+
+class ClimbTools(BaseTools):
     def plan_climb(
         self,
         folder: Annotated[str, Field(description="A plan.toml, or its folder, in the root folder.")] = "",
@@ -86,15 +102,12 @@ class Tools(JobTools):
         if bool(folder) == bool(plan or files):
             raise ApplianceError("give either `folder`, or `plan` with `files`")
         if folder:
-            path = self._inside_root(str(locate(self._inside_root(folder))))
-            return self._plan(path, self._root, id)
+            path = self._root.inside(str(locate(self._root.inside(folder))))
+            return self._plan(path, self._root.path, id)
         if bool(plan) == (NAME in (files := files or {})):
             raise ApplianceError(f"give the plan once: as `plan`, or as {NAME} among `files`")
-        with self._input({NAME: plan} | files, "") as private:
-            try:
-                return self._plan(private / NAME, private, id, top=private)
-            except ApplianceError as error:
-                raise ApplianceError(str(error).replace(f"{private}/", "")) from None
+        with written({NAME: plan} | files) as private:
+            return self._plan(private / NAME, private, id, top=private)
 
     def _plan(self, path: Path, within: Path, id: str, top: Path | None = None) -> Result:
         notes: list[str] = []
@@ -108,74 +121,71 @@ class Tools(JobTools):
             top=top,
             tell=notes.append,
         )
-        return present(notes=notes[:_LISTED_WARNINGS]) | {
+        return present(notes=notes) | {
             "id": climb_id,
             "command": f"appliance approve {climb_id} --key KEY",
             "deadline": signed_plan.deadline,
-            "warnings": [wording.brief(warning) for warning in warnings(signed_plan)[:_LISTED_WARNINGS]],
+            "warnings": [brief(warning) for warning in warnings(signed_plan)],
             "next": "Give the person that command exactly; KEY is their own SSH key. They are shown these "
             "warnings too. Then call wait_for_job with this id, and try_candidate once it says CLIMB_OPENED.",
         }
 
-    def list_climbs(self, offset: Annotated[int, Field(ge=0)] = 0) -> Result:
+    def list_climbs(self, offset: Offset = 0) -> Result:
         """Climbs with their hypothesis, state, best score and answer: unsigned ones, then open, then closed.
 
         If `next_offset` is not null there are more.
         """
         rows = list_climbs(self._client)[offset:]
-        listed = first_that_fit(map(_listed_climb, rows), _CLIMBS_BYTES)
-        left = len(rows) - len(listed)
-        return {
-            "climbs": listed,
-            "climbs_not_listed": left,
-            "next_offset": offset + len(listed) if left else None,
-        }
+        return paged({}, "climbs", rows, offset, "list_climbs", _listed_climb)
 
-    def show_climb(self, climb_id: str) -> Result:
+    def show_climb(self, climb_id: str, offset: Offset = 0) -> Result:
         """A climb's plan, its latest attempts, and the answer to "is the gain real?".
 
-        A scorer's long `message` is cut here; wait_for_job with the attempt's id gives all of it.
+        Later pages have only earlier attempts. wait_for_job gives the whole record of an attempt or of the
+        closing, such as a scorer's long `message`.
         """
         overview = read_overview(self._client, climb_id)
-        attempts = sorted(overview.attempts + overview.refused, key=lambda each: each.log_index or 0)
-        notes, plan = overview.notes, json.loads(overview.plan.to_bytes())
-        rules, progress = overview.plan.plan, overview.closing_progress
-        return {
-            "status": overview.status,
-            "answer": overview.answer.model_dump(mode="json"),
-            "who_read_it": overview.who_read_it,
-            "plan": plan | {"candidates": plan["candidates"][:MAX_LISTED]},
-            "candidates_not_listed": len(plan["candidates"][MAX_LISTED:]),
-            "baseline": overview.baseline and overview.baseline.model_dump(include={"score", "gauges"}),
-            "best": overview.best,
-            "attempts": [_listed_attempt(attempt, rules, notes) for attempt in attempts[-MAX_LISTED:]],
-            "attempts_not_listed": len(attempts[:-MAX_LISTED]),
-            "closing": overview.closing and overview.closing.model_dump(mode="json"),
-        } | present(
-            closing_id=overview.closing_id, closing_progress=progress and progress.model_dump(mode="json")
+        attempts = sorted(overview.attempts + overview.refused, key=lambda each: -(each.log_index or 0))
+        result = paged(
+            {} if offset else _summary(overview),
+            "attempts",
+            attempts[offset:],
+            offset,
+            "show_climb",
+            lambda attempt: _listed_attempt(attempt, overview.rules, overview.notes),
         )
+        result["attempts"].reverse()
+        return result
 
     def try_candidate(
         self, climb_id: str, files: Files = None, folder: Folder = "", note: Note = "", seconds: Seconds = 30
     ) -> Result:
-        """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted."""
+        """Spend one attempt of a climb on these files, and wait for its score and whether it was accepted.
+
+        Until you have been given its verdict, a second call with the same files waits for the same attempt.
+        """
         refused = check_can_open(self._client, climb_id)
         request = new_request(self._client, "candidate", climb_id, None, note, self._submitter)
-        with self._selected(request, files, folder) as selection:
-            self._client.enqueue(request, selection)
-        return self.wait_for_job(request.id, seconds) | present(notes=selection.notes(), warnings=refused)
+        with self._root.select(self._client, request, files, folder) as selection:
+            content = digest_value([climb_id, digest_files(selection.snapshot())])
+            job_id = self._retries.id_for(content, request.id)
+            with self._retries.uploading(job_id), suppress(IdTaken):
+                self._client.enqueue(request.model_copy(update={"id": job_id}), selection)
+        result = self._report(job_id, self._wait(job_id, seconds))
+        return result | present(notes=selection.notes(), warnings=refused)
 
     def close_climb(self, climb_id: str, seconds: Seconds = 30) -> Result:
         """End a climb for good, and give its `answer`. Any sealed set is spent on testing the winner.
 
         If the climb is already closing, this waits for that closing.
         """
-        job_id, has_ended = find_closing(self._client, climb_id)
-        if job_id and not has_ended:
-            return self.wait_for_job(job_id, seconds)
-        cautions = check_can_open(self._client, climb_id) + closing_warnings(self._client, climb_id)
-        job_id = self._client.submit(climb_id, kind="close", submitter=self._submitter)
-        result = self.wait_for_job(job_id, seconds) | present(warnings=cautions)
-        if result["verdict"] and result["verdict"]["code"] == Code.CLIMB_CLOSED:
-            result["next"] = "The climb has ended, or is closing already. Call show_climb for its answer."
+        closing = request_closing(self._client, climb_id, self._submitter)
+        (call := current_call()).tell(closing.job_id, "is queued")
+        call.has_queued = True
+        with suppress(TimedOut):
+            closing.wait(call.may_wait(seconds), call.watch)
+        state = self._client.state(closing.answer_id())
+        result = self._report(state.id, state) | present(warnings=closing.warnings)
+        if state.verdict and state.verdict.code is Code.CLIMB_CLOSED:
+            result["next"] = "The climb has ended. Call show_climb for its answer."
         return result

@@ -1,0 +1,32 @@
+"""The tools that list the routes, and the agent's own jobs."""
+
+from appliance.core.route import Manifest
+from appliance.mcp.sizes import Result, paged
+from appliance.mcp.tools.base import BaseTools, Offset
+
+
+class ListingTools(BaseTools):
+    def list_routes(self, offset: Offset = 0) -> Result:
+        """The routes for jobs: argv, environment, limits, Python packages, and use of grants.
+
+        A job adds only files under /input and text on stdin. It may write /output and /tmp. Where the
+        working directory is /work, it shows the inputs, and new files there come back as outputs too.
+        On a `private` route, all that a job prints or writes is held until a person releases it, so debug on
+        a route that is not private. `datasets` are those that a climb's plan may name.
+        """
+        identity = self._client.identity()
+
+        def describe(route: Manifest) -> Result:
+            fields = {"name", "argv", "workdir", "env", "dataset", "limits", "signers"}
+            return route.model_dump(mode="json", include=fields) | {
+                "packages": identity.packages.get(route.name, {}),
+                "allows_grants": route.name in identity.grant_routes,
+                "private": route.is_private,
+            }
+
+        datasets = {
+            "datasets": {name: "sealed" if one.sealed else "open" for name, one in identity.datasets.items()},
+            "private_datasets": [name for name, one in identity.datasets.items() if one.private],
+        }
+        routes = list(identity.routes.values())[offset:]
+        return paged({} if offset else datasets, "routes", routes, offset, "list_routes", describe)
