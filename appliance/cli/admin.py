@@ -42,6 +42,14 @@ def init(
             metavar="USER", envvar="APPLIANCE_WORKER", help="Who serves: a user, or UID:GID. Default: you."
         ),
     ] = None,
+    python_image: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REF",
+            envvar="APPLIANCE_PYTHON_IMAGE",
+            help="Give a new home the route `python` in this image.",
+        ),
+    ] = None,
 ) -> None:
     """Make a home. One that exists keeps its identity and ledger, and only gains the signers."""
     from appliance.admin import setup
@@ -49,9 +57,10 @@ def init(
     keys = [key for path in signer or () for key in read_key_file(path)]
     signers.check_signers(keys)
     opened = open_home()
-    made = setup.init(opened, setup.parse_owner(worker))
+    made = setup.init(opened, setup.parse_owner(worker), python_image)
     note(f"made the home {opened.root}" if made else f"{opened.root} is already a home")
     if keys:
         add_keys(opened, keys)
-    elif made:
-        note("nobody may approve yet; next: appliance signer add KEY.pub")
+    elif setup.has_no_signer(opened):
+        note("No key can approve a job yet. Add one with `appliance signer add KEY.pub`.")
+        note("Under Compose, add yours and log in with: ./admin enroll ~/.ssh/id_ed25519.pub")

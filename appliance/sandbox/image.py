@@ -36,7 +36,7 @@ class Image:
 def not_present(reference: str) -> Refusal:
     return Refusal(
         Code.IMAGE_NOT_PRESENT,
-        f"the engine has no image {reference}, and none is ever pulled for a run; "
+        f"the engine has no image {reference}, and none is ever pulled for a run",
         "`docker pull`, `docker load` or build it first",
     )
 
