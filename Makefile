@@ -20,7 +20,7 @@ up: ## Start or upgrade your appliance; KEY=~/.ssh/id_ed25519.pub adds a signer,
 down: ## Stop your appliance once its running jobs end, and keep its data
 	@$(PYTHON) -m scripts.up --down
 
-setup: ## Build the images and write .env, ready for `docker compose up`
+setup: ## Build the images and write .env, for a host that has no image registry
 	@$(PYTHON) -m scripts.prepare
 
 images: ## Build the worker, gateway and Python job images, or those named in ARGS
@@ -30,15 +30,13 @@ base: ## Pull or bootstrap the base image
 	@$(PYTHON) -m scripts.images base
 
 install: ## Install the `appliance` command in .venv, with locked dependencies
-	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --require-hashes -r requirements/build.txt -r requirements/client.txt
-	.venv/bin/pip install --quiet --no-deps --no-build-isolation --force-reinstall .
+	@$(PYTHON) -m scripts.install
 
 test: ## Run all the tests in two processes; ARGS goes to pytest, and SERIAL=1 uses one
 	@$(IN_TOOLS) pytest $(if $(SERIAL),,$(IN_TWO)) $(ARGS)
 
-test-fast: ## Run the tests that need no engine, the main job and the refusals
-	@$(IN_TOOLS) pytest --fast $(IN_TWO) $(ARGS)
+test-fast: ## Run the quick tests that need no engine
+	@$(IN_TOOLS) pytest -m "not engine and not lengthy" $(IN_TWO) $(ARGS)
 
 test-guest: ## Run the sandbox's tests, the main job and a rebuild on a current Docker, in QEMU
 	@$(PYTHON) -m scripts.guest $(ARGS)

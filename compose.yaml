@@ -1,4 +1,4 @@
-# `make setup` writes .env, which this file needs. docs/deploying.md lists the settings.
+# `docker compose up` builds and starts the appliance. docs/deploying.md lists the settings for .env.
 
 x-sealed: &sealed
   read_only: true
@@ -27,21 +27,38 @@ x-socket: &socket
   source: ${DOCKER_SOCKET:-/var/run/docker.sock}
   target: /var/run/docker.sock
 
+# The socket's group differs from host to host, and only root can join a group. So the worker's command
+# starts as root, joins that group, and gives up root and every capability before `appliance` starts.
+x-as-worker: &as-worker >-
+  HOME=/tmp exec setpriv --reuid=10001 --regid=10001 --groups="$$(stat --format=%g /var/run/docker.sock)"
+  --inh-caps=-all --bounding-set=-all appliance "$$@"
+
 x-after-init: &after-init
   admin:
     condition: service_completed_successfully
 
 services:
-  # One-shot, as root. `up` runs `init`, which leaves an existing home as it is.
+  # Never started: it is here so that `up` builds the image of the route `python`.
+  python:
+    image: appliance-python:local
+    pull_policy: never
+    build: { <<: *build, context: images/python }
+    network_mode: none
+    deploy:
+      replicas: 0
+
+  # One-shot, as root. `up` runs `init`, which leaves an existing home as it is. `./admin` runs the rest.
   admin:
     <<: *sealed
     image: appliance-admin:local
+    pull_policy: never
     build: { <<: *build, target: worker }
     user: "0:0"
     mem_limit: ${WORKER_MEMORY:-4g}
     command: [init]
     environment:
       APPLIANCE_WORKER: "10001:10001"
+      APPLIANCE_PYTHON_IMAGE: appliance-python:local
       # For `image build`: the host's CA bundle, which `make setup` copies there.
       PIP_CERT: /requirements/host.crt
     network_mode: none
@@ -57,10 +74,13 @@ services:
   worker:
     <<: *service
     image: appliance-worker:local
+    pull_policy: never
     build: { <<: *build, target: worker }
-    user: "10001:10001"
+    user: "0:0"
+    cap_add: [SETUID, SETGID, SETPCAP]
+    entrypoint: [sh, -c, *as-worker, sh]
+    command: [serve]
     mem_limit: ${WORKER_MEMORY:-4g}
-    group_add: ["${DOCKER_GID:?run make setup first}"]
     environment:
       APPLIANCE_WORKER_NAME: ${WORKER_NAME:-worker}
     depends_on: *after-init
@@ -75,11 +95,12 @@ services:
       - state:/appliance/state
       - *socket
     healthcheck:
-      test: [CMD, appliance, health]
+      test: [CMD, sh, -c, *as-worker, sh, health]
 
   gateway:
     <<: *service
     image: appliance-gateway:local
+    pull_policy: never
     build: { <<: *build, target: gateway }
     user: "10002:10001"
     mem_limit: ${GATEWAY_MEMORY:-2g}
@@ -101,7 +122,7 @@ services:
 
   prometheus:
     <<: *service
-    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.2}
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.5}
     mem_limit: 1g
     command:
       - --config.file=/etc/prometheus/prometheus.yml

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-from scripts.host import ROOT, SetupError, run, run_main
-from scripts.prepare import prepare, write_env
+from scripts.host import SetupError, run, run_main
+from scripts.prepare import prepare
 from scripts.stack import Stack, apart
 
 PROJECT = "appliance-demo"
@@ -122,19 +122,16 @@ def perform(stack: Stack) -> None:
 The gateway's page takes this read-only token: {token}
 
 Remove the demo:              make demo-down
-Go on with your own SSH key:  make up KEY=~/.ssh/id_ed25519.pub""")
+Go on with your own SSH key:  make up && ./admin enroll ~/.ssh/id_ed25519.pub""")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--down", action="store_true", help="remove the demo's stack and its data")
     if parser.parse_args().down:
-        # Compose wants a group even to take the stack down.
-        Stack(apart(PROJECT) | {"DOCKER_GID": "0"}).destroy()
-        return
-    settings = prepare()
-    write_env(ROOT / ".env", settings)
-    perform(Stack(settings | apart(PROJECT)))
+        Stack(apart(PROJECT)).destroy()
+    else:
+        perform(Stack(prepare() | apart(PROJECT)))
 
 
 if __name__ == "__main__":

@@ -72,12 +72,17 @@ def _disk() -> Path:
 def _pack_checkout(folder: Path, command: list[str]) -> None:
     """The checkout, with the command to run and a supervisor compiled from its source."""
     (folder / "command").write_text(shlex.join(command))
+    copy = ["cp", "--recursive", f"/source/{_SANDBOX}/bin/.", "/out"]
     (folder / "bin").mkdir()
-    options = [
-        *(f"--volume={ROOT / path}:/{path}:ro" for path in ("hatch_build.py", f"{_SANDBOX}/supervisor.c")),
-        *(f"--volume={folder}/bin:/{_SANDBOX}/bin", "--rm", "--network=none"),
-    ]
-    run("docker", "run", *options, images.tag("compiler"), "/usr/bin/python3", "/hatch_build.py")
+    run(
+        "docker",
+        "run",
+        "--rm",
+        "--network=none",
+        f"--volume={folder}/bin:/out",
+        images.tag("supervisors"),
+        *copy,
+    )
 
     def as_roots(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         member.uid, member.gid, member.uname, member.gname = 0, 0, "root", "root"
@@ -92,7 +97,7 @@ def _pack_checkout(folder: Path, command: list[str]) -> None:
 
 def boot(command: list[str]) -> int:
     """Run `command` in a fresh guest that holds the Python job image, and return its exit code."""
-    images.build("python", "compiler", "guest")
+    images.build("python", "supervisors", "guest")
     disk = _disk()
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name)

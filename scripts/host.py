@@ -56,7 +56,7 @@ def engine_socket() -> Path:
 def run_main(main: Callable[[], int | None]) -> None:
     try:
         sys.exit(main())
-    except SetupError as error:
+    except (SetupError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,14 +3,10 @@
 import argparse
 import os
 import ssl
-import sys
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import nullcontext
 from pathlib import Path
 
 from scripts.base import BASE, ensure_base
-from scripts.holds import replacing
 from scripts.host import ROOT, engine_socket, run, run_main, say
 
 # Each name's arguments to `docker build`. The image is tagged `appliance-NAME:local`.
@@ -22,13 +18,11 @@ RECIPES = {
     "own-dependencies": ["images/own-dependencies"],
     "prometheus": ["images/prometheus"],
     "relay": ["images/relay"],
-    "compiler": ["--target", "compiler", "."],
+    "supervisors": ["--target", "supervisors", "."],
     "guest": ["images/guest"],
     "tools": ["--file", "images/tools/Dockerfile", "requirements"],
 }
-APPLIANCE = ["python", "worker", "gateway"]
 
-_FOR_JOBS = ["python", "repro", "own-dependencies"]
 # An attestation holds the time of its build, so in the containerd store even a cached build gets a new ID.
 _SAME_ID = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
 _RUN_PIP = ["requirements", "images/own-dependencies"]
@@ -50,38 +44,40 @@ def ca_bundle() -> Path | None:
 
 def build_image(image: str, *arguments: str | Path) -> None:
     """Build on the host's network, since the engine's own may have no way out."""
-    print(f"Building {image} ", end="", file=sys.stderr, flush=True)
+    say(f"Building {image}")
     started = time.monotonic()
     options = ["--force-rm", "--network", "host", "--build-arg", f"BASE={BASE}", "--tag", image]
-    with ThreadPoolExecutor() as pool:
-        building = pool.submit(run, "docker", "build", *options, *arguments, env=_SAME_ID)
-        while wait([building], timeout=5).not_done:
-            print(".", end="", file=sys.stderr, flush=True)
-    say(f" {time.monotonic() - started:.0f} s")
-    building.result()
+    run("docker", "build", *options, *arguments, env=_SAME_ID)
+    say(f"Built {image} in {time.monotonic() - started:.0f} s")
 
 
-def build(*names: str) -> None:
+def get_ready() -> None:
+    """Provide what every build needs: the base image, and this host's certificates for pip."""
     ensure_base()
     if bundle := ca_bundle():
         for context in _RUN_PIP:
             (ROOT / context / "host.crt").write_bytes(bundle.read_bytes())
+
+
+def build_recipes(*names: str) -> None:
+    """Build in this order, after `get_ready`."""
     for name in names:
-        with replacing(tag(name)) if name in _FOR_JOBS else nullcontext():
-            build_image(tag(name), *RECIPES[name])
+        build_image(tag(name), *RECIPES[name])
+
+
+def build(*names: str) -> None:
+    get_ready()
+    build_recipes(*names)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"base, {', '.join(RECIPES)}")
-    names = parser.parse_args().names or APPLIANCE
+    names = parser.parse_args().names or ["python", "worker", "gateway"]
     if unknown := set(names) - {"base", *RECIPES}:
         parser.error(f"there is no image {min(unknown)!r}; choose from base, {', '.join(RECIPES)}")
     engine_socket()
-    if names == ["base"]:
-        ensure_base()
-    else:
-        build(*(name for name in names if name != "base"))
+    build(*(name for name in names if name != "base"))
 
 
 if __name__ == "__main__":

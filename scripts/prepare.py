@@ -1,11 +1,12 @@
 """Get a checkout ready for Compose: build the images, and write what this host needs into `.env`."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scripts import images
-from scripts.base import BASE, obtain
-from scripts.host import ROOT, engine_socket, run, run_main, say
+from scripts.base import BASE, is_present, obtain
+from scripts.host import ROOT, engine_socket, run, run_main, say, succeeds
 from scripts.sockets import bindable
 
 PROMETHEUS_STAND_IN = {"PROMETHEUS_IMAGE": images.tag("prometheus")}
@@ -21,28 +22,41 @@ def pinned_image(setting: str) -> str:
     return str(image)
 
 
+def project_name(checkout: Path) -> str:
+    """`appliance`, unless a bare `docker compose up` has already made a home under the folder's name."""
+    name = re.sub(r"[^a-z0-9_-]", "", checkout.name.lower()).lstrip("_-")
+    return name if succeeds("docker", "volume", "inspect", f"{name}_state") else "appliance"
+
+
+def _obtain_monitoring() -> dict[str, str]:
+    """The settings that make up for the images that cannot be pulled."""
+    settings: dict[str, str] = {}
+    if not obtain(image := pinned_image("PROMETHEUS_IMAGE")):
+        say(f"{image} cannot be pulled, so Debian's Prometheus stands in for it")
+        images.build_recipes("prometheus")
+        settings |= PROMETHEUS_STAND_IN
+    if not obtain(image := pinned_image("GRAFANA_IMAGE")):
+        say(f"{image} cannot be pulled, so the stack goes on without Grafana")
+        settings |= NO_GRAFANA
+    return settings
+
+
 def prepare() -> dict[str, str]:
     """Make every image that the stack needs present, and return the settings for this host."""
     clients = engine_socket()
     if run("docker", "info", "--format", "{{.DockerRootDir}}").startswith("/var/snap/"):
         say("Warning: snap's Docker cannot start a container with no-new-privileges: see docs/deploying.md")
-    images.build(*images.APPLIANCE)
     # Prometheus and Grafana read these as other users, whatever umask the checkout was made with.
     run("chmod", "-R", "a+rX", ROOT / "config")
-    socket, group = bindable(clients)
-    settings = {
-        "COMPOSE_PROJECT_NAME": "appliance",
-        "BASE_IMAGE": BASE,
-        "DOCKER_SOCKET": str(socket),
-        "DOCKER_GID": group,
-    }
-    if not obtain(image := pinned_image("PROMETHEUS_IMAGE")):
-        say(f"{image} cannot be pulled, so Debian's Prometheus stands in for it")
-        images.build("prometheus")
-        settings |= PROMETHEUS_STAND_IN
-    if not obtain(image := pinned_image("GRAFANA_IMAGE")):
-        say(f"{image} cannot be pulled, so the stack goes on without Grafana")
-        settings |= NO_GRAFANA
+    images.get_ready()
+    with ThreadPoolExecutor() as pool:
+        services = pool.submit(images.build_recipes, "worker", "gateway")
+        # Routes pin the job image, so only `make images` replaces it.
+        if not is_present(images.tag("python")):
+            images.build_recipes("python")
+        settings = {"COMPOSE_PROJECT_NAME": project_name(ROOT), "BASE_IMAGE": BASE}
+        settings |= {"DOCKER_SOCKET": str(bindable(clients))} | _obtain_monitoring()
+        services.result()
     return settings
 
 

@@ -9,18 +9,18 @@ from scripts.images import tag
 ENGINES_OWN = Path("/var/run/docker.sock")
 
 _ASK = """
-import http.client, json, os, socket
+import http.client, json, socket
 engine = http.client.HTTPConnection("engine")
 engine.sock = socket.socket(socket.AF_UNIX)
 engine.sock.settimeout(60)
 engine.sock.connect("/socket")
 engine.request("GET", "/info")
-print(os.stat("/socket").st_gid, json.load(engine.getresponse())["ID"])
+print(json.load(engine.getresponse())["ID"])
 """
 
 
-def bindable(clients: Path) -> tuple[Path, str]:
-    """The client's socket or else the engine's own, with its group as a container sees it.
+def bindable(clients: Path) -> Path:
+    """The client's socket or else the engine's own.
 
     A socket counts only if this same engine answers on it, from inside a container.
     """
@@ -29,7 +29,7 @@ def bindable(clients: Path) -> tuple[Path, str]:
         look = ["--rm", "--network=none", "--security-opt=label=disable"]
         look += [f"--mount=type=bind,source={socket},target=/socket", tag("python")]
         try:
-            group, _, answered = run("docker", "run", *look, "python3", "-c", _ASK).partition(" ")
+            answered = run("docker", "run", *look, "python3", "-c", _ASK)
         except SetupError as error:
             faults.append(f"{socket}: {str(error).partition('` failed:')[2].strip()[-300:]}")
             continue
@@ -38,5 +38,5 @@ def bindable(clients: Path) -> tuple[Path, str]:
             continue
         if socket != clients:
             say(f"A container cannot use {clients}, so DOCKER_SOCKET in .env must be {socket}")
-        return socket, group
+        return socket
     raise SetupError("\n".join(["no container can reach the engine's socket:", *faults]))

@@ -1,12 +1,17 @@
 """Drive one Compose project, with either Compose."""
 
+import json
+import os
+import signal
 import socket
+import subprocess
+import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from scripts import holds
-from scripts.host import SetupError, run, say, succeeds
-from scripts.images import tag
+from scripts.host import ROOT, SetupError, run, say, succeeds
 
 PLUGIN = ("docker", "compose")
 STANDALONE = ("docker-compose",)
@@ -45,23 +50,57 @@ class Stack:
     def admin(self, *arguments: str, stdin: str = "") -> str:
         return self.compose("run", "--rm", "-T", "admin", *arguments, stdin=stdin)
 
+    def attach_admin(
+        self, *arguments: str, options: Sequence[str] = (), stdin: bytes | None = None, capture: bool = False
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run an admin's command on this process's own streams, but for `stdin` and a captured stdout."""
+        has_terminal = stdin is None and not capture and sys.stdin.isatty() and sys.stdout.isatty()
+        command = [
+            *self.command,
+            "run",
+            "--rm",
+            *([] if has_terminal else ["-T"]),
+            *options,
+            "admin",
+            *arguments,
+        ]
+        with subprocess.Popen(
+            command,
+            stdin=None if stdin is None else subprocess.PIPE,
+            stdout=subprocess.PIPE if capture else None,
+            cwd=ROOT,
+            env={"COMPOSE_PROGRESS": "quiet"} | os.environ | self.settings,
+        ) as compose:
+            # Compose must live to stop the container. Ctrl-C reaches it from the terminal.
+            on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            on_terminate = signal.signal(signal.SIGTERM, lambda *_: compose.terminate())
+            output, _ = compose.communicate(stdin)
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGTERM, on_terminate)
+        return subprocess.CompletedProcess(command, compose.returncode, output)
+
     def container(self, service: str) -> str:
         """Its id, or nothing if the service has no container."""
         return self.compose("ps", "--quiet", "--all", service)
+
+    def is_running(self, service: str) -> bool:
+        states = [
+            run("docker", "inspect", "--format={{.State.Status}}", each)
+            for each in self.container(service).split()
+        ]
+        return "running" in states or "restarting" in states
 
     def url(self, service: str) -> str:
         return "http://" + self.compose("port", service, str(_PAGES[service]))
 
     def start(self, signer: str | None) -> None:
-        """Start every service, trust the public key `signer`, and give a new home the route `python`."""
+        """Start every service, and trust the public key `signer`."""
         say("Starting the stack; a worker that is being replaced first finishes its jobs")
         self.compose("up", "--detach", "--no-build")
         if signer is not None:
-            self.admin("init", "--signer", "-", stdin=signer)
-        if not self.admin("route", "list"):
-            argv = ["/usr/bin/python3", "/input/main.py"]
-            self.admin("route", "add", "python", "--image", tag("python"), "--", *argv)
-        self.wait_until_healthy()
+            self.admin("signer", "add", "-", stdin=signer)
+        for service in ("worker", "gateway"):
+            self._wait_until_healthy(service)
 
     def destroy(self) -> None:
         """Remove the containers, the home and its tags. `settings` must name the project."""
@@ -71,18 +110,18 @@ class Stack:
         if holder:
             holds.let_go(holder)
 
-    def wait_until_healthy(self) -> None:
-        """Run the health checks now, which the engine would first do after half a minute."""
-        for service in ("worker", "gateway"):
-            container = self.container(service)
-            template = "{{range .Config.Healthcheck.Test}}{{println .}}{{end}}"
-            _, *check = run("docker", "inspect", "--format", template, container).splitlines()
-            deadline = time.monotonic() + _START_SECONDS
-            while not succeeds("docker", "exec", container, *check):
-                if time.monotonic() > deadline:
-                    logs = self.compose("logs", "--tail=20", service)
-                    raise SetupError(f"the {service} is not healthy after {_START_SECONDS} s:\n{logs}")
-                time.sleep(0.5)
+    def _wait_until_healthy(self, service: str) -> None:
+        """Run the health check now, which the engine would first do after half a minute."""
+        container = self.container(service)
+        _, *check = json.loads(
+            run("docker", "inspect", "--format={{json .Config.Healthcheck.Test}}", container)
+        )
+        deadline = time.monotonic() + _START_SECONDS
+        while not succeeds("docker", "exec", container, *check):
+            if time.monotonic() > deadline:
+                logs = self.compose("logs", "--tail=20", service)
+                raise SetupError(f"the {service} is not healthy after {_START_SECONDS} s:\n{logs}")
+            time.sleep(0.5)
 
     def pages(self) -> str:
         return "\n".join(

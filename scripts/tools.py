@@ -67,7 +67,7 @@ def _lent_by_host() -> list[str]:
 def main() -> int:
     clients = engine_socket()
     images.build("python", "tools")
-    socket, _ = bindable(clients)
+    socket = bindable(clients)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Not under /tmp, which may be held in memory; and short, since tests put Unix sockets in it.
     scratch = Path(tempfile.mkdtemp(prefix="", dir="/var/tmp"))

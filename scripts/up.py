@@ -1,23 +1,15 @@
 """Start, upgrade or stop the appliance that `.env` names."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from scripts.enroll import read_public_key
 from scripts.host import ROOT, SetupError, run_main, say
 from scripts.prepare import prepare, write_env
 from scripts.stack import Stack
-
-
-def read_public_key(path: Path) -> str:
-    try:
-        key = path.expanduser().read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise SetupError(f"{path} cannot be read as a public key: {error}") from None
-    if "PRIVATE KEY" in key:
-        raise SetupError(f"{path} is a private key, which stays with its owner: give {path}.pub")
-    return key
 
 
 def confirm_upgrade(stack: Stack, *, yes: bool) -> None:
@@ -46,16 +38,10 @@ def next_steps(stack: Stack, signer: Path | None) -> Iterator[str]:
     if stack.admin("token", "list"):
         yield "After an upgrade, update every client too: make install"
     else:
-        yield f"""To run a job on it:
-  make install && . .venv/bin/activate
-  export APPLIANCE_URL={stack.url("gateway")}
-  export APPLIANCE_TOKEN=$({" ".join(stack.command)} run --rm -T admin token add me --role operator)
-  mkdir job && echo 'print("hello")' >job/main.py
-  appliance submit python --id hello --input job
-  appliance approve hello --key {str(signer or "KEY").removesuffix(".pub")}
-  appliance logs hello -f"""
+        key = shlex.quote(str(signer)) if signer else "~/.ssh/id_ed25519.pub"
+        yield f"To log in, so that you can submit and approve jobs: ./admin enroll {key}"
     if not stack.admin("signer", "list"):
-        yield "No key can approve a job yet. Add one with: make up KEY=~/.ssh/id_ed25519.pub"
+        yield "No key can approve a job yet. `./admin enroll` adds yours, and `./admin signer add` any other."
     yield from (line for line in stack.admin("status").splitlines() if line.startswith("PROBLEM"))
 
 

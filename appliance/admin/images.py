@@ -7,16 +7,12 @@ import shlex
 import ssl
 import tarfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.holds import HELD, UNCLAIMED, tag_in
-from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import inspect_image, untag
-from appliance.worker.holds import Holds
+from appliance.sandbox.image import inspect_image
 
 DEFAULT_BASE = "appliance-python:local"
 PYTHON = "/usr/bin/python3"
@@ -118,32 +114,6 @@ def _context(files: dict[str, bytes]) -> io.BytesIO:
             archive.addfile(member, io.BytesIO(content))
     packed.seek(0)
     return packed
-
-
-@contextmanager
-def replacing(engine: Engine, tag: str, home: Home | None, tell: Callable[[str], object]) -> Iterator[None]:
-    """For a block that may give `tag` to another image. The one that has it now is not deleted."""
-    if home:
-        Holds(home, engine).hold()
-    try:
-        old = inspect_image(engine, tag).id
-    except Refusal:
-        old = None
-    if old is None:
-        yield
-        return
-    unclaimed = tag_in(UNCLAIMED, old)
-    with engine.calling() as api:
-        api.tag(old, *unclaimed.split(":"))
-    try:
-        yield
-    finally:
-        with engine.calling() as api:
-            is_held = any(name.startswith(f"{HELD}/") for name in api.inspect_image(old)["RepoTags"])
-        if is_held or inspect_image(engine, tag).id == old:
-            untag(engine, unclaimed)
-        else:
-            tell(f"the earlier {tag} is kept. If no route needs it: docker rmi {unclaimed}")
 
 
 def build_image(

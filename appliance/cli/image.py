@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from appliance.admin.access import unserved
-from appliance.admin.images import DEFAULT_BASE, PYTHON, build_image, check_request, replacing
+from appliance.admin.images import DEFAULT_BASE, PYTHON, build_image, check_request
 from appliance.approval.screen import count
 from appliance.cli.admin import admin_home
 from appliance.cli.common import note, open_home
@@ -42,8 +42,10 @@ def build(
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     note("the packages' installers run as root in a container, with this host's network")
-    engine, opened = Engine(), open_home() if os.environ.get("APPLIANCE_HOME") else None
-    with replacing(engine, tag, opened, note), Ticker() as ticker:
+    engine = Engine()
+    if os.environ.get("APPLIANCE_HOME"):
+        Holds(open_home(), engine).hold()  # The build may take the tag of an image that a route pins.
+    with Ticker() as ticker:
         built = build_image(engine, tag, base, pip, apt, lambda line: ticker.show(lambda: line[:120]))
     print(built, flush=True)
     route = re.split("[:@]", tag.rpartition("/")[2])[0][:64]

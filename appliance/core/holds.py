@@ -3,15 +3,13 @@
 import hashlib
 import re
 
-HELD = "appliance-held"
-# For an image that a build took the name from, and that a home of an earlier version may have pinned.
-UNCLAIMED = "appliance-unclaimed"
+_HELD = "appliance-held"
 
 
 def holders_under(folder: str) -> str:
     """The start of `holder()` for every home under this folder of the engine's host."""
     words = "-".join(re.findall("[a-z0-9]+", folder.lower()))
-    return f"{HELD}/{words[:150].rstrip('-')}-"
+    return f"{_HELD}/{words[:150].rstrip('-')}-"
 
 
 def holder(config: str) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 import docker.errors
 
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.holds import UNCLAIMED, holder, tag_in
+from appliance.core.holds import holder, tag_in
 from appliance.home.layout import Home
 from appliance.home.permits import open_climbs
 from appliance.sandbox.engine import Engine
@@ -45,7 +45,6 @@ class Holds:
                 if (image := read_route(path).image) not in held:
                     api.tag(image, *tag_in(self._repository, image).split(":"))
                     held.add(image)
-                    untag(self._engine, tag_in(UNCLAIMED, image))
         return held
 
     def spare(self, images: set[str]) -> set[str]:

@@ -5,12 +5,10 @@ import shutil
 
 import pytest
 
-from appliance.admin.images import replacing
-from appliance.core.holds import UNCLAIMED, holder, holders_under, tag_in
+from appliance.core.holds import holder, holders_under, tag_in
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
 from appliance.worker.holds import Holds
-from scripts import holds as set_up
 from scripts.base import is_present
 from scripts.host import run
 from tests.climb.climber import Climber
@@ -160,58 +158,12 @@ def test_an_open_climb_keeps_its_image_and_a_serving_home_is_not_released(applia
     assert holds.spare({engine().images.get(IMAGE).id, "sha256:other"}) == {"sha256:other"}
 
 
-def by_set_up(tag):
-    return set_up.replacing(tag)
-
-
-def by_image_build(tag):
-    return replacing(Engine(), tag, None, print)
-
-
-@pytest.mark.parametrize("building", [by_set_up, by_image_build])
-def test_a_build_keeps_an_unheld_image_until_a_home_claims_it(old, named, holds, building, capsys):
-    unclaimed = tag_in(UNCLAIMED, named.first)
-    with building(named.tag):
-        pass
-    assert named.names() == {f"{named.tag}:latest"}
-
-    with building(named.tag):
-        named.rebuild()
-    assert named.names() == {unclaimed}
-    assert f"docker rmi {unclaimed}" in "".join(capsys.readouterr())
-
-    assert named.first in holds.hold()
-    assert unclaimed not in named.names()
-
-
-@pytest.mark.parametrize("building", [by_set_up, by_image_build])
-def test_a_build_adds_no_name_to_an_image_that_is_held(pinned, named, building):
-    with building(named.tag):
-        named.rebuild()
-    assert named.names() == {tag_in(holder(Engine().host_path(pinned.home.config)), named.first)}
-
-
 def test_image_build_first_holds_its_homes_old_routes(old, named, holds, succeeds):
     succeeds(old.home, "image", "build", named.tag)
     try:
         assert (named.first in holds.held(), len(named.names())) == (True, 1)
     finally:
         engine().api.remove_image(named.tag)
-
-
-def test_set_up_holds_for_a_stack_of_the_first_release(named):
-    volume = engine().volumes.create(labels={"com.docker.compose.volume": "config"})
-    try:
-        write = f"mkdir /config/routes && echo 'image = \"{named.first}\"' >/config/routes/own.toml"
-        run("docker", "run", "--rm", "--network=none", f"-v{volume.name}:/config", IMAGE, "sh", "-c", write)
-        with set_up.replacing(named.tag):
-            named.rebuild()
-        repository = set_up.holder_of(volume.name)
-        assert named.names() == {tag_in(repository, named.first)}
-    finally:
-        volume.remove()
-    set_up.let_go(repository)
-    assert not is_present(named.first)
 
 
 @pytest.mark.parametrize("folder", ["/srv/My Home", "/srv/é\udcff/_", "/" + "long-name/" * 99])

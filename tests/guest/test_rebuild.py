@@ -4,10 +4,7 @@ import os
 
 import pytest
 
-from appliance.sandbox.engine import Engine
-from appliance.worker.holds import Holds
 from scripts.base import is_present
-from scripts.holds import replacing
 from scripts.host import run
 from scripts.images import build_image
 from tests.sandbox.images import program
@@ -30,8 +27,7 @@ class Recipe:
 
     def by_make(self, version):
         write_files(self.folder, {"version": f"echo {version}"})
-        with replacing(self.tag):
-            build_image(self.tag, self.folder)
+        build_image(self.tag, self.folder)
         return engine().images.get(self.tag).id
 
 
@@ -56,14 +52,13 @@ def test_a_pinned_image_outlives_rebuilds_and_a_prune_and_goes_with_its_route(re
     assert not is_present(pinned)
 
 
-def test_make_keeps_the_image_of_an_old_route_and_only_a_prune_of_all_deletes_it(recipe, idle):
-    pinned, holds = recipe.by_hand(1), Holds(idle.home, Engine())
+def test_only_a_prune_of_all_deletes_a_pinned_image_that_make_has_replaced(recipe, idle):
+    pinned = recipe.by_hand(1)
     idle.add_route("own", SHOW_VERSION, recipe.tag)
-    holds.let_go(holds.held())  # as the first release left it
 
     assert recipe.by_make(1) != pinned
     run("docker", "system", "prune", "--force")
-    assert pinned in holds.hold()
+    assert is_present(pinned)
 
     run("docker", "image", "prune", "--force", "--all", f"--filter=label={recipe.tag}")
     assert not is_present(pinned)

@@ -1,14 +1,31 @@
 """The real Compose stack, under a project name of its own."""
 
 import json
+import os
 import secrets
 from contextlib import contextmanager
 
 import httpx
+import pytest
 from testcontainers.compose import DockerCompose
 
-from scripts.host import ROOT, run
-from scripts.stack import Stack, apart
+from scripts.host import ROOT, run, succeeds
+from scripts.stack import PLUGIN, STANDALONE, Stack, apart
+
+COMPOSES = (PLUGIN, STANDALONE)
+
+
+def require(compose):
+    """Skip the test unless this Compose can be used. CI installs both."""
+    if not (os.environ.get("CI") or succeeds(*compose, "version")):
+        pytest.skip(f"`{' '.join(compose)}` is not installed")
+    if compose == STANDALONE and engine_version() >= 25:
+        pytest.skip("Debian's Compose does not work with Engine 25 and later")
+    return compose
+
+
+def engine_version():
+    return int(run("docker", "version", "--format", "{{.Server.Version}}").split(".")[0])
 
 
 def new_stack(settings, command=None):

@@ -1,18 +1,15 @@
-import os
-
 import pytest
 
 from scripts.demo import perform
 from scripts.holds import holder_of
 from scripts.host import run, succeeds
-from scripts.stack import PLUGIN, STANDALONE, find_compose
-from tests.packaging.stacks import new_stack
+from scripts.stack import STANDALONE, find_compose
+from tests.packaging.stacks import COMPOSES, engine_version, new_stack, require
 
 
 def other_compose():
     """test_stack.py prefers the plugin, so this prefers Debian's, which Engine 25 and later break."""
-    engine = int(run("docker", "version", "--format", "{{.Server.Version}}").split(".")[0])
-    return STANDALONE if engine < 25 and succeeds(*STANDALONE, "version") else find_compose()
+    return STANDALONE if engine_version() < 25 and succeeds(*STANDALONE, "version") else find_compose()
 
 
 def test_the_demo_runs_a_job_and_shows_a_replay_and_a_tampered_job_refused(host_settings, capfd):
@@ -29,13 +26,19 @@ def test_the_demo_runs_a_job_and_shows_a_replay_and_a_tampered_job_refused(host_
     assert 'appliance_executions_total{code="EXECUTION_COMPLETED"} 1.0' in shown
     assert 'appliance_refusals_total{code="NONCE_ALREADY_SPENT"} 1.0' in shown
     assert 'appliance_refusals_total{code="RECEIPT_NOT_BOUND_TO_THIS_JOB_CONTENT"} 1.0' in shown
-    assert "make up KEY=" in shown
+    assert "./admin enroll" in shown
 
 
-@pytest.mark.parametrize("command", [PLUGIN, STANDALONE], ids=" ".join)
+@pytest.mark.parametrize("command", COMPOSES, ids=" ".join)
 def test_either_compose_reads_both_files(host_settings, command):
-    if not (os.environ.get("CI") or succeeds(*command, "version")):
-        pytest.skip(f"`{' '.join(command)}` is not installed")
     both = {"COMPOSE_FILE": "compose.yaml:compose.postgres.yaml", "POSTGRES_PASSWORD": "unused"}
-    services = new_stack(host_settings | both, command).compose("config", "--services").split()
-    assert set(services) - {"postgres"} == {"admin", "worker", "gateway", "prometheus", "grafana", "database"}
+    services = new_stack(host_settings | both, require(command)).compose("config", "--services").split()
+    assert set(services) - {"postgres"} == {
+        "python",
+        "admin",
+        "worker",
+        "gateway",
+        "prometheus",
+        "grafana",
+        "database",
+    }

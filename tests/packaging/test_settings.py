@@ -7,11 +7,11 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from scripts.enroll import read_public_key
 from scripts.host import ROOT, SetupError
 from scripts.prepare import NO_GRAFANA, PROMETHEUS_STAND_IN, write_env
-from scripts.up import read_public_key
 
-FOUND = {"COMPOSE_PROJECT_NAME": "appliance", "DOCKER_GID": "999"}
+FOUND = {"COMPOSE_PROJECT_NAME": "appliance", "BASE_IMAGE": "base"}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ FOUND = {"COMPOSE_PROJECT_NAME": "appliance", "DOCKER_GID": "999"}
 def test_a_users_settings_stay_however_the_file_was_saved(tmp_path, saved):
     (env := tmp_path / ".env").write_bytes(saved)
     write_env(env, FOUND)
-    assert env.read_bytes() == b"COMPOSE_PROJECT_NAME=mine\n# note\nDOCKER_GID=999\n"
+    assert env.read_bytes() == b"COMPOSE_PROJECT_NAME=mine\n# note\nBASE_IMAGE=base\n"
 
 
 def test_a_new_env_is_private_and_a_second_run_changes_nothing(tmp_path):
@@ -39,7 +39,7 @@ def test_a_new_env_is_private_and_a_second_run_changes_nothing(tmp_path):
 def test_stand_ins_go_once_the_real_images_can_be_pulled(tmp_path):
     write_env(env := tmp_path / ".env", FOUND | PROMETHEUS_STAND_IN | NO_GRAFANA)
     write_env(env, FOUND)
-    assert env.read_text() == "COMPOSE_PROJECT_NAME=appliance\nDOCKER_GID=999\n"
+    assert env.read_text() == "COMPOSE_PROJECT_NAME=appliance\nBASE_IMAGE=base\n"
 
 
 @pytest.mark.parametrize("line", ["GRAFANA_REPLICAS=0", "GRAFANA_IMAGE=mirror/grafana:12"])

@@ -30,7 +30,7 @@ def test_a_clients_socket_that_a_container_cannot_use_gives_way_to_the_engines(
     if seen_by_engine == "a dead socket":
         socket.create_server(str(clients), family=socket.AF_UNIX).close()
     monkeypatch.setattr(sockets, "ENGINES_OWN", own := engine_socket())
-    assert sockets.bindable(clients) == (own, str(own.stat().st_gid))
+    assert sockets.bindable(clients) == own
 
 
 def test_another_engines_socket_is_never_chosen(tmp_path_factory, monkeypatch):

@@ -1,4 +1,6 @@
+import re
 import secrets
+import subprocess
 
 import httpx
 import pytest
@@ -50,17 +52,56 @@ def test_a_signed_job_runs_and_its_output_comes_back(remote, tmp_path):
     assert (tmp_path / "out/output/answer").read_text() == "42"
 
 
-@pytest.mark.parametrize(("service", "user"), [("worker", "10001:10001"), ("gateway", "10002:10001")])
-def test_a_service_is_unprivileged_read_only_and_restarted(stack, service, user):
-    container = inspect(stack, service)
-    host = container["HostConfig"]
-    assert container["Config"]["User"] == user
+def privileges(status):
+    """The fields of a /proc/PID/status that say what the process may do."""
+    fields = (line.partition(":") for line in status.splitlines())
+    wanted = ("Uid", "Gid", "Groups", "Cap", "NoNewPrivs")
+    return {name: set(values.split()) for name, _, values in fields if name.startswith(wanted)}
+
+
+def unprivileged(uid, groups):
+    sets = {f"Cap{kind}": {"0" * 16} for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")}
+    return {"Uid": {uid}, "Gid": {"10001"}, "Groups": groups, "NoNewPrivs": {"1"}} | sets
+
+
+@pytest.mark.parametrize("service", ["worker", "gateway"])
+def test_a_service_is_read_only_and_restarted(stack, service):
+    host = inspect(stack, service)["HostConfig"]
     assert host["ReadonlyRootfs"] and not host["Privileged"]
-    assert host["CapDrop"] == ["ALL"] and not host["CapAdd"]
+    assert host["CapDrop"] == ["ALL"]
+    added = {name.removeprefix("CAP_") for name in host["CapAdd"] or ()}
+    assert added == ({"SETUID", "SETGID", "SETPCAP"} if service == "worker" else set())
     assert host["SecurityOpt"] == ["no-new-privileges:true"]
     assert host["RestartPolicy"]["Name"] == "unless-stopped"
-    status = run("docker", "exec", container["Id"], "cat", "/proc/1/status")
-    assert "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status
+
+
+def test_the_gateway_is_unprivileged(stack):
+    found = privileges(run("docker", "exec", stack.container("gateway"), "cat", "/proc/1/status"))
+    assert found["Groups"] <= {"10001"}
+    assert found == unprivileged("10002", found["Groups"])
+
+
+def test_every_thread_of_the_worker_and_of_its_health_check_is_unprivileged(stack, remote):
+    worker = inspect(stack, "worker")
+    # As a user of its own, so that the look can leave itself out.
+    inside = ["docker", "exec", "--user=65534", worker["Id"]]
+    expected = unprivileged("10001", {run(*inside, "stat", "--format=%g", SOCKET)})
+
+    def threads():
+        text = run(*inside, "sh", "-c", "cat /proc/[0-9]*/task/*/status || true")
+        return [status for status in text.split("Name:")[1:] if privileges(status)["Uid"] != {"65534"}]
+
+    def is_settled():
+        found = threads()
+        started_by_engine = {re.search(r"Tgid:\t(\d+)", each)[1] for each in found if "PPid:\t0\n" in each}
+        return {"1"} < started_by_engine and all(privileges(each) == expected for each in found)
+
+    # The health check's own command line, but for a last word that makes it wait for its input.
+    _, *start, last = worker["Config"]["Healthcheck"]["Test"]
+    assert last == "health"
+    waiting = ["docker", "exec", "--interactive", worker["Id"], *start, "check", "-"]
+    with subprocess.Popen(waiting, stdin=subprocess.PIPE):
+        eventually(is_settled)
 
 
 @pytest.mark.parametrize(("service", "gib"), [("admin", 4), ("worker", 4), ("gateway", 2), ("prometheus", 1)])
@@ -179,9 +220,9 @@ def test_make_up_tells_a_newcomer_how_to_start_and_an_upgrader_what_is_left(stac
         return "\n".join(next_steps(stack, None))
 
     stack.admin("drain")
-    assert "update every client" in said() and "token add" not in said()
+    assert "update every client" in said() and "enroll" not in said()
     eventually(lambda: "`appliance resume` ends a drain" in said(), timeout=120)
     stack.admin("resume")
     for name in remote.tokens:
         stack.admin("token", "revoke", name)
-    assert "token add me" in said()
+    assert "./admin enroll" in said()
