@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from appliance.admin.access import open_ledger
 from appliance.admin.check import database_url
 from appliance.admin.copies import discard_copies
 from appliance.admin.revocations import merge_revoked
-from appliance.admin.routes import publish_routes
+from appliance.admin.routes import check_route, publish_routes
 from appliance.admin.signers import list_signers
 from appliance.admin.stranding import Confirm, change_consequences
 from appliance.core.canonical import digest_bytes
@@ -26,7 +27,6 @@ from appliance.sandbox.engine import Engine
 from appliance.trust import root
 from appliance.trust.readers import could_sign, usable_readers
 from appliance.trust.signers import KRL_MAGIC
-from appliance.worker.routes import Routes
 
 # The function by which the worker or the gateway reads one file of a home. It raises for a bad one.
 Reader = Callable[[Home], object]
@@ -106,7 +106,9 @@ class ConfigFiles:
 
 def _as_plain_text(data: bytes) -> bytes:
     """Without a BOM or CRLF. Our readers take both, but an auditor's `ssh-keygen` does not."""
-    return data if data.startswith(KRL_MAGIC) else data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    if data.startswith(KRL_MAGIC):
+        return data
+    return re.sub(rb"\r\n?", b"\n", data.removeprefix(codecs.BOM_UTF8))
 
 
 @contextmanager
@@ -156,7 +158,7 @@ def _consequences(home: Home, draft: Home, name: str, old: bytes, new: bytes) ->
         with suppress(Refusal):
             before = _read_manifest(route, home)
         if after != before:
-            Routes(home, Engine()).check(after)
+            check_route(home, Engine(), after)
         yield from change_consequences(home, before or after, after)
 
 

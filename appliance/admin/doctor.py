@@ -12,26 +12,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from appliance.admin.access import list_datasets, open_ledger
+from appliance.admin.access import open_ledger
 from appliance.admin.check import database_url
 from appliance.admin.health import check_published_log, workers
 from appliance.admin.memory import memory_warnings
+from appliance.admin.routes import check_route
 from appliance.admin.upgrade import outdated_climbs
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
-from appliance.home import guarded
 from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.sandbox.engine import Engine
-from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust import root
 from appliance.trust.keygen import VERIFIER
 from appliance.trust.readers import usable_readers
 from appliance.trust.signers import parse_allowed_signers
 from appliance.worker.condition import check_disk
 from appliance.worker.holds import Holds
-from appliance.worker.routes import Routes
 
 _MIN_OPENSSH = (8, 7)
 _OPENSSH_WITH_UTC_TIMES = (9, 1)
@@ -197,11 +195,7 @@ def _climbs(home: Home) -> Findings:
 
 def _route(home: Home, engine: Engine, manifest: Manifest) -> Findings:
     try:
-        if manifest.dataset:
-            list_datasets(home)  # It refuses what the route's check must not open.
-        Routes(home, engine).check(manifest)
-        with guarded.private_folder(home, home.state) as scratch:
-            try_sandbox(engine, manifest, scratch)
+        check_route(home, engine, manifest)
     except ApplianceError as error:
         raise ApplianceError(f"the route {manifest.name}: {error}") from None
     yield Finding("ok", f"the route {manifest.name}, and a sandbox for it")

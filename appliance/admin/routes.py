@@ -11,7 +11,7 @@ import tomli_w
 from appliance.admin.access import list_datasets, republish
 from appliance.admin.stranding import Confirm, change_consequences, removal_consequences
 from appliance.core.codes import ApplianceError, Refusal, Unavailable
-from appliance.core.route import DatasetPin, Route
+from appliance.core.route import DatasetPin, Manifest, Route
 from appliance.home import guarded
 from appliance.home.config import editing, remove_config, with_room, write_config
 from appliance.home.layout import Home
@@ -22,6 +22,7 @@ from appliance.sandbox.policy import POLICY_VERSIONS
 from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust.root import read_file
 from appliance.worker.holds import Holds
+from appliance.worker.routes import Routes
 
 _HEADER = "# Change this with `appliance route update`. A change to its manifest voids signed receipts.\n"
 
@@ -84,6 +85,15 @@ def _pin(home: Home, name: str, options: RouteOptions) -> Route:
             "packages": packages,
         }
     )
+
+
+def check_route(home: Home, engine: Engine, manifest: Manifest) -> None:
+    """Raise unless the worker would accept this manifest, and the engine can park a sandbox for it."""
+    if manifest.dataset:
+        list_datasets(home)  # It refuses what the route's check must not open.
+    Routes(home, engine).check(manifest)
+    with guarded.private_folder(home, home.state) as scratch:
+        try_sandbox(engine, manifest, scratch)
 
 
 def _chosen(options: RouteOptions) -> list[str]:

@@ -86,6 +86,7 @@ def test_what_the_real_reader_refuses_is_not_saved(idle, put):
         ("gateway.toml", "schema_version = 1\n[webhook]\nurl = 'ftp://x'\n", "webhook.url"),
         ("routes/python.toml", route.replace('name = "python"', 'name = "other"'), "name"),
         ("routes/python.toml", route.replace('"/usr/bin/python3",', '"/bin/sh",'), "interpreter"),
+        ("routes/python.toml", route.replace('"runc"', '"absent"'), "runtime"),
         ("routes/new.toml", route, "routes/python.toml"),
         ("../state/attestation.key", "x", "appliance.toml"),
         ("paused", "", "appliance.toml"),

@@ -112,7 +112,7 @@ def test_an_earlier_version_s_home_is_recovered_remembers_its_spends_and_serves(
     assert earlier.wait("running").code is Code.EXECUTION_INDETERMINATE
     eventually(home.climb_attestation("unfinished").exists, "the open climb to be ended")
     closing = earlier.client.climb_records("unfinished")[-1]
-    assert closing.winner_id == "leader" and Code.SCHEMA_VERSION_NOT_ACCEPTED in closing.detail
+    assert closing.winner_id == "leader" and closing.ended_by == "upgrade"
     assert earlier.cli("outdated").stdout == ""
     take_over(earlier)
     reused = earlier.fields("waiting", nonce=earlier.wait("hello").nonce)
