@@ -68,6 +68,8 @@ class Engine:
             yield self._api
         except docker.errors.APIError as error:
             raise Unavailable("engine", f"the Docker engine failed: {error.explanation}") from error
+        except requests.JSONDecodeError as error:
+            raise Unavailable("engine", f"the Docker engine failed: {error.doc[:300]!r}") from error
         except (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError) as error:
             if _was_caused_by(error, PermissionError):
                 fix = "give this user the socket's group"
@@ -77,24 +79,11 @@ class Engine:
                 raise Unavailable("engine", f"the Docker engine does not answer; {fix}") from error
             raise _Gone("engine", f"the Docker engine cannot be reached; {fix}") from error
 
-    @cached_property
-    def _connections(self) -> Any:
-        with self.calling() as api:
-            request = api.prepare_request(requests.Request("GET", api.base_url))
-            adapter = api.get_adapter(api.base_url)
-            return adapter.get_connection_with_tls_context(request, api.verify, cert=api.cert)
-
     def inspect(self, container: str) -> Any:
-        """None if it is gone. Straight on the SDK's connections: its own call costs half as much again."""
-        with self.calling() as api:
-            path = f"/v{api.api_version}/containers/{container}/json"
-            answer = self._connections.urlopen("GET", path, retries=False, timeout=self._timeout)
-        if answer.status == 404:
-            return None
-        with suppress(ValueError):
-            if answer.status == 200:
-                return answer.json()
-        raise Unavailable("engine", f"the Docker engine failed: {answer.data[:300]!r}")
+        """The engine's account of a container, or None if it is gone."""
+        with self.calling() as api, suppress(docker.errors.NotFound):
+            return api.inspect_container(container)
+        return None
 
     def ping(self) -> None:
         with self.calling() as api:

@@ -22,7 +22,7 @@ _ENTRY_BYTES, _VERDICT_COPIES = 1024, 6
 # The disk is looked at once for this many bytes, so a short run is stored whenever it can be.
 _UNCHECKED_BYTES = 64 << 10
 # The most that one run may keep in the worker's memory.
-MAX_HELD_BYTES = 128 << 20
+MAX_BUFFERED_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ def _shown(name: bytes) -> str:
 class Results:
     """Writes the streams to `folder` and the files to `output`. It trusts no path or size it is sent.
 
-    `take` raises the OSError of a full disk rather than use the room that is kept for verdicts. With `holds`,
-    it keeps up to `MAX_HELD_BYTES` of what the disk does not take in memory instead, for a later `flush`.
+    `take` raises the OSError of a full disk rather than use the room that is kept for verdicts. With
+    `buffers`, it keeps up to `MAX_BUFFERED_BYTES` in memory instead, for a later `flush`.
     """
 
-    def __init__(self, folder: Path, output: Path, limits: Limits, *, holds: bool = False) -> None:
-        self._output, self._holds = output, holds
+    def __init__(self, folder: Path, output: Path, limits: Limits, *, buffers: bool = False) -> None:
+        self._output, self._buffers = output, buffers
         self._streams = {STDOUT: _Sink(folder, "stdout", "stdout"), STDERR: _Sink(folder, "stderr", "stderr")}
         for stream in self._streams.values():
             stream.flush()
@@ -94,7 +94,7 @@ class Results:
         self._unflushed: dict[_Sink, None] = {}
         self._stream_room = self._file_room = limits.output_bytes
         self._files_left = limits.output_files
-        self._unchecked_bytes = self._verdict_bytes = self._held_bytes = 0
+        self._unchecked_bytes = self._verdict_bytes = self._buffered_bytes = 0
         self.streams_overflowed = False
         self.limit_passed = 0
         self.skipped: list[str] = []
@@ -149,8 +149,12 @@ class Results:
         try:
             self.flush()
         except OSError as error:
-            self._held_bytes += len(data)
-            if not self._holds or error.errno not in OUR_FAULTS or self._held_bytes > MAX_HELD_BYTES:
+            self._buffered_bytes += len(data)
+            if (
+                not self._buffers
+                or error.errno not in OUR_FAULTS
+                or self._buffered_bytes > MAX_BUFFERED_BYTES
+            ):
                 raise
 
     def flush(self) -> None:
@@ -162,7 +166,7 @@ class Results:
                 self._unchecked_bytes = 0
             sink.flush()
             del self._unflushed[sink]
-        self._held_bytes = 0
+        self._buffered_bytes = 0
 
     def outputs(self) -> list[Output]:
         """What is on disk."""

@@ -197,7 +197,7 @@ class Sandbox:
             if source:
                 _link_tree(source, self._folder / name)
         output, limits = work.output or work.results / "output", self.spec.manifest.limits
-        return Results(work.results, output, limits, holds=work.retry_write is not None)
+        return Results(work.results, output, limits, buffers=work.retry_write is not None)
 
     def run(self, work: Work) -> Outcome:
         return self.launch(work, self.load(work))

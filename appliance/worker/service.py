@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from appliance.core.codes import ApplianceError, NoSigners, Refusal, Unavailable
 from appliance.core.model import format_time, require_name
@@ -20,6 +20,7 @@ from appliance.home.clock import now
 from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.locks import locked, without_workers
+from appliance.ledger.peers import Peers
 from appliance.ledger.store import Ledger
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pool import Pool
@@ -39,9 +40,6 @@ from appliance.worker.record.recovery import clear_dead_worker, clear_leftovers,
 from appliance.worker.record.reserve import keep_reserve, using_reserve
 from appliance.worker.routes import Routes
 
-if TYPE_CHECKING:
-    from appliance.ledger.peers import Peers
-
 _SWEEP_SECONDS = 10
 _HOLD_SECONDS = 30
 _LONGEST_REST_SECONDS = 60
@@ -59,11 +57,7 @@ class Worker:
         clock = Clock()
         self._condition, self._heartbeat = Condition(clock), Heartbeat(home, name)
         self._ledger = Ledger(home, settings.database_url)
-        self._peers: Peers | None = None
-        if settings.database_url:
-            from appliance.ledger import peers  # A worker on SQLite has none, and never loads this.
-
-            self._peers = peers.Peers(self._ledger.database, name)
+        self._peers = Peers(self._ledger.database, name) if settings.database_url else None
         self._recorder = Recorder(home, self._ledger, self._condition.report)
         engine, self._impatient_engine = Engine(), Engine(_PING_TIMEOUT_SECONDS)
         self._pool = Pool(engine, home.work, name, settings.pool_size)
@@ -184,8 +178,8 @@ class Worker:
             self._impatient_engine.ping()
             if self._peers:
                 with self._impatient_engine.calling() as api:
-                    held = set(api.images(quiet=True, all=True))
-                self._images = held & {manifest.image for manifest in self._manifests.values()}
+                    present = set(api.images(quiet=True, all=True))
+                self._images = present & {manifest.image for manifest in self._manifests.values()}
 
     def _expect(self, route: str) -> None:
         if route in self._manifests:
@@ -220,7 +214,7 @@ class Worker:
         if self._peers:
             with self._condition.probing("peers"):
                 self._peers.beat(self._images, self._dispatcher.settings.lease_seconds)
-                self._peers.release_stale(self._handlers.held())
+                self._peers.release_stale(self._handlers.claims())
 
     def _recover(self) -> None:
         with using_reserve(self._home):
@@ -235,7 +229,7 @@ class Worker:
     def _is_orphan(self, worker: str, claim: str) -> bool:
         if self._peers and self._is_peer(worker):
             return worker in self._peers.dead
-        return claim not in self._handlers.held()
+        return claim not in self._handlers.claims()
 
     def _keep_records(self) -> None:
         with self._condition.probing("ledger"):

@@ -64,7 +64,7 @@ def test_results_that_wait_out_a_full_disk_are_whole_and_keep_the_room_for_verdi
     ("most", "ending"), [(4 * MIB, ""), (16 * MIB, "; sys.exit(1)")], ids=["large", "failed"]
 )
 def test_results_too_large_to_hold_or_of_a_failed_run_do_not_wait(run, tmp_path, monkeypatch, most, ending):
-    monkeypatch.setattr(results, "MAX_HELD_BYTES", most)
+    monkeypatch.setattr(results, "MAX_BUFFERED_BYTES", most)
     nearly_fill(tmp_path)
     waits = []
     ran = run(FLOODS["printed"] + ending, retry_write=waits.append)

@@ -69,7 +69,7 @@ class Dispatcher:
         self._bell = os.eventfd(0, os.EFD_NONBLOCK)
         self._events: INotify | None
         self._events, self._queue_watch = watch(home) or (None, 0)
-        self._starters = deque(
+        self._turns = deque(
             [self._start_likely, self._start_comparison, self._start_ticket, self._start_other]
         )
         # By climb: the next run of each comparison that waits for a slot, in turn, and of each that has one.
@@ -167,9 +167,9 @@ class Dispatcher:
                 self._compare(timed[0])
             return
         idle = 0
-        while idle < len(self._starters) and len(self.slots) < self.settings.slots:
-            idle = 0 if self._starters[0]() else idle + 1
-            self._starters.rotate(-1)
+        while idle < len(self._turns) and len(self.slots) < self.settings.slots:
+            idle = 0 if self._turns[0]() else idle + 1
+            self._turns.rotate(-1)
 
     def _start_notice(self) -> None:
         """Rejections and cancellations run nothing, so they need no slot. They are taken one at a time."""

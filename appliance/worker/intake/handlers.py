@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal, Unavailable
@@ -18,15 +18,13 @@ from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.home.queue import read_holder_file, read_request
 from appliance.home.records import read_record
+from appliance.ledger.peers import Peers
 from appliance.worker.intake.inbox import REJECTION, Arrival, Inbox
 from appliance.worker.intake.queue import clear_if_finished, clear_refused, drop_holder_file, plan_called_off
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import NotYet, Presentation, Ticket
 from appliance.worker.record.recorder import Recorder
 from appliance.worker.record.refusals import Refusals
-
-if TYPE_CHECKING:
-    from appliance.ledger.peers import Peers
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ class Handlers:
     """Each handler raises `NotYet` or `Unavailable` if its subject must wait."""
 
     def __init__(
-        self, home: Home, inbox: Inbox, boundary: Presenter, recorder: Recorder, peers: "Peers | None"
+        self, home: Home, inbox: Inbox, boundary: Presenter, recorder: Recorder, peers: Peers | None
     ) -> None:
         self._home, self._inbox, self._boundary = home, inbox, boundary
         self._recorder, self._peers = recorder, peers
@@ -49,35 +47,35 @@ class Handlers:
         # Set after each of a climb's tickets, which may have begun a comparison.
         self.climb_moved = Event()
         self._lock = Lock()
-        self._held: set[str] = set()
+        self._claims: set[str] = set()
 
-    def held(self) -> set[str]:
+    def claims(self) -> set[str]:
         """The claims being worked on here. An open spend of ours outside them has been abandoned."""
         with self._lock:
-            return set(self._held)
+            return set(self._claims)
 
     @contextmanager
-    def _holding(self, claim: str) -> Iterator[None]:
+    def _working_on(self, claim: str) -> Iterator[None]:
         with self._lock:
-            if claim in self._held:
+            if claim in self._claims:
                 raise NotYet
-            self._held.add(claim)
+            self._claims.add(claim)
         try:
             yield
         finally:
             with self._lock:
-                self._held.remove(claim)
+                self._claims.remove(claim)
 
     @contextmanager
     def _claiming(self, claim: str) -> Iterator[Callable[[], None]]:
         """Keep other workers off until the block ends, or the function that it is given is called."""
         with ExitStack() as stack:
-            stack.enter_context(self._holding(claim))
+            stack.enter_context(self._working_on(claim))
             if peers := self._peers:
                 with suppress(Refusal):  # a damaged ledger is for the boundary to report
                     if not peers.claim(claim):
                         raise NotYet
-                    stack.callback(_quietly, peers.release, claim)
+                    stack.callback(_give_up, peers, claim)
             yield stack.close
 
     def receipt(self, name: str, on_spent: Callable[[str], object]) -> None:
@@ -153,7 +151,7 @@ class Handlers:
 
     def ticket(self, ticket: Ticket, arrived: float, on_spent: Callable[[str], object]) -> None:
         """Present the receipt of the ticket's climb or grant, from the ledger."""
-        with self._holding(ticket.claim), self._claiming(f"permit:{ticket.permit_id}") as let_go:
+        with self._working_on(ticket.claim), self._claiming(f"permit:{ticket.permit_id}") as let_go:
             # Asked before the ledger, because a plan leaves the queue only after it is opened.
             is_plan_queued = self._is_plan_queued(ticket)
             with self._recorder.ledger.reading() as transaction:
@@ -201,7 +199,7 @@ class Handlers:
                 if not (opening and ticket and goes_on(ticket)):
                     return
                 self._check_images(parse_receipt(opening.receipt).receipt)
-                with self._holding(ticket.claim):
+                with self._working_on(ticket.claim):
                     name = opening.admission.receipt_name
                     self._after(
                         self._boundary.present(Presentation(name, opening.receipt, ticket.claim, ticket))
@@ -268,6 +266,6 @@ def _no_such_permit(ticket: Ticket) -> Refusal:
     )
 
 
-def _quietly(release: Callable[[str], None], claim: str) -> None:
-    with suppress(Unavailable, Refusal):  # the next round of upkeep releases it
-        release(claim)
+def _give_up(peers: Peers, claim: str) -> None:
+    with suppress(Unavailable, Refusal):  # Otherwise the next round of upkeep does it.
+        peers.release(claim)

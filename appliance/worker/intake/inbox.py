@@ -165,7 +165,7 @@ class Inbox:
 
     def _stamp(self, name: str) -> Stamp | None:
         try:
-            status = os.lstat(f"{self._home.inbox}/{name}")
+            status = (self._home.inbox / name).lstat()
         except FileNotFoundError:
             return None
         return status.st_ino, status.st_size, status.st_ctime_ns
@@ -179,7 +179,7 @@ class Inbox:
         if not (stamp := self._stamp(name)):
             return None
         try:
-            data = read_regular(f"{self._home.inbox}/{name}", MAX_RECEIPT_BYTES)
+            data = read_regular(self._home.inbox / name, MAX_RECEIPT_BYTES)
         except FileNotFoundError:
             return None
         except OSError as error:

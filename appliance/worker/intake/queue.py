@@ -80,7 +80,7 @@ class Queue:
         """Look at entries that may have come, changed or gone."""
         for name in filter(is_name, names):
             try:
-                status = os.lstat(f"{self._home.queue}/{name}")
+                status = (self._home.queue / name).lstat()
             except FileNotFoundError:
                 self.entries.pop(name, None)
                 self._wake(name)
@@ -235,10 +235,10 @@ def _grant_named_in(holder_file: bytes) -> str:
 
 def clear_if_finished(home: Home, job_id: str) -> None:
     """Delete a queue entry whose id has its final verdict. The outbox holds the copy that counted."""
-    # Asked of every entry, and so with no `Path`, which would cost ten times as much.
-    if not os.access(f"{home.jobs}/{job_id}/verdict.json", os.F_OK):
+    folder = home.job(job_id)
+    if not os.path.exists(folder.verdict):
         return
-    if home.job(job_id).admission.exists():
+    if folder.admission.exists():
         _discard(home, job_id)
     else:
         _discard_ticket(home, job_id)

@@ -39,8 +39,7 @@ def put(home: Home, path: Path, data: bytes) -> None:
     with suppress(FileNotFoundError):
         if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
-    if not os.path.isdir(os.path.dirname(path)):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomic(path, data, durable=False, draft=home.draft)
 
 

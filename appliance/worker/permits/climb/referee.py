@@ -67,12 +67,12 @@ def settle(transaction: Transaction, admission: Admission, settlement: Settlemen
         and (spend := transaction.find_spend(climb.nonce, str(climb.decided)))
         and spend.result
     ):
-        held = Settlement.read(spend.result)
-        if not held.rematch and needs_rematch(signed_plan, held.gauges, climb.best):
+        waiting = Settlement.read(spend.result)
+        if not waiting.rematch and needs_rematch(signed_plan, waiting.gauges, climb.best):
             rematch = schedule.for_rematch(spend.admission.job_id, signed_plan, climb)
             climb = store.change(transaction, climb, comparison=rematch)
         else:
-            climb, decided = _decide(transaction, climb, signed_plan, spend.admission, held)
+            climb, decided = _decide(transaction, climb, signed_plan, spend.admission, waiting)
             if decided.job_id == admission.job_id:
                 verdict = decided
     return verdict
@@ -115,7 +115,7 @@ def _settle_run(
         _hand_over(
             transaction,
             climb,
-            lambda held: results.finished(climb, signed_plan, comparison, held, settlement),
+            lambda waiting: results.finished(climb, signed_plan, comparison, waiting, settlement),
         )
     return verdict
 
@@ -152,11 +152,13 @@ def abandon(
 def _fail(transaction: Transaction, climb: Climb, reason: str, code: Code = Code.EXECUTION_FAILED) -> Verdict:
     comparison = climb.comparison
     assert comparison
-    return _hand_over(transaction, climb, lambda held: results.failed(climb, comparison, held, code, reason))
+    return _hand_over(
+        transaction, climb, lambda waiting: results.failed(climb, comparison, waiting, code, reason)
+    )
 
 
 def _hand_over(transaction: Transaction, climb: Climb, result: Callable[[Settlement], Settlement]) -> Verdict:
-    """End the comparison, and settle its owner. `result` is given the settlement that was held for that."""
+    """End the comparison, and settle its owner. `result` is given the owner's waiting settlement."""
     assert climb.comparison
     owner = transaction.spend_of(climb.comparison.owner)
     assert owner and owner.result

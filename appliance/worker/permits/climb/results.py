@@ -11,30 +11,30 @@ from appliance.worker.permits.slots import Settlement
 
 
 def finished(
-    climb: Climb, signed_plan: SignedPlan, comparison: Comparison, held: Settlement, last: Settlement
+    climb: Climb, signed_plan: SignedPlan, comparison: Comparison, waiting: Settlement, last: Settlement
 ) -> Settlement:
-    """`held` is the owner's own settlement, and `last` that of the comparison's last run."""
+    """`waiting` is the owner's own settlement, and `last` that of the comparison's last run."""
     done = comparison.done
     if comparison.kind == "opening":
         baseline = first_leader(signed_plan, [run.gauges for run in done if not run.is_sealed])
         baseline = baseline.model_copy(update={"replaced": comparison.replaced})
-        return held.model_copy(update={"baseline": baseline, "units": last.units})
+        return waiting.model_copy(update={"baseline": baseline, "units": last.units})
     if comparison.kind == "rematch":
         gauges = {(run.pair, run.is_challenger): run.gauges for run in done}
         pairs = [
             RematchPair(**dict(pair), challenger=gauges[number, True], leader=gauges.get((number, False)))
             for number, pair in _pairs(done).items()
         ]
-        return _with_rematch(climb, comparison, held, pairs, None)
+        return _with_rematch(climb, comparison, waiting, pairs, None)
     found = last.confirmation or verify_answer(climb.winner_gauges, done[0].gauges)
     return _concluded(comparison, found.model_copy(update={"pairs": list(_pairs(done).values())}))
 
 
-def failed(climb: Climb, comparison: Comparison, held: Settlement, code: Code, reason: str) -> Settlement:
+def failed(climb: Climb, comparison: Comparison, waiting: Settlement, code: Code, reason: str) -> Settlement:
     if comparison.kind == "opening":
         return Settlement(code=code if code in NOT_OPENED else Code.CLIMB_NOT_OPENED, detail=reason)
     if comparison.kind == "rematch":
-        return _with_rematch(climb, comparison, held, [], reason)
+        return _with_rematch(climb, comparison, waiting, [], reason)
     is_exact = comparison.kind == "exact"
     closing = _concluded(comparison, not_verified(reason) if is_exact else not_confirmed(reason, climb.look))
     return closing.model_copy(update={"ended_by": ended_by(code)})
@@ -53,16 +53,16 @@ def _pairs(runs: list[PlannedRun]) -> dict[int, Pair]:
 
 
 def _with_rematch(
-    climb: Climb, comparison: Comparison, held: Settlement, pairs: list[RematchPair], failure: str | None
+    climb: Climb, comparison: Comparison, waiting: Settlement, pairs: list[RematchPair], failure: str | None
 ) -> Settlement:
     rematch = Rematch(
         leader_id=climb.leader_id,
-        first_gauges=held.gauges or {},
+        first_gauges=waiting.gauges or {},
         pairs=pairs,
         replaced=comparison.replaced,
         failure=failure,
     )
-    return held.model_copy(update={"rematch": rematch})
+    return waiting.model_copy(update={"rematch": rematch})
 
 
 def _concluded(comparison: Comparison, found: Confirmation) -> Settlement:

@@ -155,7 +155,8 @@ def next_look(site: Site, signed_plan: SignedPlan, sealed: Sealed) -> Look:
             raise Refusal(
                 Code.SEALED_SET_NOT_NEW,
                 f"training data such as {leak.file!r} of {holder.name} has {found.count} items of the sealed "
-                f"set {ours.name}, so a winner could look up their labels; take them out of it",
+                f"set {ours.name}, so a winner could look up their labels",
+                "take them out of it",
             )
         overlaps.append((found.shared, found.is_estimate))
     most, is_estimate = max(overlaps)
