@@ -22,6 +22,7 @@ RESULT_FILE = "output/gauges.json"
 # Beside the messages of a comparison's run that failed: why it did.
 FAULT_FILE = "fault"
 
+_TOO_LONG = f"the scorer printed more than {MAX_SCORER_BYTES} bytes"
 _NOT_THE_SCORERS = (
     Code.EXECUTION_INDETERMINATE,
     Code.EXECUTION_CANCELLED,
@@ -57,7 +58,10 @@ class ScoredRun(Generic[E]):
 def run_and_score(
     terms: Terms, plan: Plan, run: Callable[[Role], E], read: Callable[[str], bytes | None]
 ) -> ScoredRun[E]:
-    """`run` runs one role, giving the scorer the candidate's files. `read` gives a scorer's output."""
+    """`run` runs one role, giving the scorer the candidate's files.
+
+    `read` gives one of the scorer's outputs, or raises ValueError if that is over `MAX_SCORER_BYTES`.
+    """
     candidate = run("candidate")
     if candidate.code is not Code.EXECUTION_COMPLETED:
         return ScoredRun(candidate, None, candidate.code, candidate.detail)
@@ -77,11 +81,13 @@ def run_and_score(
 
 def _reported(read: Callable[[str], bytes | None]) -> bytes:
     """The scorer's stdout, or its result file. Never one of two: a candidate might have steered it."""
-    printed = read("stdout") or b""
-    if (written_out := read(RESULT_FILE)) is None:
-        return printed
     try:
-        _parse(printed, feedback=True)
+        if (written_out := read(RESULT_FILE)) is None:
+            return read("stdout") or b""
+    except ValueError:
+        raise ValueError(_TOO_LONG) from None
+    try:
+        _parse(read("stdout") or b"", feedback=True)
     except ValueError:
         return written_out
     raise ValueError(f"the scorer gave its gauges both on stdout and in /{RESULT_FILE}; give them once")
@@ -95,7 +101,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _parse(data: bytes, *, feedback: bool) -> dict[str, Any]:
     if len(data) > MAX_SCORER_BYTES:
-        raise ValueError(f"the scorer printed more than {MAX_SCORER_BYTES} bytes")
+        raise ValueError(_TOO_LONG)
     try:
         value = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_once_each)
     except (ValueError, RecursionError):

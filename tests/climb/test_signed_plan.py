@@ -16,6 +16,7 @@ from appliance.climb.tally import Tally
 from appliance.core.canonical import digest_value, load_json
 from appliance.core.codes import Code
 from appliance.core.job import File, Job, Request, digest_files
+from appliance.home.bounded import join_bounded
 from tests.climb.samples import MANIFEST, SEALED, signed_plan
 
 PROTOCOL = signed_plan()
@@ -226,3 +227,18 @@ def test_the_review_leads_with_open_candidates_and_no_text_can_add_a_line():
     assert all(line.isprintable() for line in lines)
     listed = describe(signed_plan(open_candidates=False, candidates=[digest_value(1)]))
     assert f"Candidate   {digest_value(1)}" in listed and not any("OPEN" in line for line in listed)
+
+
+def test_only_the_output_that_holds_the_gauges_must_be_within_the_bound():
+    terms, good = signed_plan(), b'{"gauges": {"a": 1}}'
+    ended = SimpleNamespace(code=Code.EXECUTION_COMPLETED, detail="exit 0", wall_seconds=1.0)
+    flood = good.ljust(MAX_SCORER_BYTES + 1)
+
+    def code(outputs):
+        def read(path):
+            return join_bounded([outputs[path]], MAX_SCORER_BYTES) if path in outputs else None
+
+        return run_and_score(terms, terms.plan, lambda role: ended, read).code
+
+    assert code({"stdout": flood, RESULT_FILE: good}) is Code.EXECUTION_COMPLETED
+    assert {code({"stdout": flood}), code({"stdout": b"", RESULT_FILE: flood})} == {Code.SCORER_FAILED}

@@ -16,10 +16,11 @@ from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin
+from appliance.home.bounded import read_bounded
 from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.room import while_there_is_room
-from appliance.home.tree import OUR_FAULTS, BadTree, read_regular, snapshot
+from appliance.home.tree import OUR_FAULTS, BadTree, snapshot
 from appliance.ledger.store import Ledger
 from appliance.sandbox.runner import Outcome, Spec
 from appliance.worker.condition import storage_fault
@@ -158,7 +159,7 @@ class OpenedClimb:
 
         def read(path: str) -> bytes | None:
             file = private / name / path
-            return read_regular(file, MAX_SCORER_BYTES) if file.is_file() else None
+            return read_bounded(file, MAX_SCORER_BYTES) if file.is_file() else None
 
         if is_sealed:  # Few `digits` guard the open set. Sealed figures keep theirs.
             terms = terms.model_copy(update={"digits": max(terms.digits, PUBLISHED_DIGITS)})

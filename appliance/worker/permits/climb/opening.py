@@ -14,9 +14,9 @@ from appliance.climb.signed_plan import (
 )
 from appliance.core.codes import Code, Refusal
 from appliance.core.model import parse_time
+from appliance.home.bounded import read_bounded
 from appliance.home.clock import now
 from appliance.home.datasets import published_datasets
-from appliance.home.tree import read_regular
 from appliance.ledger.transaction import Transaction
 from appliance.trust.readers import require_reader
 from appliance.worker.permits.climb import data, room, schedule, seen, store
@@ -59,7 +59,7 @@ def _read_plan(copy: Copy) -> SignedPlan:
     try:
         if not (copy.input / PLAN_FILE).is_file() or not files_under(copy.job, "scorer"):
             raise ValueError("a plan needs this file and a scorer/ beside it; queue it with `climb plan`")
-        return read_signed_plan(copy.job, read_regular(copy.input / PLAN_FILE, MAX_PLAN_BYTES))
+        return read_signed_plan(copy.job, read_bounded(copy.input / PLAN_FILE, MAX_PLAN_BYTES))
     except ValueError as error:
         raise Refusal(Code.JOB_MALFORMED, f"{PLAN_FILE}: {error}") from None
 
