@@ -14,7 +14,7 @@ import pytest
 from appliance.admin import control
 from appliance.client import ApplianceError, Code, NotFound, Refusal, TimedOut, http
 from appliance.core.codes import Unavailable
-from appliance.evaluators import Evaluator, delivery
+from appliance.evaluators import Evaluator, SearchStopped, delivery
 from tests.climb.climber import MARKERS, answering, solver
 from tests.support.gateway import Gateway
 from tests.support.home import eventually
@@ -126,6 +126,16 @@ def test_an_unsigned_plan_is_waited_for_and_a_rejected_one_is_an_error(climber, 
     climber.client.reject(unwanted := climber.plan(), "not tonight")
     with pytest.raises(Refusal, match=f"JOB_REJECTED: the climb {unwanted} did not open: not tonight"):
         Evaluator(unwanted, timeout=120)(solver(10))
+
+
+def test_a_search_that_waits_for_a_plan_stops_when_the_plan_is_rejected(climber, gateway, caplog):
+    climber.client = gateway.client("agent")
+    evaluator = remote(gateway, climb := climber.plan(), timeout=120)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(evaluator.for_gepa, solver(10))
+        eventually(lambda: f"appliance approve {climb}" in caplog.text)
+        climber.appliance.client.reject(climb, "not tonight")
+    assert (type(waiting.exception()), waiting.exception().code) == (SearchStopped, Code.JOB_REJECTED)
 
 
 def test_after_a_timeout_in_a_pause_the_same_candidate_gets_its_result(climber):

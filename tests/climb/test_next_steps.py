@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -78,6 +79,25 @@ def test_nothing_waits_for_a_plan_that_no_signature_can_open(agent):
     (row,) = (each for each in json.loads(agent.climb("list", "--json").stdout) if each["id"] == climb)
     assert (shown["status"], shown["answer"]["result"]) == ("pending", code)
     assert code in row["answer"] and row["answer"] == shown["answer"]["headline"]
+
+
+@pytest.mark.parametrize("code", [Code.JOB_REJECTED, Code.JOB_CANCELLED])
+def test_whoever_waits_behind_a_plan_that_is_turned_down_is_told_so(agent, gateway, code):
+    agent.env["APPLIANCE_TOKEN"] = gateway.token("operator")  # An agent cannot close an unsigned plan.
+    climb, folder, appliance = agent.plan(), agent.folder(solver(9)), agent.appliance
+    commands = [("try", climb, folder, "--wait", "--json"), ("close", climb, "--json")]
+    before = agent.queued()
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(agent.climb, *words) for words in commands]
+        eventually(lambda: len({name for name in agent.queued() - before if name[0] != "."}) == 2)
+        appliance.cli(
+            *(["reject", climb, "--reason", "no"] if code is Code.JOB_REJECTED else ["cancel", climb])
+        )
+    for done in [each.result() for each in waiting] + [agent.climb(*words) for words in commands]:
+        assert (done.returncode, json.loads(done.stdout)["code"]) == (1, code)
+    scored = agent.climb("try", climb, folder, "--wait", "--score")
+    assert (scored.returncode, scored.stdout) == (1, "") and f"error: {code}: " in scored.stderr
+    assert agent.queued() <= before
 
 
 def test_no_candidate_is_queued_for_an_unsigned_plan_of_an_old_version(climber):
