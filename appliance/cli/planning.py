@@ -188,7 +188,7 @@ def start(
             envvar="APPLIANCE_COMPOSE",
             exists=True,
             file_okay=False,
-            help="With a URL: the folder of compose.yaml, whose `admin` service then stores the data.",
+            help="With a URL: the appliance's checkout, whose `./admin` then stores the data.",
         ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Print the review and sign without asking.")] = False,

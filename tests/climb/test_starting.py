@@ -19,7 +19,7 @@ from appliance.experiment.results.overview import read_overview
 from appliance.experiment.templates import write_template
 from tests.climb.starters import add_patients, edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
-from tests.support.home import CHECKOUT, eventually, make_key, write_files
+from tests.support.home import CHECKOUT, COMMAND, eventually, make_key, write_files
 
 
 @pytest.mark.parametrize(
@@ -309,7 +309,36 @@ def test_with_no_terminal_or_no_way_to_the_admin_it_changes_nothing(shared, star
     with Gateway(shared.home) as gateway:
         env = {"APPLIANCE_TOKEN": gateway.token("operator")}
         assert "--compose DIR" in start(shared, starter, "--url", gateway.url, env=env, check=False).stderr
+        done = start(shared, starter, "--url", gateway.url, "--compose", starter, env=env, check=False)
+        assert done.returncode == 1 and "has no script `admin`" in done.stderr
     assert holdings(shared) == before
+
+
+def checkout_for(appliance, folder):
+    """A checkout whose `admin` runs the real commands on this appliance's home, with no Compose between."""
+    command = [*COMMAND, "--home", str(appliance.home.root)]
+    script = f"import subprocess, sys\nsys.exit(subprocess.call({command!r} + sys.argv[1:]))"
+    return write_files(folder, {"admin": script})
+
+
+def test_over_a_url_it_signs_with_the_saved_key_and_stores_only_on_that_appliance(
+    shared, appliance, starter, tmp_path
+):
+    env = {"APPLIANCE_HOME": "", "XDG_CONFIG_HOME": str(tmp_path / "config")}
+
+    def start_with(checkout):
+        return shared.cli("climb", "start", starter, "--yes", "--compose", checkout, env=env, check=False)
+
+    ours, other = checkout_for(shared, tmp_path / "ours"), checkout_for(appliance, tmp_path / "other")
+    before = holdings(shared), holdings(appliance)
+    with Gateway(shared.home) as gateway:
+        shared.cli("login", gateway.url, env=env, input=gateway.token("operator"))
+        assert start_with(ours).returncode == 2
+        shared.cli("login", gateway.url, "--key", shared.key, env=env, input=gateway.token("operator"))
+        assert "is not the appliance at this URL" in start_with(other).stderr
+        assert (holdings(shared), holdings(appliance)) == before
+        assert start_with(ours).stdout == f"{starter.name}\n"
+    assert read_overview(shared.client, starter.name).status == "open"
 
 
 def test_what_else_has_the_id_is_not_signed(shared, starter):
