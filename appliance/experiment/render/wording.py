@@ -8,11 +8,7 @@ from appliance.climb.plan import Plan
 from appliance.climb.records import AttemptVerdict, GaugeTest, Rematch
 from appliance.core.codes import Code
 from appliance.experiment.results.answer import Figure
-from appliance.experiment.text import ALL_DIGITS, digits_in
-from appliance.experiment.text import brief as brief
-from appliance.experiment.text import figure as figure
-from appliance.experiment.text import label as label
-from appliance.experiment.text import sender as sender
+from appliance.experiment.text import ALL_DIGITS, digits_in, figure
 
 _REJECTIONS = {
     "no_improvement": "no improvement",

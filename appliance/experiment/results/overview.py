@@ -218,6 +218,3 @@ def read_overview(client: Client, climb_id: str) -> Overview:
         progress=next((each for each in closings if each.climb_id == climb_id), None),
     )
     return overview.model_copy(update={"winner_was_packed": _was_winner_packed(client, overview)})
-
-
-fetch_protocol = read_plan
