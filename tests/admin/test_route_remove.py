@@ -32,7 +32,7 @@ def test_it_names_all_that_it_voids_and_changes_nothing_unless_told(appliance, c
     appliance.cli("route", "update", "python", "--allow-grants")
     waiting, elsewhere, cancelled = (appliance.submit(route=name) for name in ("python", "other", "python"))
     appliance.cli("cancel", cancelled)
-    climb = Climber(appliance).open()
+    climb = (climber := Climber(appliance)).open()
     appliance.approve(grant := appliance.client.request_grant("python", jobs=1, seconds=3600).id)
     assert appliance.wait(grant).ok
 
@@ -44,6 +44,8 @@ def test_it_names_all_that_it_voids_and_changes_nothing_unless_told(appliance, c
     ] * 2
     assert command(home, "route", "remove", "python", "--yes")[0] == 0
     assert list(appliance.client.identity().routes) == ["other"]
+    assert climber.close(climb).code is Code.CLIMB_CONCLUDED
+    appliance.cli("verify")
 
 
 def test_an_image_stays_held_while_another_route_needs_it(idle, succeeds):
