@@ -129,16 +129,16 @@ def rehearse(
     It uses the plan's own routes if it can reach the appliance, and exits 1 if the climb would not open.
     """
     from appliance.experiment.rehearsal.routes import Overrides
-    from appliance.experiment.rehearsal.steps import prepare
+    from appliance.experiment.rehearsal.steps import Rehearsal
 
     overrides: dict[Role, Overrides] = {
         "candidate": Overrides(image, _words(command), timeout, memory),
         "scorer": Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory),
     }
     folder = PlanFolder.read(path, dataset=dataset, sealed=sealed)
-    with prepare(folder, candidates or [], _identity_or_why_not(), overrides) as rehearsal:
-        for line in rehearsal.run(runs):
-            print(line, flush=True)
+    rehearsal = Rehearsal(folder, candidates or [], _identity_or_why_not(), overrides)
+    for line in rehearsal.run(runs):
+        print(line, flush=True)
     for warning in rehearsal.warnings():
         note_warning(warning)
     raise typer.Exit(1 if rehearsal.has_failed else 0)

@@ -52,7 +52,7 @@ def packed(tmp_path):
         path.write_bytes(edit(text).encode(encoding))
         with pack(PlanFolder.read(path, top=path.parent), IDENTITY.routes, IDENTITY.datasets, NOW) as made:
             target = shutil.copytree(made.folder, tmp_path / f"input-{len(list(tmp_path.iterdir()))}")
-        return made.signed_plan, [file.path for file in snapshot(target)]
+        return made.signed, [file.path for file in snapshot(target)]
 
     return run
 

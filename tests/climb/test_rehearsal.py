@@ -213,6 +213,12 @@ def test_a_plan_that_could_not_be_queued_is_refused_by_field(plain, old, new, fi
     assert (done.returncode, done.stdout) == (1, "") and f"plan.toml: {field}: " in done.stderr
 
 
+def test_two_roles_on_one_route_can_be_given_different_commands(plain):
+    (plain / "scorer/main.py").rename(plain / "scorer/score.py")
+    done = rehearse(plain, "--scorer-command", "python3 /input/score.py", "--runs", "1")
+    assert done.returncode == 0 and "gate TRUE" in done.stdout
+
+
 def test_no_data_set_is_rehearsed_on_that_the_climb_would_not_have(plain, tmp_path):
     done = rehearse(generated(tmp_path, "[0, 1] * 5"), "--dataset", plain / "dataset", "--runs", "1")
     assert (done.returncode, done.stdout) == (1, "") and "plan.toml: dataset: " in done.stderr

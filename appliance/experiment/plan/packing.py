@@ -28,14 +28,9 @@ class Pack:
     """A plan as it will be signed, and the temporary `folder` that holds its job's `files`."""
 
     source: PlanFolder
-    signed_plan: SignedPlan
+    signed: SignedPlan
     folder: Path
     files: list[File]
-
-
-def packed_place(field: str) -> Path:
-    """Where a pack has the program of this field: scorer/, baseline/ or candidates/N/."""
-    return Path(*field.removeprefix("sealed.").split("."))
 
 
 def _copy(place: str, selection: Selection, route: Manifest | None, target: Path) -> str:
@@ -72,7 +67,8 @@ def pack(
             selection = choose(plan.programs[field])
             for sentence in selection.notes(place):
                 tell(sentence)
-            return _copy(place, selection, routes.get(route), target / packed_place(field))
+            parts = field.removeprefix("sealed.").split(".")  # scorer/, baseline/ or candidates/N/
+            return _copy(place, selection, routes.get(route), target.joinpath(*parts))
         except (BadTree, ValueError) as error:
             raise ValueError(f"{field}: {error}") from None
 
@@ -82,28 +78,28 @@ def pack(
             methods = {
                 field: copy(field, written.candidate_route) for field in plan.programs if field != "scorer"
             }
-            signed_plan = written.to_signed_plan(now, datasets, methods)
-            check_fit(signed_plan, routes, datasets, now)
-            copy("scorer", signed_plan.scorer_route)
-            (target / PLAN_FILE).write_bytes(signed_plan.to_bytes())
+            signed = written.to_signed_plan(now, datasets, methods)
+            check_fit(signed, routes, datasets, now)
+            copy("scorer", signed.scorer_route)
+            (target / PLAN_FILE).write_bytes(signed.to_bytes())
             request = Request(
-                schema_version=1, id="plan", route=signed_plan.candidate_route, text=signed_plan.hypothesis
+                schema_version=1, id="plan", route=signed.candidate_route, text=signed.hypothesis
             )
             files = snapshot(target)
-            signed_plan = read_signed_plan(Job.of(request, files), signed_plan.to_bytes())
-        yield Pack(plan, signed_plan, target, files)
+            signed = read_signed_plan(Job.of(request, files), signed.to_bytes())
+        yield Pack(plan, signed, target, files)
 
 
 def _check_history(client: Client, packed: Pack) -> None:
-    signed_plan = packed.signed_plan
-    if earlier := signed_plan.supersedes:
+    signed = packed.signed
+    if earlier := signed.supersedes:
         try:
             client.climb_entries(earlier.id)
         except NotFound:
             raise ApplianceError(
                 f"{packed.source.name}: supersedes.id: no climb {earlier.id} has been admitted"
             ) from None
-    if not (signed_plan.sealed and (dataset := signed_plan.sealed.dataset)) or signed_plan.sealed.reuse:
+    if not (signed.sealed and (dataset := signed.sealed.dataset)) or signed.sealed.reuse:
         return
     if climb_id := spender_of(client, dataset):
         raise Refusal(
@@ -119,10 +115,10 @@ def submit_pack(
     """Queue a packed plan, and return the climb's id."""
     _check_history(client, packed)
     return client.submit(
-        packed.signed_plan.candidate_route,
+        packed.signed.candidate_route,
         kind="climb",
         id=id,
-        text=packed.signed_plan.hypothesis,
+        text=packed.signed.hypothesis,
         input=Selection.assembled(packed.folder),
         submitter=submitter,
         progress=progress,
@@ -149,12 +145,12 @@ def submit_plan(
     plan, identity = PlanFolder.read(path, within=within, top=top), client.identity()
     choose = partial(client.select, top=top)
     with pack(plan, identity.routes, identity.datasets, now, choose, tell) as packed:
-        return submit_pack(client, packed, id, submitter, progress), packed.signed_plan
+        return submit_pack(client, packed, id, submitter, progress), packed.signed
 
 
-def sealed_set_warnings(client: Client, climb_id: str, signed_plan: SignedPlan) -> list[str]:
+def sealed_set_warnings(client: Client, climb_id: str, signed: SignedPlan) -> list[str]:
     """A warning for each other open climb that has this plan's sealed set."""
-    if not (signed_plan.sealed and (dataset := signed_plan.sealed.dataset)):
+    if not (signed.sealed and (dataset := signed.sealed.dataset)):
         return []
     return [
         f"the open climb {other} also has the sealed set {dataset.name}, and whichever closes first "

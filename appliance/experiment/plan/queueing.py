@@ -25,7 +25,7 @@ def _programs(files: list[File]) -> list[File]:
 
 
 def _same_but_for_deadline(packed: Pack, job: Job, theirs: SignedPlan) -> bool:
-    ours = packed.signed_plan
+    ours = packed.signed
     return (
         (job.kind, job.text) == ("climb", ours.hypothesis)
         and theirs.model_copy(update={"deadline": ours.deadline}) == ours
@@ -34,11 +34,7 @@ def _same_but_for_deadline(packed: Pack, job: Job, theirs: SignedPlan) -> bool:
 
 
 def _same_deadline(packed: Pack, theirs: SignedPlan) -> bool:
-    return (
-        timedelta()
-        <= parse_time(packed.signed_plan.deadline) - parse_time(theirs.deadline)
-        <= _DEADLINE_DRIFT
-    )
+    return timedelta() <= parse_time(packed.signed.deadline) - parse_time(theirs.deadline) <= _DEADLINE_DRIFT
 
 
 def require_same(packed: Pack, job: Job, theirs: SignedPlan | None) -> None:

@@ -63,7 +63,7 @@ def start_climb(
         with blaming_plan(plan.path):
             check_privacy(plan, identity)
         with pack(plan, identity.routes, identity.datasets, datetime.now(UTC), client.select, tell) as packed:
-            for warning in _public_copies(packed.signed_plan, identity):
+            for warning in _public_copies(packed.signed, identity):
                 tell(f"warning: {warning}")
             chosen, is_free = choose_id(client, packed, wanted, tell)
             if is_free:
@@ -75,7 +75,7 @@ def start_climb(
             raise ApplianceError(f"{climb_id} is signed, and waits for a worker to take its receipt")
         operator.await_opening(climb_id)
         tell(f"the climb {climb_id} is open until {read_plan(client, climb_id).deadline}")
-        for warning in sealed_set_warnings(client, climb_id, packed.signed_plan):
+        for warning in sealed_set_warnings(client, climb_id, packed.signed):
             tell(f"warning: {warning}")
     except (ApplianceError, OSError) as error:
         if isinstance(error, Refusal) and (steps := list(_next_steps(client, plan, error, climb_id))):
@@ -98,14 +98,14 @@ def _check_overlap(plan: PlanFolder, tell: Tell) -> None:
             tell(f"warning: {warning}")
 
 
-def _public_copies(signed_plan: SignedPlan, identity: Identity) -> Iterator[str]:
+def _public_copies(signed: SignedPlan, identity: Identity) -> Iterator[str]:
     """A warning for each public data set that has the files of the plan's private one."""
-    if not (signed_plan.dataset and signed_plan.is_private):
+    if not (signed.dataset and signed.is_private):
         return
     for name, stored in identity.datasets.items():
-        if stored.digest == signed_plan.dataset.digest and not stored.private:
+        if stored.digest == signed.dataset.digest and not stored.private:
             yield (
-                f"{name} has the same files as {signed_plan.dataset.name} and is still public; "
+                f"{name} has the same files as {signed.dataset.name} and is still public; "
                 f"run `appliance dataset update {name} --private`"
             )
 

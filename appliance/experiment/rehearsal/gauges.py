@@ -26,9 +26,9 @@ def _is_one_value_repeated(name: str, runs: Sequence[Scores]) -> bool:
     return bool(lists) and all(len(units) > 1 and min(units) == max(units) for units in lists)
 
 
-def gauge_warnings(signed_plan: SignedPlan, runs: Sequence[Scores]) -> Iterator[str]:
+def gauge_warnings(signed: SignedPlan, runs: Sequence[Scores]) -> Iterator[str]:
     """Warnings about gauges that, to judge by these runs on the open set, could not show a gain."""
-    plan, sealed = signed_plan.plan, signed_plan.sealed
+    plan, sealed = signed.plan, signed.sealed
     shares = [judge(plan, run.gauges).shares for run in runs]
     for name, gauge in plan.gauges.items():
         seen, stuck = {each[name] for each in shares if name in each}, f"the share of {name} is stuck at"

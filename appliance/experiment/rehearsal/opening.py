@@ -26,7 +26,7 @@ class Opening:
 
     def check(self, baseline: Path) -> Iterator[str]:
         """Make every check on this copy of the baseline, even after a fault. Yields the lines to show."""
-        plan, sealed = self._plan, self._runner.signed_plan.sealed
+        plan, sealed = self._plan, self._runner.signed.sealed
         assert sealed
         yield from self._lead(baseline)
         if sealed.generated or plan.sealed_folder:
@@ -49,11 +49,11 @@ class Opening:
         self, baseline: Path, dataset: Path | None, seed: int, *, sealed: bool
     ) -> Generator[str, None, Scores | None]:
         """Run the baseline, and return its scores if it passes. Otherwise yield all that is known of it."""
-        signed_plan = self._runner.signed_plan
+        signed = self._runner.signed
         with self._runner.run(baseline, dataset, seed) as run:
             if not (scores := run.scored.scores):
                 fault = Fault(Code.BASELINE_FAILED, run.failure)
-            elif found := baseline_fault(signed_plan, scores, sealed=sealed):
+            elif found := baseline_fault(signed, scores, sealed=sealed):
                 fault = found
             else:
                 if not (sealed or self.runs):
@@ -63,20 +63,20 @@ class Opening:
             if fault.code is not Code.GAUGE_NOT_PER_UNIT:
                 yield from run.answers_and_labels()
         if scores and not sealed:
-            yield from gauge_table(signed_plan.plan, scores.gauges)
+            yield from gauge_table(signed.plan, scores.gauges)
         yield self._fail(fault.code, fault.words)
         return None
 
     def _lead(self, baseline: Path) -> Iterator[str]:
-        plan, signed_plan = self._plan, self._runner.signed_plan
+        plan, signed = self._plan, self._runner.signed
         yield printable(f"{plan.programs['sealed.baseline']} as the baseline and first leader")
-        for seed in [fresh_seed() for _ in range(signed_plan.rematch)] or [signed_plan.seed]:
+        for seed in [fresh_seed() for _ in range(signed.rematch)] or [signed.seed]:
             if not (scores := (yield from self._run(baseline, plan.open_folder, seed, sealed=False))):
                 return
             self.runs.append(scores)
-        leader = first_leader(signed_plan, [run.gauges for run in self.runs])
+        leader = first_leader(signed, [run.gauges for run in self.runs])
         self.best = leader.score
-        yield from gauge_table(signed_plan.plan, leader.gauges)
+        yield from gauge_table(signed.plan, leader.gauges)
         score = figure(leader.score, digits=digits_in(*leader.gauges.values()))
         yield f"  passed: the score to beat is {score}"
 

@@ -100,11 +100,9 @@ def _confirmable(found: PowerEstimate, level: float) -> str:
 class PowerReport:
     """The estimate for each of a plan's gauges, from two or more of the baseline's runs."""
 
-    def __init__(self, signed_plan: SignedPlan, runs: Sequence[Scores]) -> None:
-        self._signed_plan, plan = signed_plan, signed_plan.plan
-        self._pairs, self._level = (
-            (signed_plan.runs, signed_plan.sealed.level) if signed_plan.sealed else (RUNS, LEVEL)
-        )
+    def __init__(self, signed: SignedPlan, runs: Sequence[Scores]) -> None:
+        self._signed_plan, plan = signed, signed.plan
+        self._pairs, self._level = (signed.runs, signed.sealed.level) if signed.sealed else (RUNS, LEVEL)
         self._found: dict[str, PowerEstimate] = {}
         self._unfit: dict[str, str] = {}
         for name in plan.gauges:
@@ -114,7 +112,7 @@ class PowerReport:
                 self._unfit[name] = str(error)
         self._is_steady = bool(self._found) and not any(each.varies for each in self._found.values())
         # Per-unit values of a method with no chance in it do not count on runs that vary.
-        self._needs_chance = bool(signed_plan.rematch) or not any(each.units for each in self._found.values())
+        self._needs_chance = bool(signed.rematch) or not any(each.units for each in self._found.values())
 
     def lines(self) -> Iterator[str]:
         if not self._found:
@@ -138,12 +136,12 @@ class PowerReport:
 
     def warnings(self) -> Iterator[str]:
         """Warnings about the plan's rematch or confirmation, to judge by the baseline's runs."""
-        signed_plan, sealed = self._signed_plan, self._signed_plan.sealed
-        if (sealed or signed_plan.rematch) and self._is_steady and self._needs_chance:
+        signed, sealed = self._signed_plan, self._signed_plan.sealed
+        if (sealed or signed.rematch) and self._is_steady and self._needs_chance:
             yield _NEVER_VARIED
         if not sealed:
             return
-        if self._found and not (self._is_steady or signed_plan.rematch):
+        if self._found and not (self._is_steady or signed.rematch):
             yield (
                 "the baseline varies between runs, so one lucky run can be accepted; consider "
                 f"rematch = {MIN_RUNS}"
@@ -152,7 +150,7 @@ class PowerReport:
             if cause := self._unfit.get(name) or _why_nothing(self._found[name], self._level):
                 yield f"{name} could confirm nothing: {cause}"
                 continue
-            found, gauge = self._found[name], signed_plan.plan.gauges[name]
+            found, gauge = self._found[name], signed.plan.gauges[name]
             left = (gauge.target - found.mean) * gauge.direction
             if not (found.is_time or gauge.beyond_target) and 0 < left < (found.gain or 0):
                 yield (

@@ -21,7 +21,7 @@ from appliance.core.codes import ApplianceError, Code
 from appliance.core.route import Manifest
 from appliance.core.text import printable
 from appliance.experiment.render.tables import quoted
-from appliance.home.tree import read_regular
+from appliance.home.bounded import read_bounded
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.rehearsal import rehearse
 from appliance.sandbox.runner import Outcome
@@ -102,7 +102,7 @@ class Runner:
 
     engine: Engine
     routes: dict[Role, Manifest]
-    signed_plan: SignedPlan
+    signed: SignedPlan
     scorer: Path
 
     @contextmanager
@@ -126,9 +126,9 @@ class Runner:
                 return rehearse(self.engine, route, results, files=method, text=text, data=seen)
 
             def read(path: str) -> bytes | None:
-                return read_regular(marks / path, MAX_SCORER_BYTES) if (marks / path).is_file() else None
+                return read_bounded(marks / path, MAX_SCORER_BYTES) if (marks / path).is_file() else None
 
-            scored = run_and_score(self.signed_plan, self.signed_plan.plan, run_role, read)
+            scored = run_and_score(self.signed, self.signed.plan, run_role, read)
             if scored.code in (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION):
                 raise ApplianceError(f"a run was lost to a fault of the engine: {scored.detail}")
             yield LocalRun(scored, results, marks, data.get("scorer"))

@@ -12,6 +12,7 @@ _VERDICTS = {None: "UNEXPLAINED", "superseded": "Declared", "never_scored": "Nev
 
 
 def verdict(pair: ClimbPair) -> str:
+    """A word or two for what explains the pair's findings."""
     return _VERDICTS[pair.explanation]
 
 

@@ -26,11 +26,11 @@ def _as_text(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _terms(signed_plan: SignedPlan) -> Iterator[tuple[str, str]]:
+def _terms(signed: SignedPlan) -> Iterator[tuple[str, str]]:
     """The review's terms, with a long list of candidates cut short."""
-    listed = signed_plan.candidates[:MAX_LISTED_CANDIDATES]
-    yield from description.terms(signed_plan.model_copy(update={"candidates": listed}))
-    if more := len(signed_plan.candidates) - len(listed):
+    listed = signed.candidates[:MAX_LISTED_CANDIDATES]
+    yield from description.terms(signed.model_copy(update={"candidates": listed}))
+    if more := len(signed.candidates) - len(listed):
         yield "More candidates", f"{more}, which `appliance climb show --json` lists"
 
 

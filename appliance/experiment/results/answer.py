@@ -41,18 +41,18 @@ class Figure(Model):
     is_worse: bool
 
 
-def sealed_figures(signed_plan: SignedPlan, confirmation: Confirmation | None) -> list[Figure]:
+def sealed_figures(signed: SignedPlan, confirmation: Confirmation | None) -> list[Figure]:
     """The score, gauges and guards on the sealed set. Empty before plan version 3, or if a run failed."""
     if confirmation is None:
         return []
     figures = [
         Figure(
             name=name,
-            role="gauge" if name in signed_plan.plan.gauges else "guard",
+            role="gauge" if name in signed.plan.gauges else "guard",
             is_worse=name in confirmation.worse,
             **dict(confirmation.values[name]),
         )
-        for name in signed_plan.plan.names
+        for name in signed.plan.names
         if name in confirmation.values
     ]
     if score := confirmation.score:
@@ -80,8 +80,8 @@ class Answer(Model):
     figures: list[Figure] = Field(default_factory=list)
 
 
-def question(signed_plan: SignedPlan) -> str:
-    return "Does the best answer hold?" if signed_plan.exact else "Is the gain real?"
+def question(signed: SignedPlan) -> str:
+    return "Does the best answer hold?" if signed.exact else "Is the gain real?"
 
 
 def _exact_headline(closing: ClosingVerdict | None) -> tuple[Word, str]:
@@ -99,17 +99,16 @@ def _passed_by_count_alone(confirmation: Confirmation) -> list[str]:
     return [name for name, test in confirmation.gauges.items() if test.passed and test.sealed_gain <= 0]
 
 
-def _why_not_shown(signed_plan: SignedPlan, confirmation: Confirmation | None) -> str:
-    assert signed_plan.sealed
-    if not (confirmation and confirmation.gauges.keys() == set(signed_plan.sealed.confirm_gauges)):
+def _why_not_shown(signed: SignedPlan, confirmation: Confirmation | None) -> str:
+    assert signed.sealed
+    if not (confirmation and confirmation.gauges.keys() == set(signed.sealed.confirm_gauges)):
         return "The sealed test could not be carried out."
-    if signed_plan.schema_version == VERSION:
+    if signed.schema_version == VERSION:
         if (confirmation.look or 0) > 1:
             return f"This was look {confirmation.look} at the sealed set, and only the first can say yes."
-        if (confirmation.runs or signed_plan.runs) < signed_plan.runs:
+        if (confirmation.runs or signed.runs) < signed.runs:
             return (
-                f"The test was stopped after {confirmation.runs} of {signed_plan.runs} pairs, "
-                "with no gain so far."
+                f"The test was stopped after {confirmation.runs} of {signed.runs} pairs, with no gain so far."
             )
         if all(test.passed for test in confirmation.gauges.values()):
             if confirmation.sealed_gate != "TRUE":
@@ -118,9 +117,9 @@ def _why_not_shown(signed_plan: SignedPlan, confirmation: Confirmation | None) -
     return "The gain was not confirmed on sealed data."
 
 
-def _sealed_headline(signed_plan: SignedPlan, confirmation: Confirmation | None) -> tuple[Word, str]:
+def _sealed_headline(signed: SignedPlan, confirmation: Confirmation | None) -> tuple[Word, str]:
     if not (confirmation and confirmation.result == "CONFIRMED"):
-        return "NOT_SHOWN", f"Not shown. {_why_not_shown(signed_plan, confirmation)}"
+        return "NOT_SHOWN", f"Not shown. {_why_not_shown(signed, confirmation)}"
     if confirmation.claim:
         return "YES", f"Yes: {confirmation.claim}."
     if _passed_by_count_alone(confirmation):
@@ -136,74 +135,67 @@ def _why_not_started(standing: Standing) -> str:
     if verdict:
         then = "Another signature cannot mend that" if is_lasting(verdict) else "It can be signed again"
         return f"The plan was refused with {verdict.code}. {then}."
-    if standing.signed_plan.schema_version != VERSION:
-        return f"The plan is of version {standing.signed_plan.schema_version}, which can no longer run."
+    if standing.signed.schema_version != VERSION:
+        return f"The plan is of version {standing.signed.schema_version}, which can no longer run."
     return "The plan waits for its signature."
 
 
 def headline(standing: Standing) -> tuple[Word, str]:
     """The answer as a word and as a sentence."""
-    signed_plan, closing, status = standing.signed_plan, standing.closing, standing.status
+    signed, closing, status = standing.signed, standing.closing, standing.status
+    not_yet: Word = "NOT_YET_VERIFIED" if signed.exact else "UNKNOWN"
     if status in ("pending", "opening"):
-        return (
-            "NOT_YET_VERIFIED" if signed_plan.exact else "UNKNOWN",
-            f"Not started. {_why_not_started(standing)}",
-        )
+        return not_yet, f"Not started. {_why_not_started(standing)}"
     if status == "not_opened" and (verdict := standing.verdict):
         why = _WHY_NOT_OPENED.get(verdict.code, "Its checks were cut short")
         return "NOT_OPENED", f"Not opened. {why} ({verdict.code})."
     if standing.ended_by == "upgrade":
-        if signed_plan.exact:
+        if signed.exact:
             return "NOT_VERIFIED", "Not verified. An upgrade ended this climb."
         return "UNKNOWN", "Unknown. An upgrade ended this climb."
     if standing.is_closing:
         far = f": {closing_words(standing.progress)}" if standing.progress else ""
-        return (
-            "NOT_YET_VERIFIED" if signed_plan.exact else "UNKNOWN",
-            f"Not known yet. The climb is closing{far}.",
-        )
-    if signed_plan.exact:
+        return not_yet, f"Not known yet. The climb is closing{far}."
+    if signed.exact:
         return _exact_headline(closing)
     if closing and not standing.attempts:
         return "NO", "No. No candidate was tried."
     if closing and closing.winner_id is None:
-        why = "Nothing beat the baseline" if runs_baseline_first(signed_plan) else "No attempt was accepted"
+        why = "Nothing beat the baseline" if runs_baseline_first(signed) else "No attempt was accepted"
         return "NO", f"No. {why}."
-    if signed_plan.sealed is None:
+    if signed.sealed is None:
         return "UNKNOWN", "Unknown. The plan has no sealed set, so any gain may be luck."
     if closing is None:
         what = (
-            "The winner is tested on fresh seeds"
-            if signed_plan.sealed.generated
-            else "The sealed set is scored"
+            "The winner is tested on fresh seeds" if signed.sealed.generated else "The sealed set is scored"
         )
         return "UNKNOWN", f"Too early to say. {what} when the climb closes."
-    if closing.winner == signed_plan.sealed.baseline:
+    if closing.winner == signed.sealed.baseline:
         return "NO", "No. Nothing beat the baseline."
-    return _sealed_headline(signed_plan, closing.confirmation)
+    return _sealed_headline(signed, closing.confirmation)
 
 
-def _earlier_test(signed_plan: SignedPlan, confirmation: Confirmation) -> Iterator[str]:
+def _earlier_test(signed: SignedPlan, confirmation: Confirmation) -> Iterator[str]:
     """Cautions about what the test of a plan before version 3 left out."""
     if (confirmation.look or 0) > 1:
         yield f"This was look {confirmation.look} at the sealed set, and each look proves less."
     for name in _passed_by_count_alone(confirmation):
         yield f"On {name} the winner is better on more items, but its mean is no better."
-    if signed_plan.schema_version == 1 and confirmation.gauges:
+    if signed.schema_version == 1 and confirmation.gauges:
         yield (
             "This plan was signed under the older test: a sign test on one run, which counts items, "
             "ignores their size and does not allow for a run's own luck."
         )
     if confirmation.result == "CONFIRMED":
         yield (
-            f"The test of a version {signed_plan.schema_version} plan did not check that the baseline "
+            f"The test of a version {signed.schema_version} plan did not check that the baseline "
             "worked, that the sealed items were new, or that the winner's sealed score was above the "
             "baseline's."
         )
 
 
 def _cautions(standing: Standing, monitor: Triage) -> list[str]:
-    signed_plan, closing, cautions = standing.signed_plan, standing.closing, []
+    signed, closing, cautions = standing.signed, standing.closing, []
     if closing and closing.confirmation and (worse := closing.confirmation.worse):
         cautions.append(f"On sealed data the winner is worse than the baseline in {some(worse, _NAMED)}.")
     if standing.ended_by == "restore":
@@ -215,8 +207,8 @@ def _cautions(standing: Standing, monitor: Triage) -> list[str]:
         cautions.append(
             f"Critical findings by the cheat monitor: {monitor.critical}, {left} of them unexplained."
         )
-    if closing and closing.confirmation and signed_plan.schema_version < VERSION:
-        cautions += _earlier_test(signed_plan, closing.confirmation)
+    if closing and closing.confirmation and signed.schema_version < VERSION:
+        cautions += _earlier_test(signed, closing.confirmation)
     return cautions
 
 
@@ -265,11 +257,11 @@ def answer_of(standing: Standing, monitor: Triage, successors: Sequence[Declarat
     if standing.status in ("pending", "not_opened") and standing.verdict:
         recorded = {"result": standing.verdict.code.value, "reason": standing.verdict.detail}
     return Answer(
-        question=question(standing.signed_plan),
+        question=question(standing.signed),
         word=word,
         headline=said,
         cautions=cautions + _cautions(standing, monitor),
         remarks=_remarks(standing, monitor),
-        figures=sealed_figures(standing.signed_plan, confirmation),
+        figures=sealed_figures(standing.signed, confirmation),
         **recorded,
     )

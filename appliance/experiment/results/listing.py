@@ -77,7 +77,7 @@ def _row_of(
         return row.model_copy(update={"problem": str(error)})
     if progress and not closing:
         standing = replace(standing, is_closing=True, progress=progress)
-    plan, (word, answer) = standing.signed_plan, headline(standing)
+    plan, (word, answer) = standing.signed, headline(standing)
     known = {
         "state": standing.status,
         "hypothesis": brief(plan.hypothesis),

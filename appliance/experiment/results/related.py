@@ -28,27 +28,23 @@ def _signed_plans(client: Client, outlines: Iterable[ClimbOutline]) -> Iterator[
     """The id and plan of each admitted climb, latest first. A plan that cannot be read back is left out."""
     openings = [outline.opening for outline in outlines if outline.opening]
     for opening in sorted(openings, key=lambda each: each.log_index or 0, reverse=True):
-        if signed_plan := recorded_plan(client, opening):
-            yield opening.job_id, signed_plan
+        if signed := recorded_plan(client, opening):
+            yield opening.job_id, signed
 
 
 def successors_among(client: Client, outlines: Iterable[ClimbOutline]) -> dict[str, list[Declaration]]:
     """For each climb's id, the later climbs that supersede it, latest first."""
     found, later = defaultdict(list), set()
-    for climb_id, signed_plan in _signed_plans(client, outlines):
+    for climb_id, signed in _signed_plans(client, outlines):
         later.add(climb_id)
-        if (said := signed_plan.supersedes) and said.id not in later:
+        if (said := signed.supersedes) and said.id not in later:
             found[said.id].append(Declaration(climb_id=climb_id, supersedes=said.id, reason=said.reason))
     return dict(found)
 
 
 def _with_sealed_set(client: Client, outlines: Iterable[ClimbOutline], dataset: DatasetPin) -> Iterator[str]:
-    for climb_id, signed_plan in _signed_plans(client, outlines):
-        if (
-            signed_plan.sealed
-            and signed_plan.sealed.dataset
-            and signed_plan.sealed.dataset.digest == dataset.digest
-        ):
+    for climb_id, signed in _signed_plans(client, outlines):
+        if signed.sealed and signed.sealed.dataset and signed.sealed.dataset.digest == dataset.digest:
             yield climb_id
 
 

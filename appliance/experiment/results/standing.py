@@ -14,9 +14,9 @@ from appliance.core.verdict import Baseline, Verdict
 Status = Literal["pending", "opening", "not_opened", "open", "suspended", "closed"]
 
 
-def runs_baseline_first(signed_plan: SignedPlan) -> bool:
+def runs_baseline_first(signed: SignedPlan) -> bool:
     """Whether the climb opens only once its baseline has been run, which then leads."""
-    return signed_plan.sealed is not None and signed_plan.schema_version == VERSION
+    return signed.sealed is not None and signed.schema_version == VERSION
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Standing:
     plan's own: that of its opening, or its refusal if it is not admitted.
     """
 
-    signed_plan: SignedPlan
+    signed: SignedPlan
     is_admitted: bool
     verdict: Verdict | None
     latest: Sequence[AttemptVerdict]
@@ -60,15 +60,11 @@ class Standing:
         failures = 0
         for attempt in self.latest:
             failures = 0 if attempt.gate else failures + (attempt.code is Code.SCORER_FAILED)
-            if failures >= self.signed_plan.max_scorer_failures:
+            if failures >= self.signed.max_scorer_failures:
                 return "suspended"
         if not (self.is_admitted or self.latest):
             return "pending"
-        return (
-            "opening"
-            if runs_baseline_first(self.signed_plan) and not (self.verdict or self.latest)
-            else "open"
-        )
+        return "opening" if runs_baseline_first(self.signed) and not (self.verdict or self.latest) else "open"
 
     @property
     def ended_by(self) -> Literal["restore", "upgrade"] | None:

@@ -118,8 +118,8 @@ class History:
     def _read_superseded(self, climb_id: str) -> Supersedes | None:
         """What the climb's signed plan supersedes. None also if that plan cannot be read back."""
         opening = self._openings.get(climb_id)
-        signed_plan = recorded_plan(self._client, opening) if self._client and opening else None
-        return signed_plan.supersedes if signed_plan else None
+        signed = recorded_plan(self._client, opening) if self._client and opening else None
+        return signed.supersedes if signed else None
 
     def declarations(self, climb_id: str, earlier_id: str) -> list[Declaration]:
         """The signed plans that lead from one climb back to the other, or none if they do not."""
@@ -134,6 +134,7 @@ class History:
         return list(chain.values())
 
     def explain(self, earlier: _Earlier, later: AttemptVerdict, pattern: Pattern) -> Explanation | None:
+        """The innocent reason for two attempts to fit the pattern, if there is one."""
         # A new plan that changed neither samples nor gauges mended nothing: it only rolled again.
         if pattern == "resubmission-variance-farming":
             return None
