@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from appliance.client import Code
-from appliance.client.wire import API
+from appliance.client.http.wire import API
 from appliance.core.job import Request
 from appliance.core.published import Metrics
 from appliance.home.layout import Home
@@ -141,7 +141,7 @@ def waiters(folder: Path, count: int) -> bool:
         appliance.start()
         agents = {f"job-{number}": gateway.client("agent", f"agent-{number}") for number in range(count)}
         for job_id, agent in agents.items():
-            appliance.submit(f"print({job_id!r})", id=job_id, submitter=agent.submitter_for(""))
+            appliance.submit(f"print({job_id!r})", id=job_id, submitter=agent.transport.bearer().name)
         operator = gateway.client("operator")
 
         def is_answered(job_id: str) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
@@ -26,7 +27,7 @@ MAY_IMPORT = {
     "admin": WORKER,
     "client": CLIENT,
     "approval": CLIENT | {"scorekit"},
-    "evidence": CLIENT,
+    "evidence": CLIENT | {"experiment"},
     "experiment": CLIENT | {"sandbox", "scorekit"},
     "gateway": CLIENT | {"experiment"},
     "mcp": CLIENT | {"experiment"},
@@ -38,6 +39,7 @@ COMPUTATION = {
     *("decimal", "enum", "fractions", "functools", "hashlib", "importlib", "itertools", "json", "math"),
     *(
         "array",
+        "codecs",
         "operator",
         "numbers",
         "re",
@@ -84,6 +86,14 @@ def test_a_part_imports_only_what_lies_below_it(graph, part):
 @pytest.mark.parametrize("part", sorted(PURE))
 def test_a_pure_part_imports_no_io(graph, part):
     assert {to for _, to in imports_of(graph, part) if not to.startswith("appliance")} <= COMPUTATION
+
+
+@pytest.mark.parametrize("part", ["client", "gateway"])
+def test_no_chain_of_imports_leads_back_to_its_start(graph, part):
+    """The graph has the imports inside functions, and those for the type checker alone."""
+    TopologicalSorter(
+        {name: graph.find_modules_directly_imported_by(name) for name in modules_of(graph, part)}
+    ).prepare()
 
 
 def test_scorekit_is_one_file_that_needs_only_the_standard_library(graph):

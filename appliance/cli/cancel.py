@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import note, open_client, parse_seconds
-from appliance.client.home import HomeClient
 from appliance.core.text import printable
 
 app = typer.Typer()
@@ -25,7 +24,7 @@ def cancel(
     the worker has recorded it.
     """
     with open_client() as client:
-        if isinstance(client, HomeClient) and os.geteuid() == 0:
+        if client.home and os.geteuid() == 0:
             from appliance.admin import access, control
 
             access.require_admin(client.home)

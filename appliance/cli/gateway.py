@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import JsonOption, note, open_home, parse_duration, print_json
+from appliance.cli.tables import print_table
 from appliance.core.canonical import canonical
-from appliance.core.codes import Code, Refusal
-from appliance.gateway.tokens import Role, Token, add_token, list_tokens, revoke_token
+from appliance.gateway.tokens import Role, Token, add_token, list_tokens, require_routes, revoke_token
 
 app = typer.Typer()
 token_app = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the gateway's tokens.")
@@ -61,15 +61,7 @@ def add(
 ) -> None:
     """Issue a token and print it, once."""
     opened = open_home()
-    if routes:
-        from appliance.client.home import HomeClient
-
-        known = HomeClient(opened.root).route_names()
-        if unknown := next((route for route in routes if route not in known), None):
-            raise Refusal(
-                Code.ROUTE_UNKNOWN,
-                f"there is no route {unknown[:80]!r}. Routes: {', '.join(known) or 'none'}",
-            )
+    require_routes(opened, routes or ())
     print(add_token(opened, name, role, routes or (), expires))
     note(f"Issued the {role} token {name}. It cannot be shown again; give it to `appliance login URL`.")
 
@@ -87,12 +79,11 @@ def list_(as_json: JsonOption = False) -> None:
     tokens = list_tokens(open_home())
     if not tokens:
         note("There are no tokens. Issue one with `appliance token add NAME --role ROLE`.")
-    for token in tokens:
-        if as_json:
+    if as_json:
+        for token in tokens:
             print_json(canonical(token.model_dump(exclude={"digest"})))
-        else:
-            name = token.name.ljust(max(len(each.name) for each in tokens))
-            print("  ".join([name, f"{token.role:<8}", token.issued_at, *_limits(token)]))
+    else:
+        print_table((), ((each.name, each.role, each.issued_at, "  ".join(_limits(each))) for each in tokens))
 
 
 @token_app.command()

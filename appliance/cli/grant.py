@@ -1,6 +1,7 @@
 """`grant request`, `grant list` and `grant show`."""
 
 import math
+import sys
 from collections import Counter
 from typing import Annotated
 
@@ -15,11 +16,11 @@ from appliance.cli.common import (
     parse_duration,
     print_json,
 )
-from appliance.cli.results import format_counts, outcome
+from appliance.cli.results import format_counts
+from appliance.cli.tables import print_table
 from appliance.client import GrantState, JobState
 from appliance.core.canonical import canonical
 from appliance.core.grant import MAX_JOBS
-from appliance.core.text import printable
 from appliance.core.units import format_duration
 
 app = typer.Typer()
@@ -60,9 +61,12 @@ def list_grants(as_json: JsonOption = False) -> None:
         return
     if not found:
         note("There are no grants; `appliance grant request` asks for one.")
-    for each in found:
-        terms = f"{each.route}  {each.used} of {each.jobs} jobs used  ends {each.ends_at}"
-        print(printable(f"{each.id:<16}  {each.phase:<7}  {terms}  {each.submitter}  {each.purpose[:60]}"))
+    print_table((), map(_grant_row, found))
+
+
+def _grant_row(found: GrantState) -> tuple[str, ...]:
+    used, ends = f"{found.used} of {found.jobs} jobs used", f"ends {found.ends_at}"
+    return found.id, found.phase, found.route, used, ends, found.submitter, found.purpose[:60]
 
 
 def _summary(found: GrantState, jobs: list[JobState]) -> list[tuple[str, str]]:
@@ -84,12 +88,12 @@ def _summary(found: GrantState, jobs: list[JobState]) -> list[tuple[str, str]]:
     ]
 
 
-def _job_line(job: JobState) -> str:
-    start = printable(f"{job.admission.time[:19]}Z" if job.admission else "") + f"  {job.id:<16}"
-    if not job.verdict:
-        return f"{start}  {'':>8}  {job.phase}"
-    taken = "" if job.verdict.wall_seconds is None else f"{job.verdict.wall_seconds:.1f}s"
-    return f"{start}  {taken:>8}  {outcome(job.verdict)}"
+def _job_row(job: JobState) -> tuple[str, ...]:
+    admitted = f"{job.admission.time[:19]}Z" if job.admission else ""
+    if not (verdict := job.verdict):
+        return admitted, job.id, "", job.phase
+    taken = "" if verdict.wall_seconds is None else f"{verdict.wall_seconds:.1f}s"
+    return admitted, job.id, taken, verdict.code, verdict.detail
 
 
 @grant.command()
@@ -104,8 +108,9 @@ def show(
         runs = [job.model_dump(mode="json") for job in jobs]
         print_json(canonical(found.model_dump(mode="json") | {"runs": runs}))
         return
-    for label, text in _summary(found, jobs):
-        print(f"{label:<11}{printable(text)}")
+    print_table((), _summary(found, jobs))
     if jobs:
-        print("", *map(_job_line, jobs), sep="\n", flush=True)
+        print()
+        print_table((), map(_job_row, jobs))
+        sys.stdout.flush()
         note("`appliance logs ID` prints what a job printed, and `export ID` writes its evidence.")

@@ -13,7 +13,7 @@ from appliance.core.units import format_duration, format_size
 if TYPE_CHECKING:
     from rich.live import Live
 
-    from appliance.client import Client, JobState, Verdict
+    from appliance.client import Client, Verdict
 
 
 class Ticker:
@@ -87,19 +87,9 @@ def counting() -> Iterator[Callable[[str, int], None]]:
         yield lambda label, count: ticker.show(lambda: f"{label}: {count:,}")
 
 
-def describe_wait(client: "Client", state: "JobState") -> str:
-    """What a job is waiting for, and whatever is wrong with the appliance."""
-    from appliance.client.advice import awaited_refusal, standing
-    from appliance.client.closings import closing_words
-
-    status = client.status()
-    # A timed closing can keep a job from a free slot.
-    closings = [each for each in status.closings if each.is_timed and state.waits_for == "slot"]
-    ahead = [f"the timed closing of {each.climb_id} has {closing_words(each)}" for each in closings]
-    return "; ".join([standing(state, status.problems, awaited_refusal(client, state)), *ahead])
-
-
 def await_verdict(client: "Client", job_id: str, timeout: float | None = None) -> "Verdict":
     """`Client.wait`, saying meanwhile what is being waited for."""
+    from appliance.client.advice import describe_wait
+
     with Ticker() as ticker:
         return client.wait(job_id, timeout, lambda state: ticker.show(lambda: describe_wait(client, state)))

@@ -1,27 +1,22 @@
 """Anyone's commands: wait, logs, fetch, log and status."""
 
-import codecs
-import re
-import sys
-import time
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from appliance.cli.common import (
-    JsonOption,
-    TimeoutOption,
-    note,
-    open_client,
-    print_json,
-)
-from appliance.cli.progress import await_verdict, copying
-from appliance.client import ApplianceError, Client, Status, Verdict, advice
-from appliance.client.closings import closing_words
+from appliance.cli.common import JsonOption, TimeoutOption, note, open_client, print_json
+from appliance.cli.following import Narrator, note_advice, outcome
+from appliance.cli.following import show_stream as show_stream
+from appliance.cli.progress import copying
+from appliance.cli.tables import print_table
+from appliance.client import Status, Verdict, advice
+from appliance.client.advice import closing_words
 from appliance.client.views import Stream
 from appliance.core.model import parse_time
+from appliance.core.published import WorkerStatus
 from appliance.core.text import printable
 from appliance.core.units import format_duration
 
@@ -29,15 +24,6 @@ app = typer.Typer()
 
 JobId = Annotated[str, typer.Argument(metavar="ID")]
 _RECENT = 50
-
-
-def outcome(verdict: Verdict) -> str:
-    return printable(f"{verdict.code}  {verdict.detail}")
-
-
-def note_advice(client: Client, job_id: str, verdict: Verdict) -> None:
-    if said := advice.next_step(client, job_id, verdict):
-        note(printable(said))
 
 
 @app.command()
@@ -53,53 +39,15 @@ def wait(
 
     If the results are held, it then waits until a person has released or rejected them.
     """
-    started = time.monotonic()
     with open_client() as client:
-        verdict = await_verdict(client, job_id, timeout)
-        if as_json:
-            print_json(verdict.to_bytes())
-        else:
-            print(outcome(verdict))
-        sys.stdout.flush()
-        is_withheld = False
-        if verdict.held:
-            note(printable(advice.held_standing(state := client.state(job_id))))
-            if state.waits_for and not verdict_only:
-                left = timeout and max(0.0, round(timeout - (time.monotonic() - started), 1))
-                note(printable(advice.held_standing(state := client.wait_for_release(job_id, left))))
-            if state.results and not state.is_pruned:
-                note(f"`appliance fetch {job_id}` gets what is released.")
-            is_withheld = not (state.results or verdict_only or verdict.kind == "attempt")
-        note_advice(client, job_id, verdict)
-    raise typer.Exit(0 if verdict.ok and not is_withheld else 1)
-
-
-class StreamWriter:
-    """Passes on one of a job's streams: the exact bytes, unless a terminal would obey them."""
-
-    def __init__(self, *, to_stderr: bool = False) -> None:
-        self.written = 0
-        self._stream = sys.stderr if to_stderr else sys.stdout
-        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-
-    def write(self, chunk: bytes, *, final: bool = False) -> None:
-        self.written += len(chunk)
-        if self._stream.isatty():
-            text = self._decoder.decode(chunk, final)
-            self._stream.write(re.sub(r"[^\t\n]+", lambda match: printable(match[0]), text))
-        else:
-            self._stream.buffer.write(chunk)
-        self._stream.flush()
-
-    def finish(self) -> None:
-        self.write(b"", final=True)
-
-
-def show_stream(chunks: Iterable[bytes], *, to_stderr: bool = False) -> None:
-    writer = StreamWriter(to_stderr=to_stderr)
-    for chunk in chunks:
-        writer.write(chunk)
-    writer.finish()
+        narrator = Narrator(
+            client, lambda each: print_json(each.to_bytes()) if as_json else print(outcome(each))
+        )
+        state = narrator.follow(job_id, timeout, until_released=not verdict_only)
+        if state.releases and not state.is_pruned:
+            note(f"`appliance fetch {job_id}` gets what is released.")
+        note_advice(client, state)
+    raise typer.Exit(0 if state.ok or (verdict_only and state.verdict and state.verdict.ok) else 1)
 
 
 @app.command()
@@ -116,23 +64,8 @@ def logs(
         if client.state(job_id).phase == "queued":
             note(f"{job_id} has not started{'; waiting for it' if follow else ''}.")
         show_stream(client.follow(job_id, stream) if follow else client.read_stream(job_id, stream))
-        state = client.state(job_id)
-        if not state.verdict:
-            if state.admission and state.admission.held:
-                note(f"{job_id} is running on private data, so what it prints is held.")
-            return
-        if state.phase == "refused":
-            raise ApplianceError(f"{job_id} has not run: {outcome(state.verdict)}")
-        sizes = {output.path: output.size for output in state.results}
-        if state.verdict.held and stream not in sizes:
-            hint = "\n--stderr prints that stream" if "stderr" in sizes else ""
-            raise ApplianceError(
-                f"the {stream} of {job_id} is not released. {advice.held_standing(state)}{hint}"
-            )
-        if sizes.get(stream) and not any(client.read_stream(job_id, stream, sizes[stream] - 1)):
-            raise ApplianceError(f"the {stream} of {job_id} is gone; it may have been pruned")
-        if sizes.get("stderr") and not stderr:
-            note(f"{job_id} also wrote to stderr: `appliance logs {job_id} --stderr` prints that.")
+        if remark := advice.check_stream(client, job_id, stream):
+            note(remark)
 
 
 @app.command()
@@ -189,7 +122,15 @@ def format_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {code}" for code, count in sorted(counts.items()) if count) or "none"
 
 
+def _worker_words(worker: WorkerStatus, now: datetime) -> str:
+    """Only its silence shows that a worker has been killed, so the heartbeat's age is part of its state."""
+    age = format_duration(max(0, round((now - parse_time(worker.time)).total_seconds())))
+    busy = f"{len(worker.running)} of {worker.slots} slots busy"
+    return f"{worker.name}: {worker.phase}, {busy}, last heard {age} ago"
+
+
 def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
+    now = parse_time(status.time)
     oldest, granted = status.oldest_pending_seconds, status.waiting_granted_jobs
     pending = f"{status.pending}" + (f", the oldest for {format_duration(oldest)}" if oldest else "")
     if status.queue_counted_at:
@@ -198,11 +139,7 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
     return [
         ("Audience", status.audience),
         ("Routes", ", ".join(routes) or "none"),
-        *(
-            ("Worker", f"{worker.name}: {worker.phase}, {len(worker.running)} of {worker.slots} slots busy")
-            for worker in status.workers
-            if worker.is_alive(parse_time(status.time))
-        ),
+        *(("Worker", _worker_words(worker, now)) for worker in status.workers if worker.is_alive(now)),
         ("Running", ", ".join(status.running) or "nothing"),
         *(("Closing", f"{closing.climb_id}: {closing_words(closing)}") for closing in status.closings),
         ("Receipts", f"{status.waiting_receipts} waiting" if status.workers_alive else "not known"),
@@ -231,6 +168,5 @@ def status(as_json: JsonOption = False) -> None:
         found = client.status()
         if as_json:
             print_json(found.to_bytes())
-            return
-        for label, text in _status_rows(found, client.route_names()):
-            print(f"{label:<10}{printable(text)}")
+        else:
+            print_table((), _status_rows(found, client.route_names()))

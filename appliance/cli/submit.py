@@ -19,6 +19,7 @@ from appliance.client import Client, Selection, submission
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import MAX_TEXT_BYTES, Request
 from appliance.core.text import printable
+from appliance.home.bounded import TooLong, read_bounded
 
 app = typer.Typer()
 
@@ -48,12 +49,14 @@ def read_text(text: str | None, path: Path | None) -> str:
         return text or ""
     if text is not None:
         raise typer.BadParameter("give --text or --text-file, not both")
-    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise Refusal(Code.JOB_MALFORMED, f"{path} is over {MAX_TEXT_BYTES} bytes; send it with --input")
     try:
-        return data.decode("utf-8-sig")
+        return read_bounded(sys.stdin.buffer if str(path) == "-" else path, MAX_TEXT_BYTES).decode(
+            "utf-8-sig"
+        )
+    except TooLong:
+        raise Refusal(
+            Code.JOB_MALFORMED, f"{path} is over {MAX_TEXT_BYTES} bytes; send it with --input"
+        ) from None
     except UnicodeDecodeError:
         raise Refusal(Code.JOB_MALFORMED, f"{path} is not UTF-8 text; send it with --input") from None
 
@@ -74,10 +77,34 @@ def choose_files(client: Client, request: Request, folder: Path, out: Collection
     return selection
 
 
+def send(
+    client: Client,
+    request: Request,
+    folder: Path | None,
+    from_jobs: list[str] | None,
+    grant: str | bool,
+    *,
+    retry: bool,
+    out: Collection[Path] = (),
+) -> submission.Submission:
+    """Queue a job, showing progress and what is left out."""
+    files = choose_files(client, request, folder, out) if folder else None
+    with copying("Copying the input") as progress:
+        return submission.submit_job(
+            client.transport,
+            request,
+            files,
+            from_jobs=from_jobs or (),
+            grant=grant,
+            retry=retry,
+            progress=progress,
+        )
+
+
 def report(client: Client, submitted: submission.Submission) -> None:
     for line in submission.notes(submitted):
         note(printable(line))
-    for line in submission.warnings(client, submitted):
+    for line in submission.warnings(client.transport, submitted):
         note_warning(line)
 
 
@@ -102,17 +129,7 @@ def submit(
     """
     text, choice = read_text(text, text_file), grant_choice(grant, no_grant)
     with open_client() as client:
-        request = submission.new_request(client, "job", route, job_id, text, submitter or login())
-        files = choose_files(client, request, input) if input else None
-        with copying("Copying the input") as progress:
-            submitted = submission.submit_job(
-                client,
-                request,
-                files,
-                from_jobs=from_jobs or (),
-                grant=choice,
-                retry=retry,
-                progress=progress,
-            )
+        request = submission.new_request(client.transport, "job", route, job_id, text, submitter or login())
+        submitted = send(client, request, input, from_jobs, choice, retry=retry)
         print(submitted.id, flush=True)
         report(client, submitted)

@@ -1,7 +1,7 @@
 """One interface for agent, operator and anyone, over a home or over HTTP. Start with `connect`."""
 
-from appliance.client.base import Client
 from appliance.client.connecting import connect
+from appliance.client.facade import Client
 from appliance.client.grants import GrantRequest
 from appliance.client.selection import Selection, SubmitWarning
 from appliance.client.views import GrantState, IdTaken, JobState, NotFound, Pending, Status, TimedOut

@@ -1,9 +1,10 @@
 """Choosing the appliance to talk to: by arguments, else the environment, else the saved login."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
-from appliance.client.base import Client
+from appliance.client.facade import Client
 from appliance.client.login import Login, read_login, write_login
 from appliance.core.codes import ApplianceError
 
@@ -32,7 +33,8 @@ def connect(
         from appliance.client.home import HomeClient
 
         return HomeClient(Path(home))
-    from appliance.client.http import HttpClient, gateway_url
+    from appliance.client.http.connection import gateway_url
+    from appliance.client.http.transport import HttpTransport
 
     token = token or os.environ.get("APPLIANCE_TOKEN")
     login = None if url and token else read_login()
@@ -43,7 +45,7 @@ def connect(
         )
     if login and not token:
         token = _saved_token(login, gateway_url(url), as_agent=as_agent)
-    return HttpClient(url, token)
+    return Client(HttpTransport(url, token))
 
 
 def _saved_token(login: Login, url: str, *, as_agent: bool) -> str:
@@ -62,23 +64,21 @@ def _saved_token(login: Login, url: str, *, as_agent: bool) -> str:
 
 def log_in(url: str, token: str, key: Path | None) -> Login:
     """Save a login, once the gateway has accepted its token. One that is still starting is waited for."""
-    from appliance.client.http import HttpClient, gateway_url
+    from appliance.client.http.transport import HttpTransport
 
-    with HttpClient(url, token, is_starting=True) as client:
-        bearer = client.bearer()
+    with closing(HttpTransport(url, token, is_starting=True)) as transport:
+        bearer = transport.bearer()
     path = os.path.abspath(key) if key else None
-    write_login(
-        login := Login(url=gateway_url(url), token=token, name=bearer.name, role=bearer.role, key=path)
-    )
+    write_login(login := Login(url=transport.url, token=token, name=bearer.name, role=bearer.role, key=path))
     return login
 
 
 def current_login() -> Login:
     """The saved login, if its gateway still accepts it."""
-    from appliance.client.http import HttpClient
+    from appliance.client.http.transport import HttpTransport
 
     if not (login := read_login()):
         raise ApplianceError("you are not logged in; `appliance login URL` does that")
-    with HttpClient(login.url, login.token) as client:
-        client.bearer()
+    with closing(HttpTransport(login.url, login.token)) as transport:
+        transport.bearer()
     return login

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 
-from appliance.client.grants import key_path
-from appliance.client.login import saved_tokens
+from appliance.client.login import key_path, saved_tokens
 
 # The end of an absolute path.
 _WELL_KNOWN = r"""(?ix) / (

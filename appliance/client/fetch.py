@@ -1,40 +1,59 @@
-"""Copy results out, checking each file against the digest on record."""
+"""Copy a job's results or inputs to a folder, checking each file against the digest on record."""
 
-import os
+from contextlib import suppress
 from pathlib import Path
 
-from appliance.client.advice import held_standing
-from appliance.client.base import Client
-from appliance.client.transfer import Receiver, safe_parts
-from appliance.client.views import JobState, NotFound
+from appliance.client.held import held_standing
+from appliance.client.selection import results_in
+from appliance.client.transfer import Receiver, in_the_way, is_free, is_partial, safe_parts
+from appliance.client.transport import Transport
+from appliance.client.views import STREAMS, JobState, NotFound
 from appliance.climb.records import AttemptVerdict
-from appliance.core.codes import ApplianceError, Code
-from appliance.core.job import MAX_INPUT_BYTES, digest_files
+from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, Job, digest_files
+from appliance.core.verdict import Output
 from appliance.home.files import digest_file
-from appliance.home.tree import Progress
+from appliance.home.records import read_record
+from appliance.home.tree import BadTree, Progress, survey
 
 
-def fetch(client: Client, job_id: str, target: Path, progress: Progress | None) -> list[str]:
-    state = client.state(job_id)
+def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> list[str]:
+    """`Client.fetch`."""
+    state = transport.state(job_id)
     if state.verdict is None:
         raise ApplianceError(
             f"{job_id} is still {state.phase}; `appliance wait {job_id}` waits for its verdict"
         )
     if state.verdict.code is Code.CLIMB_OPENED:
-        return _fetch_winner(client, job_id, target, progress)
-    if not (outputs := state.results) or state.is_pruned:
+        return _fetch_winner(transport, job_id, target, progress)
+    if not state.results or state.is_pruned:
         if state.verdict.held:
             raise ApplianceError(held_standing(state))
         raise ApplianceError(f"{job_id} has no outputs: {state.verdict.code}: {state.verdict.detail}")
-    paths = [output.path for output in outputs]
+    outputs = (rest := _still_to_fetch(state, target)) or state.results
     total = sum(output.size for output in outputs)
     try:
-        with Receiver(target, total, progress, total) as receiver:
-            for output, chunks in zip(outputs, client.read_many(job_id, paths), strict=True):
+        with Receiver(target, total, progress, total, adding=bool(rest)) as receiver:
+            contents = transport.read_across([(job_id, output.path) for output in outputs])
+            for output, chunks in zip(outputs, contents, strict=True):
                 receiver.save(output.path, chunks, output.digest)
     except NotFound as error:
         raise NotFound(f"the outputs of {job_id} are gone, and may have been pruned: {error}") from None
-    return paths
+    return [output.path for output in outputs]
+
+
+def _still_to_fetch(state: JobState, target: Path) -> list[Output]:
+    """The released files that a folder lacks, if it holds the others unchanged, and no link."""
+    if not state.releases or target.is_symlink() or is_free(target):
+        return []
+    try:
+        present = {file.path for file in survey(target, skip=is_partial).files}
+    except BadTree:
+        return []
+    earlier = [file for file in state.results if file.path in present]
+    if not earlier or any(digest_file(target / file.path) != file.digest for file in earlier):
+        return []
+    return [file for file in state.results if file.path not in present]
 
 
 def is_fetched(state: JobState, target: Path) -> bool:
@@ -45,34 +64,74 @@ def is_fetched(state: JobState, target: Path) -> bool:
     )
 
 
-def is_free(folder: Path) -> bool:
-    return not os.path.lexists(folder) or (
-        not folder.is_symlink() and folder.is_dir() and not os.listdir(folder)
-    )
+def deliver(
+    transport: Transport, state: JobState, out: Path | None, progress: Progress | None
+) -> Path | None:
+    """Make `out`, or else ./ID, hold a finished job's results, and return it. It may hold them already.
+
+    With no `out`, a job that wrote no file gets no folder.
+    """
+    if state.is_pruned:
+        raise ApplianceError(held_standing(state))
+    if not any(out or file.path not in STREAMS for file in state.results):
+        return None
+    if not is_fetched(state, target := out or Path(state.id)):
+        if not (is_free(target) or _still_to_fetch(state, target)):
+            raise ApplianceError(
+                f"{target} is already there, and does not hold the outputs of {state.id}; "
+                f"`appliance fetch {state.id} --out DIR` gets them"
+            )
+        fetch(transport, state.id, target, progress)
+    return target
 
 
-def require_room(client: Client, job_id: str, out: Path) -> None:
+def prepare_out(transport: Transport, job_id: str, out: Path | None) -> list[Path]:
+    """Check `out`, and return the folder that `deliver` will fill, if the input must leave it out."""
+    if out:
+        require_out(transport, job_id, out)
+    # The results of an earlier try would make this one another job.
+    return [out or Path(job_id)] if out or results_in(Path(job_id)) else []
+
+
+def require_out(transport: Transport, job_id: str, out: Path) -> None:
     """Refuse, before anything is spent, a folder that the results could not go into."""
     if is_free(out):
         return
-    try:
-        state = client.state(job_id) if job_id else None
-    except NotFound:
-        state = None
-    if not (state and is_fetched(state, out)):
-        raise ApplianceError(f"{out} is already there; name a new or empty folder")
+    with suppress(NotFound):
+        if job_id and (is_fetched(state := transport.state(job_id), out) or _still_to_fetch(state, out)):
+            return
+    raise in_the_way(out)
 
 
-def _fetch_winner(client: Client, climb_id: str, target: Path, progress: Progress | None) -> list[str]:
+def download(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> Job:
+    """`Client.download`."""
+    job = transport.job(job_id)
+    if job.id != job_id:
+        raise ApplianceError(f"asked for the job {job_id}, but was sent {job.id}")
+    if len(job.files) > MAX_FILES:
+        raise Refusal(Code.JOB_MALFORMED, f"the job lists more than {MAX_FILES} files")
+    with Receiver(target, MAX_INPUT_BYTES, progress) as receiver:
+        _save_inputs(transport, job_id, job.files, receiver)
+    return job
+
+
+def _save_inputs(transport: Transport, job_id: str, files: list[File], receiver: Receiver) -> None:
+    contents = transport.read_across([(job_id, file.path) for file in files], inputs=True)
+    for file, chunks in zip(files, contents, strict=True):
+        receiver.save(file.path, chunks, file.digest, file.executable)
+
+
+def _fetch_winner(transport: Transport, climb_id: str, target: Path, progress: Progress | None) -> list[str]:
     """The files of the last attempt accepted, which while the climb is open is the leader so far.
 
     An exact problem's stored answer goes beside them in `output/`, or `output_/` if they have that name.
     """
-    attempts = [record for record in client.climb_records(climb_id) if isinstance(record, AttemptVerdict)]
+    records = map(read_record, transport.climb_entries(climb_id))
+    attempts = [record for record in records if isinstance(record, AttemptVerdict)]
     winner = next((attempt for attempt in reversed(attempts) if attempt.accepted), None)
     if not (winner and winner.job_id and winner.digests):
         raise ApplianceError(f"the climb {climb_id} has accepted no candidate, so it has no winner")
-    files = client.job(winner.job_id).files
+    files = transport.job(winner.job_id).files
     if digest_files(files) != winner.digests.method:
         raise ApplianceError(f"the files listed for {winner.job_id} are not the method that was scored")
     answer = [output for output in winner.outputs or () if output.path.startswith("output/")]
@@ -81,10 +140,8 @@ def _fetch_winner(client: Client, climb_id: str, target: Path, progress: Progres
         folder += "_"
     paths = [folder + output.path.removeprefix("output") for output in answer]
     with Receiver(target, MAX_INPUT_BYTES + sum(output.size for output in answer), progress) as receiver:
-        contents = client.read_many(winner.job_id, [file.path for file in files], inputs=True)
-        for file, chunks in zip(files, contents, strict=True):
-            receiver.save(file.path, chunks, file.digest, file.executable)
-        contents = client.read_many(winner.job_id, [output.path for output in answer])
+        _save_inputs(transport, winner.job_id, files, receiver)
+        contents = transport.read_across([(winner.job_id, output.path) for output in answer])
         for path, output, chunks in zip(paths, answer, contents, strict=True):
             receiver.save(path, chunks, output.digest)
     return [file.path for file in files] + paths

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from appliance.client.login import config_folder
+from appliance.client.login import key_path as key_path
+from appliance.client.transport import Transport
 from appliance.client.views import GrantState
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.grant import GrantTerms, HolderStatement
@@ -14,16 +15,10 @@ from appliance.core.job import File, Job, Request
 from appliance.core.model import format_time, parse_time
 
 if TYPE_CHECKING:
-    from appliance.client.base import Client
     from appliance.client.holder import Holder
 
 # For this long past its end time, a grant that has run out is still worth a warning.
 _REMEMBERED = timedelta(days=1)
-
-
-def key_path() -> Path:
-    """Where this user's holder key is, or would be."""
-    return config_folder() / "holder"
 
 
 def _latest_path(route: str) -> Path:
@@ -52,11 +47,11 @@ class GrantRequest(NamedTuple):
         return f"appliance approve {self.id} --key KEY --holder {self.holder}"
 
 
-def request_grant(client: "Client", request: Request, jobs: int, seconds: int) -> GrantRequest:
-    """Queue `request`, with terms in place of its text, which becomes their purpose."""
+def with_terms(transport: Transport, request: Request, jobs: int, seconds: int) -> tuple[Request, str]:
+    """`request` with terms in place of its text, which becomes their purpose, and the key's fingerprint."""
     from appliance.client.holder import Holder
 
-    if request.route not in client.identity().grant_routes:
+    if request.route not in transport.identity().grant_routes:
         raise Refusal(
             Code.GRANT_NOT_ALLOWED,
             f"the route {request.route} takes no grants. The admin can allow them with "
@@ -75,10 +70,9 @@ def request_grant(client: "Client", request: Request, jobs: int, seconds: int) -
         raise Refusal(Code.JOB_MALFORMED, "the grant's terms: it would end after the year 9999") from None
     except ValueError as error:
         raise Refusal(Code.JOB_MALFORMED, f"the grant's terms: {error}") from None
-    client.enqueue(request.model_copy(update={"text": terms.to_bytes().decode()}))
     with suppress(OSError):
         _latest_path(request.route).write_text(request.id)
-    return GrantRequest(request.id, holder.fingerprint)
+    return request.model_copy(update={"text": terms.to_bytes().decode()}), holder.fingerprint
 
 
 class Holding(NamedTuple):
@@ -88,12 +82,13 @@ class Holding(NamedTuple):
     grant_id: str
     nonce: str
 
-    def sign(self, client: "Client", request: Request, files: list[File]) -> bytes:
+    def sign(self, transport: Transport, request: Request, files: list[File]) -> bytes:
         """`holder.sig` for a job. The caller hashed `files` itself: no digest here is the other side's."""
-        named = request.model_copy(update={"submitter": client.submitter_for(request.submitter)})
+        bearer = transport.bearer()
+        named = request.model_copy(update={"submitter": bearer.name}) if bearer else request
         statement = {
             "schema_version": 1,
-            "audience": client.identity().audience,
+            "audience": transport.identity().audience,
             "grant_id": self.grant_id,
             "nonce": self.nonce,
             "job_id": request.id,
@@ -102,14 +97,14 @@ class Holding(NamedTuple):
         return self.holder.sign(HolderStatement.parse(statement))
 
 
-def choose(client: "Client", route: str, choice: str | bool) -> tuple[Holding | None, list[str]]:
+def choose(transport: Transport, route: str, choice: str | bool) -> tuple[Holding | None, list[str]]:
     """The grant for a job on `route`, and any warning. `choice` is an id, True for any, or False for none."""
     if isinstance(choice, str):
-        grant = client.grant(choice)
+        grant = transport.grant(choice)
         return _named(grant, route), [] if grant.phase == "open" else [_stays_pending(grant)]
     if not (choice and (holder := own_holder())):
         return None, []
-    held = _held(client, holder, route)
+    held = _held(transport, holder, route)
     # Queued jobs have spent nothing yet, so the grant with the most left is the least likely to run out.
     for grant in sorted(held, key=lambda grant: grant.left, reverse=True):
         if grant.phase == "open" and grant.nonce:
@@ -120,17 +115,17 @@ def choose(client: "Client", route: str, choice: str | bool) -> tuple[Holding | 
     return None, []
 
 
-def _held(client: "Client", holder: "Holder", route: str) -> list[GrantState]:
+def _held(transport: Transport, holder: "Holder", route: str) -> list[GrantState]:
     """The holder's grants on a route. If the latest is open, only that: listing all can be slow."""
 
     def fits(grant: GrantState) -> bool:
         return grant.holder == holder.fingerprint and grant.route == route
 
     with suppress(OSError, ValueError, ApplianceError):
-        latest = client.grant(_latest_path(route).read_text())
+        latest = transport.grant(_latest_path(route).read_text())
         if fits(latest) and latest.phase == "open":
             return [latest]
-    return list(filter(fits, client.grants()))
+    return list(filter(fits, transport.grants()))
 
 
 def _stays_pending(grant: GrantState) -> str:

@@ -16,6 +16,7 @@ from appliance.client.login import require_private
 from appliance.core.codes import ApplianceError
 from appliance.core.grant import NAMESPACE, HolderSignature, HolderStatement
 from appliance.home.files import write_atomic
+from appliance.trust.keyfile import format_hints
 from appliance.trust.sshsig import fingerprint
 
 _KEY_TYPE = b"ssh-ed25519"
@@ -45,7 +46,7 @@ class Holder:
         if not isinstance(key, Ed25519PrivateKey):
             raise ApplianceError(
                 f"{path} is not an OpenSSH Ed25519 private key without a passphrase. "
-                "Put the key back, or delete the file and request a new grant"
+                f"Put the key back, or delete the file and request a new grant{format_hints(path)}"
             )
         return cls(key)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from appliance.core.codes import ApplianceError
+from appliance.home.bounded import TooLong, read_bounded
 
 OWN_RULES = ".applianceignore"
 GIT_RULES = ".gitignore"
@@ -128,10 +129,10 @@ class Match(NamedTuple):
 def _read(path: str, base: str) -> list[Line]:
     if not os.path.isfile(path):
         return []
-    with open(path, "rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ApplianceError(f"{path} is longer than {_MAX_BYTES} bytes")
+    try:
+        data = read_bounded(Path(path), _MAX_BYTES)
+    except TooLong:
+        raise ApplianceError(f"{path} is longer than {_MAX_BYTES} bytes") from None
     if b"\0" in data:
         raise ApplianceError(f"{path} is not UTF-8 text (it may be UTF-16); save it as UTF-8")
     lines = enumerate(re.split(r"\r\n?|\n", data.decode("utf-8-sig", "surrogateescape")), 1)

@@ -31,6 +31,11 @@ def config_folder() -> Path:
     return Path(os.path.expanduser("~/.config"), "appliance")
 
 
+def key_path() -> Path:
+    """Where this user's holder key is, or would be."""
+    return config_folder() / "holder"
+
+
 def login_path() -> Path:
     return config_folder() / "login.json"
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from appliance.client.credentials import Scanner, Secret, is_well_known
 from appliance.client.ignoring import GIT_RULES, OWN_RULES, Rules, as_base, last_match, refuse_misnamed
+from appliance.client.transfer import is_partial
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
 from appliance.core.text import printable
@@ -243,7 +244,7 @@ def _folders_of(path: str) -> Iterator[str]:
 
 def _usual_reason(path: str, is_folder: bool, *, is_top: bool) -> Reason | None:
     name = path.rpartition("/")[2]
-    if name in _STRAYS or name.startswith("._"):
+    if name in _STRAYS or name.startswith("._") or is_partial(name):
         return Reason.STRAY
     if is_folder and any(os.path.lexists(f"{path}/{mark}") for mark in _ENVIRONMENT_MARKS):
         return Reason.STRAY
@@ -259,7 +260,7 @@ def _usual_reason(path: str, is_folder: bool, *, is_top: bool) -> Reason | None:
 def results_in(folder: Path) -> set[str]:
     """The names in a folder, if it holds nothing but what `run` or `fetch` could have written."""
     with suppress(OSError):
-        if (names := set(os.listdir(folder))) <= _RESULTS:
+        if (names := {name for name in os.listdir(folder) if not is_partial(name)}) <= _RESULTS:
             return names
     return set()
 

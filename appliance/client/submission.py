@@ -1,16 +1,19 @@
 """Queueing a job: bringing in earlier outputs, signing under a grant, and retrying."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from appliance.client import grants
-from appliance.client.base import Client
-from appliance.client.selection import Selection, some_of
+from appliance.client.fetch import fetch
+from appliance.client.selection import Selection, check_candidate, check_text, some_of
+from appliance.client.transport import Transport
 from appliance.client.views import IdTaken, NotFound
 from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.core.entry import missing_scripts
 from appliance.core.job import FROM_FOLDER, File, Job, Kind, Request
 from appliance.core.model import require_name
 from appliance.home.tree import Progress
@@ -33,7 +36,9 @@ class Submission(NamedTuple):
         return self.request.id
 
 
-def new_request(client: Client, kind: Kind, route: str, id: str | None, text: str, submitter: str) -> Request:
+def new_request(
+    transport: Transport, kind: Kind, route: str, id: str | None, text: str, submitter: str
+) -> Request:
     """A valid request, with a random id if it has none. Refuses a route that the appliance lacks."""
     job_id = f"{kind}-{os.urandom(5).hex()}" if id is None else require_name(id)
     fields = {"kind": kind, "id": job_id, "route": require_name(route), "submitter": submitter}
@@ -41,14 +46,28 @@ def new_request(client: Client, kind: Kind, route: str, id: str | None, text: st
         request = Request.parse({"schema_version": 1, "text": text, **fields})
     except ValueError as error:
         raise Refusal(Code.JOB_MALFORMED, str(error)) from None
-    if kind in ("job", "climb", "grant") and route not in (routes := client.route_names()):
+    if kind in ("job", "climb", "grant") and route not in (routes := sorted(transport.identity().routes)):
         known = ", ".join(routes) or "none yet; the admin adds one with `appliance route add`"
         raise Refusal(Code.ROUTE_UNKNOWN, f"there is no route {route}. Routes: {known}")
     return request
 
 
+def enqueue(
+    transport: Transport,
+    request: Request,
+    files: Selection | None,
+    progress: Progress | None,
+    holder_file: bytes | None,
+) -> None:
+    """Queue a request, unless its text holds a secret or it is a candidate with a data set's labels."""
+    check_text(request.text, transport.token)
+    if files and request.kind == "candidate":
+        check_candidate(files)
+    transport.transmit(request, files, progress, holder_file)
+
+
 def submit_job(
-    client: Client,
+    transport: Transport,
     request: Request,
     input: Selection | None,
     *,
@@ -58,20 +77,20 @@ def submit_job(
     progress: Progress | None = None,
 ) -> Submission:
     """`Client.submit` for a plain job. The caller passes on the notes of `input`."""
-    holding, warnings = grants.choose(client, request.route, grant)
-    with _gathered(client, input, from_jobs, progress) as (selection, brought):
-        warnings += _unsound(client, from_jobs)
+    holding, warnings = grants.choose(transport, request.route, grant)
+    with _gathered(transport, input, from_jobs, progress) as (selection, brought):
+        warnings += _unsound(transport, from_jobs)
         paths = selection.paths if selection else []
         files = _hashed(selection, progress) if holding else []
-        holder_file = holding.sign(client, request, files) if holding else None
+        holder_file = holding.sign(transport, request, files) if holding else None
         try:
-            client.enqueue(request, selection, progress, holder_file=holder_file)
+            enqueue(transport, request, selection, progress, holder_file)
         except IdTaken:
             if not retry:
                 raise
-            _require_same(client, request, files if holding else _hashed(selection, progress))
+            _require_same(transport, request, files if holding else _hashed(selection, progress))
             unused = []
-            if holding and client.state(request.id).waits_for == "person":
+            if holding and transport.state(request.id).waits_for == "person":
                 unused = [
                     f"{request.id} is not put under the grant {holding.grant_id}; for that, give it a new id"
                 ]
@@ -86,14 +105,12 @@ def _hashed(selection: Selection | None, progress: Progress | None) -> list[File
 
 @contextmanager
 def _gathered(
-    client: Client, input: Selection | None, from_jobs: Sequence[str], progress: Progress | None
+    transport: Transport, input: Selection | None, from_jobs: Sequence[str], progress: Progress | None
 ) -> Iterator[tuple[Selection | None, list[str]]]:
     """The input together with the earlier jobs' outputs, and the latter's paths."""
     if not from_jobs:
         yield input, []
         return
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix="appliance-") as private:
         folder, brought = Path(private, "input"), []
         if input:
@@ -102,14 +119,14 @@ def _gathered(
             place = f"{FROM_FOLDER}/{require_name(job_id)}"
             if (folder / place).exists() or (folder / FROM_FOLDER).is_file():
                 raise ApplianceError(f"the input is in the way of {place}, where the outputs of {job_id} go")
-            brought += [f"{place}/{path}" for path in client.fetch(job_id, folder / place, progress)]
+            brought += [f"{place}/{path}" for path in fetch(transport, job_id, folder / place, progress)]
         yield Selection.assembled(folder), brought
 
 
-def _unsound(client: Client, from_jobs: Sequence[str]) -> list[str]:
+def _unsound(transport: Transport, from_jobs: Sequence[str]) -> list[str]:
     """A warning for each of the earlier jobs that did not succeed, or of which only released files come."""
     said = []
-    for state in map(client.state, dict.fromkeys(from_jobs)):
+    for state in map(transport.state, dict.fromkeys(from_jobs)):
         if state.verdict and not state.verdict.ok:
             said.append(f"{state.id} ended as {state.verdict.code}, so its outputs may be incomplete")
         if state.verdict and state.verdict.held:
@@ -118,20 +135,20 @@ def _unsound(client: Client, from_jobs: Sequence[str]) -> list[str]:
     return said
 
 
-def _require_same(client: Client, request: Request, files: list[File]) -> None:
+def _require_same(transport: Transport, request: Request, files: list[File]) -> None:
     """Raise `IdTaken` unless the job that has this id has this content. Who submitted it does not count."""
 
     def digest_by(submitter: str) -> str:
         return Job.of(request.model_copy(update={"submitter": submitter}), files).to_digest()
 
     try:
-        earlier = client.job(request.id)
+        earlier = transport.job(request.id)
         is_same = earlier.to_digest() == digest_by(earlier.submitter)
     except (Refusal, NotFound):
         # It has just left the queue, its files have been pruned, or it is another agent's.
         admission = None
         with suppress(NotFound):
-            admission = client.state(request.id).admission
+            admission = transport.state(request.id).admission
         is_same = admission is not None and admission.job_digest == digest_by(admission.submitter)
     if not is_same:
         raise IdTaken(
@@ -152,11 +169,9 @@ def notes(submission: Submission) -> list[str]:
     return said
 
 
-def warnings(client: Client, submission: Submission) -> list[str]:
+def warnings(transport: Transport, submission: Submission) -> list[str]:
     """Its own warnings, and one for each script that the route's argv names and the job lacks."""
-    from appliance.core.entry import missing_scripts
-
-    manifest = client.identity().routes.get(submission.request.route)
+    manifest = transport.identity().routes.get(submission.request.route)
     missing = missing_scripts(manifest, set(submission.paths)) if manifest else []
     return submission.warnings + [
         f"the route {submission.request.route} runs {path}, which is not among the job's files"

@@ -1,13 +1,14 @@
 """What a client tells its caller: states, summaries and errors."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Discriminator, Field, Tag
 
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Code
 from appliance.core.job import Kind
-from appliance.core.model import Model, Name, Nonce, Time, added_later
+from appliance.core.model import Model, Name, Nonce, Time, added_later, parse_time
 from appliance.core.published import Awaited, WorkerStatus
 from appliance.core.verdict import Admission, Output, Verdict
 
@@ -15,7 +16,9 @@ Phase = Literal["queued", "refused", "running", "finished"]
 WaitsFor = Literal["person", "slot"]
 GrantPhase = Literal["pending", "refused", "open", "spent", "expired", "revoked", "void"]
 Stream = Literal["stdout", "stderr"]
+FaultKind = Literal["no_worker", "paused", "draining", "worker", "silent", "clock", "damaged", "stranded"]
 
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 MAX_NOTE_CHARACTERS = 1000
 
 
@@ -28,7 +31,11 @@ class IdTaken(ApplianceError):
 
 
 class TimedOut(ApplianceError):
-    """The caller's patience ran out. The work itself goes on."""
+    """The caller's patience ran out. The work itself goes on. Of a wait for a job, `state` is its last."""
+
+    def __init__(self, message: str, state: "JobState | None" = None) -> None:
+        super().__init__(message)
+        self.state = state
 
 
 def _kind(value: Any) -> Any:
@@ -42,6 +49,16 @@ AnyVerdict = Annotated[
     | Annotated[ClosingVerdict, Tag("closing")],
     Discriminator(_kind),
 ]
+
+
+class Bearer(Model):
+    """Whose token made the request. `name` is the submitter of all that it queues."""
+
+    name: Name
+    role: str
+    # The routes on which it may submit. None listed means all.
+    routes: list[Name] = added_later([])
+    expires_at: Time | None = added_later()
 
 
 class Pending(Model):
@@ -80,12 +97,35 @@ class JobState(Model):
     is_pruned: bool = added_later(False)
 
     @property
+    def ok(self) -> bool:
+        """Whether it succeeded and, if a job's results are held, some have been released."""
+        verdict = self.verdict
+        return bool(
+            verdict and verdict.ok and (self.results or not verdict.held or verdict.kind == "attempt")
+        )
+
+    @property
     def results(self) -> list[Output]:
         """The files that can be fetched: a run's outputs or, if those are held, the released ones."""
         if not (self.verdict and self.verdict.held):
             return (self.verdict and self.verdict.outputs) or []
         files = (file for each in self.releases if each.released for file in each.released.files)
         return sorted({file.path: file for file in files}.values(), key=lambda file: file.path)
+
+
+class JobRow(Model):
+    """One line of a list of requests. For a candidate or a request to close, `route` is the climb's id."""
+
+    id: Name
+    kind: Kind
+    route: str
+    submitter: str
+    phase: Phase
+    waits_for: WaitsFor | None
+    # That of its verdict, if it has one.
+    code: Code | None
+    # When it was queued or, once it has left the queue, admitted.
+    time: Time
 
 
 class GrantState(Model):
@@ -132,8 +172,17 @@ class ClosingProgress(Model):
     waits_for: list[Awaited] = Field(default_factory=list)
 
 
+class Fault(Model):
+    """Something that is wrong. `kind` and `subject` stay the same while it lasts, and `text` may not."""
+
+    kind: FaultKind
+    # The worker, part, file, climb or grant that it is about.
+    subject: str = ""
+    text: str
+
+
 class Status(Model):
-    """The appliance at a glance. `problems` says what is wrong, one sentence each."""
+    """The appliance at a glance. `problems` says what is wrong: it has the text of each of `faults`."""
 
     schema_version: int = 1
     time: Time
@@ -143,6 +192,7 @@ class Status(Model):
     workers_alive: int
     running: list[str]
     waiting_receipts: int
+    # Those that still need a signature: a request whose receipt waits is not counted.
     pending: int
     oldest_pending_seconds: float | None
     log_size: int
@@ -157,6 +207,18 @@ class Status(Model):
     held: int = added_later(0)
     oldest_held_seconds: float | None = added_later()
     closings: list[ClosingProgress] = added_later([])
+    faults: list[Fault] = added_later([])
+
+    @property
+    def blockers(self) -> list[str]:
+        """The problems that can hold up any job. A stranded climb or grant holds up only its own."""
+        return [fault.text for fault in self.faults if fault.kind != "stranded"]
+
+    @property
+    def signed_jobs(self) -> set[str]:
+        """The queued ids for which a live worker has seen a receipt that waits."""
+        now = parse_time(self.time)
+        return {job_id for worker in self.workers if worker.is_alive(now) for job_id in worker.signed_jobs}
 
 
 class PublishedFile(Model):
@@ -164,3 +226,10 @@ class PublishedFile(Model):
 
     path: str
     size: int
+
+
+class Content(NamedTuple):
+    """An open file. `chunks` gives exactly `size` bytes, or raises."""
+
+    size: int
+    chunks: Iterator[bytes]

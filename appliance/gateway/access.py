@@ -10,7 +10,7 @@ import anyio
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from appliance.client.home import HomeClient
+from appliance.client.local.transport import LocalTransport
 from appliance.gateway.agent_view import AgentView
 from appliance.gateway.log_index import LogIndex
 from appliance.gateway.owners import Owners
@@ -30,19 +30,22 @@ _BASIC = {"WWW-Authenticate": 'Basic realm="Receipt Appliance: any name, with a 
 class Gateway:
     """What all requests share. None of it needs to outlive the process."""
 
-    def __init__(self, client: HomeClient, is_stopping: Callable[[], bool]) -> None:
-        self.home, self.owners = client.home, Owners(client.home)
-        self._client, self._index = client, LogIndex(client.home, self.owners)
-        self._views: dict[Role, View] = {"operator": OperatorView(client), "viewer": ViewerView(client)}
+    def __init__(self, local: LocalTransport, is_stopping: Callable[[], bool]) -> None:
+        self.home, self.owners = local.home, Owners(local.home)
+        self._local, self._index = local, LogIndex(local.home, self.owners)
         # Waits and uploads ask this, and end early rather than hold up a restart.
         self.is_stopping = is_stopping
-        self.quota = Quota(client.home.queue)
+        self.quota = Quota(local.home.queue)
         self.requests = Meter("requests")
         self.uploads = Meter("uploads")
         self._slow_threads = anyio.CapacityLimiter(4)
 
     def view_for(self, token: Token) -> View:
-        return self._views.get(token.role) or AgentView(self._client, self.owners, self._index, token)
+        if token.role == "operator":
+            return OperatorView(self._local, token.name)
+        if token.role == "viewer":
+            return ViewerView(self._local, token.name)
+        return AgentView(self._local, self.owners, self._index, token)
 
     async def slowly(self, work: Callable[[], _T]) -> _T:
         """Run work that grows with a job or a climb, on threads that quick requests do not need."""

@@ -7,8 +7,7 @@ one line raises for both.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from appliance.client import queue
-from appliance.client.outbox import read_published
+from appliance.client.local import queue
 from appliance.client.views import NotFound
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import Request
@@ -21,6 +20,7 @@ from appliance.gateway.view import for_operators, is_for_operators
 from appliance.home import permits
 from appliance.home.layout import Home
 from appliance.home.log import Damaged
+from appliance.home.published import read_published, standing_refusal
 
 # Of another submitter's part in a climb: the plan or the candidate, its scores, and the proof of those.
 _SHARED = {"admission.json", "attestation.json", "input", "job.json", "pruned", "receipt", "verdict.json"}
@@ -85,7 +85,7 @@ class AgentRules:
         if entry := self._owners.entry(job_id):
             return entry if self.sees(entry.owner) else None
         with suppress(Damaged):
-            if refusal := queue.standing_refusal(self._home, job_id):
+            if refusal := standing_refusal(self._home, job_id):
                 owner = self._owners.of_refusal(refusal)
                 return Entry(owner) if self.sees(owner) else None
         return None

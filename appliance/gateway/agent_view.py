@@ -1,29 +1,33 @@
 """A home as an agent's token sees it: each answer, cut down to what `AgentRules` allows.
 
-Nothing is inherited from the client of the home, so a method that is added to that is not an agent's until it
+Nothing is inherited from the home's transport, so a method that is added to that is not an agent's until it
 is written here.
 """
 
-import heapq
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from appliance.client import queue
-from appliance.client.climbs import admitted_ids, read_outline, read_outlines
-from appliance.client.closings import read_closings
-from appliance.client.grant_states import read_grant_states, read_granted_jobs
-from appliance.client.held import undecided
-from appliance.client.home import HomeClient
-from appliance.client.outbox import read_heartbeats
+from appliance.client.local import inbox, queue
+from appliance.client.local.climbs import admitted_ids, read_outline, read_outlines
+from appliance.client.local.closings import read_closings
+from appliance.client.local.grant_states import read_grant_states, read_granted_jobs
+from appliance.client.local.held import undecided
+from appliance.client.local.listing import list_jobs
+from appliance.client.local.outbox import read_heartbeats
+from appliance.client.local.status import stranded, summarize
+from appliance.client.local.transport import LocalTransport
 from appliance.client.selection import Selection
-from appliance.client.status import summarize, worker_problems
+from appliance.client.transport import JobFile
 from appliance.client.views import (
     ClimbOutline,
+    Content,
+    Fault,
     GrantState,
+    JobRow,
     JobState,
     NotFound,
     Pending,
@@ -43,22 +47,19 @@ from appliance.gateway.problems import Denied
 from appliance.gateway.tokens import Token
 from appliance.gateway.view import View
 from appliance.home import permits
-from appliance.home.log import Damaged, Listed, covered_size
+from appliance.home.log import Damaged, Listed, covered_size, newest
+from appliance.home.published import standing_refusal
 from appliance.home.tree import Progress
 
 _MASKED = "a viewer's or an operator's token shows the cause"
 
 
-def _newest_first(*sources: Iterable[Listed]) -> Iterator[Listed]:
-    return heapq.merge(*sources, key=lambda each: each.verdict.time, reverse=True)
-
-
 class AgentView(View):
     """Made for one request."""
 
-    def __init__(self, client: HomeClient, owners: Owners, index: LogIndex, token: Token) -> None:
-        self._client, self._home, self._owners, self._index = client, client.home, owners, index
-        self._name, self._rules = token.name, AgentRules(client.home, owners, token)
+    def __init__(self, local: LocalTransport, owners: Owners, index: LogIndex, token: Token) -> None:
+        self._local, self._home, self._owners, self._index = local, local.home, owners, index
+        self._name, self._rules = token.name, AgentRules(local.home, owners, token)
 
     # What it may ask for
 
@@ -68,12 +69,12 @@ class AgentView(View):
     def check_plan(self, terms: ClimbTerms | None) -> None:
         self._rules.check_plan(terms)
 
-    def drop_cancellation(self, job_id: str, by: str) -> str:
+    def drop_cancellation(self, job_id: str) -> str:
         self._rules.check_cancellation(job_id)
-        self._owners.remember(name := self._client.drop_cancellation(job_id, by), self._name)
+        self._owners.remember(name := inbox.drop_cancellation(self._home, job_id, self._name), self._name)
         return name
 
-    def _transmit(
+    def transmit(
         self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
     ) -> None:
         raise Denied(403, "an agent queues a request only by uploading it")
@@ -87,16 +88,16 @@ class AgentView(View):
     # What is the same for everyone
 
     def identity(self) -> Identity:
-        return self._client.identity()
+        return self._local.identity()
 
     def checkpoint(self) -> bytes:
-        return self._client.checkpoint()
+        return self._local.checkpoint()
 
-    def inclusion_proof(self, index: int, size: int) -> list[bytes]:
-        return self._client.inclusion_proof(index, size)
+    def inclusion_proofs(self, indices: Sequence[int], size: int) -> list[list[bytes]]:
+        return self._local.inclusion_proofs(indices, size)
 
     def consistency_proof(self, old_size: int, size: int) -> list[bytes]:
-        return self._client.consistency_proof(old_size, size)
+        return self._local.consistency_proof(old_size, size)
 
     # One job
 
@@ -109,38 +110,37 @@ class AgentView(View):
 
     def state(self, job_id: str, hold: float = 0) -> JobState:
         with self._rules.about(job_id) as entry:
-            return self._trimmed(self._client.state(job_id), entry)
+            return self._trimmed(self._local.state(job_id), entry)
 
     def job(self, job_id: str) -> Job:
         with self._rules.about(job_id, lambda name: Refusal(Code.NO_BOUND_JOB, str(no_job(name)))):
-            return self._client.job(job_id)
-
-    def _opened(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """The file is opened now, and stays the same one whatever then happens to its name."""
-        return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
-
-    def read_input(self, job_id: str, path: str) -> Iterator[bytes]:
-        with self._rules.about(job_id):
-            return self._opened(self._client.read_input(job_id, path))
+            return self._local.job(job_id)
 
     def files(self, job_id: str) -> list[PublishedFile]:
         with self._rules.about(job_id) as entry:
-            return [
-                file for file in self._client.files(job_id) if self._rules.shows(job_id, entry, file.path)
-            ]
+            return [file for file in self._local.files(job_id) if self._rules.shows(job_id, entry, file.path)]
 
-    def read(self, job_id: str, path: str, offset: int = 0) -> Iterator[bytes]:
+    def open(self, job_id: str, path: str, offset: int = 0, *, inputs: bool = False) -> Content:
         with self._rules.about(job_id) as entry:
-            self._rules.require_file(job_id, entry, path)
-            return self._opened(self._client.read(job_id, path, offset))
+            if not inputs:
+                self._rules.require_file(job_id, entry, path)
+            return self._local.open(job_id, path, offset, inputs=inputs)
 
-    def read_stream(self, job_id: str, stream: Stream, offset: int = 0) -> Iterator[bytes]:
+    def read(self, job_id: str, path: str, offset: int = 0, *, inputs: bool = False) -> Iterator[bytes]:
+        return self.open(job_id, path, offset, inputs=inputs).chunks
+
+    def read_across(self, files: Sequence[JobFile], *, inputs: bool = False) -> Iterator[Iterator[bytes]]:
+        return (self.read(*file, inputs=inputs) for file in files)
+
+    def read_stream(self, job_id: str, stream: Stream, offset: int) -> Iterator[bytes]:
         with self._rules.about(job_id) as entry:
             self._rules.require_file(job_id, entry, stream)
-            return self._opened(self._client.read_stream(job_id, stream, offset))
+            with suppress(NotFound):
+                return self._local.read(job_id, stream, offset)
+            return iter(())
 
     def answer(self, receipt_name: str) -> Admission | Verdict | None:
-        record = self._client.answer(receipt_name)
+        record = self._local.answer(receipt_name)
         if isinstance(record, Admission):
             return record if self._rules.sees(Owner(record.submitter, record.climb_id)) else None
         is_own = self._owners.dropper(receipt_name) == self._name
@@ -163,7 +163,7 @@ class AgentView(View):
             if request.submitter == self._name:
                 with suppress(Damaged):
                     if request.problem and self._rules.is_inherited(
-                        request.id, queue.standing_refusal(self._home, request.id)
+                        request.id, standing_refusal(self._home, request.id)
                     ):
                         request = request.model_copy(update={"problem": None})
                 yield request
@@ -180,9 +180,14 @@ class AgentView(View):
     def held(self, limit: int) -> list[Pending]:
         return list(itertools.islice(self._own_held(), limit))
 
-    def pending(self, limit: int | None = None) -> list[Pending]:
+    def pending(self, limit: int | None) -> list[Pending]:
         waiting = self._own_pending(self._own_queue())
         return list(itertools.islice(itertools.chain(waiting, self._own_held()), limit))
+
+    def jobs(self, submitter: str, offset: int, limit: int) -> list[JobRow]:
+        records = self._index.records(lambda owner: owner.submitter == self._name)
+        rows = list_jobs(self._home, self._name, self.state, records)
+        return list(itertools.islice(rows, offset, offset + limit))
 
     def _worker(self, worker: WorkerStatus) -> WorkerStatus:
         """A worker's own words for a problem can name any job."""
@@ -201,41 +206,39 @@ class AgentView(View):
             awaited=[each for each in worker.awaited if closings and self._rules.find(each.id)],
         )
 
-    def _stranded_climbs(self, identity: Identity) -> Iterator[str]:
+    def _stranded_climbs(self, identity: Identity) -> Iterator[Fault]:
         for climb_id in admitted_ids(self._home):
             if self._home.climb_attestation(climb_id).exists():
                 return
             if self._rules.follows(climb_id) and permits.changed_routes(
                 permits.read_receipt(self._home, climb_id), identity.routes
             ):
-                yield (
-                    f"the climb {climb_id} is stranded: one of its routes has changed, so no candidate can "
-                    f"run; its planner ends it with `appliance climb close {climb_id}`"
-                )
+                cause = "one of its routes has changed, so no candidate can run"
+                yield stranded("climb", climb_id, cause, "climb close")
 
     def status(self) -> Status:
         return self.overview(0)[0]
 
     def overview(self, limit: int) -> tuple[Status, list[Pending]]:
-        identity, now, count = self.identity(), datetime.now(UTC), self._client.backlog.read()
+        identity, now, count = self.identity(), datetime.now(UTC), self._local.backlog.read()
         waiting, held_ages = count.of(self._name), [held.age_seconds for held in self._own_held()]
         workers = [self._worker(each) for each in read_heartbeats(self._home).values() if each]
-        problems = [problem for worker in workers for problem in worker_problems(worker, now)]
+        faults: list[Fault] = []
         size, codes, grants, closings = 0, {}, [], []
         try:
             size, codes = covered_size(self._home), dict(self._index.codes(self._name))
-            problems += self._stranded_climbs(identity)
+            faults += self._stranded_climbs(identity)
             closings = read_closings(self._home, workers, now, self._rules.follows)
-            live = self._client.live_grants.read(identity, now)
+            live = self._local.live_grants.read(identity, now)
             grants = [grant for grant in live if grant.submitter == self._name]
         except ApplianceError:
-            problems.append(f"something in the outbox is damaged; {_MASKED}")
+            faults.append(Fault(kind="damaged", text=f"something in the outbox is damaged; {_MASKED}"))
         totals = Metrics(
             log_size=size,
             executions={code: number for code, number in codes.items() if code in EXECUTIONS},
             refusals={code: number for code, number in codes.items() if code in REFUSALS},
         )
-        status = summarize(identity, now, problems, workers, waiting, held_ages, totals, grants, closings)
+        status = summarize(identity, now, faults, workers, waiting, held_ages, totals, grants, closings)
         return status, list(itertools.islice(self._own_pending(waiting.pending), limit))
 
     # Grants
@@ -254,15 +257,12 @@ class AgentView(View):
             return NotFound(f"there is no grant {name} of this token's; `appliance grant list` lists those")
 
         with self._rules.about(grant_id, absent):
-            return self._trimmed_grant(self._client.grant(grant_id))
+            return self._trimmed_grant(self._local.grant(grant_id))
 
-    def each_granted_job(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
+    def granted_jobs(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
         """Whoever has the holder's key can submit under a grant, with any token."""
         jobs = read_granted_jobs(self._home, self.grant(grant_id), outputs=outputs)
         return (job for job in jobs if job.admission and job.admission.submitter == self._name)
-
-    def granted_jobs(self, grant_id: str, *, outputs: bool = True) -> list[JobState]:
-        return list(self.each_granted_job(grant_id, outputs=outputs))
 
     # Climbs
 
@@ -285,36 +285,32 @@ class AgentView(View):
         return [read_outline(self._home, each) for each in climb_ids[:limit]], len(climb_ids)
 
     def climb_notes(self, climb_id: str) -> dict[str, str]:
-        return self._client.climb_notes(self._rules.require_climb(climb_id))
+        return self._local.climb_notes(self._rules.require_climb(climb_id))
 
     def climb_entries(self, climb_id: str) -> list[bytes]:
-        return self._client.climb_entries(self._rules.require_climb(climb_id))
+        return self._local.climb_entries(self._rules.require_climb(climb_id))
 
     def climb_attestation(self, climb_id: str) -> bytes:
-        return self._client.climb_attestation(self._rules.require_climb(climb_id))
+        return self._local.climb_attestation(self._rules.require_climb(climb_id))
 
     # The log
 
     def last_approved(self, route: str) -> str | None:
         return self._index.last_approved(self._name, route)
 
-    def entries(self, start: int = 0) -> Iterator[bytes]:
+    def entries(self, start: int) -> Iterator[bytes]:
         return self._index.entries(self._rules.sees, start)
 
     def unsigned_refusals(self) -> list[Verdict]:
         return [each.verdict for each in reversed(self._index.unsigned(self._rules.sees))]
 
     def listing(self, limit: int) -> list[Listed]:
-        merged = _newest_first(self._index.verdicts(self._rules.sees), self._index.unsigned(self._rules.sees))
-        return list(itertools.islice(merged, limit))
+        return newest(limit, self._index.verdicts(self._rules.sees), self._index.unsigned(self._rules.sees))
 
-    def whole(self, listed: Listed) -> Verdict:
-        return listed.whole(self._home)
-
-    def log(self, limit: int = 50, *, outputs: bool = True) -> list[Verdict]:
-        return [self.whole(each) if outputs else each.verdict for each in self.listing(limit)]
+    def recent(self, limit: int, *, outputs: bool) -> Iterator[Verdict]:
+        return (each.whole(self._home) if outputs else each.verdict for each in reversed(self.listing(limit)))
 
     def latest_verdicts(self, limit: int) -> list[Verdict]:
         is_plain = Owner(self._name).__eq__
-        merged = _newest_first(self._index.verdicts(is_plain), self._index.unsigned(is_plain))
-        return [each.verdict for each in itertools.islice(merged, limit)]
+        latest = newest(limit, self._index.verdicts(is_plain), self._index.unsigned(is_plain))
+        return [each.verdict for each in latest]

@@ -6,16 +6,16 @@ from typing import Annotated, Literal
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 from starlette.concurrency import iterate_in_threadpool
 
-from appliance.client import JobState, Status, frames, wire
-from appliance.client.views import GrantState
+from appliance.client.http import frames, wire
+from appliance.client.views import Bearer, Content, GrantState, JobState, Status
 from appliance.core.job import Job, check_path
-from appliance.core.model import Name
+from appliance.core.model import Name, is_name
 from appliance.core.published import Identity
 from appliance.core.verdict import Admission
-from appliance.gateway.access import ApiCaller
+from appliance.gateway.access import ApiCaller, Caller
 from appliance.gateway.pages import report_page
 from appliance.gateway.streams import (
     Attachment,
@@ -28,7 +28,6 @@ from appliance.gateway.streams import (
     json_list,
     ticks,
 )
-from appliance.gateway.view import View
 from appliance.home.log import Listed
 
 router = APIRouter()
@@ -38,8 +37,17 @@ Limit = Annotated[int, Query(ge=0, le=MAX_VERDICTS)]
 Outputs = Annotated[bool, Query(description="With `false`, each verdict's `outputs` is null.")]
 
 
-def _whole_lines(view: View, listing: Iterable[Listed]) -> Iterator[bytes]:
-    return (view.whole(each).model_dump_json().encode() for each in listing)
+def _lines(caller: Caller, listing: Iterable[Listed], outputs: bool) -> Iterator[bytes]:
+    home = caller.gateway.home
+    return (each.whole(home).model_dump_json().encode() if outputs else each.line for each in listing)
+
+
+def _check_job_file(name: str) -> str:
+    job_id, _, path = name.partition("/")
+    if not is_name(job_id):
+        raise ValueError("should start with a job's id and a slash")
+    check_path(path)
+    return name
 
 
 @router.get("/identity")
@@ -49,10 +57,10 @@ def identity(caller: ApiCaller) -> Identity:
 
 
 @router.get("/bearer")
-def bearer(caller: ApiCaller) -> wire.Bearer:
+def bearer(caller: ApiCaller) -> Bearer:
     """The token's name, which is the submitter of all that it queues, its role and its limits."""
     token = caller.token
-    return wire.Bearer(name=token.name, role=token.role, routes=token.routes, expires_at=token.expires_at)
+    return Bearer(name=token.name, role=token.role, routes=token.routes, expires_at=token.expires_at)
 
 
 @router.get("/status")
@@ -71,7 +79,7 @@ async def pending(caller: ApiCaller, limit: Index = 1 << 53) -> wire.PendingList
 async def verdicts(caller: ApiCaller, limit: Limit = 50, outputs: Outputs = True) -> Streamed:
     """The latest verdicts, newest first."""
     listing = await caller.gateway.slowly(lambda: caller.view.listing(limit))
-    lines = _whole_lines(caller.view, listing) if outputs else (each.line for each in listing)
+    lines = _lines(caller, listing, outputs)
     return await caller.gateway.slowly(lambda: json_list("verdicts", lines))
 
 
@@ -88,6 +96,15 @@ def answer(caller: ApiCaller, name: str) -> wire.Answer:
     return wire.Answer(admission=record) if isinstance(record, Admission) else wire.Answer(verdict=record)
 
 
+@router.get("/jobs")
+async def jobs(
+    caller: ApiCaller, offset: Index = 0, limit: Annotated[int, Query(ge=0, le=wire.MAX_JOB_ROWS)] = 50
+) -> wire.JobRows:
+    """The token's own requests: those with no verdict, then the rest, each newest first."""
+    name = caller.token.name
+    return wire.JobRows(jobs=await caller.gateway.slowly(lambda: caller.view.jobs(name, offset, limit)))
+
+
 @router.get("/jobs/{id}")
 async def job(caller: ApiCaller, id: Name) -> Job:
     """A job's text and its files' digests. Before signing, download the files and hash them yourself."""
@@ -95,9 +112,9 @@ async def job(caller: ApiCaller, id: Name) -> Job:
 
 
 @router.get("/jobs/{id}/input", response_class=Attachment)
-def input_file(caller: ApiCaller, id: Name, path: FilePath) -> Attachment:
+def input_file(caller: ApiCaller, id: Name, path: FilePath, offset: Index = 0) -> Attachment:
     """One of a job's input files."""
-    return download(caller, caller.view.read_input(id, path), path)
+    return download(caller, caller.view.read(id, path, offset, inputs=True), path)
 
 
 @router.get("/jobs/{id}/state")
@@ -161,22 +178,25 @@ def published_file(caller: ApiCaller, id: Name, path: FilePath, offset: Index = 
     return download(caller, caller.view.read(id, path, offset), path)
 
 
-@router.get("/jobs/{id}/batch", response_class=Attachment)
+@router.get("/batch", response_class=Attachment)
 def batch(
     caller: ApiCaller,
-    id: Name,
     path: Annotated[
-        list[Annotated[str, AfterValidator(check_path)]], Query(min_length=1, max_length=frames.MAX_PATHS)
+        list[Annotated[str, AfterValidator(_check_job_file)]],
+        Query(min_length=1, max_length=frames.MAX_PATHS),
     ],
     inputs: bool = False,
 ) -> Attachment:
-    """Several published files, or with `inputs` several input files, in the order asked.
+    """A tar archive of published files, or with `inputs` of input files. Each `path` is `ID/PATH`.
 
-    Each piece is a 4-byte big-endian length and then its bytes, and length 0 ends a file. The answer stops
-    before a file that is not there.
+    The files come in the order asked, and the archive ends before one that cannot be sent.
     """
-    read = caller.view.read_input if inputs else caller.view.read
-    return download(caller, frames.pack(read(id, each) for each in path), "batch")
+
+    def open_file(name: str) -> Content:
+        job_id, _, inner = name.partition("/")
+        return caller.view.open(job_id, inner, inputs=inputs)
+
+    return download(caller, frames.pack(path, open_file), "batch.tar")
 
 
 @router.get("/grants")
@@ -197,9 +217,9 @@ async def granted_jobs(caller: ApiCaller, id: Name, outputs: Outputs = True) -> 
 
     def answer() -> Streamed:
         # Read first without outputs, while damage can still set the status.
-        jobs: Iterable[JobState] = caller.view.granted_jobs(id, outputs=False)
+        jobs: Iterable[JobState] = list(caller.view.granted_jobs(id, outputs=False))
         if outputs:
-            jobs = caller.view.each_granted_job(id, outputs=True)
+            jobs = caller.view.granted_jobs(id, outputs=True)
         return json_list("jobs", (job.model_dump_json().encode() for job in jobs))
 
     return await caller.gateway.slowly(answer)
@@ -246,10 +266,10 @@ def entries(caller: ApiCaller, start: Index = 0) -> Attachment:
 
 
 @router.get("/log/recent", response_class=Attachment)
-async def recent(caller: ApiCaller, limit: Limit = 50) -> Attachment:
+async def recent(caller: ApiCaller, limit: Limit = 50, outputs: Outputs = True) -> Attachment:
     """The verdicts of `/verdicts`, oldest first, one a line."""
     listing = await caller.gateway.slowly(lambda: caller.view.listing(limit))
-    lines = batched_lines(_whole_lines(caller.view, reversed(listing)))
+    lines = batched_lines(_lines(caller, reversed(listing), outputs))
     return await caller.gateway.slowly(lambda: download(caller, lines, "verdicts.jsonl"))
 
 
@@ -268,10 +288,22 @@ def checkpoint(caller: ApiCaller) -> Attachment:
 @router.get("/log/inclusion")
 def inclusion_proof(caller: ApiCaller, index: Index, size: Index) -> wire.Proof:
     """The audit path of entry `index` in the tree of `size` entries."""
-    return wire.Proof(hashes=[node.hex() for node in caller.view.inclusion_proof(index, size)])
+    return wire.Proof.of(caller.view.inclusion_proofs([index], size)[0])
+
+
+@router.get("/log/inclusions")
+def inclusion_proofs(
+    caller: ApiCaller,
+    index: Annotated[
+        list[Annotated[int, Field(ge=0, le=1 << 53)]], Query(min_length=1, max_length=wire.MAX_PROOFS)
+    ],
+    size: Index,
+) -> wire.ProofList:
+    """The audit paths of several entries, in the order asked."""
+    return wire.ProofList(proofs=list(map(wire.Proof.of, caller.view.inclusion_proofs(index, size))))
 
 
 @router.get("/log/consistency")
 def consistency_proof(caller: ApiCaller, old_size: Index, size: Index) -> wire.Proof:
     """The proof that the tree of `size` entries extends that of `old_size`."""
-    return wire.Proof(hashes=[node.hex() for node in caller.view.consistency_proof(old_size, size)])
+    return wire.Proof.of(caller.view.consistency_proof(old_size, size))

@@ -11,9 +11,9 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance import __version__
-from appliance.client import wire
-from appliance.client.backlog import Backlog
-from appliance.client.home import HomeClient
+from appliance.client.http import wire
+from appliance.client.local.backlog import Backlog
+from appliance.client.local.transport import LocalTransport
 from appliance.core.codes import ApplianceError
 from appliance.gateway import api, intake, metrics, pages, webhook
 from appliance.gateway.access import Gateway
@@ -72,9 +72,9 @@ async def _keep_counting(backlog: Backlog) -> None:
         await anyio.sleep(max(1, pace.rest_left()))
 
 
-def _serve_metrics(app: FastAPI, client: HomeClient, *, name_climbs: bool) -> None:
+def _serve_metrics(app: FastAPI, local: LocalTransport, *, name_climbs: bool) -> None:
     scrapes = Shared(
-        lambda: metrics.render(client.home, client.live_grants, client.backlog, name_climbs=name_climbs)
+        lambda: metrics.render(local.home, local.live_grants, local.backlog, name_climbs=name_climbs)
     )
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -83,9 +83,9 @@ def _serve_metrics(app: FastAPI, client: HomeClient, *, name_climbs: bool) -> No
         return Response(await scrapes.get(), media_type=metrics.CONTENT_TYPE)
 
 
-def _with_metrics_port(app: ASGIApp, client: HomeClient, port: int) -> ASGIApp:
+def _with_metrics_port(app: ASGIApp, local: LocalTransport, port: int) -> ASGIApp:
     """A connection to that port gets the metrics, with each climb's best score, and nothing else."""
-    _serve_metrics(for_prometheus := FastAPI(openapi_url=None), client, name_climbs=True)
+    _serve_metrics(for_prometheus := FastAPI(openapi_url=None), local, name_climbs=True)
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         # This is the socket's own address, which no header can change.
@@ -96,15 +96,15 @@ def _with_metrics_port(app: ASGIApp, client: HomeClient, port: int) -> ASGIApp:
 
 
 def create_app(home: Home, is_stopping: Callable[[], bool], metrics_port: int | None) -> ASGIApp:
-    client = HomeClient(home.root)
+    local = LocalTransport(home)
     config_checks = Shared(lambda: check_config(home))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.gateway = Gateway(client, is_stopping)
+        app.state.gateway = Gateway(local, is_stopping)
         async with anyio.create_task_group() as tasks:
-            await tasks.start(webhook.run, client)
-            tasks.start_soon(_keep_counting, client.backlog)
+            await tasks.start(webhook.run, home)
+            tasks.start_soon(_keep_counting, local.backlog)
             yield
             tasks.cancel_scope.cancel()
 
@@ -135,6 +135,6 @@ def create_app(home: Home, is_stopping: Callable[[], bool], metrics_port: int | 
         await config_checks.get()
         return {"ok": True}
 
-    _serve_metrics(app, client, name_climbs=False)
+    _serve_metrics(app, local, name_climbs=False)
     served = logging_downloads(app)
-    return _with_headers(_with_metrics_port(served, client, metrics_port) if metrics_port else served)
+    return _with_headers(_with_metrics_port(served, local, metrics_port) if metrics_port else served)

@@ -11,7 +11,15 @@ from appliance.gateway.problems import log
 QUIET = frozenset(
     {
         *("identity", "bearer", "room", "status", "pending", "last_approved", "answer", "wait", "files"),
-        *("grants", "grant", "climbs", "checkpoint", "inclusion_proof", "consistency_proof"),
+        *(
+            "grants",
+            "grant",
+            "climbs",
+            "checkpoint",
+            "inclusion_proof",
+            "inclusion_proofs",
+            "consistency_proof",
+        ),
     }
 )
 

@@ -11,9 +11,9 @@ from fastapi import APIRouter, Depends, Query
 from fastapi import Request as HttpRequest
 from starlette.types import Message
 
-from appliance.client import wire
-from appliance.client.queue import SIGNED_KINDS
-from appliance.client.staging import require_free
+from appliance.client.http import wire
+from appliance.client.local.queue import SIGNED_KINDS
+from appliance.client.local.staging import require_free
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import Kind, Request
@@ -80,7 +80,7 @@ def _proposal(
     """The request, less its text, if all that can be checked before its body is in order."""
     caller.require("submit", "agent", "operator")
     if kind in SIGNED_KINDS:
-        if route not in (routes := caller.view.route_names()):
+        if route not in (routes := sorted(caller.view.identity().routes)):
             raise Refusal(
                 Code.ROUTE_UNKNOWN, f"there is no route {route}. Routes: {', '.join(routes) or 'none'}"
             )
@@ -182,6 +182,6 @@ def cancel(caller: ApiCaller, id: Name) -> wire.Dropped:
     """Ask the worker to stop a job or revoke a grant. Nothing is sure until `/receipts/{name}` answers."""
     caller.require("cancel", "agent", "operator")
     _require_inbox_room(caller)
-    name = caller.view.drop_cancellation(id, caller.token.name)
+    name = caller.view.drop_cancellation(id)
     log.info("%s asked to cancel %s", caller.token.name, id)
     return wire.Dropped(receipt_name=name)

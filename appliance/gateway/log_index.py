@@ -10,29 +10,21 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from appliance.core.codes import Code
-from appliance.core.model import Model
-from appliance.core.verdict import Verdict
+from appliance.core.verdict import Record, Verdict
 from appliance.gateway.owners import Owner, Owners
 from appliance.home.layout import Home
-from appliance.home.log import Damaged, Listed, check_log, lines_forwards, record_in, unsigned_backwards
+from appliance.home.log import (
+    Damaged,
+    Heading,
+    Listed,
+    check_log,
+    lines_forwards,
+    record_in,
+    unsigned_backwards,
+)
 from appliance.home.records import without_outputs
 
 _numbers = partial(array, "q")
-
-
-class _Heading(Model):
-    """As much of a record as says whose it is."""
-
-    kind: str
-    log_index: int | None = None
-    code: str | None = None
-    admission_index: int | None = None
-    submitter: str = ""
-    climb_id: str | None = None
-    job_kind: str | None = None
-    job_id: str | None = None
-    route: str = ""
-    grant: dict[str, object] | None = None
 
 
 @dataclass
@@ -77,7 +69,7 @@ class LogIndex:
     def _add(self, tables: _Tables, line: bytes) -> None:
         home, index = self._home, len(tables.hashes)
         try:
-            heading = _Heading.read(without_outputs(line))
+            heading = Heading.read(line)
         except ValueError:
             heading = None
         if not heading or heading.log_index not in (None, index):
@@ -113,6 +105,14 @@ class LogIndex:
     def entries(self, is_wanted: Callable[[Owner], bool], start: int) -> Iterator[bytes]:
         tables, selected = self._select(is_wanted)
         return (self._require_line(tables, index) for index in heapq.merge(*selected) if index >= start)
+
+    def records(self, is_wanted: Callable[[Owner], bool]) -> Iterator[Record]:
+        """Newest first, without their outputs."""
+        tables, selected = self._select(is_wanted)
+        for index in heapq.merge(*map(reversed, selected), reverse=True):
+            yield record_in(
+                self._home, self._home.entries, without_outputs(self._require_line(tables, index))
+            )
 
     def verdicts(self, is_wanted: Callable[[Owner], bool]) -> Iterator[Listed]:
         """Newest first, without the runs of comparisons. Only those that the caller takes are read."""

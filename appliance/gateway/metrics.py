@@ -19,9 +19,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from appliance.client.backlog import Backlog, Count
-from appliance.client.grant_states import LiveGrants
-from appliance.client.held import undecided
+from appliance.client.local.backlog import Backlog, Count
+from appliance.client.local.grant_states import LiveGrants
+from appliance.client.local.held import undecided
 from appliance.climb.records import Gate, Pattern
 from appliance.core.codes import EXECUTIONS, REFUSALS, ApplianceError
 from appliance.core.model import parse_time
@@ -129,7 +129,7 @@ def _workers(statuses: Mapping[str, WorkerStatus | None], now: datetime) -> Iter
 
 def _queue(waiting: Count) -> Iterator[Metric]:
     yield _gauge(
-        "pending_requests", "Jobs, plans and grants that wait for an operator.", value=len(waiting.pending)
+        "pending_requests", "Jobs, plans and grants that wait for an operator.", value=len(waiting.unsigned)
     )
     yield _gauge(
         "oldest_pending_request_age_seconds",

@@ -14,19 +14,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from appliance.client.outbox import read_published
-from appliance.client.queue import Stamp, is_admitted, request_stamp
+from appliance.client.local.queue import Stamp, is_admitted, request_stamp
 from appliance.climb.records import AttemptVerdict
 from appliance.climb.signed_plan import MAX_PLAN_BYTES, PLAN_FILE, SignedPlan
-from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import Job, JobKind
 from appliance.core.model import is_name, parse_time
 from appliance.core.verdict import Admission, Verdict
+from appliance.home.bounded import read_bounded
 from appliance.home.layout import Home
 from appliance.home.log import Damaged
+from appliance.home.published import read_published
 from appliance.home.queue import REQUEST_FILE, read_request
-from appliance.home.tree import BadTree, read_regular
+from appliance.home.tree import BadTree, open_regular
 
 REMEMBERED = 50_000
 
@@ -54,8 +54,8 @@ class ClimbTerms(NamedTuple):
 
 def terms_in(plan: Path | str, parent: int | None = None) -> ClimbTerms | None:
     """None unless the file holds a plan. It is parsed as the worker will parse it."""
-    with suppress(OSError, ValueError, BadTree):
-        signed_plan = SignedPlan.parse(load_json(read_regular(plan, MAX_PLAN_BYTES, parent)))
+    with suppress(OSError, ValueError, BadTree), open_regular(plan, parent) as file:
+        signed_plan = SignedPlan.from_bytes(read_bounded(file, MAX_PLAN_BYTES))
         return ClimbTerms(
             frozenset((signed_plan.candidate_route, signed_plan.scorer_route)), signed_plan.open_candidates
         )

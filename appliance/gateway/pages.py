@@ -16,9 +16,9 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
-from appliance.client import wire
-from appliance.client.closings import closing_words
-from appliance.client.queue import signed_jobs
+from appliance.client import Client
+from appliance.client.advice import closing_words
+from appliance.client.http import wire
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Job
 from appliance.core.model import Name, parse_time
@@ -107,8 +107,8 @@ def overview(caller: PageCaller) -> HTMLResponse:
         "running": [each for each in status.running if not view.is_of_a_climb(each)],
         "pending": pending,
         "held": view.held(ROWS),
-        "signed": signed_jobs(status.workers, parse_time(status.time)),
-        "climbs": rows_of(view, outlines, status.closings, CLIMB_ROWS),
+        "signed": status.signed_jobs,
+        "climbs": rows_of(Client(view), outlines, status.closings, CLIMB_ROWS),
         "more_climbs": max(0, climbs - CLIMB_ROWS),
     }
     try:
@@ -170,7 +170,7 @@ def download_file(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
 
 @router.get("/jobs/{id}/input")
 def download_input(caller: PageCaller, id: Name, path: FilePath) -> Attachment:
-    return download(caller, caller.view.read_input(id, path), path)
+    return download(caller, caller.view.read(id, path, inputs=True), path)
 
 
 @router.get("/grants")
@@ -181,7 +181,7 @@ async def grants_page(caller: PageCaller) -> HTMLResponse:
 
 
 def _grant_page(view: View, grant_id: str) -> HTMLResponse:
-    grant, jobs = view.grant(grant_id), view.granted_jobs(grant_id, outputs=False)
+    grant, jobs = view.grant(grant_id), list(view.granted_jobs(grant_id, outputs=False))
     outcomes = Counter(job.verdict.code if job.verdict else job.phase for job in jobs)
     return _page("grant.html", root="..", grant=grant, jobs=jobs[::-1], outcomes=outcomes.most_common())
 
@@ -193,7 +193,7 @@ async def grant_page(caller: PageCaller, id: Name) -> HTMLResponse:
 
 @router.get("/climbs")
 async def climbs_page(caller: PageCaller) -> HTMLResponse:
-    return _page("climbs.html", climbs=await caller.gateway.slowly(lambda: list_climbs(caller.view)))
+    return _page("climbs.html", climbs=await caller.gateway.slowly(lambda: list_climbs(Client(caller.view))))
 
 
 @router.get("/climbs/{id}")
@@ -202,6 +202,8 @@ async def climb_report(caller: PageCaller, id: Name) -> HTMLResponse:
 
 
 async def report_page(caller: Caller, climb_id: str, *, is_served: bool = False) -> HTMLResponse:
-    html = await caller.gateway.slowly(lambda: read_report(caller.view, climb_id, is_served=is_served))
+    html = await caller.gateway.slowly(
+        lambda: read_report(Client(caller.view), climb_id, is_served=is_served)
+    )
     policy = _POLICY.format("'unsafe-inline'") + "; img-src data:"
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})

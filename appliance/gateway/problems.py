@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from appliance.client import IdTaken, NotFound
-from appliance.client.wire import Problem
+from appliance.client.http.wire import Problem
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
 from appliance.gateway.settings import BadConfig
 from appliance.home.log import Damaged

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.client.backlog import SHORT_QUEUE
+from appliance.client.local.backlog import SHORT_QUEUE
 from appliance.core.grant import MAX_HOLDER_BYTES
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, MAX_REQUEST_BYTES, check_path
 from appliance.core.model import is_name

@@ -6,31 +6,34 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from appliance.core.codes import Code
 from appliance.core.model import is_name
 from appliance.core.verdict import Verdict
 from appliance.home.layout import Home
-from appliance.home.log import check_log, lines_backwards, record_in
+from appliance.home.log import Heading, check_log, lines_backwards, record_in
 from appliance.home.records import without_outputs
 
 # So that the page stays quick behind the longest climb.
 MAX_LINES = 50_000
-# Inside a JSON string the quotes would be escaped, so only the fields themselves can match.
-_CLIMB_ID = b'"climb_id":"'
-_OF_A_CLIMB = (_CLIMB_ID, b'"code":"COMPARISON_RUN_ENDED"', b'"code":"CLIMB_OPENED"')
+
+
+def _is_about_a_climb(line: bytes) -> bool:
+    with suppress(ValueError):  # Whoever reads the line in full reports the damage.
+        heading = Heading.read(line)
+        return bool(heading.climb_id) or heading.code in (Code.COMPARISON_RUN_ENDED, Code.CLIMB_OPENED)
+    return False
 
 
 def _newest_first(home: Home, path: Path) -> Iterator[Verdict]:
-    for line in itertools.islice(lines_backwards(path), MAX_LINES):
-        if not any(field in line for field in _OF_A_CLIMB):
-            record = record_in(home, path, without_outputs(line))
-            if isinstance(record, Verdict):
-                yield record
+    for line in itertools.filterfalse(_is_about_a_climb, itertools.islice(lines_backwards(path), MAX_LINES)):
+        if isinstance(record := record_in(home, path, without_outputs(line)), Verdict):
+            yield record
 
 
 def is_of_a_climb(home: Home, job_id: str) -> bool:
     """Whether a running job is an attempt, a closing or a run of a comparison."""
     with suppress(FileNotFoundError):
-        return is_name(job_id) and _CLIMB_ID in home.job(job_id).admission.read_bytes()
+        return is_name(job_id) and _is_about_a_climb(home.job(job_id).admission.read_bytes())
     return False
 
 

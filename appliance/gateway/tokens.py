@@ -14,8 +14,9 @@ from typing import Literal, Self
 import tomli_w
 from pydantic import Field, model_validator
 
+from appliance.client.local.transport import LocalTransport
 from appliance.core.canonical import digest_bytes
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.model import (
     Digest,
     Model,
@@ -87,6 +88,15 @@ def _editing(home: Home) -> Iterator[list[Token]]:
         if error.errno == errno.ENOSPC:
             fix = "make room, as with `appliance prune`"
         raise ApplianceError(f"cannot write {home.config / _FILE}: {error.strerror}; {fix}") from None
+
+
+def require_routes(home: Home, routes: Sequence[str]) -> None:
+    """Refuse a route that the home lacks, since a token that is limited to it could submit nothing."""
+    known = sorted(LocalTransport(home).identity().routes) if routes else []
+    if unknown := [route for route in routes if route not in known]:
+        raise Refusal(
+            Code.ROUTE_UNKNOWN, f"there is no route {unknown[0][:80]!r}. Routes: {', '.join(known) or 'none'}"
+        )
 
 
 def add_token(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
-from appliance.client.staging import Staging, check_holder_size
+from appliance.client.local.staging import Staging, check_holder_size
 from appliance.climb.signed_plan import PLAN_FILE
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms

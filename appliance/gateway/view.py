@@ -1,15 +1,16 @@
 """A home as one token sees it. The routes and the pages are given a view, and never the home."""
 
 import itertools
-from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Protocol
 
-from appliance.client.base import Client
-from appliance.client.climbs import admitted_ids, read_outline
-from appliance.client.grant_states import read_granted_jobs
-from appliance.client.held import pending_releases
-from appliance.client.home import HomeClient
-from appliance.client.views import ClimbOutline, JobState, Pending, PublishedFile, Status
+from appliance.client.local import inbox
+from appliance.client.local.climbs import admitted_ids, read_outline
+from appliance.client.local.held import pending_releases
+from appliance.client.local.transport import LocalTransport
+from appliance.client.transport import Transport
+from appliance.client.views import ClimbOutline, Content, Pending, PublishedFile, Status, Stream
+from appliance.client.waiting import read_stream
 from appliance.core.job import Request
 from appliance.core.verdict import Verdict
 from appliance.gateway.owners import ClimbTerms
@@ -29,72 +30,58 @@ def for_operators(path: str) -> Denied:
     return Denied(403, f"only an operator's token may download {path[:200]!r}")
 
 
-class View(Client):
-    """A client, and the little else that the gateway asks of a home."""
+class View(Transport, Protocol):
+    """A transport, and the little else that the gateway asks of a home."""
 
-    @abstractmethod
     def check_request(self, request: Request) -> None:
         """Refuse what the token may not queue. It is asked before an upload, and again when that ends."""
 
-    @abstractmethod
     def check_plan(self, terms: ClimbTerms | None) -> None:
         """The same for an uploaded plan's terms, which are None if it cannot be read."""
 
-    @abstractmethod
-    def drop_cancellation(self, job_id: str, by: str) -> str:
-        """Returns the name that `answer` takes."""
+    def open(self, job_id: str, path: str, offset: int = 0, *, inputs: bool = False) -> Content:
+        """`read`, with the size."""
 
-    @abstractmethod
+    def read_stream(self, job_id: str, stream: Stream, offset: int) -> Iterator[bytes]:
+        """`read`, except that a stream which the token may see, and which has not begun, is empty."""
+
     def listing(self, limit: int) -> list[Listed]:
-        """The verdicts of `log`, with their outputs left on disk."""
+        """The verdicts of `recent`, newest first, with their outputs left on disk."""
 
-    @abstractmethod
-    def whole(self, listed: Listed) -> Verdict:
-        """One of those, with its outputs."""
-
-    @abstractmethod
-    def each_granted_job(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
-        """`granted_jobs`, read one at a time."""
-
-    @abstractmethod
     def overview(self, limit: int) -> tuple[Status, list[Pending]]:
         """`status`, and the oldest of the requests that wait for a signature."""
 
-    @abstractmethod
     def held(self, limit: int) -> list[Pending]:
         """The oldest of the jobs whose results wait for a person."""
 
-    @abstractmethod
     def latest_climbs(self, limit: int) -> tuple[list[ClimbOutline], int]:
         """The first of the admitted climbs in the order of `climbs`, and how many there are."""
 
-    @abstractmethod
     def latest_verdicts(self, limit: int) -> list[Verdict]:
         """Newest first, and none about a climb."""
 
-    @abstractmethod
     def is_of_a_climb(self, job_id: str) -> bool:
         """Whether a running job is an attempt, a closing or a run of a comparison."""
 
 
-class OperatorView(HomeClient, View):
+class OperatorView(LocalTransport, View):
     """All that is published."""
 
-    def __init__(self, client: HomeClient) -> None:
-        super().__init__(client.home.root)
-        self.live_grants, self.backlog = client.live_grants, client.backlog
+    def __init__(self, local: LocalTransport, name: str) -> None:
+        self.home, self.live_grants, self.backlog = local.home, local.live_grants, local.backlog
+        self._name = name
+
+    def drop_cancellation(self, job_id: str) -> str:
+        return inbox.drop_cancellation(self.home, job_id, self._name)
+
+    def read_stream(self, job_id: str, stream: Stream, offset: int) -> Iterator[bytes]:
+        return read_stream(self, job_id, stream, offset)
 
     def check_request(self, request: Request) -> None:
         """An operator may queue anything."""
 
     def check_plan(self, terms: ClimbTerms | None) -> None:
         """An operator may name any route."""
-
-    def whole(self, listed: Listed) -> Verdict:
-        return listed.whole(self.home)
-
-    def each_granted_job(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
-        return read_granted_jobs(self.home, self.grant(grant_id), outputs=outputs)
 
     def held(self, limit: int) -> list[Pending]:
         return list(itertools.islice(pending_releases(self.home), limit))
@@ -116,7 +103,7 @@ class ViewerView(OperatorView):
     def files(self, job_id: str) -> list[PublishedFile]:
         return [file for file in super().files(job_id) if not is_for_operators(self.home, file.path)]
 
-    def read(self, job_id: str, path: str, offset: int = 0) -> Iterator[bytes]:
-        if is_for_operators(self.home, path):
+    def open(self, job_id: str, path: str, offset: int = 0, *, inputs: bool = False) -> Content:
+        if not inputs and is_for_operators(self.home, path):
             raise for_operators(path)
-        return super().read(job_id, path, offset)
+        return super().open(job_id, path, offset, inputs=inputs)

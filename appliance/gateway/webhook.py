@@ -12,8 +12,7 @@ from anyio.abc import TaskStatus
 from anyio.streams.memory import MemoryObjectReceiveStream
 from anyio.to_thread import run_sync
 
-from appliance.client.home import HomeClient
-from appliance.client.queue import has_holder_file, heading, read_pending
+from appliance.client.local.queue import has_holder_file, heading, read_pending
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.job import JobKind
@@ -22,6 +21,7 @@ from appliance.core.verdict import Verdict
 from appliance.gateway.pace import Pace
 from appliance.gateway.problems import log
 from appliance.gateway.settings import BadConfig, EventName, Webhook, read_settings
+from appliance.home.layout import Home
 from appliance.home.log import Damaged, check_log, read_record
 from appliance.home.records import without_outputs
 
@@ -49,8 +49,8 @@ class Event(Model):
 class Watcher:
     """Finds what is new since its last look. At first that is all that waits, and no earlier verdict."""
 
-    def __init__(self, client: HomeClient) -> None:
-        self._home = client.home
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._seen: set[str] = set()
         self._offset = 0
         self.skip_verdicts()
@@ -132,14 +132,14 @@ async def _post(hook: Webhook, event: Event) -> int:
             return response.status_code
 
 
-async def _current_hook(client: HomeClient) -> Webhook | None:
-    return (await run_sync(read_settings, client.home)).webhook
+async def _current_hook(home: Home) -> Webhook | None:
+    return (await run_sync(read_settings, home)).webhook
 
 
-async def _deliver(client: HomeClient, event: Event) -> None:
+async def _deliver(home: Home, event: Event) -> None:
     tried = 0
     # Read for each try, so that an address that the admin has removed is not called again.
-    while hook := await _current_hook(client):
+    while hook := await _current_hook(home):
         tried += 1
         try:
             status = await _post(hook, event)
@@ -156,25 +156,25 @@ async def _deliver(client: HomeClient, event: Event) -> None:
         await anyio.sleep(2 ** (tried - 2))
 
 
-async def _send(client: HomeClient, events: MemoryObjectReceiveStream[Event]) -> None:
+async def _send(home: Home, events: MemoryObjectReceiveStream[Event]) -> None:
     async for event in events:
         try:
-            await _deliver(client, event)
+            await _deliver(home, event)
         except BadConfig as error:
             log.warning("webhook: dropped %s %s: %s", event.event, event.job_id, error)
 
 
-async def run(client: HomeClient, *, task_status: TaskStatus[None]) -> None:
+async def run(home: Home, *, task_status: TaskStatus[None]) -> None:
     """Watch and send until cancelled. A slow receiver costs events, and never holds up a request."""
-    watcher, pace, last_fault = Watcher(client), Pace(0.05), ""
+    watcher, pace, last_fault = Watcher(home), Pace(0.05), ""
     backlog, events = anyio.create_memory_object_stream[Event](BACKLOG)
     async with backlog, events, anyio.create_task_group() as tasks:
-        tasks.start_soon(_send, client, events)
+        tasks.start_soon(_send, home, events)
         task_status.started()
         while True:
             fault = ""
             try:
-                if hook := await _current_hook(client):
+                if hook := await _current_hook(home):
                     for event in await run_sync(pace.run, watcher.look):
                         if event.event in hook.events:
                             backlog.send_nowait(event)

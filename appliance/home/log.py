@@ -4,30 +4,20 @@ Each reader checks what it reads, and that the log is as long as the checkpoint 
 that is what `audit` is for.
 """
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from appliance.core.codes import ApplianceError
+from appliance.core.model import Model
 from appliance.core.published import Metrics
 from appliance.core.verdict import Record, Verdict
 from appliance.home.layout import Home
-from appliance.home.records import read_record, without_outputs
-
-__all__ = [
-    "Damaged",
-    "Listed",
-    "check_log",
-    "covered_size",
-    "entries_forwards",
-    "lines_backwards",
-    "lines_forwards",
-    "read_record",
-    "record_in",
-    "unsigned_backwards",
-    "verdicts_backwards",
-]
+from appliance.home.records import read_record as read_record
+from appliance.home.records import without_outputs
 
 _CHECKED_BYTES = 16 << 10
 
@@ -41,6 +31,22 @@ class Damaged(ApplianceError):
         else:
             remedy = "A running worker publishes it again; `appliance status` shows whether one is"
         super().__init__(f"{path.relative_to(home.root).as_posix()} is damaged: {fault}. {remedy}")
+
+
+class Heading(Model):
+    """As much of a record as says what it is about, and whose it is."""
+
+    kind: str
+    log_index: int | None = None
+    code: str | None = None
+    receipt_name: str | None = None
+    admission_index: int | None = None
+    submitter: str = ""
+    climb_id: str | None = None
+    job_kind: str | None = None
+    job_id: str | None = None
+    route: str = ""
+    grant: dict[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -160,6 +166,16 @@ def _backwards(home: Home) -> Iterator[tuple[int, bytes, Record]]:
         _require_size(home, 0, covered)
     elif index >= 0:
         raise Damaged(home, home.entries, f"it lacks the entries before entry {index + 1}")
+
+
+def records_backwards(home: Home) -> Iterator[Record]:
+    """The log's records without their outputs, newest first."""
+    return (record for *_, record in _backwards(home))
+
+
+def newest(limit: int, *sources: Iterable[Listed]) -> list[Listed]:
+    """The newest verdicts of several sources, each of which gives its own newest first."""
+    return list(islice(heapq.merge(*sources, key=lambda each: each.verdict.time, reverse=True), limit))
 
 
 def verdicts_backwards(home: Home) -> Iterator[Listed]:

@@ -9,7 +9,8 @@ from appliance.core.codes import Code, Refusal
 from appliance.core.grant import MAX_HOLDER_BYTES
 from appliance.core.job import MAX_REQUEST_BYTES, Job, Request, parse_request
 from appliance.core.model import require_name
-from appliance.home.tree import BadTree, Progress, blaming, make_folder, open_folder, read_regular, snapshot
+from appliance.home.bounded import TooLong, read_bounded
+from appliance.home.tree import BadTree, Progress, blaming, make_folder, open_folder, open_regular, snapshot
 
 REQUEST_FILE = "job.json"
 HOLDER_FILE = "holder.sig"
@@ -34,10 +35,9 @@ def _holds(folder: int, name: str) -> bool:
 
 
 def _request_in(entry: int, job_id: str) -> Request:
-    with blaming(REQUEST_FILE):
-        data = read_regular(REQUEST_FILE, MAX_REQUEST_BYTES, entry)
     try:
-        request = parse_request(data)
+        with blaming(REQUEST_FILE), open_regular(REQUEST_FILE, entry) as file:
+            request = parse_request(read_bounded(file, MAX_REQUEST_BYTES))
     except ValueError as error:
         raise BadTree(f"{REQUEST_FILE}: {error}") from None
     if request.id != job_id:
@@ -54,7 +54,11 @@ def read_request(queue: Path, job_id: str) -> Request:
 def read_holder_file(queue: Path, job_id: str) -> bytes | None:
     """A queued job's `holder.sig`, or None if it has none and so waits for a person."""
     with open_entry(queue, job_id) as entry, blaming(HOLDER_FILE):
-        return read_regular(HOLDER_FILE, MAX_HOLDER_BYTES, entry) if _holds(entry, HOLDER_FILE) else None
+        if not _holds(entry, HOLDER_FILE):
+            return None
+        with open_regular(HOLDER_FILE, entry) as file, suppress(TooLong):
+            return read_bounded(file, MAX_HOLDER_BYTES)
+        return b""  # One that is too long holds no signature, and is refused as an empty one is.
 
 
 def snapshot_job(queue: Path, job_id: str, target: Path | None, progress: Progress | None = None) -> Job:

@@ -1,6 +1,8 @@
 """A record of the log, from its bytes."""
 
-import re
+from contextlib import suppress
+
+from pydantic_core import from_json, to_json
 
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.verdict import Admission, Record, Restoration, Verdict
@@ -12,15 +14,13 @@ _KINDS: dict[str, type[Record]] = {
     "closing": ClosingVerdict,
     "restoration": Restoration,
 }
-# Inside a JSON string the quotes would be escaped, so only the field and its last item can match.
-_OUTPUTS_START, _OUTPUTS_END = b'"outputs":[{', re.compile(rb'"size":\d+\}\]')
 
 
 def without_outputs(data: bytes) -> bytes:
     """A record's bytes with null for its `outputs`, which can be 100,000 and take ten times their size."""
-    start = data.find(_OUTPUTS_START)
-    if start >= 0 and (end := _OUTPUTS_END.search(data, start)):
-        return data[:start] + b'"outputs":null' + data[end.end() :]
+    with suppress(ValueError):  # The caller finds that it is no record.
+        if isinstance(fields := from_json(data), dict) and fields.get("outputs"):
+            return to_json(fields | {"outputs": None})
     return data
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from appliance.core.codes import ApplianceError
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
@@ -104,6 +105,11 @@ def open_under(folder: Folder, path: str) -> tuple[int, os.stat_result]:
         for part in above:
             folder = stack.enter_context(open_folder(part, folder))
         return _open_regular(name, folder)
+
+
+def open_regular(name: str | Path, parent: int | None = None) -> BinaryIO:
+    """A regular file, open for reading. Raises OSError for a link, a pipe or anything else."""
+    return open(_open_regular(name, parent)[0], "rb")
 
 
 def read_regular(name: str | Path, limit: int, parent: int | None = None) -> bytes:

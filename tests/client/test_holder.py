@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from appliance.client import ApplianceError, GrantState
+from appliance.client import ApplianceError, Client, GrantState
 from appliance.client.grants import key_path
 from appliance.client.holder import Holder
-from appliance.client.home import HomeClient
+from appliance.client.local.transport import LocalTransport
 from appliance.core.grant import NAMESPACE, HolderSignature
 from appliance.core.receipt import armour
 from tests.client.unserved import keygen
@@ -53,7 +53,7 @@ def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(un
         words = {"submitter": "", "purpose": "", "detail": ""}
         return GrantState(id=name, jobs=9, used=9 - left, left=left, nonce="0" * 32, **words, **fields)
 
-    class Granting(HomeClient):
+    class Granting(LocalTransport):
         def grants(self):
             unfit = [
                 grant("a", 9, holder="SHA256:x"),
@@ -66,7 +66,7 @@ def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(un
             raise AssertionError("the other side was asked what to sign")
 
     project = write_files(tmp_path / "project", {"main.py": "pass"})
-    job_id = Granting(unserved.home.root).submit("python", input=project, text="t", submitter="ada")
+    job_id = Client(Granting(unserved.home)).submit("python", input=project, text="t", submitter="ada")
     signed, job = (
         HolderSignature.parse((unserved.home.queue / job_id / "holder.sig").read_bytes()),
         unserved.client.job(job_id),
@@ -91,5 +91,5 @@ def test_a_job_is_signed_over_the_holders_own_files_under_the_grant_that_fits(un
     ]
     subprocess.run(verify, input=signed.statement.to_bytes(), cwd=tmp_path, check=True)
 
-    asked = Granting(unserved.home.root).submit("python", grant=False)
+    asked = Client(Granting(unserved.home)).submit("python", grant=False)
     assert not (unserved.home.queue / asked / "holder.sig").exists()

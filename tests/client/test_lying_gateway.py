@@ -12,9 +12,11 @@ from appliance.approval.grant import Grant
 from appliance.approval.signatures import read_receipt
 from appliance.approval.signing import Signing
 from appliance.approval.snapshot import Snapshot
-from appliance.client import ApplianceError, Refusal, connect, frames
+from appliance.client import ApplianceError, Refusal, connect
+from appliance.client.http import frames
+from appliance.client.http.wire import API
 from appliance.client.transfer import safe_parts
-from appliance.client.wire import API
+from appliance.client.views import Content
 from appliance.core.canonical import digest_bytes, digest_value
 from tests.client.test_grant_review import allow_grants, terms_for
 from tests.client.unserved import fingerprint, flat, public, run
@@ -43,7 +45,7 @@ class Liar(ThreadingHTTPServer):
             "submitter": "",
         }
         self.replies["/jobs/job"] = job = job | {"files": listed}
-        self.replies |= {f"/jobs/job/batch {path}": data for path, data in (sent or files).items()}
+        self.replies |= {f"/batch job/{path}": data for path, data in (sent or files).items()}
         return job
 
     def run(self, *arguments):
@@ -66,7 +68,9 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(reply, list):
             reply = reply.pop(0) if len(reply) > 1 else reply[0]
         if key.split()[0].endswith("/batch") and isinstance(reply, bytes):
-            reply = b"".join(frames.pack([iter([reply])]))
+            reply = b"".join(
+                frames.pack([key.partition(" ")[2]], lambda _: Content(len(reply), iter([reply])))
+            )
         self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
     def log_message(self, *_):
@@ -91,7 +95,7 @@ def test_harmless_bytes_under_another_files_digest_get_no_signature(liar):
 def test_a_job_that_differs_on_each_request_is_signed_as_it_was_shown(liar):
     evil, shown = liar.offer({"main.py": b"steal()"}), liar.offer({"main.py": b"harmless()"})
     liar.replies["/jobs/job"] = [shown | {"job_digest": digest_value(evil)}, evil]
-    liar.replies["/jobs/job/batch main.py"] = [b"harmless()", b"steal()"]
+    liar.replies["/batch job/main.py"] = [b"harmless()", b"steal()"]
     result = liar.approve()
     assert "     1 | harmless()" in result.stderr
     assert read_receipt(liar.receipt).receipt.job_digest == digest_value(shown)
@@ -118,7 +122,7 @@ def test_no_path_leaves_the_folder(liar, unserved, path):
     verdict |= {"code": "EXECUTION_COMPLETED", "step": 10, "detail": ""}
     verdict["outputs"] = [{"path": path, "digest": digest_bytes(b"x"), "size": 1}]
     liar.replies["/jobs/job/state"] = {"id": "job", "phase": "finished", "verdict": verdict}
-    liar.replies[f"/jobs/job/batch {path}"] = b"x"
+    liar.replies[f"/batch job/{path}"] = b"x"
     assert "not a valid Job" in liar.approve().stderr
     assert "a path must be relative" in liar.run("fetch", "job", "--out", unserved.folder / "a/b/out").stderr
     assert not liar.receipt.exists() and not list(unserved.folder.rglob("escaped"))
@@ -130,7 +134,7 @@ def test_a_name_that_is_both_file_and_folder_gets_no_signature(liar):
     assert "collides" in liar.approve().stderr and not liar.receipt.exists()
 
 
-@pytest.mark.parametrize("path", ["..\\up", "C:up", "a/NUL", "main.py.", "a:stream"])
+@pytest.mark.parametrize("path", ["..\\up", "C:up", "a/NUL", "main.py.", "a:stream", "why?", "a|b", "a\tb"])
 def test_a_name_that_windows_reads_otherwise_is_refused_there(path):
     assert safe_parts(path, windows=False) == path.split("/")
     with pytest.raises(ApplianceError, match="on Windows"):

@@ -10,9 +10,10 @@ import pytest
 
 from appliance.approval.signatures import add_signature
 from appliance.cli.progress import copying
-from appliance.client import ApplianceError, Code, NotFound, Verdict, home
+from appliance.client import ApplianceError, Code, NotFound, Verdict
 from appliance.client.advice import next_step
-from appliance.client.base import poll
+from appliance.client.local import files as local_files
+from appliance.client.waiting import poll
 from appliance.core.canonical import digest_bytes
 from appliance.core.model import format_time
 from appliance.core.published import WorkerStatus
@@ -87,14 +88,14 @@ def test_fetch_neither_overwrites_nor_follows_a_link(unserved):
 
 
 def test_an_input_is_read_though_its_job_leaves_the_queue_meanwhile(unserved, monkeypatch):
-    entry, read = unserved.home.queue / unserved.submit({"file": "text"}, id="job"), home._read_under
+    entry, read = unserved.home.queue / unserved.submit({"file": "text"}, id="job"), local_files._open_under
 
     def overtaken(*place):
         monkeypatch.undo()
         entry.rename(unserved.home.job("job").path)
         return read(*place)
 
-    monkeypatch.setattr(home, "_read_under", overtaken)
+    monkeypatch.setattr(local_files, "_open_under", overtaken)
     assert b"".join(unserved.client.read_input("job", "file")) == b"text"
 
 

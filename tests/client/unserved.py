@@ -15,7 +15,7 @@ from appliance.approval.base import find_base
 from appliance.approval.review import Review
 from appliance.approval.signatures import Trust, add_signature
 from appliance.approval.snapshot import Snapshot
-from appliance.client.home import HomeClient
+from appliance.client import connect
 from appliance.core.published import Identity, Metrics
 from appliance.core.route import Limits, Manifest, Pin
 from tests.support.home import COMMAND, make_key, write_files
@@ -124,7 +124,7 @@ def fingerprint(key):
 class UnservedHome:
     def __init__(self, folder):
         self.folder, self._count = folder, 0
-        self.client = HomeClient(folder / "home")
+        self.client = connect(folder / "home")
         self.home = home = self.client.home
         for part in (
             home.config,

@@ -23,7 +23,10 @@ class Night:
     def submit(self, job_id, code="print('ran')"):
         folder = write_files(self.appliance.folder / f"input-{job_id}", {"main.py": code})
         request = Request(
-            schema_version=1, id=job_id, route="python", submitter=self.client.submitter_for("ada")
+            schema_version=1,
+            id=job_id,
+            route="python",
+            submitter=bearer.name if (bearer := self.client.transport.bearer()) else "ada",
         )
         statement = HolderStatement(
             schema_version=1,

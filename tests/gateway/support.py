@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from appliance.client.wire import API
+from appliance.client.http.wire import API
 from appliance.core.codes import Code
 from appliance.core.grant import GrantTerms
 from appliance.core.job import Job, Request

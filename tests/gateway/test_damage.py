@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from appliance.client import ApplianceError
-from appliance.client.home import HomeClient
+from appliance.client import ApplianceError, connect
 from appliance.core.published import Metrics
 from appliance.gateway.webhook import Watcher
 from appliance.home.log import check_log
@@ -42,7 +41,7 @@ DAMAGE = {
 def test_no_reader_takes_a_damaged_log_for_a_shorter_one(gateway, damage):
     home = gateway.home
     DAMAGE[damage](home, write_log(home, 5))
-    for client in (HomeClient(home.root), gateway.client()):
+    for client in (connect(home.root), gateway.client()):
         name = client.drop(well_formed_receipt("job"))
         for read in (client.entries, client.history, client.log):
             with pytest.raises(ApplianceError, match=r"outbox/log/\S+ is damaged"):
@@ -64,7 +63,7 @@ def test_the_commands_report_a_lost_log_even_with_its_checkpoint_gone(tmp_path):
 
 
 def test_junk_among_the_unsigned_refusals_is_named(tmp_path):
-    client = HomeClient(bare_home(tmp_path).root)
+    client = connect(bare_home(tmp_path).root)
     client.home.unsigned.write_bytes(b"\0\n")
     with pytest.raises(ApplianceError, match=r"unsigned\.jsonl is damaged") as caught:
         client.log()
@@ -86,13 +85,13 @@ def test_a_log_ahead_of_its_checkpoint_or_half_way_through_a_line_is_whole(tmp_p
     home.checkpoint.write_text("origin\n3\nroot\n")
     home.entries.write_bytes(b"".join(lines)[:-9])
     check_log(home)
-    assert len(HomeClient(home.root).log()) == 4
+    assert len(connect(home.root).log()) == 4
 
 
 def test_the_repair_of_a_log_announces_no_old_verdict_again(tmp_path):
     home = bare_home(tmp_path)
     lines = write_log(home, 5)
-    watcher = Watcher(HomeClient(home.root))
+    watcher = Watcher(home)
     for kept in (lines[:1], lines):
         home.entries.write_bytes(b"".join(kept))
         assert watcher.look() == []
@@ -105,6 +104,6 @@ def test_a_damaged_file_of_a_job_is_named(gateway, name):
     if name != "refusal.json":
         folder.admission.write_bytes(admission_of("job").to_bytes())
     (folder.path / name).write_bytes(bytes(99))
-    for client in (HomeClient(gateway.home.root), gateway.client()):
+    for client in (connect(gateway.home.root), gateway.client()):
         with pytest.raises(ApplianceError, match=f"outbox/jobs/job/{name} is damaged"):
             client.job("job") if name == "job.json" else client.state("job")

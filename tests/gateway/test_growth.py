@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.client import ApplianceError, Code, backlog, queue
-from appliance.client.home import HomeClient
+from appliance.client import ApplianceError, Code, connect
+from appliance.client.local import backlog, queue
 from appliance.core.verdict import Output, Verdict
 from appliance.gateway import quota
 from appliance.gateway.metrics import render
@@ -39,30 +39,33 @@ def fill(home, count=LONG):
 @pytest.fixture
 def client(tmp_path):
     fill(home := bare_home(tmp_path))
-    return HomeClient(home.root)
+    return connect(home.root)
 
 
 def test_with_a_count_kept_a_scrape_and_status_look_at_no_entry_of_a_long_queue(client, monkeypatch):
     assert client.status().queue_counted_at is None
-    client.backlog.keep()
+    client.transport.backlog.keep()
     monkeypatch.setattr(queue, "is_admitted", Mock(side_effect=AssertionError))
     monkeypatch.setattr(queue, "read_request", reads := Mock(wraps=queue.read_request))
 
-    status, found = client.status(), series(render(client.home, client.live_grants, client.backlog))
+    status, found = (
+        client.status(),
+        series(render(client.home, client.transport.live_grants, client.transport.backlog)),
+    )
 
     assert (status.pending, found["appliance_pending_requests"], reads.call_count) == (LONG, LONG, 0)
     assert status.queue_counted_at <= status.time
-    assert len(client.overview(3)[1]) == reads.call_count == 3
+    assert len(client.transport.overview(3)[1]) == reads.call_count == 3
 
 
 def test_a_listing_shows_each_request_as_it_is_now_however_old_the_count(client):
-    client.backlog.keep()
+    client.transport.backlog.keep()
     remove(client.home.queue / "job-0")
     request = {"schema_version": 1, "id": "job-1", "route": "python", "text": "changed"}
     (client.home.queue / "job-1/job.json").write_text(json.dumps(request))
     enqueue(client.home, "new")
 
-    assert [(each.id, each.text) for each in client.overview(2)[1]] == [
+    assert [(each.id, each.text) for each in client.transport.overview(2)[1]] == [
         ("job-1", "changed"),
         ("job-2", ""),
     ]
@@ -74,7 +77,7 @@ def test_the_count_agrees_with_pending_after_every_kind_of_change(client):
     for name in ("granted", "refused-by-its-grant"):
         enqueue(home, name, **{"holder.sig": ""})
     enqueue(home, "was-a-candidate", "candidate")
-    client.backlog.keep()
+    client.transport.backlog.keep()
     assert (client.status().pending, client.status().waiting_granted_jobs) == (LONG, 2)
     assert b"Granted   2 waiting for a slot" in run("status", "--home", home.root).stdout
 
@@ -90,9 +93,9 @@ def test_the_count_agrees_with_pending_after_every_kind_of_change(client):
     ):
         path.parent.mkdir()
         path.write_bytes(verdict_of("any", code, admission_index=None).to_bytes())
-    client.backlog.keep()
+    client.transport.backlog.keep()
 
-    count = client.backlog.read()
+    count = client.transport.backlog.read()
     assert [name for _, name in count.pending] == [each.id for each in client.pending()]
     assert (len(count.pending), count.granted) == (LONG, 1)
 
@@ -100,25 +103,27 @@ def test_the_count_agrees_with_pending_after_every_kind_of_change(client):
 def test_a_request_that_changes_and_keeps_its_stamp_is_counted_in_the_end(client, monkeypatch):
     monkeypatch.setattr(queue, "request_stamp", lambda home, name: (1, 1, 1))
     enqueue(client.home, "hidden", "candidate")
-    client.backlog.keep()
+    client.transport.backlog.keep()
     enqueue(client.home, "hidden")
     monkeypatch.setattr(backlog, "read_request", reads := Mock(wraps=queue.read_request))
     for _ in range(backlog.REREAD_COUNTS):
-        client.backlog.keep()
+        client.transport.backlog.keep()
     assert client.status().pending == reads.call_count == LONG + 1
 
 
 def test_no_count_outlasts_a_fault_or_a_long_queue(client, monkeypatch):
-    client.backlog.keep()
+    client.transport.backlog.keep()
     with monkeypatch.context() as patch:
         patch.setattr(queue, "is_admitted", Mock(side_effect=PermissionError))
         with pytest.raises(PermissionError):
-            client.backlog.keep()
+            client.transport.backlog.keep()
         assert (
-            series(render(client.home, None, client.backlog))['appliance_source_readable{source="queue"}']
+            series(render(client.home, None, client.transport.backlog))[
+                'appliance_source_readable{source="queue"}'
+            ]
             == 0
         )
-    client.backlog.keep()
+    client.transport.backlog.keep()
     for number in range(30):
         remove(client.home.queue / f"job-{number}")
     assert (client.status().pending, client.status().queue_counted_at) == (LONG - 30, None)
@@ -169,14 +174,14 @@ def test_every_way_to_list_verdicts_agrees_and_outputs_come_only_when_asked_for(
     for verdict in verdicts:
         publish(home, verdict)
     brief = [verdict.model_copy(update={"outputs": None}) for verdict in verdicts]
-    for client in (HomeClient(home.root), gateway.client()):
+    for client in (connect(home.root), gateway.client()):
         assert client.log()[::-1] == list(client.recent()) == verdicts
         assert (list(client.recent(2)), client.log(0), list(client.recent(0))) == (verdicts[-2:], [], [])
         assert client.log(4, outputs=False)[::-1] == brief[1:]
     printed = run("log", "--json", "-n", "2", "--home", home.root).stdout
     assert printed.splitlines() == [verdict.to_bytes() for verdict in verdicts[-2:]]
 
-    listing = HomeClient(home.root).listing(5)
+    listing = connect(home.root).transport.listing(5)
     home.entries.write_bytes(home.entries.read_bytes()[1:])
     with pytest.raises(ApplianceError, match="entry 4 changed while it was being read"):
         listing[0].whole(home)
@@ -185,7 +190,7 @@ def test_every_way_to_list_verdicts_agrees_and_outputs_come_only_when_asked_for(
 def test_a_grants_jobs_come_with_or_without_their_outputs(gateway):
     open_grant(gateway.home, "night", ["a", "b"])
     gateway.home.job("b").verdict.write_bytes(verdict_of("b", outputs=outputs("stdout")).to_bytes())
-    for client in (HomeClient(gateway.home.root), gateway.client()):
+    for client in (connect(gateway.home.root), gateway.client()):
         assert [job.verdict.outputs for job in client.granted_jobs("night")] == [None, outputs("stdout")]
         assert [job.verdict.outputs for job in client.granted_jobs("night", outputs=False)] == [None, None]
 

@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,8 +10,8 @@ import pytest
 
 from appliance.client import ApplianceError, NotFound, TimedOut, connect
 from appliance.gateway.tokens import revoke_token
-from tests.gateway.support import listener, publish, verdict_of
-from tests.support.home import eventually
+from tests.gateway.support import admission_of, listener, publish, verdict_of
+from tests.support.home import eventually, write_files
 
 
 def start_printing(gateway, data):
@@ -17,6 +19,7 @@ def start_printing(gateway, data):
     folder = gateway.home.job("job")
     folder.path.mkdir()
     folder.stdout.write_bytes(data)
+    folder.admission.write_bytes(admission_of("job").to_bytes())
     return folder
 
 
@@ -139,13 +142,56 @@ def test_many_files_arrive_in_order_in_few_requests_and_a_missing_one_is_named(g
         list(next(files))
 
 
-def test_a_batch_that_stops_inside_a_file_is_an_error():
-    with (
-        listener(lambda _: (200, {}, b"\0\0\0\5abc")) as server,
-        connect(url=server.url, token="t") as client,
-        pytest.raises(ApplianceError, match="middle of a file"),
-    ):
-        list(next(client.read_many("job", ["stdout"])))
+def member(name, data=b"", **fields):
+    header = tarfile.TarInfo(name)
+    for field, value in {"size": len(data), **fields}.items():
+        setattr(header, field, value)
+    return header.tobuf(tarfile.GNU_FORMAT) + data + bytes(-len(data) % 512)
+
+
+WHOLE = member("job/a", b"abc") + member("job/b", b"d") + bytes(1024)
+
+
+def read_batch(body):
+    with listener(lambda _: (200, {}, body)) as server, connect(url=server.url, token="t") as client:
+        return [b"".join(chunks) for chunks in client.read_many("job", ["a", "b"])]
+
+
+@pytest.mark.parametrize("size", [0, 100, 514, 1024, 1100, 1536, 2048])
+def test_a_batch_that_is_cut_anywhere_is_an_error(size):
+    assert read_batch(WHOLE) == [b"abc", b"d"]
+    with pytest.raises(ApplianceError, match="cut short"):
+        read_batch(WHOLE[:size])
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (bytes(1024), "it is empty"),
+        (b"x" * 1024, "invalid header"),
+        (member("job/b") + bytes(1024), "not asked for"),
+        (WHOLE[:2048] + WHOLE, "not asked for"),
+        (member("job/a", type=tarfile.SYMTYPE, linkname="/x") + bytes(1024), "other than a plain file"),
+        (member("job/a", type=tarfile.XHDTYPE, size=1 << 40), "other than a plain file"),
+        (member("job/a", type=tarfile.GNUTYPE_LONGNAME, size=1 << 40), "other than a plain file"),
+        (member("job/a", size=-512), "other than a plain file"),
+        (member("job/a", b"job/a", type=tarfile.GNUTYPE_LONGNAME) * 2000, "recursion"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_batch_that_holds_anything_but_the_files_asked_for_is_an_error(body, cause):
+    with pytest.raises(ApplianceError, match=cause):
+        read_batch(body)
+
+
+def test_one_batch_holds_files_of_several_jobs_and_is_a_plain_tar(gateway):
+    for job_id in "ab":
+        write_files(gateway.home.job(job_id).path, {"stdout": job_id})
+    files = gateway.client("viewer").read_across([("b", "stdout"), ("a", "stdout")])
+    assert [b"".join(chunks) for chunks in files] == [b"b", b"a"]
+    body = gateway.http("viewer").get("/batch", params={"path": ["a/stdout", "b/stdout"]}).content
+    assert subprocess.run(["tar", "-xO"], input=body, capture_output=True, check=True).stdout == b"ab"
+    assert gateway.http("viewer").get("/batch", params={"path": "../config/tokens.toml"}).status_code == 422
 
 
 def test_no_viewer_of_the_api_is_served_from_another_site(gateway):

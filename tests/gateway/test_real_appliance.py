@@ -10,8 +10,7 @@ from types import SimpleNamespace
 import pytest
 from selenium.webdriver.common.by import By
 
-from appliance.client import ApplianceError, Code
-from appliance.client.home import HomeClient
+from appliance.client import ApplianceError, Code, connect
 from tests.client.unserved import run
 from tests.gateway.browser import sign_in
 from tests.gateway.support import listener, well_formed_receipt
@@ -101,7 +100,7 @@ def copy(day, shared, tmp_path):
     shared.await_checkpoint()
     shutil.copytree(shared.home.outbox, tmp_path / "outbox", ignore=shutil.ignore_patterns(".*", "reserve"))
     (tmp_path / "queue").mkdir()
-    return HomeClient(tmp_path)
+    return connect(tmp_path)
 
 
 def test_any_record_that_is_missing_from_a_climbs_folder_is_noticed(copy):

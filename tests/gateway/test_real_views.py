@@ -38,7 +38,7 @@ ABOUT_AN_ID = {
     "GET /api/v1/jobs/{id}/files": ONCE,
     "GET /api/v1/jobs/{id}/file": EACH_FILE,
     "GET /api/v1/jobs/{id}/input": EACH_FILE,
-    "GET /api/v1/jobs/{id}/batch": [{"path": "stdout"}, {"path": "main.py", "inputs": True}],
+    "GET /api/v1/batch": [{"path": "{id}/stdout"}, {"path": "{id}/main.py", "inputs": True}],
     "POST /api/v1/jobs/{id}/cancellation": ONCE,
     "POST /api/v1/jobs/{id}/rejection": ONCE,
     "POST /api/v1/jobs": SUBMISSIONS,
@@ -76,6 +76,8 @@ IMPERSONAL = {
     "GET /api/v1/bearer": ONCE,
     "GET /api/v1/log/checkpoint": ONCE,
     "GET /api/v1/log/inclusion": [{"index": 0, "size": 9}],
+    "GET /api/v1/log/inclusions": [{"index": 0, "size": 9}],
+    "GET /api/v1/jobs": [{"limit": 1000}],
     "GET /api/v1/log/consistency": [{"old_size": 2, "size": 9}],
     "POST /api/v1/receipts": ONCE,
     "GET /healthz": ONCE,
@@ -110,7 +112,7 @@ def day(shared):
             return shared.cli("--url", gateway.url, *arguments, env=env, check=check)
 
         def submit(client, job_id, route="python"):
-            word = client.submitter_for("")
+            word = client.transport.bearer().name
             files = write_files(shared.folder / job_id, {"main.py": PROGRAM.format(word), f"{word}.py": ""})
             return client.submit(route, id=job_id, text=word, input=files, grant=False)
 
@@ -173,7 +175,9 @@ def ask(day):
 
     def ask(who, route, query, id="", name="python"):
         method, path = route.split()
-        params = {key: value.format(id=id) if key == "route" else value for key, value in query.items()}
+        params = {
+            key: value.format(id=id) if key in ("route", "path") else value for key, value in query.items()
+        }
         return clients[who].request(method, day.gateway.url + path.format(id=id, name=name), params=params)
 
     return ask
@@ -209,7 +213,7 @@ def test_anothers_id_is_answered_exactly_as_one_that_does_not_exist(day, ask, ro
                 absent.status_code,
                 absent.text,
             )
-    if route.startswith("GET") and "{id}" in route:
+    if route.startswith("GET") and not route.endswith("/room"):
         asked = itertools.product(ABOUT_AN_ID[route], day.ids)
         assert any(ask("viewer", route, query, job_id).is_success for query, job_id in asked)
 
@@ -334,11 +338,13 @@ def test_only_an_operator_lists_or_downloads_the_encrypted_copy(day, shared, cal
     draft.write_bytes(eventually(lambda: folder.encrypted.exists() and folder.encrypted.read_bytes()))
     try:
         assert ("held.age" in http.get("/jobs/undecided/files").text) == is_operator
-        for route in ("/api/v1/jobs/undecided/file", "/api/v1/jobs/undecided/batch", "/jobs/undecided/file"):
+        for route in ("/api/v1/jobs/undecided/file", "/api/v1/batch", "/jobs/undecided/file"):
             for name in ("held.age", draft.name):
-                answer = http.get(day.gateway.url + route, params={"path": name})
+                answer = http.get(
+                    day.gateway.url + route, params={"path": "undecided/" * ("batch" in route) + name}
+                )
                 assert answer.status_code == (200 if is_operator else 403)
-        second = http.get("/jobs/undecided/batch", params={"path": ["verdict.json", "held.age"]})
+        second = http.get("/batch", params={"path": ["undecided/verdict.json", "undecided/held.age"]})
         assert (b"age-encryption" in second.content) == is_operator
     finally:
         draft.unlink()

@@ -6,8 +6,7 @@ import shutil
 
 import pytest
 
-from appliance.client import ApplianceError, Code, IdTaken, NotFound, Refusal, TimedOut
-from appliance.client.home import HomeClient
+from appliance.client import ApplianceError, Code, IdTaken, NotFound, Refusal, TimedOut, connect
 from appliance.core.grant import MAX_HOLDER_BYTES
 from appliance.core.job import Request
 from appliance.gateway.metrics import render
@@ -20,7 +19,7 @@ from tests.support.home import stamp, write_files
 
 @pytest.fixture(params=["home", "http"])
 def client(request, gateway):
-    return HomeClient(gateway.home.root) if request.param == "home" else gateway.client()
+    return connect(gateway.home.root) if request.param == "home" else gateway.client()
 
 
 def request_of(job_id, kind="job", route="python"):
@@ -39,8 +38,11 @@ def pending_ids(client):
 def test_a_holders_file_arrives_with_its_job_which_then_waits_for_no_person(gateway, client, tmp_path):
     files = write_files(tmp_path, {"main.py": "", ".env": ""})
     client.enqueue(request_of("job"), client.select(files), holder_file=b"\xff\r\n")
-    job, watcher = client.job("job"), Watcher(HomeClient(gateway.home.root))
-    assert ([file.path for file in job.files], job.submitter) == (["main.py"], client.submitter_for(""))
+    job, watcher = client.job("job"), Watcher(gateway.home)
+    assert ([file.path for file in job.files], job.submitter) == (
+        ["main.py"],
+        "operator" if client.url else "",
+    )
     assert (gateway.home.queue / "job/holder.sig").read_bytes() == b"\xff\r\n"
     assert (client.state("job").waits_for, client.pending(), watcher.look()) == ("slot", [], [])
 
@@ -179,7 +181,7 @@ def test_each_way_for_a_grant_to_end_has_its_phase_and_status_names_the_stranded
 
 
 def test_a_scrape_counts_the_open_grants_and_reads_an_ended_one_only_once(gateway):
-    home, live_grants = gateway.home, HomeClient(gateway.home.root).live_grants
+    home, live_grants = gateway.home, connect(gateway.home.root).transport.live_grants
     open_grant(home, "open", ["a"])
     open_grant(home, "old", ends_at=stamp(-1))
     for _ in range(2):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import anyio
 import pytest
 
-from appliance.client.wire import API
+from appliance.client.http.wire import API
 from appliance.gateway.pace import Shared
 from tests.gateway.support import UNPRIVILEGED, bare_home
 from tests.support.gateway import Gateway

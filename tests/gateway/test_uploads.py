@@ -322,13 +322,14 @@ def test_links_and_pipes_planted_in_the_queue_are_not_served(gateway):
 
 
 @pytest.mark.parametrize(
-    "route", ["/api/v1/jobs/job/input", "/api/v1/jobs/job/file", "/api/v1/jobs/job/batch", "/jobs/job/file"]
+    "route", ["/api/v1/jobs/job/input", "/api/v1/jobs/job/file", "/api/v1/batch", "/jobs/job/file"]
 )
 @pytest.mark.parametrize(
     "path", ["../job.json", "../../../config/tokens.toml", "/job.json", "a//b", "\0", ""]
 )
 def test_a_path_that_leaves_the_jobs_folder_is_refused(gateway, route, path):
     gateway.client("agent").submit("python", id="job")
+    path = f"job/{path}" if route.endswith("batch") else path
     assert gateway.http("viewer").get(gateway.url + route, params={"path": path}).status_code == 422
 
 

@@ -11,7 +11,6 @@ import pytest
 import tomli_w
 
 from appliance.client import ApplianceError, Code, NotFound, Refusal, connect
-from appliance.client.home import HomeClient
 from appliance.core.canonical import digest_bytes
 from appliance.core.job import Request
 from appliance.core.receipt import SignedReceipt, parse_receipt
@@ -213,7 +212,7 @@ def test_status_names_only_the_agents_own_work(gateway, alice, bob):
     beat = heartbeat(running=ids, signed_jobs=ids, waiting_receipts=2, problems={"disk": "alices waits"})
     (gateway.home.workers / "a.json").write_bytes(beat.to_bytes())
     status = bob.status()
-    assert (status.running, status.waiting_receipts, status.pending) == (["bobs"], 1, 1)
+    assert (status.running, status.waiting_receipts, status.pending) == (["bobs"], 1, 0)
     assert "alices" not in status.model_dump_json() and list(status.workers[0].problems) == ["disk"]
     assert any("alices-grant" in problem for problem in alice.status().problems)
 
@@ -271,7 +270,7 @@ def test_a_route_limit_binds_a_climb_that_was_planned_before_it(own_gateway):
 
 
 def test_a_token_that_expires_is_refused_and_its_streams_end(gateway):
-    HomeClient(gateway.home.root).submit("python", id="job", submitter="brief")
+    connect(gateway.home.root).submit("python", id="job", submitter="brief")
     write_files(gateway.home.job("job").path, {"stdout": "before"})
     gateway.token("agent", "brief", seconds=3600)
     http = gateway.http("agent", "brief")
@@ -288,7 +287,7 @@ def test_a_token_that_expires_is_refused_and_its_streams_end(gateway):
 
 
 def test_a_wait_ends_at_the_moment_that_its_token_expires(gateway):
-    HomeClient(gateway.home.root).submit("python", id="job")
+    connect(gateway.home.root).submit("python", id="job")
     with (
         connect(url=gateway.url, token=gateway.token("viewer", "fleeting", seconds=2)) as client,
         pytest.raises(ApplianceError, match="expired"),
@@ -306,7 +305,7 @@ def test_token_list_shows_limits_beside_a_token_of_an_earlier_version(own_gatewa
     assert stamp(3600) < second["expires_at"] <= stamp(7200)
     assert f"routes: python  expires: {second['expires_at']}" in cli(home, "token", "list").stdout
     with connect(url=own_gateway.url, token="old") as client:
-        assert client.submitter_for("") == "old"
+        assert client.transport.bearer().name == "old"
 
 
 def test_each_download_is_logged_with_the_tokens_name_and_no_empty_poll_is(gateway, alice, tmp_path):
@@ -323,8 +322,9 @@ def test_each_download_is_logged_with_the_tokens_name_and_no_empty_poll_is(gatew
 
     for path in (api, f"{api}/logs", "/jobs/job", "/", "/api/v1/log/entries", "/api/v1/verdicts"):
         assert logged(path) == [f"alice downloaded {path}"]
-    for path in (f"{api}/file", f"{api}/batch", "/jobs/job/file"):
+    for path in (f"{api}/file", "/jobs/job/file"):
         assert logged(path, path="stdout") == [f"alice downloaded {path} path='stdout'"]
+    assert logged("/api/v1/batch", path="job/stdout") == ["alice downloaded /api/v1/batch path='job/stdout'"]
     assert logged(f"{api}/input", path=name) == [rf"alice downloaded {api}/input path='a\x1b[2J\nb'"]
     assert logged(f"{api}/logs", offset=7) == logged(f"{api}/file", path="stdout", offset=7) == []
     assert logged(f"{api}/state") == logged("/api/v1/status") == logged(f"{api}/file", path="absent") == []

@@ -2,8 +2,7 @@ import threading
 
 import pytest
 
-from appliance.client import Code
-from appliance.client.home import HomeClient
+from appliance.client import Code, connect
 from appliance.climb.records import AttemptVerdict
 from appliance.gateway.webhook import Watcher
 from tests.gateway.support import bare_home, listener, publish, verdict_of
@@ -75,7 +74,7 @@ def test_a_receiver_that_hangs_holds_up_no_request_and_is_given_up_on(gateway):
 
 
 def test_a_start_announces_what_still_waits_and_only_verdicts_that_settle_a_later_run(tmp_path):
-    home, client = bare_home(tmp_path), HomeClient(tmp_path)
+    home, client = bare_home(tmp_path), connect(tmp_path)
     for job_id in ("waits", "rejected", "old"):
         client.submit("python", id=job_id)
     client.submit("study", id="candidate", kind="candidate")

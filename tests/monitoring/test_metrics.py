@@ -8,7 +8,7 @@ from typing import get_args
 
 import pytest
 
-from appliance.client.home import HomeClient
+from appliance.client import connect
 from appliance.climb.records import Gate, Pattern
 from appliance.core.codes import EXECUTIONS, REFUSALS
 from appliance.core.job import Request
@@ -24,7 +24,7 @@ def starting(found, prefix):
 
 
 def enqueue(home, job_id, age=0, **fields):
-    HomeClient(home.root).enqueue(Request(schema_version=1, id=job_id, **{"route": "python"} | fields))
+    connect(home.root).enqueue(Request(schema_version=1, id=job_id, **{"route": "python"} | fields))
     os.utime(home.queue / job_id, (time.time() - age,) * 2)
 
 

@@ -12,7 +12,7 @@ import httpx
 import tomli_w
 
 from appliance.client import connect
-from appliance.client.wire import API
+from appliance.client.http.wire import API
 from appliance.core.codes import ApplianceError
 from appliance.gateway.tokens import add_token, revoke_token
 from appliance.home.files import write_atomic
@@ -87,7 +87,7 @@ class Gateway:
         return self._tokens[name]
 
     def client(self, role="operator", name=None):
-        """An `HttpClient`. An operator's token may do all that the API offers."""
+        """A client over the URL. An operator's token may do all that the API offers."""
         return self._stack.enter_context(connect(url=self.url, token=self.token(role, name)))
 
     def http(self, role="operator", name=None):

@@ -1,32 +1,12 @@
 """Read the outbox's copies of records. A copy that is damaged raises `Damaged`."""
 
-from pathlib import Path
-from typing import TypeVar
-
 from appliance.client.views import NotFound
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.core.model import Model
 from appliance.core.published import WorkerStatus
 from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.layout import Home
 from appliance.home.log import Damaged, read_record
-from appliance.home.records import without_outputs
-
-_Model = TypeVar("_Model", bound=Model)
-
-
-def read_published(home: Home, path: Path, model: type[_Model], *, outputs: bool = True) -> _Model | None:
-    """The file's content, or None if there is no such file. An attempt or a closing keeps its own type."""
-    try:
-        data = path.read_bytes() if outputs else without_outputs(path.read_bytes())
-        found = read_record(data) if issubclass(model, Record) else model.read(data)
-    except FileNotFoundError:
-        return None
-    except ValueError:
-        found = None
-    if not isinstance(found, model):
-        raise Damaged(home, path, f"it holds no {model.__name__.lower()}")
-    return found
+from appliance.home.published import read_published
 
 
 def read_heartbeats(home: Home) -> dict[str, WorkerStatus | None]:

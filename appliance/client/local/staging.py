@@ -27,7 +27,12 @@ def require_free(home: Home, job_id: str) -> None:
     """Raise `IdTaken` for an id that is queued or answered for good. A mere refusal takes no id."""
     folder = home.job(job_id)
     # The queue first: the worker clears an entry only after it has published the verdict.
-    if any(map(os.path.lexists, (home.queue / job_id, folder.admission, folder.verdict))):
+    if any(
+        map(
+            os.path.lexists,
+            (home.queue / job_id, folder.admission, folder.verdict, home.cancelled_ids / job_id),
+        )
+    ):
         raise _taken(job_id)
 
 

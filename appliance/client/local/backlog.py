@@ -5,10 +5,10 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 
-from appliance.client import queue
+from appliance.client.local import queue
 from appliance.core.codes import Refusal
 from appliance.core.job import Kind
 from appliance.core.model import is_name
@@ -26,7 +26,7 @@ class Count:
     """The queue at `time`."""
 
     time: float
-    # When each request that waits for a signature was queued, and its id, oldest first.
+    # When each request that takes a signature was queued, and its id, oldest first.
     pending: list[tuple[float, str]]
     # Jobs that wait for a slot under a grant.
     granted: int
@@ -34,16 +34,22 @@ class Count:
     is_kept: bool
     pending_by: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
     granted_by: Counter[str] = field(default_factory=Counter)
+    # The ids for which a receipt waits now.
+    signed: set[str] = field(default_factory=set)
 
     def of(self, submitter: str) -> "Count":
         """One submitter's part of it."""
-        return Count(
-            self.time, sorted(self.pending_by.get(submitter, [])), self.granted_by[submitter], self.is_kept
-        )
+        own = sorted(self.pending_by.get(submitter, []))
+        return Count(self.time, own, self.granted_by[submitter], self.is_kept, signed=self.signed)
+
+    @property
+    def unsigned(self) -> list[float]:
+        """When each of `pending` that has no receipt yet was queued."""
+        return [queued for queued, job_id in self.pending if job_id not in self.signed]
 
     @property
     def oldest_seconds(self) -> float | None:
-        return max(0.0, time.time() - self.pending[0][0]) if self.pending else None
+        return max(0.0, time.time() - unsigned[0]) if (unsigned := self.unsigned) else None
 
 
 class Backlog:
@@ -56,6 +62,9 @@ class Backlog:
         self._kept: Count | None = None
 
     def read(self) -> Count:
+        return replace(self._latest(), signed=queue.signed_ids(self._home))
+
+    def _latest(self) -> Count:
         if (kept := self._kept) and self._is_long():
             return kept
         with self._lock:  # The first count to be kept may be under way.

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from appliance.client import queue
-from appliance.client.outbox import read_published
+from appliance.client.local import queue
 from appliance.client.views import GrantPhase, GrantState, JobState, NotFound
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms
@@ -17,6 +16,7 @@ from appliance.core.verdict import Admission
 from appliance.home import permits
 from appliance.home.layout import Home
 from appliance.home.log import Damaged
+from appliance.home.published import read_published
 from appliance.home.queue import read_request
 from appliance.trust.sshsig import fingerprint
 

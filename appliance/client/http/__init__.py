@@ -1,0 +1,1 @@
+"""The transport for a gateway, and what the two say to each other."""
