@@ -28,7 +28,7 @@ _MAX_DEPTH = 100
 
 def require_root() -> None:
     if os.geteuid() != 0:
-        raise ApplianceError("this is the admin's command; run it with sudo, or through the admin service")
+        raise ApplianceError("this is the admin's command; run it with sudo, or under Compose with ./admin")
     os.umask(0o022)
 
 
