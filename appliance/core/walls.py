@@ -19,18 +19,6 @@ _POINTS_BACK = re.compile("above exception|CalledProcessError")
 _KILLED_BY_SIGBUS = 135
 
 
-def explain_wall(verdict_code: Code | str, detail: str, stderr_tail: str, manifest: Manifest) -> str | None:
-    """`wall_advice` from a verdict's words, for callers that have yet to pass its fields."""
-    starts: dict[str, OutputLimit] = {
-        "it printed": "streams",
-        "its output has more": "files",
-        "its output has a path": "path",
-    }
-    limit: OutputLimit = next((limit for words, limit in starts.items() if detail.startswith(words)), "bytes")
-    exit_code = _KILLED_BY_SIGBUS if detail.partition(";")[0] == "exit 135" else None
-    return wall_advice(Code(verdict_code), stderr_tail, manifest, exit_code=exit_code, output_limit=limit)
-
-
 def wall_advice(
     code: Code,
     stderr_tail: str,

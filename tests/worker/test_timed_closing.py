@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from appliance.admin import control
-from appliance.client.closings import _count_pairs
+from appliance.client.local.closings import _count_pairs
 from appliance.core.codes import Code
 from appliance.core.verdict import Admission
 from tests.breaker.grants import Grant

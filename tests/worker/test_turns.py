@@ -104,7 +104,7 @@ def test_a_rejection_and_the_admins_cancellation_of_a_climb_need_no_slot(faulty)
     assert faulty.client.state(blocker).phase == "running"
 
 
-def test_a_signed_job_that_waits_is_marked_warns_whoever_rejects_it_and_is_cancelled_with_no_slot(faulty):
+def test_a_signed_job_that_waits_is_marked_cannot_be_rejected_and_is_cancelled_with_no_slot(faulty):
     blocker, unsigned, signed = faulty.begin(HELD), faulty.submit(), faulty.submit()
     faulty.approve(signed)
     eventually(lambda: signed in faulty.heartbeat().signed_jobs, "the worker to see the receipt")
@@ -114,9 +114,8 @@ def test_a_signed_job_that_waits_is_marked_warns_whoever_rejects_it_and_is_cance
         rows[number - 1].split()[0] for number, row in enumerate(rows) if "a receipt for it waits" in row
     ]
     assert noted == [signed] and any(row.startswith(unsigned) for row in rows)
-    rejected = faulty.cli("reject", signed, "--reason", "no")
-    assert "appliance cancel" in " ".join(rejected.stderr.split())
-    eventually(faulty.home.job(signed).refusal.exists, "the rejection to be recorded all the same")
+    rejected = faulty.cli("reject", signed, "--reason", "no", check=False)
+    assert rejected.returncode == 1 and not faulty.home.job(signed).refusal.exists()
 
     faulty.client.cancel(signed)
 

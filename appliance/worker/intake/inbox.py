@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal
 from appliance.core.receipt import MAX_RECEIPT_BYTES, Unfinished, parse_receipt
+from appliance.home.bounded import TooLong, read_bounded
 from appliance.home.files import remove
 from appliance.home.layout import Home
-from appliance.home.tree import open_folder, read_regular
+from appliance.home.tree import open_folder, open_regular
 from appliance.worker.intake.timetable import AFTER_THE_CLOSING
 
 RECEIPT, REJECTION, CANCELLATION = ".receipt", ".rejection", ".cancellation"
@@ -179,7 +180,10 @@ class Inbox:
         if not (stamp := self._stamp(name)):
             return None
         try:
-            data = read_regular(self._home.inbox / name, MAX_RECEIPT_BYTES)
+            with open_regular(self._home.inbox / name) as file:
+                data = read_bounded(file, MAX_RECEIPT_BYTES)
+        except TooLong:
+            data = bytes(MAX_RECEIPT_BYTES + 1)  # Only its size counts, and step 2 is what refuses that.
         except FileNotFoundError:
             return None
         except OSError as error:
