@@ -86,7 +86,7 @@ def launched_under(*folders):
 
 
 class Appliance:
-    """`home` is the layout, `client` a HomeClient, and `key` a private key that may approve."""
+    """`home` is the layout, `client` a Client of it, and `key` a private key that may approve."""
 
     def __init__(self, folder, **settings):
         self.folder = Path(folder)

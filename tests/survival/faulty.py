@@ -16,7 +16,7 @@ from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.outbox import verify_outbox
 from appliance.evidence.trusted import ApplianceKey
 from appliance.experiment.results.recorded import read_plan
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk
 from tests.support.home import Appliance, eventually

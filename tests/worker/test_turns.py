@@ -12,7 +12,7 @@ from appliance.core.codes import Code
 from appliance.core.verdict import Admission
 from appliance.home.files import remove
 from appliance.home.layout import Home
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from appliance.worker.intake import queue
 from tests.breaker.grants import Grant
 from tests.breaker.in_process import InProcessAppliance
