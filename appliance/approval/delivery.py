@@ -2,18 +2,43 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
 
+from appliance.approval.terminal import tell
 from appliance.client.base import Client, poll
 from appliance.client.views import Status
 from appliance.core.codes import ApplianceError, Refusal
+from appliance.core.held import release_id
 from appliance.core.model import parse_time
 from appliance.core.published import Identity, WorkerStatus
 from appliance.core.receipt import Receipt, SignedReceipt
 from appliance.core.units import format_duration
 from appliance.core.verdict import Verdict
+from appliance.home.tree import Progress
 
 # How long a worker that cannot answer just now is given to come up, or to free a slot.
 GRACE_SECONDS = 3
+ANSWER_SECONDS = 30
+_NEXT_COMMANDS = {
+    "job": "appliance logs {} -f",
+    "climb": "appliance climb try {} DIR --wait",
+    "grant": "appliance grant show {}",
+    "release": "appliance fetch {}",
+}
+
+
+class Ticker(Protocol):
+    def show(self, describe: Callable[[], str], /) -> None: ...
+
+
+@dataclass(frozen=True)
+class Meters:
+    """How the caller shows slow work: a copy with this label, and a wait."""
+
+    copying: Callable[[str], AbstractContextManager[Progress]]
+    waiting: Callable[[], AbstractContextManager[Ticker]]
 
 
 def _able(status: Status) -> list[WorkerStatus]:
@@ -49,11 +74,8 @@ def expiry_warnings(client: Client, identity: Identity, receipt: Receipt) -> Ite
         )
 
 
-def deliver(client: Client, signed: SignedReceipt, timeout: float, watch: Callable[[], None]) -> list[str]:
-    """Drop a receipt. Returns why it still waits, or nothing once admitted. Raises the worker's refusal.
-
-    `watch` is called from time to time meanwhile.
-    """
+def _present(client: Client, signed: SignedReceipt, timeout: float, ticker: Ticker) -> list[str]:
+    """Returns why the receipt still waits, or nothing once it is admitted."""
     name = client.drop(signed.to_bytes())
     next_look = time.monotonic() + GRACE_SECONDS
     for _ in poll(timeout):
@@ -65,5 +87,55 @@ def deliver(client: Client, signed: SignedReceipt, timeout: float, watch: Callab
             if found := obstacles(client):
                 return found
             next_look += GRACE_SECONDS
-        watch()
+        ticker.show(lambda: "Waiting for the worker")
     return obstacles(client) or [f"the worker has not answered in {timeout:g} seconds"]
+
+
+def _await_success(client: Client, job_id: str, meters: Meters, describe: Callable[[], str]) -> None:
+    with meters.waiting() as ticker:
+        verdict = client.wait(job_id, watch=lambda _: ticker.show(describe))
+    if not verdict.ok:
+        raise Refusal(verdict.code, verdict.detail)
+
+
+def await_opening(client: Client, meters: Meters, climb_id: str) -> None:
+    """Wait for an admitted plan's verdict, for as long as its baseline runs. Raises unless it opened."""
+    waiting = f"{climb_id} opens once its baseline has been run and checked"
+    try:
+        _await_success(client, climb_id, meters, lambda: "; ".join([waiting, *client.status().problems]))
+    except KeyboardInterrupt:
+        tell(f"The opening goes on. `appliance wait {climb_id}` gives its verdict.")
+        raise
+
+
+def deliver(client: Client, signed: SignedReceipt, timeout: float, meters: Meters) -> bool:
+    """Drop a receipt. Returns False, having said why, if it still waits. Raises the worker's refusal.
+
+    A plan counts as admitted once its climb has opened, and a release once its files are published.
+    """
+    receipt = signed.receipt
+    with meters.waiting() as ticker:
+        waits_for = _present(client, signed, timeout, ticker)
+    if waits_for:
+        tell(
+            *(f"Not admitted yet: {obstacle}." for obstacle in waits_for),
+            f"The receipt is in the inbox. It expires unspent unless its turn comes by {receipt.expires_at}.",
+        )
+    elif receipt.release:
+        _await_success(client, release_id(receipt.nonce), meters, lambda: "Publishing")
+    elif receipt.kind == "climb":
+        await_opening(client, meters, receipt.job_id)
+    return not waits_for
+
+
+def drop(client: Client, signed: SignedReceipt, timeout: float, meters: Meters) -> None:
+    """`deliver`, then print `ID admitted`, `ID released` or `ID waiting`, and say which command is next."""
+    receipt = signed.receipt
+    if not deliver(client, signed, timeout, meters):
+        outcome, command = "waiting", "appliance wait {}"
+    elif receipt.kind == "job" and receipt.routes["job"].is_private:
+        outcome, command = "admitted", "appliance release {}   # once it has run, since its results are held"
+    else:
+        outcome, command = "released" if receipt.release else "admitted", _NEXT_COMMANDS[receipt.kind]
+    print(receipt.job_id, outcome, flush=True)
+    tell(f"Next: {command.format(receipt.job_id)}")

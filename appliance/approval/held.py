@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -226,19 +227,21 @@ class HeldResults:
             target.mkdir(0o700, parents=True)
         except FileExistsError:
             raise ApplianceError(f"{target} is already there; name a new folder") from None
-        (target / ".gitignore").write_text("*\n")
+        (target / ".gitignore").write_bytes(b"*\n")
         renamed = []
-        for file in self.inventory.files:
-            if (path := _inert(file.path)) != file.path:
-                renamed.append(quote(path))
-            try:
-                (target / path).parent.mkdir(parents=True, exist_ok=True)
-                # On a disk that ignores letter case, one file must not take another's place.
-                (target / path).touch(exist_ok=False)
-                shutil.copyfile(self.folder / file.path, target / path)
-            except OSError as error:
-                shutil.rmtree(target)
-                raise ApplianceError(f"nothing was saved: {quote(path)}: {error.strerror}") from None
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, target)
+            for file in self.inventory.files:
+                if (path := _inert(file.path)) != file.path:
+                    renamed.append(quote(path))
+                try:
+                    (target / path).parent.mkdir(parents=True, exist_ok=True)
+                    # On a disk that ignores letter case, one file must not take another's place.
+                    (target / path).touch(exist_ok=False)
+                    shutil.copyfile(self.folder / file.path, target / path)
+                except OSError as error:
+                    raise ApplianceError(f"nothing was saved: {quote(path)}: {error.strerror}") from None
+            undo.pop_all()
         said = (
             f"The held files are in {target}. A job made them, so open them with care, and then delete them."
         )

@@ -9,31 +9,25 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from appliance.core.codes import ApplianceError
+from appliance.home.bounded import read_bounded
+from appliance.trust.keyfile import MAX_KEY_BYTES, format_hints
 from appliance.trust.signing import has_terminal
 
-_MAX_BYTES = 1 << 20
 _ADVICE = (
     "Decrypting takes the file of an Ed25519 or RSA private key, or an age identity: give one with "
     "--identity. A key in ssh-agent or on FIDO hardware, and an ECDSA key, can only sign"
 )
 
 
-def private_half(key: Path) -> Path:
-    """The file beside a `.pub` or a certificate that holds its private key, if there is one."""
-    beside = key.with_name(key.name.removesuffix(".pub").removesuffix("-cert"))
-    return beside if key.suffix == ".pub" and beside.is_file() else key
-
-
 def read_identities(path: Path) -> list[Any]:
     """Asks on the terminal for a passphrase, if the key has one."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_MAX_BYTES)
     try:
+        text = read_bounded(path, MAX_KEY_BYTES).decode("utf-8-sig", "replace")
         if secrets := [line for line in text.split() if line.startswith("AGE-SECRET-KEY-")]:
             return [pyrage.x25519.Identity.from_str(secret) for secret in secrets]
         return [pyrage.ssh.Identity.from_buffer(_without_passphrase(path, text.encode()))]
     except (ValueError, UnsupportedAlgorithm, pyrage.IdentityError):
-        raise ApplianceError(f"{path} cannot decrypt. {_ADVICE}") from None
+        raise ApplianceError(f"{path} cannot decrypt. {_ADVICE}{format_hints(path)}") from None
 
 
 def _without_passphrase(path: Path, data: bytes) -> bytes:

@@ -1,18 +1,22 @@
 """From held results to a signature: show the chosen files as a job's are shown, ask and sign."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from appliance.approval import drafts
 from appliance.approval.contents import Contents
-from appliance.approval.held import HeldResults
+from appliance.approval.held import HeldResults, require_held
+from appliance.approval.identities import read_identities
 from appliance.approval.kinds import Kind, kind_of
-from appliance.approval.screen import Screen, count, quote, some, spell, submitter
+from appliance.approval.operator import Operator
+from appliance.approval.rejection import reject
+from appliance.approval.screen import Screen, count, quote, some, submitter
 from appliance.approval.signatures import add_signature
 from appliance.approval.signing import Signing
-from appliance.approval.terminal import Declined, print_rows, prompt
+from appliance.approval.terminal import Declined, print_rows, prompt, tell, tell_error
 from appliance.core.codes import ApplianceError
 from appliance.core.job import File, Job, sort_files
 from appliance.core.receipt import SignedReceipt
@@ -118,14 +122,37 @@ class Release:
                 case "s" | "save":
                     self._save(Path(prompt("A new folder for all the held files:")).expanduser())
                 case "r" | "reject":
-                    self.signing.client.reject(job_id, prompt("Reason, which the agent will read:"))
-                    raise Declined(f"the results of {job_id} were rejected")
+                    reason = prompt("Reason, which the agent will read:")
+                    fate = "were rejected" if reject(self.signing.client, job_id, reason) else "stay held"
+                    raise Declined(f"the results of {job_id} {fate}")
                 case "" | "n" | "no" | "q" | "quit":
                     raise Declined(f"nothing was signed, and the results of {job_id} stay held")
 
     def _save(self, target: Path) -> None:
         try:
-            said = self.results.save(target)
+            tell(self.results.save(target))
         except (ApplianceError, OSError) as error:
-            said = f"error: {error}"
-        print_rows([spell(said)])
+            tell_error(error)
+
+
+def release_results(
+    operator: Operator, job_id: str, files: Collection[str], identity: Path, save: Path | None, *, sign: bool
+) -> None:
+    """Decrypt a run's held results with `identity`, show those that `files` name, and sign for them."""
+    signing, first = operator.signing, operator.signing.first
+    require_held(signing.client, job_id)  # before a passphrase is asked for
+    identities = read_identities(identity)
+    with tempfile.TemporaryDirectory(prefix="appliance-release-") as private:
+        with operator.meters.copying(f"Decrypting {job_id}") as progress:
+            results = HeldResults.take(signing.client, job_id, Path(private, "held"), identities, progress)
+        if sign and not operator.out:
+            signing.require_enough(job_id, results.signers_needed, "release")
+        if save:
+            tell(results.save(save))
+        chosen = results.chosen_by(first, datetime.now(UTC)) if first else results.choose(files)
+        review = Release(signing, results, chosen)
+        if not sign:
+            print_rows(review.rows(full=signing.full))
+            return
+        signed = review.sign(operator.key, ask=operator.ask)
+    operator.hand_over(signed, results.signers_needed)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from appliance.approval.base import find_base
 from appliance.approval.delivery import expiry_warnings
+from appliance.approval.rejection import reject
 from appliance.approval.review import Review
 from appliance.approval.signatures import Trust, add_signature, fingerprints
 from appliance.approval.snapshot import Snapshot
@@ -134,8 +135,8 @@ class Signing:
                 case "f" | "full":
                     review = self._show(snapshot, receipt, full=True)
                 case "r" | "reject":
-                    self.client.reject(job_id, prompt("Reason:"))
-                    raise Declined(f"{job_id} was rejected")
+                    is_recorded = reject(self.client, job_id, prompt("Reason:"))
+                    raise Declined(f"{job_id} {'was rejected' if is_recorded else 'was not signed'}")
                 case "" | "n" | "no":
                     raise Declined(f"{job_id} was not signed, and stays pending")
                 case "q" | "quit":

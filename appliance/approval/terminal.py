@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 
+from appliance.approval.screen import spell
 from appliance.core.codes import ApplianceError
 
 # Chosen by a row's first characters, which are always the review's own.
@@ -23,6 +24,17 @@ def print_rows(rows: Iterable[str]) -> None:
     for row in rows:
         colour = next((colour for start, colour in _COLOURS.items() if row.startswith(start)), None)
         print(f"\x1b[{colour}m{row}\x1b[0m" if coloured and colour else row, file=sys.stderr)
+
+
+def tell(*lines: str) -> None:
+    """Write lines to stderr. Each may quote anything."""
+    print(*map(spell, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def tell_error(error: Exception) -> None:
+    """Report a fault that does not end the command."""
+    first, *rest = str(error).split("\n")
+    tell(f"error: {first}", *(f"  {line}" for line in rest))
 
 
 def prompt(question: str) -> str:

@@ -1,6 +1,7 @@
 """The `climb` group, and its commands that come before a climb is open."""
 
 import shlex
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 from appliance.cli.common import (
     PrincipalOption,
     SignersOption,
+    columns,
     login,
     note,
     note_warning,
@@ -18,7 +20,6 @@ from appliance.cli.common import (
     parse_size,
 )
 from appliance.cli.progress import copying
-from appliance.client.login import saved_key
 from appliance.climb.description import warnings
 from appliance.climb.scoring import Role
 from appliance.climb.signed_plan import MAX_RUNS
@@ -208,19 +209,23 @@ def start(
 
     It waits until the climb opens. It is safe to run again, and then does only what is left to do.
     """
-    from appliance.cli.approve import require_terminal, signing_for
+    from appliance.approval.operator import Operator
+    from appliance.approval.signing import Signing
+    from appliance.cli.approve import METERS, require_terminal, signing_key
     from appliance.cli.provision import Approver, find_admin
     from appliance.experiment.plan.provision import check_storable
     from appliance.experiment.plan.start import start_climb
 
     require_terminal(yes)
     with open_client() as client:
-        if not (key := key or saved_key(client.url)):
-            raise typer.BadParameter("give --key, or save one with `appliance login URL --key KEY`")
+        key = signing_key(client, key)
         folder = PlanFolder.read(path, dataset=dataset, sealed=sealed, within=locate(path).parent)
         check_storable(folder, client.identity(), key)
         admin = find_admin(client, compose, image)
-        operator = Approver(signing_for(client, key, signers, principal), key, yes)
+        signing = Signing(
+            client=client, width=columns(sys.stderr), key=key, signers=signers, principal=principal
+        )
+        operator = Approver(Operator(signing, METERS, key, ask=not yes))
         climb_id = start_climb(
             client, folder, admin, operator, id=climb_id, submitter=submitter or login(), tell=_tell
         )

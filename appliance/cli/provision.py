@@ -1,12 +1,10 @@
 """The admin and the operator whom `climb start` calls on."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.approval.signing import Signing
-from appliance.cli.approve import approve_checked, await_opening
+from appliance.approval.delivery import await_opening
+from appliance.approval.operator import Operator
 from appliance.cli.progress import copying
 from appliance.client import Client
 from appliance.client.home import HomeClient
@@ -46,21 +44,15 @@ def find_admin(client: Client, compose: Path | None, image: str) -> Admin:
 
 @dataclass(frozen=True)
 class Approver:
-    """The operator's part, as `approve` does it. It prints on stderr, since stdout is for the climb's id."""
+    """The operator's part, as `approve` does it."""
 
-    signing: Signing
-    key: Path
-    yes: bool
+    operator: Operator
 
     def approve(self, climb_id: str, check: Check) -> None:
-        with redirect_stdout(sys.stderr):
-            approve_checked(
-                self.signing,
-                climb_id,
-                self.key,
-                self.yes,
-                lambda snapshot: check(snapshot.job, snapshot.plan.signed_plan if snapshot.plan else None),
-            )
+        self.operator.approve_checked(
+            climb_id,
+            lambda snapshot: check(snapshot.job, snapshot.plan.signed_plan if snapshot.plan else None),
+        )
 
     def await_opening(self, climb_id: str) -> None:
-        await_opening(self.signing.client, climb_id)
+        await_opening(self.operator.signing.client, self.operator.meters, climb_id)

@@ -1,33 +1,26 @@
 """`release`: read a run's held results, and sign for those that may be published."""
 
-import tempfile
-from datetime import UTC, datetime
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from appliance.approval.held import HeldResults, require_held
-from appliance.approval.identities import private_half, read_identities
-from appliance.approval.release import Release
-from appliance.approval.screen import spell
-from appliance.approval.terminal import print_rows
+from appliance.approval.delivery import ANSWER_SECONDS
+from appliance.approval.operator import Operator
+from appliance.approval.release import release_results
+from appliance.approval.signing import Signing
 from appliance.cli import approve
-from appliance.cli.common import (
-    PrincipalOption,
-    SignersOption,
-    note,
-    open_client,
-)
-from appliance.cli.progress import copying
+from appliance.cli.common import PrincipalOption, SignersOption, columns, open_client
+from appliance.trust.keyfile import private_half
 
 app = typer.Typer()
 
 
 @app.command()
 def release(
-    key: approve.KeyOption,
     job_id: Annotated[str | None, typer.Argument(metavar="ID")] = None,
+    key: approve.KeyOption = None,
     files: Annotated[
         list[str] | None,
         typer.Option(
@@ -59,7 +52,7 @@ def release(
     principal: PrincipalOption = None,
     full: approve.FullOption = False,
     show: approve.ShowOption = None,
-    timeout: approve.TimeoutOption = approve.ANSWER_SECONDS,
+    timeout: approve.TimeoutOption = ANSWER_SECONDS,
 ) -> None:
     """Decrypt a run's held results here, show them, and sign a receipt that publishes them.
 
@@ -73,27 +66,20 @@ def release(
         raise typer.BadParameter("--file cannot change a receipt that is already signed")
     if no_sign and (yes or out):
         raise typer.BadParameter("--no-sign cannot go with --yes or --out")
-    identity = identity or private_half(key)
     approve.require_terminal(yes or no_sign)
-    approve.check_out(out, key, identity)
     with open_client() as client:
-        signing = approve.signing_for(
-            client, key, signers, principal, first=first, expires=expires, full=full, show=show
+        key = approve.signing_key(client, key)
+        approve.check_out(out, key, identity := identity or private_half(key))
+        signing = Signing(
+            client=client,
+            width=columns(sys.stderr),
+            key=key,
+            signers=signers,
+            principal=principal,
+            first=first,
+            expires=expires,
+            full=full,
+            paths=show or (),
         )
-        require_held(client, job_id)  # before a passphrase is asked for
-        identities = read_identities(identity)
-        with tempfile.TemporaryDirectory(prefix="appliance-release-") as private:
-            with copying(f"Decrypting {job_id}") as progress:
-                results = HeldResults.take(client, job_id, Path(private, "held"), identities, progress)
-            if not (out or no_sign):
-                signing.require_enough(job_id, results.signers_needed, "release")
-            if save:
-                note(spell(results.save(save)))
-            chosen = results.chosen_by(first, datetime.now(UTC)) if first else results.choose(files or [])
-            review = Release(signing, results, chosen)
-            if no_sign:
-                return print_rows(review.rows(full=full))
-            signed = review.sign(key, ask=not yes)
-        if out:
-            return approve.write_receipt(signed, out, results.signers_needed)
-        return approve.deliver_receipt(client, signed, timeout)
+        operator = Operator(signing, approve.METERS, key, not yes, out, timeout)
+        release_results(operator, job_id, files or (), identity, save, sign=not no_sign)

@@ -6,6 +6,7 @@ import pytest
 
 from appliance.home.files import write_atomic
 from tests.client.unserved import converse, environment, fingerprint, keygen, public, run
+from tests.support.gateway import Gateway
 from tests.support.home import make_key
 
 
@@ -80,16 +81,14 @@ def test_a_key_that_only_ssh_agent_holds_approves(shared, key, tmp_path_factory)
             assert b"SSH_AUTH_SOCK" in agent.stdout.readline()
             subprocess.run(["ssh-add", "-q", key], env=environment(SSH_AUTH_SOCK=socket), check=True)
             key.unlink()
-            assert_runs(shared, public(key), key, SSH_AUTH_SOCK=socket)
+            saved = public(key).read_bytes()
+            for end in b"", b"\r\n", b"\n":
+                public(key).write_bytes(saved.strip() + end)
+                assert_runs(shared, public(key), key, SSH_AUTH_SOCK=socket)
         finally:
             agent.terminate()
     hint = approve(shared, public(key))[1].stderr
     assert "`ssh-add`" in hint and "SSH_AUTH_SOCK" in hint and "CRLF" not in hint
-
-
-def test_a_private_key_saved_with_crlf_is_named_as_the_cause(unserved):
-    unserved.key.write_bytes(unserved.key.read_bytes().replace(b"\n", b"\r\n"))
-    assert "CRLF" in unserved.run("approve", unserved.submit({}), "--key", unserved.key, "--yes").stderr
 
 
 def test_a_certificate_approves_only_while_valid_and_for_the_principal(shared, key, certify):
@@ -110,3 +109,23 @@ def test_a_certificate_revoked_by_a_krl_stops_approving(shared, key, certify, tm
     write_atomic(shared.home.revoked_keys, (tmp_path / "krl").read_bytes())
     assert_refused(shared, certify("-z", "7"), "revoked")
     assert_runs(shared, certify("-z", "8"), key)
+
+
+def test_with_a_saved_login_approve_needs_only_the_id_and_names_a_next_command_that_works(
+    appliance, tmp_path
+):
+    config = {"XDG_CONFIG_HOME": tmp_path / "config"}
+    with Gateway(appliance.home) as gateway:
+        run("login", gateway.url, input=gateway.token("operator").encode(), **config)
+        job_id = appliance.submit("print('hello')")
+        assert run("approve", job_id, "--yes", **config).returncode == 2
+        run("login", "--key", appliance.key, **config)
+
+        status, screen = converse(["approve", job_id], [("[q]uit:", "y")], **config)
+
+        assert status == 0 and f"{job_id} admitted" in screen
+        suggested = screen.rpartition("Next: appliance ")[2].split()
+        assert run(*suggested, **config).stdout == b"hello\n"
+        appliance.key.unlink()
+        gone = run("approve", appliance.submit(), "--yes", **config)
+        assert gone.returncode == 2 and str(appliance.key) in gone.stderr

@@ -57,10 +57,11 @@ def test_approve_refuses_clearly_and_signs_nothing(unserved, arguments, status, 
     assert words in flat(result.stderr)
 
 
-def test_out_cannot_overwrite_the_key(unserved):
+@pytest.mark.parametrize("half", ["", ".pub"])
+def test_out_cannot_overwrite_the_key(unserved, half):
     before = unserved.key.read_bytes()
     result = unserved.run(
-        "approve", unserved.submit({}), "--key", unserved.key, "--yes", "--out", unserved.key
+        "approve", unserved.submit({}), "--key", f"{unserved.key}{half}", "--yes", "--out", unserved.key
     )
     assert (result.returncode, unserved.key.read_bytes()) == (2, before)
 

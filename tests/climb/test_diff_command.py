@@ -9,8 +9,8 @@ import pytest
 
 from appliance.admin.prune import prune
 from appliance.client import ApplianceError, NotFound
+from appliance.experiment.render import patch
 from appliance.experiment.render.patch_format import Version
-from appliance.experiment.results import patch
 from appliance.experiment.results.methods import find_attempt, find_baseline, method_of
 from appliance.experiment.results.overview import overview_of
 from tests.climb.climber import Climber, solver

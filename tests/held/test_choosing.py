@@ -8,7 +8,7 @@ import pytest
 
 from appliance.approval.held import HeldResults
 from appliance.approval.release import Release
-from appliance.cli.approve import signing_for
+from appliance.approval.signing import Signing
 from appliance.core.codes import ApplianceError
 from tests.support.private import ANALYSIS, TABLE, published_results, run_held
 from tests.survival.faulty import verify
@@ -29,9 +29,7 @@ def test_a_gateway_cannot_hide_a_file_by_saying_that_it_is_released(private, tmp
 
 def test_nor_can_it_make_signing_for_a_file_seem_harmless(private, tmp_path):
     def review(results):
-        signing = signing_for(
-            private.client, private.key, None, None, first=None, expires=None, full=False, show=None
-        )
+        signing = Signing(client=private.client, width=80, key=private.key)
         return list(Release(signing, results, results.choose([])).rows(full=False))
 
     honest = decrypted(private, ANALYSIS, tmp_path)

@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics
 
 from appliance import scorekit
-from appliance.experiment.plan.localsets import shared_group_warnings
+from appliance.experiment.plan.overlap import shared_group_warnings
 from tests.support.home import write_files
 
 ROWS = range(400)

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pytest
 
-from appliance.experiment.templates.writing import write_starter
+from appliance.experiment.templates import write_template
 from tests.climb.starters import run_here
 from tests.support.home import CHECKOUT
 
@@ -16,7 +16,7 @@ PAGE = (CHECKOUT / "docs/scorekit.md").read_text("utf-8")
 
 
 def test_the_pages_scorers_score_its_candidate(tmp_path, monkeypatch):
-    write_starter(tmp_path, "classify", seed=1)
+    write_template(tmp_path, "classify", seed=1)
     *scorers, candidate = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     (tmp_path / "candidate/main.py").write_text(candidate)
     (tmp_path / "stdin").write_text('{"seed":0}')
@@ -32,7 +32,7 @@ def test_the_pages_scorers_score_its_candidate(tmp_path, monkeypatch):
 
 def test_the_pages_command_makes_the_copy_that_a_starter_has(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
-    write_starter(tmp_path)
+    write_template(tmp_path)
     (tmp_path / "scorer/scorekit.py").unlink()
     subprocess.run(
         [sys.executable, *shlex.split(re.search(r"```sh\n(.*)", PAGE)[1])[1:]], cwd=tmp_path, check=True
