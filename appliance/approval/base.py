@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from appliance.approval.signatures import Trust
 from appliance.approval.snapshot import Snapshot
-from appliance.client.base import Client
+from appliance.client import Client
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
 from appliance.core.job import File, Job

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from appliance.approval.terminal import tell
-from appliance.client.base import Client, poll
+from appliance.client import Client
 from appliance.client.views import Status
+from appliance.client.waiting import poll
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.held import release_id
 from appliance.core.model import parse_time

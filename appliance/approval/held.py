@@ -19,9 +19,10 @@ import pyrage  # type: ignore[import-untyped]
 from appliance.approval import drafts
 from appliance.approval.screen import quote, some
 from appliance.approval.seen import require_same_as_before
-from appliance.client.base import Client, poll
+from appliance.client import Client
 from appliance.client.transfer import Receiver
 from appliance.client.views import JobState
+from appliance.client.waiting import poll
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.held import MAX_RELEASED_FILES, Inventory

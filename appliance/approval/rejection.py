@@ -3,7 +3,7 @@
 from appliance.approval.delivery import GRACE_SECONDS
 from appliance.approval.terminal import tell
 from appliance.client import ApplianceError, Client, Code, Refusal
-from appliance.client.base import poll
+from appliance.client.waiting import poll
 
 
 def reject(client: Client, job_id: str, reason: str) -> bool:

@@ -4,8 +4,8 @@ People read or save results with one command, and sign with the next. Anyone can
 gateway could answer the first with a harmless forgery, and the second with the real thing.
 """
 
-from appliance.client.base import Client
-from appliance.client.grants import key_path
+from appliance.client import Client
+from appliance.client.login import config_folder
 from appliance.core.canonical import digest_value
 from appliance.core.codes import Code, Refusal
 from appliance.home.files import write_atomic
@@ -15,7 +15,7 @@ def require_same_as_before(client: Client, job_id: str, verdict_digest: str) -> 
     """Remember the first verdict that is shown of a job, and refuse any other, however often it is asked."""
     if client.url is None:
         return
-    note = key_path().with_name("shown") / digest_value([client.url, job_id]).removeprefix("sha256:")
+    note = config_folder() / "shown" / digest_value([client.url, job_id]).removeprefix("sha256:")
     if not note.exists():
         note.parent.mkdir(0o700, parents=True, exist_ok=True)
         write_atomic(note, verdict_digest.encode())

@@ -15,7 +15,6 @@ from appliance.approval.signatures import Trust, add_signature, fingerprints
 from appliance.approval.snapshot import Snapshot
 from appliance.approval.terminal import Declined, print_rows, prompt
 from appliance.client import ApplianceError, Client
-from appliance.client.home import HomeClient
 from appliance.core.codes import Code, Refusal
 from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
@@ -81,7 +80,7 @@ class Signing:
                     Code.GRANT_HOLDER_MISMATCH, f"--holder is for a grant, and {job.id} is a {job.kind}"
                 )
             return
-        if self.holder is None and not isinstance(self.client, HomeClient):
+        if self.holder is None and self.client.home is None:
             raise Refusal(
                 Code.GRANT_HOLDER_MISMATCH,
                 f"{job.id} is a grant, and a gateway could have put its own key in it. Add --holder "
@@ -97,12 +96,12 @@ class Signing:
             trust.add_signers(self.signers)
         if self.key:
             trust.add_own_key(self.key)
-        if isinstance(self.client, HomeClient):
+        if home := self.client.home:
             trust.principal = self.principal or self.client.identity().principal
             # Not every operator can read config/. Without it the review only shows more.
             with suppress(OSError, ApplianceError):
-                trust.revoked = self.client.home.revoked_keys.read_bytes()
-                trust.add_signers(self.client.home.allowed_signers)
+                trust.revoked = home.revoked_keys.read_bytes()
+                trust.add_signers(home.allowed_signers)
         return trust
 
     def _show(self, snapshot: Snapshot, receipt: SignedReceipt, *, full: bool) -> Review:

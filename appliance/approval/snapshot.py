@@ -9,7 +9,7 @@ from typing import Self
 from appliance.approval import drafts
 from appliance.approval.grant import Grant
 from appliance.approval.plan import PackedPlan
-from appliance.client.base import Client
+from appliance.client import Client
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import Job
 from appliance.core.published import Identity

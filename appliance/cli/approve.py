@@ -27,8 +27,6 @@ from appliance.cli.progress import Ticker, copying
 from appliance.cli.tables import print_table
 from appliance.client import Client
 from appliance.client.login import saved_key
-from appliance.client.queue import signed_jobs
-from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
 from appliance.trust.keyfile import private_half
 
@@ -122,8 +120,7 @@ def pending(as_json: JsonOption = False) -> None:
             for request in requests:
                 print_json(request.to_bytes())
         else:
-            status = client.status()
-            signed = signed_jobs(status.workers, parse_time(status.time))
+            signed = client.status().signed_jobs
             print_table([""] * 6, pending_rows(requests, signed, columns(sys.stdout)))
 
 

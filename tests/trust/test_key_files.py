@@ -120,10 +120,11 @@ def test_a_key_that_only_openssh_stumbles_on_still_decrypts_and_holds_grants(key
 
 
 @pytest.mark.parametrize("how", UNUSABLE)
-def test_a_key_that_cannot_decrypt_gets_its_hint(key, how):
+@pytest.mark.parametrize("read", [read_identities, Holder.load])
+def test_a_key_that_cannot_decrypt_or_hold_grants_gets_its_hint(key, how, read):
     faults = spoil(key, how)
     with pytest.raises(ApplianceError) as error:
-        read_identities(key)
+        read(key)
     assert str(error.value).endswith(hints(faults))
 
 
