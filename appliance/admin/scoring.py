@@ -13,7 +13,7 @@ from appliance.core.codes import NOT_OPENED, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 
 # A run that has no `run_for` on record kept this file if it was scored, and no file for a fault.
 _SCORES_FILE = "scores.json"

@@ -10,8 +10,8 @@ from appliance.cli.common import (
     note,
     open_client,
 )
+from appliance.cli.following import show_stream
 from appliance.cli.progress import Ticker, copying
-from appliance.cli.results import show_stream
 from appliance.cli.route_options import (
     Cpus,
     Env,

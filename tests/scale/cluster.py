@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 
 from appliance.core.verdict import Admission
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from tests.support.events import Runs
 from tests.support.home import Appliance, eventually
 
