@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 
 from appliance.client import ApplianceError, JobState, advice
+from appliance.client.held import held_standing
 from appliance.mcp.sizes import Result
 
 # Clients give up on a call after 60 seconds or more. Both times count from the start of the call: a tool
@@ -49,7 +50,7 @@ class Call:
 
     def watch(self, state: JobState) -> None:
         self.stop_if_cancelled()
-        self.standing = advice.standing(state)
+        self.standing = held_standing(state) if state.verdict and state.waits_for else advice.standing(state)
 
     def unfinished(self) -> Result:
         """The reply while the tool is still at work, as on a long upload."""

@@ -1,6 +1,7 @@
 """What a reply says of a job, grant, plan, candidate or closing: where it stands, or how it ended."""
 
 from appliance.client import Client, JobState, Verdict, advice
+from appliance.client.held import held_standing
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import NOT_OPENED, Code
 from appliance.experiment.render import wording
@@ -31,7 +32,7 @@ def held(state: JobState) -> Result:
         "results": "pruned" if state.is_pruned else decided,
         "waits_for": state.waits_for,
         "rejection": state.rejection and state.rejection.detail,
-        "next": f"{advice.held_standing(state)}.{step if state.waits_for else ''}",
+        "next": f"{held_standing(state)}.{step if state.waits_for else ''}",
     }
 
 

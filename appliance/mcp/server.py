@@ -76,6 +76,7 @@ def build_server(client: Client, root: Path, submitter: str) -> Server:
         (tools.list_routes, reads),
         (tools.run_job, adds),
         (tools.submit_job, adds),
+        (tools.list_jobs, reads),
         (tools.wait_for_job, reads),
         (tools.wait_for_release, reads),
         (tools.read_result, reads),

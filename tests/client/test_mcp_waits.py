@@ -178,3 +178,33 @@ def test_the_server_ends_on_a_signal_or_at_the_end_of_its_input(shared, tmp_path
         assert json.loads(server.stdout.readline())["id"] == 1
         server.send_signal(number) if number else server.stdin.close()
         assert (server.wait(60), server.stderr.read()) == (128 + number if number else 0, "")
+
+
+@pytest.mark.parametrize("place", ["home", "url"])
+def test_an_agent_lists_its_own_jobs_in_every_phase_and_no_others(gateway, shared, tmp_path, place):
+    name = f"lister-{place}"
+    if place == "home":
+        env = {"APPLIANCE_HOME": str(shared.home.root)}
+    else:
+        env = {"APPLIANCE_URL": gateway.url, "APPLIANCE_TOKEN": gateway.token("agent", name)}
+    shared.run(submitter="another")
+    shared.submit(submitter="another")
+    with serving(tmp_path, env, ["mcp", "--submitter", name]) as agent:
+        finished, running = (
+            agent.call("submit_job", route="python", files={"main.py": code})["id"]
+            for code in ("pass", "import time; time.sleep(600)")
+        )
+        shared.approve(finished)
+        shared.wait(finished)
+        shared.approve(running)
+        eventually(lambda: shared.client.state(running).phase == "running")
+        waiting = [shared.client.submit("python", submitter=name) for _ in range(210)]
+        rows = agent.rows("jobs", "list_jobs")
+        agent.call("cancel", id=running)
+    assert sorted((row["id"], row["waits_for"]) for row in rows[:-2]) == [
+        (id, "person") for id in sorted(waiting)
+    ]
+    assert [(row["id"], row["phase"], row["code"]) for row in rows[-2:]] == [
+        (running, "running", None),
+        (finished, "finished", "EXECUTION_COMPLETED"),
+    ]

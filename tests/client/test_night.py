@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from appliance.client import connect
-from appliance.client.grants import key_path
+from appliance.client.login import key_path
 from appliance.mcp import Tools
 from tests.client.unserved import fingerprint, flat, keygen, run
 from tests.support.gateway import Gateway

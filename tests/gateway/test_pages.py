@@ -5,8 +5,7 @@ import httpx
 import pytest
 from selenium.webdriver.common.by import By
 
-from appliance.client import Code
-from appliance.client.home import HomeClient
+from appliance.client import Code, connect
 from appliance.core.published import WorkerStatus
 from appliance.gateway.pages import EXCERPT_BYTES, ROWS
 from tests.climb.samples import attempts, signed_plan
@@ -87,7 +86,7 @@ def test_a_long_climb_and_its_comparisons_crowd_out_no_job(gateway):
 
 def test_all_that_a_job_says_stays_text(gateway, browser, tmp_path):
     (tmp_path / HOSTILE).write_text("input")
-    HomeClient(gateway.home.root).submit("python", id="job", text=HOSTILE, submitter=HOSTILE, input=tmp_path)
+    connect(gateway.home.root).submit("python", id="job", text=HOSTILE, submitter=HOSTILE, input=tmp_path)
     publish(gateway.home, verdict_of("other", detail=HOSTILE))
     sign_in(browser, gateway)
     assert SPELLED in text_of(browser, "#pending")

@@ -1,13 +1,12 @@
 """What the tools share: their common arguments, and the wait for a verdict."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from appliance.client import Client, JobState, TimedOut
-from appliance.client.base import poll
+from appliance.client.waiting import poll
 from appliance.mcp import reports
 from appliance.mcp.calls import WAIT_SECONDS, current_call
 from appliance.mcp.folders import Root
@@ -30,7 +29,7 @@ Offset = Annotated[int, Field(ge=0, description="The `next_offset` of the page b
 class BaseTools:
     def __init__(self, client: Client, root: Path, submitter: str) -> None:
         self._client, self._root, self._submitter = client, Root(root), submitter
-        self._retries = Retries(client)
+        self._transport, self._retries = client.transport, Retries(client)
 
     def _wait(self, job_id: str, seconds: float, *, until_released: bool = False) -> JobState | None:
         """The state once the wait is over, or None if another call is still sending the job."""
@@ -43,12 +42,10 @@ class BaseTools:
         else:
             return None
         left = call.may_wait(end - call.elapsed)
-        with suppress(TimedOut):
-            if until_released:
-                self._client.wait_for_release(job_id, left)
-            else:
-                self._client.wait(job_id, left, call.watch)
-        return self._client.state(job_id)
+        try:
+            return self._client.watch(job_id, left, on_state=call.watch, until_released=until_released)
+        except TimedOut as error:
+            return error.state
 
     def _report(
         self, job_id: str, state: JobState | None, *, show: bool = False, offset: int = 0, next_call: str = ""

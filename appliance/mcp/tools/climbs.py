@@ -165,7 +165,7 @@ class ClimbTools(BaseTools):
         Until you have been given its verdict, a second call with the same files waits for the same attempt.
         """
         refused = check_can_open(self._client, climb_id)
-        request = new_request(self._client, "candidate", climb_id, None, note, self._submitter)
+        request = new_request(self._transport, "candidate", climb_id, None, note, self._submitter)
         with self._root.select(self._client, request, files, folder) as selection:
             content = digest_value([climb_id, digest_files(selection.snapshot())])
             job_id = self._retries.id_for(content, request.id)

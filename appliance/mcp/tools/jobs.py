@@ -5,8 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from appliance.client import ApplianceError, Selection, TimedOut, grants, submission
-from appliance.client.fetch import is_fetched
-from appliance.client.released import require_out
+from appliance.client.fetch import deliver, require_out
 from appliance.core.canonical import digest_value
 from appliance.core.job import Request, digest_files
 from appliance.mcp.calls import current_call
@@ -43,7 +42,7 @@ class JobTools(BaseTools):
         )
 
         def has_grant() -> bool:
-            return grant is True and grants.choose(self._client, request.route, grant)[0] is not None
+            return grant is True and grants.choose(self._transport, request.route, grant)[0] is not None
 
         return request.model_copy(update={"id": self._retries.id_for(content, request.id, has_grant)})
 
@@ -52,10 +51,10 @@ class JobTools(BaseTools):
     ) -> Result:
         with self._retries.uploading(request.id):
             submitted = submission.submit_job(
-                self._client, request, selection, retry=retry, from_jobs=from_jobs or (), grant=grant
+                self._transport, request, selection, retry=retry, from_jobs=from_jobs or (), grant=grant
             )
         notes = selection.notes() + submission.notes(submitted)
-        warnings = submission.warnings(self._client, submitted)
+        warnings = submission.warnings(self._transport, submitted)
         return {"id": submitted.id} | present(grant=submitted.grant, notes=notes, warnings=warnings)
 
     def run_job(
@@ -80,19 +79,17 @@ class JobTools(BaseTools):
         """
         target = self._root.inside(out) if out else None
         choice = _grant_choice(grant, ask_person)
-        request = submission.new_request(self._client, "job", route, id or None, text, self._submitter)
+        request = submission.new_request(self._transport, "job", route, id or None, text, self._submitter)
         with self._root.select(self._client, request, files, folder, target) as selection:
             if not id:
                 request = self._rejoined(request, selection, from_jobs or [], choice)
             if target:
-                require_out(self._client, request.id, target)
+                require_out(self._transport, request.id, target)
             result = self._submit(request, selection, from_jobs, choice, retry=True)
         state = self._wait(request.id, seconds)
         if target and state and state.results:
-            if not is_fetched(state, target):
-                (call := current_call()).tell(request.id, "is being fetched")
-                self._client.fetch(request.id, target, call.stop_if_cancelled)
-            result["folder"] = str(target)
+            (call := current_call()).tell(request.id, "is being fetched")
+            result["folder"] = str(deliver(self._transport, state, target, call.stop_if_cancelled))
         again = f"Call run_job again with the same arguments and id={request.id!r}." if target else ""
         return result | self._report(request.id, state, show=True, next_call=again)
 
@@ -109,7 +106,7 @@ class JobTools(BaseTools):
     ) -> Result:
         """Queue a job without waiting. `text` is its stdin. It needs a grant or a person's approval."""
         choice = _grant_choice(grant, ask_person)
-        request = submission.new_request(self._client, "job", route, id or None, text, self._submitter)
+        request = submission.new_request(self._transport, "job", route, id or None, text, self._submitter)
         with self._root.select(self._client, request, files, folder) as selection:
             result = self._submit(request, selection, from_jobs, choice, retry=False)
         person = "" if "grant" in result else f"A person must run `appliance approve {request.id}`. "
@@ -138,7 +135,7 @@ class JobTools(BaseTools):
         (call := current_call()).tell(id, "is being cancelled")
         self._retries.forget(id)
         try:
-            verdict = self._client.cancel(id, call.may_wait(seconds))
+            verdict = self._client.cancel(id, call.may_wait(seconds), call.stop_if_cancelled)
         except TimedOut as error:
             step = f"Call wait_for_job with id={id!r}, or list_grants if it is a grant."
             return {"id": id, "code": None, "detail": str(error), "next": step}

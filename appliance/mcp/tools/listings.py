@@ -4,6 +4,9 @@ from appliance.core.route import Manifest
 from appliance.mcp.sizes import Result, paged
 from appliance.mcp.tools.base import BaseTools, Offset
 
+# More than fit in a reply, so that a page which lists them all is the last.
+_JOB_ROWS = 200
+
 
 class ListingTools(BaseTools):
     def list_routes(self, offset: Offset = 0) -> Result:
@@ -30,3 +33,15 @@ class ListingTools(BaseTools):
         }
         routes = list(identity.routes.values())[offset:]
         return paged({} if offset else datasets, "routes", routes, offset, "list_routes", describe)
+
+    def list_jobs(self, offset: Offset = 0) -> Result:
+        """Your jobs, candidates, plans, grants and closings: unfinished ones, then the rest, newest first.
+
+        `code` is that of the verdict, if there is one. wait_for_job gives all that is known of one.
+        """
+        rows = self._client.jobs(self._submitter, offset=offset, limit=_JOB_ROWS)
+        result = paged(
+            {}, "jobs", rows, offset, "list_jobs", lambda row: row.model_dump(exclude={"submitter"})
+        )
+        del result["jobs_not_listed"]  # Only those that were asked for have been counted.
+        return result
