@@ -5,7 +5,6 @@ from hashlib import sha256
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from appliance.core.canonical import canonical, digest_bytes, load_json
 from appliance.core.model import Model
@@ -16,6 +15,8 @@ from appliance.ledger import keys
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:receipt-appliance:verdict:v1"
+# In RFC 8785 form, since no value needs an escape.
+_ENVELOPE = b'{"payload":"%b","payloadType":"%b","signatures":[{"keyid":"SHA256:%b","sig":"%b"}]}\n'
 
 
 class _Signature(Model):
@@ -77,11 +78,9 @@ def _signed_bytes(payload: bytes) -> bytes:
 
 def _envelope(public: Ed25519PublicKey, payload: bytes, signature: bytes) -> bytes:
     # cosign passes over a signature unless its key id is the key's OpenSSH fingerprint.
-    blob = b64decode(public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).split()[1])
-    keyid = "SHA256:" + b64encode(sha256(blob).digest()).decode().rstrip("=")
-    signatures = [_Signature(keyid=keyid, sig=b64encode(signature).decode())]
-    envelope = _Envelope(payloadType=PAYLOAD_TYPE, payload=b64encode(payload).decode(), signatures=signatures)
-    return envelope.to_bytes() + b"\n"
+    blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + public.public_bytes_raw()
+    keyid = b64encode(sha256(blob).digest()).rstrip(b"=")
+    return _ENVELOPE % (b64encode(payload), PAYLOAD_TYPE.encode(), keyid, b64encode(signature))
 
 
 def attest(
@@ -94,10 +93,10 @@ def attest(
 
 def open_attestation(data: bytes, public: Ed25519PublicKey) -> Any:
     """The statement that this key signed. Raises ValueError if any byte of the envelope was changed."""
-    envelope = _Envelope.parse(load_json(data))
+    envelope = _Envelope.read(data)
     if len(envelope.signatures) != 1:
         raise ValueError("the envelope should carry exactly one signature")
-    payload, signature = map(keys.decode_base64, (envelope.payload, envelope.signatures[0].sig))
+    payload, signature = map(b64decode, (envelope.payload, envelope.signatures[0].sig))
     keys.check_signature(public, signature, _signed_bytes(payload))
     if data != _envelope(public, payload, signature):
         raise ValueError("the envelope around the signed statement was changed")
