@@ -10,25 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from appliance.core.published import Identity
-from appliance.core.receipt import SignedReceipt
-from appliance.core.verdict import Admission, Signer
 from appliance.evidence.bundle import verify_bundle
 from appliance.evidence.files import BadEvidence, Files
 from appliance.evidence.trusted import ApplianceKey, Operators
 from appliance.trust.signers import parse_allowed_signers
 from fuzz import reseal
-
-_VERIFIED: dict[tuple[str, ...], list[Signer]] = {}
-
-
-class _Remembering(Operators):
-    """Runs `ssh-keygen` once for each question: it would otherwise take most of the time."""
-
-    def check(self, signed: SignedReceipt, admission: Admission, principal: str) -> list[Signer]:
-        question = (admission.receipt_digest, admission.time, str(admission.signers))
-        if question not in _VERIFIED:
-            _VERIFIED[question] = super().check(signed, admission, principal)
-        return _VERIFIED[question]
 
 
 class _Kept(NamedTuple):
@@ -43,7 +29,7 @@ def _load(archive_name: str, kind: str) -> _Kept:
         return _Kept(
             {name.partition("/")[2]: archive.read(name) for name in names},
             ApplianceKey(Identity.read(archive.read("appliance.json"))),
-            _Remembering(parse_allowed_signers(archive.read("allowed_signers"))),
+            Operators(parse_allowed_signers(archive.read("allowed_signers"))),
         )
 
 
@@ -79,9 +65,8 @@ def check(data: bytes) -> None:
     unchanged = files == kept
     if forged := head.startswith(b"!") and name in kept and reseal.is_record(name):
         files, key = reseal.reseal(files), reseal.KEY
-    sizes = {path: len(held) for path, held in files.items()}
     try:
-        verify_bundle(Files(sizes, lambda path: [files[path]]), key, operators)
+        verify_bundle(Files.in_memory(files), key, operators)
     except BadEvidence as error:
         assert not unchanged
         assert str(error).replace("\n", "").isprintable()

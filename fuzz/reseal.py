@@ -9,7 +9,7 @@ from appliance.core.receipt import parse_receipt
 from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.layout import CHECKPOINT, Proof, proof_name
 from appliance.evidence.trusted import ApplianceKey
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from appliance.ledger import keys, merkle, merkle_proofs, notes
 from appliance.ledger.attestation import attest
 

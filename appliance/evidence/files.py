@@ -1,26 +1,27 @@
 """Files that are believed only as far as a signature reaches, and the faults found in them."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from pydantic import ValidationError
 
-from appliance.client.base import Client
-from appliance.client.views import NotFound
+from appliance.client import Client, NotFound
 from appliance.core.codes import ApplianceError
 from appliance.core.job import MAX_DEPTH
-from appliance.core.model import explain
+from appliance.core.model import explain, require_name
 from appliance.core.text import printable
-from appliance.home.tree import BadTree, Progress, read_listed, survey
+from appliance.home.bounded import join_bounded
+from appliance.home.tree import BadTree, Folder, Progress, Skip, open_root, read_listed, survey
 
 MAX_BUNDLE_ENTRIES = 2_000_000
 MAX_BUNDLE_BYTES = 1 << 44
 MAX_FAULTS_SHOWN = 20
 # `attempts/N/input/` and then a job's deepest path.
 _MAX_BUNDLE_DEPTH = MAX_DEPTH + 3
+_SMALL_BYTES, _MAX_SMALL_FILES = 64 << 10, 100
 
 
 class BadEvidence(ApplianceError):
@@ -39,6 +40,8 @@ def blaming(name: str) -> Iterator[None]:
     """Turn a ValueError into a fault of `name`."""
     try:
         yield
+    except UnicodeDecodeError:
+        raise BadEvidence(f"{name}: is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise BadEvidence(f"{name}: {cause}") from None
@@ -62,28 +65,65 @@ class Files:
     ) -> None:
         self.sizes, self._chunks, self._progress = sizes, chunks, progress
         self.unread = set(sizes)
+        # Whether these are a published job's files, and `prune` has marked them.
+        self.is_pruned = False
         self._faults: list[str] = []
         self._done, self._total = 0, sum(sizes.values())
 
     @classmethod
-    def in_folder(cls, root: Path, progress: Progress | None = None) -> Self:
-        """The regular files under `root`. Only portable calls are used: an auditor may be on any system."""
+    def in_memory(cls, files: Mapping[str, bytes]) -> Self:
+        return cls({path: len(data) for path, data in files.items()}, lambda path: [files[path]])
+
+    @classmethod
+    def in_folder(
+        cls, root: Folder, progress: Progress | None = None, folder: str = "", skip: Skip | None = None
+    ) -> Self:
+        """The regular files under `root`, named as if they were in `folder`. It works on any system."""
         try:
-            found = survey(root, max_files=MAX_BUNDLE_ENTRIES, max_bytes=MAX_BUNDLE_BYTES, check=_check_depth)
+            found = survey(
+                root, skip=skip, max_files=MAX_BUNDLE_ENTRIES, max_bytes=MAX_BUNDLE_BYTES, check=_check_depth
+            )
         except BadTree as error:
-            raise BadEvidence(str(error)) from None
-        listed = {file.path: file for file in found.files}
-        sizes = {file.path: file.size for file in found.files}
+            raise BadEvidence(f"{folder}: {error}" if folder else str(error)) from None
+        listed = {folder + file.path: file for file in found.files}
+        sizes = {path: file.size for path, file in listed.items()}
         return cls(sizes, lambda path: read_listed(root, listed[path]), progress)
 
     @classmethod
-    def published(cls, client: Client, job_id: str, folder: str = "") -> Self:
+    @contextmanager
+    def published(cls, client: Client, job_id: str, folder: str = "") -> Iterator[Self]:
         """The files of `outbox/jobs/ID`, named as if they were in `folder`."""
+        with ExitStack() as stack:
+            path = client.home and os.path.join(client.home.jobs, require_name(job_id))
+            if path and os.path.isdir(path) and not os.path.islink(path):
+                # A dot name at the top is a file that the worker has not finished.
+                root = stack.enter_context(open_root(path))
+                files = cls.in_folder(root, None, folder, skip=lambda name: name.startswith("."))
+            else:
+                files = cls._served(client, job_id, folder)
+            files.is_pruned = folder + "pruned" in files.sizes
+            yield files
+
+    @classmethod
+    def _served(cls, client: Client, job_id: str, folder: str) -> Self:
+        """The first read fetches the small files too, since a request costs more than their bytes."""
         try:
-            sizes = {folder + file.path: file.size for file in client.files(job_id)}
+            sizes = {file.path: file.size for file in client.files(job_id)}
         except NotFound:
             sizes = {}
-        return cls(sizes, lambda path: client.read(job_id, path.removeprefix(folder)))
+        small = [path for path, size in sizes.items() if size <= _SMALL_BYTES][:_MAX_SMALL_FILES]
+        fetched: dict[str, bytes] = {}
+
+        def chunks(name: str) -> Iterable[bytes]:
+            if (path := name.removeprefix(folder)) not in small:
+                return client.read(job_id, path)
+            if path not in fetched:
+                for each, content in zip(small, client.read_many(job_id, small), strict=True):
+                    with blaming(folder + each):
+                        fetched[each] = join_bounded(content, _SMALL_BYTES)
+            return [fetched[path]]
+
+        return cls({folder + path: size for path, size in sizes.items()}, chunks)
 
     def _stream(self, path: str, limit: int) -> Iterator[bytes]:
         self.unread.discard(path)

@@ -11,8 +11,8 @@ from appliance.core.model import parse_time
 from appliance.core.receipt import SignedReceipt
 from appliance.core.verdict import Admission, Record, UnderGrant, Verdict
 from appliance.evidence.files import BadEvidence, agree, blaming
+from appliance.evidence.signatures import verify
 from appliance.evidence.trusted import check_in_time
-from appliance.trust.keygen import verify
 from appliance.trust.signers import parse_allowed_signers
 from appliance.trust.sshsig import check_hygiene, parse_signature
 
@@ -33,7 +33,7 @@ class Grant:
     terms: GrantTerms
 
     @classmethod
-    def of(cls, opening: Admission, signed: SignedReceipt, job: Job, folder: str = "") -> Self:
+    def of(cls, opening: Admission, signed: SignedReceipt, job: Job, folder: str) -> Self:
         """Fails unless it was opened within its receipt's time. `folder` holds its admission and job."""
         agree(folder + "admission.json", opening, "a grant's opening", job_kind="grant", grant=None)
         check_in_time(signed, opening, folder)
@@ -42,12 +42,14 @@ class Grant:
         except Refusal as refusal:
             raise BadEvidence(f"{folder}job.json: {refusal.detail}") from None
 
-    def check_job(self, admission: Admission, revocation: Verdict | None, revoked_keys: bytes) -> None:
+    def check_job(
+        self, admission: Admission, revocation: Verdict | None, revoked_keys: bytes, folder: str
+    ) -> None:
         """Fail unless this grant let the job of `admission` run. Another use of its slot is not seen here."""
         opening, terms, under = self.opening, self.terms, admission.grant
         assert under is not None
         agree(
-            "admission.json",
+            name := folder + "admission.json",
             admission,
             "the grant",
             job_kind="job",
@@ -69,8 +71,8 @@ class Grant:
         }
         for rule, broken in rules.items():
             if broken:
-                raise BadEvidence(f"admission.json: should have been refused: {rule}")
-        with blaming("admission.json: holder_signature"):
+                raise BadEvidence(f"{name}: should have been refused: {rule}")
+        with blaming(f"{name}: holder_signature"):
             self._check_holder(admission, under, revoked_keys)
 
     def _check_holder(self, admission: Admission, under: UnderGrant, revoked_keys: bytes) -> None:

@@ -6,7 +6,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from appliance.client.base import Client, poll
+from appliance.client import Client
+from appliance.client.waiting import poll
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Record
 from appliance.evidence.files import BadEvidence, blaming

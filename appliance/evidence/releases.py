@@ -27,6 +27,15 @@ class ProvenRelease:
     files: list[HeldFile]
 
 
+@dataclass(frozen=True)
+class HeldRun:
+    """A run whose results are held, its receipt, and the verdicts on its releases."""
+
+    settled: Settled
+    receipt: Receipt
+    releases: list[Verdict]
+
+
 def check_held(run: Settled, *, is_private: bool) -> None:
     """A run is held if and only if what was signed says so, and its verdict then shows nothing of it."""
     agree(run.folder + "admission.json", run.admission, "what was signed", held=is_private)
@@ -35,12 +44,12 @@ def check_held(run: Settled, *, is_private: bool) -> None:
         raise BadEvidence(f"{name}: held and commitments do not fit its admission")
     if not is_private:
         return
-    figures = (verdict.exit_code, verdict.wall_seconds, verdict.start_seconds)
+    figures = (verdict.exit_code, verdict.wall_seconds, verdict.start_seconds, verdict.output_limit)
     if verdict.held:
         is_discreet = verdict.time == to_the_minute(parse_time(verdict.time))
     else:
         is_discreet = verdict.code in _OF_NO_RUN
-    if not is_discreet or verdict.outputs or figures != (None, None, None):
+    if not is_discreet or verdict.outputs or any(figure is not None for figure in figures):
         raise BadEvidence(f"{name}: shows more of a run than it may when the results are held")
 
 
@@ -62,13 +71,11 @@ def check_release(release: Settled, receipt: Receipt, run: Settled, run_receipt:
             )
 
 
-def check_released_files(
-    files: Files, run: Settled, releases: list[Verdict], *, pruned: bool = False
-) -> None:
+def check_released_files(files: Files, run: Settled, releases: list[Verdict]) -> None:
     """Each released file must be one that the run's verdict commits to, and be there unless it was pruned."""
     name = run.folder + COMMITMENTS
     released = {file for each in releases if each.released for file in each.released.files}
-    if released and not (pruned and name not in files.sizes):
+    if released and not (files.is_pruned and name not in files.sizes):
         data = files.read(name, MAX_DOCUMENT_BYTES)
         if digest_bytes(data) != run.verdict.commitments:
             raise BadEvidence(f"{name}: was changed: it is not the list that the verdict commits to")
@@ -76,4 +83,4 @@ def check_released_files(
             if not {file.commitment for file in released} <= set(Commitments.read(data).commitments):
                 raise ValueError("a file was released that it does not commit to")
     for file in sorted(released, key=lambda file: file.path):
-        files.expect(run.folder + file.path, file.digest, file.size, optional=pruned)
+        files.expect(run.folder + file.path, file.digest, file.size, optional=files.is_pruned)

@@ -19,7 +19,7 @@ class Repeats:
         self._attempts[attempt.climb_id, attempt.job_id] = attempt.log_index or 0, wanted
 
     def check(self, name: str, refusal: AttemptVerdict) -> None:
-        agree(name, refusal, "a candidate that did not run", accepted=False)
+        agree(name, refusal, "a candidate that did not run", accepted=False, rejected_for=None)
         if not (earlier := refusal.repeat_of):
             agree(name, refusal, "a candidate that did not run", gate=None, score=None, gauges={})
             return

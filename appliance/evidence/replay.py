@@ -12,7 +12,7 @@ from appliance.climb.signed_plan import (
 )
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code
-from appliance.core.job import Job
+from appliance.core.job import Job, digest_files
 from appliance.core.model import parse_time
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
@@ -33,7 +33,9 @@ class Replay:
     """
 
     def __init__(self, signed_plan: SignedPlan, plan_job: Job, scorer: Manifest) -> None:
-        self._signed_plan, self._plan_job, self._scorer = signed_plan, plan_job, scorer
+        self._signed_plan = signed_plan
+        # Only the method differs from one attempt's to the next.
+        self._commitment = commit(signed_plan, plan_job, scorer, [])
         self.plan_version, self.is_private = signed_plan.schema_version, signed_plan.is_private
         self.sealed_set = signed_plan.sealed.dataset if signed_plan.sealed else None
         self._rules = (
@@ -64,7 +66,7 @@ class Replay:
 
     def attempt(self, folder: str, admission: Admission, verdict: AttemptVerdict, candidate: Job) -> None:
         signed_plan, number, name = self._signed_plan, len(self._tried), folder + "verdict.json"
-        digests = commit(signed_plan, self._plan_job, self._scorer, candidate.files)
+        digests = self._commitment.model_copy(update={"method": digest_files(candidate.files)})
         agree(folder + "admission.json", admission, _REPLAY, attempt=number, digests=digests)
         self._check_admitted(folder, admission, digests.method)
         rematch = verdict.rematch
@@ -76,6 +78,8 @@ class Replay:
         ruling = self._rules.rule(gauges, self._best, rematch)
         standing = {"attempt": number, "attempts_left": signed_plan.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
+        if verdict.rejected_for and self.plan_version == VERSION:  # Older records have none.
+            agree(name, verdict, _REPLAY, rejected_for=ruling.rejected_for)
         if rematch:
             agree(name + ": rematch", rematch, _REPLAY, leader_id=self._leader_id, p_value=ruling.p_value)
         self._runs.account_for(verdict)
@@ -155,10 +159,10 @@ class Replay:
                 raise ValueError(f"{found.result} does not follow from an exact problem's winner and its run")
 
 
-def start_replay(files: Files, plan_job: Job, receipt: Receipt) -> Replay:
-    """A replay under the plan in `files`, if that is the plan which was signed."""
-    data = files.read(PLAN_PATH, MAX_PLAN_BYTES)
-    with blaming(PLAN_PATH):
+def start_replay(files: Files, folder: str, plan_job: Job, receipt: Receipt) -> Replay:
+    """A replay under the plan in `folder`, if that is the plan which was signed."""
+    data = files.read(folder + PLAN_PATH, MAX_PLAN_BYTES)
+    with blaming(folder + PLAN_PATH):
         if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
             raise ValueError("was changed: it is not the plan that was signed")
         signed_plan = read_signed_plan(plan_job, data)

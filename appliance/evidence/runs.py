@@ -57,6 +57,7 @@ class Runs:
         self._allowed = allowed
         self._ids: set[str] = set()
         self._waiting: dict[str | None, list[_Run]] = {}
+        self._settled_owners: set[str | None] = set()
         self._last_index = -1
 
     def add(self, owner_id: str | None, admission: Admission, verdict: Verdict) -> None:
@@ -68,6 +69,8 @@ class Runs:
             raise ValueError(f"the slot {admission.job_id} was spent a second time")
         if not self._last_index < first < last:
             raise ValueError("is out of order: a climb makes one run at a time")
+        if owner_id in self._settled_owners:
+            raise ValueError(f"was made for {owner_id}, which already had its verdict")
         if len(self._ids) >= self._allowed:
             raise ValueError(f"the plan allows only {self._allowed} runs in comparisons")
         self._waiting.setdefault(owner_id, []).append(_Run(first, last, is_lost))
@@ -83,6 +86,7 @@ class Runs:
 
     def account_for(self, owner: Verdict) -> None:
         self._waiting.pop(owner.job_id, None)
+        self._settled_owners.add(owner.job_id)
 
     def check_none_left(self, closing: Verdict) -> None:
         if strays := [owner_id for owner_id in self._waiting if owner_id != closing.job_id]:

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -21,6 +21,18 @@ from appliance.ledger.attestation import open_attestation, statement
 MAX_DOCUMENT_BYTES = 384 << 20
 
 
+class Place(NamedTuple):
+    """The folder of an admission's files, empty or ending in a slash, and what a bundle omits there."""
+
+    folder: str
+    omits: tuple[Literal["receipt", "job.json", "attestation.json"], ...] = ()
+
+    @property
+    def receipt(self) -> str:
+        """A bundle has the receipt of a climb or grant only once, at its top."""
+        return "receipt" if "receipt" in self.omits else self.folder + "receipt"
+
+
 @dataclass(frozen=True)
 class Settled:
     """Two records that are known to be in the log. `folder` is empty, or ends in a slash."""
@@ -31,10 +43,10 @@ class Settled:
     verdict_file: bytes
 
     def __post_init__(self) -> None:
-        admission = self.admission
+        admission, verdict, name = self.admission, self.verdict, self.folder + "verdict.json"
         agree(
-            self.folder + "verdict.json",
-            self.verdict,
+            name,
+            verdict,
             self.folder + "admission.json",
             admission_index=admission.log_index,
             job_id=admission.job_id,
@@ -43,15 +55,12 @@ class Settled:
             grant=admission.grant,
         )
         if admission.job_kind != "release":
-            agree(self.folder + "verdict.json", self.verdict, "the kind of its admission", released=None)
+            agree(name, verdict, "the kind of its admission", released=None)
 
 
-def read_receipt(files: Files, admission: Admission, folder: str = "") -> SignedReceipt:
-    """The receipt that an admission names, if it approves that very job. Its signatures are not checked.
-
-    `folder` holds the admission. The receipt is at the top, unless it is a release's.
-    """
-    name = folder + "receipt" if admission.job_kind == "release" else "receipt"
+def read_receipt(files: Files, admission: Admission, place: Place) -> SignedReceipt:
+    """The receipt that an admission names, if it approves that very job. Its signatures are not checked."""
+    name, folder = place.receipt, place.folder
     data = files.read(name, MAX_RECEIPT_BYTES)
     if digest_bytes(data) != admission.receipt_digest:
         raise BadEvidence(f"{name}: was changed: it is not the receipt that {folder}admission.json names")
@@ -76,12 +85,14 @@ def read_receipt(files: Files, admission: Admission, folder: str = "") -> Signed
 
 def _first_difference(found: Any, wanted: Any, place: str) -> str | None:
     """Where `found` departs from `wanted`. Keys that a later version added are passed over."""
+    if found == wanted:
+        return None
     if isinstance(found, dict) and isinstance(wanted, dict):
         inside = (_first_difference(found.get(key), wanted[key], f"{place}.{key}") for key in wanted)
     elif isinstance(found, list) and isinstance(wanted, list) and len(found) == len(wanted):
         inside = (_first_difference(found[at], item, f"{place}.{at}") for at, item in enumerate(wanted))
     else:
-        return None if found == wanted else place
+        return place
     return next(filter(None, inside), None)
 
 
@@ -107,13 +118,13 @@ def read_job(files: Files, admission: Admission, folder: str = "") -> Job:
     return job
 
 
-def check_content(files: Files, settled: Settled, job: Job, *, pruned: bool = False) -> None:
+def check_content(files: Files, settled: Settled, job: Job) -> None:
     """Hash every input and output or, after `prune`, whichever are left."""
     room = MAX_INPUT_BYTES
     for file in job.files:
         path = f"{settled.folder}input/{file.path}"
-        files.expect(path, file.digest, room, optional=pruned)
+        files.expect(path, file.digest, room, optional=files.is_pruned)
         if (size := files.sizes.get(path, 0)) <= room:
             room -= size
     for output in settled.verdict.outputs or []:
-        files.expect(settled.folder + output.path, output.digest, output.size, optional=pruned)
+        files.expect(settled.folder + output.path, output.digest, output.size, optional=files.is_pruned)

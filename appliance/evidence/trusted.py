@@ -9,7 +9,9 @@ from appliance.core.model import parse_time
 from appliance.core.published import Identity
 from appliance.core.receipt import SignedReceipt
 from appliance.core.verdict import Admission, Signer
+from appliance.evidence import signatures
 from appliance.evidence.files import BadEvidence, blaming
+from appliance.home.bounded import read_bounded
 from appliance.ledger import keys, notes
 from appliance.trust.keygen import check_krl, verify_signers
 from appliance.trust.signers import KRL_MAGIC, AllowedSigners, clean_revoked, parse_allowed_signers
@@ -20,14 +22,11 @@ _MAX_SKEW = timedelta(hours=1)
 
 
 def _read(path: Path, limit: int = MAX_SUPPLIED_BYTES) -> bytes:
+    """Raises ValueError if it is too long."""
     try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        return read_bounded(path, limit)
     except OSError as error:
         raise ApplianceError(f"{path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise ApplianceError(f"{path}: is longer than {limit} bytes")
-    return data
 
 
 class ApplianceKey:
@@ -75,8 +74,8 @@ class Operators:
                 check_krl(revoked)
         return cls(allowed, revoked)
 
-    def check(self, signed: SignedReceipt, admission: Admission, principal: str) -> list[Signer]:
-        """The signers of a receipt, verified by `ssh-keygen` as of the time of an admission."""
+    def check(self, signed: SignedReceipt, admission: Admission, principal: str, name: str) -> list[Signer]:
+        """The signers of the receipt in the file `name`, as of the time of an admission."""
         needed = max((manifest.signers for manifest in signed.receipt.routes.values()), default=1)
         try:
             signers = verify_signers(
@@ -86,18 +85,19 @@ class Operators:
                 principal=principal,
                 needed=needed,
                 at=parse_time(admission.time),
+                verify=signatures.verify,
             )
         except Refusal as refusal:
             if refusal.code not in (Code.SIGNATURE_INVALID, Code.NOT_ENOUGH_SIGNERS):
                 raise
-            raise BadEvidence(f"receipt: as of {admission.time}, {refusal}") from None
+            raise BadEvidence(f"{name}: as of {admission.time}, {refusal}") from None
         for claimed in admission.signers:
             if claimed.fingerprint not in (signer.fingerprint for signer in signers):
-                raise BadEvidence(f"receipt: has no signature by {claimed.fingerprint}, which the log names")
+                raise BadEvidence(f"{name}: has no signature by {claimed.fingerprint}, which the log names")
         return signers
 
 
-def check_in_time(signed: SignedReceipt, admission: Admission, folder: str = "") -> None:
+def check_in_time(signed: SignedReceipt, admission: Admission, folder: str) -> None:
     """Fail unless a job, climb or grant was admitted while its receipt was good."""
     receipt, admitted = signed.receipt, parse_time(admission.time)
     if parse_time(receipt.issued_at) - admitted > _MAX_SKEW or admitted > parse_time(receipt.expires_at):

@@ -7,7 +7,7 @@ import pytest
 
 from appliance.client import connect
 from appliance.core.codes import Code
-from appliance.evidence import outbox
+from appliance.evidence import outbox, walk
 from appliance.evidence.export import export
 from appliance.evidence.files import BadEvidence
 from fuzz import reseal
@@ -175,8 +175,8 @@ def test_the_whole_log_takes_no_second_closing_for_the_same_look(kept, monkeypat
             replay.sealed_set = replay.sealed_set.model_copy(update={"digest": "sha256:" + "0" * 64})
         return replay
 
-    start = outbox.start_replay
-    monkeypatch.setattr(outbox, "start_replay", start_replay)
+    start = walk.start_replay
+    monkeypatch.setattr(walk, "start_replay", start_replay)
     monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0)
     with pytest.raises(BadEvidence, match=r"^jobs/futile-end/verdict\.json: claims look 1 .* duel took"):
         verify_log(kept)

@@ -1,6 +1,8 @@
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -71,6 +73,41 @@ def test_a_file_that_the_log_does_not_vouch_for_stops_the_export_and_leaves_noth
     with (tmp_path / "outbox/jobs/try-4" / name).open("ab") as file:
         file.write(b" ")
     assert f"attempts/3/{name}" in refusal(connect(tmp_path), "ascent", tmp_path)
+
+
+def run_after(prelude, appliance, *arguments, env=None):
+    """Run the real command in a process that has first run `prelude`."""
+    program = f"{prelude}\nfrom appliance.cli import main\nmain()"
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, env=appliance.environment(env), capture_output=True, text=True)
+
+
+CUT = """
+import os, sys
+def cut(event, given):
+    if event == {event!r} and str(given[0]).endswith({name!r}) and {out!r} in str(given[0]) and not done:
+        done.append(True)
+        os.kill(os.getpid(), {number})
+done = []
+sys.addaudithook(cut)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    ("event", "name"), [("open", "attempts/2/job.json"), ("open", "bundle.json"), ("os.rename", "attempts")]
+)
+def test_an_export_that_is_cut_is_no_bundle_and_can_be_made_again(finished, handed, number, event, name):
+    out = handed / "cut"
+    prelude = CUT.format(event=event, name=name, out=str(out), number=int(number))
+    assert run_after(prelude, finished, "export", "ascent", "--out", out).returncode in (
+        -number,
+        128 + number,
+    )
+    assert not (out / "bundle.json").exists()
+    assert number == signal.SIGKILL or not out.exists()
+    finished.cli("export", "ascent", "--out", out)
+    assert keep.read_tree(out) == keep.read_tree(handed / "climb")
 
 
 def test_an_export_waits_for_the_checkpoint_that_covers_it(finished, tmp_path):

@@ -1,15 +1,13 @@
 """The evidence for a job that no person read, and what a host that signs anything still cannot get past."""
 
 import json
-import re
 import shutil
 from dataclasses import replace
 
 import pytest
 
-from appliance.cli.evidence import _show_bundle
 from appliance.core.canonical import canonical
-from appliance.evidence import log, outbox
+from appliance.evidence import log, outbox, report
 from appliance.evidence.export import export
 from appliance.evidence.layout import Proof
 from appliance.evidence.trusted import ApplianceKey
@@ -62,11 +60,11 @@ def test_a_granted_job_verifies_offline_and_is_said_to_be_unread(night, handed):
     assert verify(handed, "grant").grant.terms.purpose == "A night's work."
 
 
-def test_a_grant_with_no_purpose_is_said_to_have_none(handed, capsys):
+def test_a_grant_with_no_purpose_is_said_to_have_none(handed):
     proven = verify(handed, "job")
     grant = replace(proven.grant, terms=proven.grant.terms.model_copy(update={"purpose": ""}))
-    _show_bundle(replace(proven, grant=grant))
-    assert re.search(r"purpose +none is given\n", capsys.readouterr().out)
+    _, rows = report.of_bundle(replace(proven, grant=grant))
+    assert dict(rows)["purpose"] == "none is given"
 
 
 def test_a_gateway_gives_the_same_bundle_and_a_log_that_verifies(night, handed, tmp_path):
@@ -143,7 +141,9 @@ def test_the_whole_log_verifies_and_counts_the_unread_jobs(night):
     )
 
 
-@pytest.mark.parametrize(("slot", "fault"), [(1, "slot 1 a second time"), (2, "the grant had been revoked")])
+@pytest.mark.parametrize(
+    ("slot", "fault"), [(1, "slot 1 was spent a second time"), (2, "the grant had been revoked")]
+)
 def test_a_signed_log_with_a_slot_used_twice_or_after_the_revocation_fails(night, home, slot, fault):
     lines = entries(home)
     again = changed(lines[4], log_index=len(lines), grant=json.loads(lines[4])["grant"] | {"slot": slot})

@@ -1,5 +1,6 @@
 """What a replay needs to know of versions 1 and 2."""
 
+from appliance.climb import earlier
 from appliance.climb.confirmation import OpenGauges
 from appliance.climb.records import ClosingVerdict, Rematch
 from appliance.climb.rematch import Ruling
@@ -8,7 +9,6 @@ from appliance.evidence.earlier import confirmation, rematch
 from appliance.evidence.rules import Rules
 from appliance.evidence.runs import NO_COMPARISON, Declared
 
-_OWNER_PREFIX = "a run for "
 # How often an exact problem's closing could be run again after a fault.
 _EXACT_REPLACEMENTS = 5
 
@@ -25,10 +25,7 @@ class EarlierRules(Rules):
         return signed_plan.attempts * 4 * signed_plan.rematch + sealed + exact
 
     def owner_of(self, admission: Admission, verdict: Verdict) -> str | None:
-        """These records say it only in words."""
-        if not verdict.detail.startswith(_OWNER_PREFIX):
-            return None
-        return verdict.detail.removeprefix(_OWNER_PREFIX).partition(",")[0]
+        return earlier.run_for(admission, verdict)
 
     def check_opening(self, opening: Verdict) -> Declared:
         if opening.baseline:
