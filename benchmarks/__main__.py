@@ -10,6 +10,7 @@ ALL = (
     "resources",
     "held",
     "ledger",
+    "evidence",
     "gateway",
     "growth",
     "cluster",
