@@ -60,18 +60,32 @@ def agent_in(project: Path, **env: str) -> Client:
     return Client(StdioServerParameters(command=APPLIANCE[0], args=words, env=os.environ | env))
 
 
+async def _reply(agent: Client, tool: str, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    reply = await agent.call_tool(tool, arguments)
+    text, *images = reply.content
+    if reply.is_error:
+        raise RuntimeError(f"{tool} failed: {text.text}")
+    return json.loads(text.text), images
+
+
 async def call(
     agent: Client, tool: str, *shown: str, **arguments: object
 ) -> tuple[dict[str, Any], list[bytes]]:
     """A tool's result and its pictures. Prints the fields in `shown`, or else the whole reply."""
     print(f"\nagent> {tool}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})")
-    reply = await agent.call_tool(tool, arguments)
-    text, *images = reply.content
-    if reply.is_error:
-        raise RuntimeError(f"{tool} failed: {text.text}")
-    result = json.loads(text.text)
+    result, images = await _reply(agent, tool, arguments)
+    # No call waits for long, so an agent asks again.
+    while "seconds" in arguments and result.get("verdict", True) is None:
+        show = tool != "wait_for_job" or arguments.get("show", False)
+        later, images = await _reply(agent, "wait_for_job", {"id": result["id"], "show": show})
+        result = {name: result[name] for name in ("grant", "notes", "warnings") if name in result} | later
     if not shown:
-        print(text.text, *(f"[{image.mime_type}]" for image in images), sep="\n", flush=True)
+        print(
+            json.dumps(result, ensure_ascii=False, separators=(",", ":")),
+            *(f"[{image.mime_type}]" for image in images),
+            sep="\n",
+            flush=True,
+        )
     for name in shown:
         items = result[name] if result[name] and isinstance(result[name], list) else [result[name]]
         value = "\n".join(item if isinstance(item, str) else json.dumps(item) for item in items)

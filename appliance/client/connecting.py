@@ -7,6 +7,7 @@ from pathlib import Path
 from appliance.client.facade import Client
 from appliance.client.login import Login, read_login, write_login
 from appliance.core.codes import ApplianceError
+from appliance.home.files import can_open_folders
 
 
 class NoAppliance(ApplianceError):
@@ -30,6 +31,8 @@ def connect(
         raise ApplianceError("give a home or a URL, not both")
     url = None if home else url or os.environ.get("APPLIANCE_URL")
     if not url and (home := home or os.environ.get("APPLIANCE_HOME")):
+        if not can_open_folders():
+            raise ApplianceError("a home cannot be used on Windows; give its gateway's URL instead")
         from appliance.client.home import HomeClient
 
         return HomeClient(Path(home))

@@ -1,6 +1,8 @@
 """Reading what is published, on an outbox written by the test."""
 
 import json
+import os
+import re
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,7 +12,7 @@ import pytest
 
 from appliance.approval.signatures import add_signature
 from appliance.cli.progress import copying
-from appliance.client import ApplianceError, Code, NotFound, Verdict
+from appliance.client import ApplianceError, Code, NotFound, TimedOut, Verdict
 from appliance.client.advice import next_step
 from appliance.client.local import files as local_files
 from appliance.client.waiting import poll
@@ -18,8 +20,10 @@ from appliance.core.canonical import digest_bytes
 from appliance.core.model import format_time
 from appliance.core.published import WorkerStatus
 from appliance.core.verdict import Output
+from appliance.gateway.metrics import render
 from tests.client.unserved import converse, flat
 from tests.gateway.support import open_grant
+from tests.monitoring.support import series
 from tests.support.home import write_files
 
 
@@ -246,3 +250,55 @@ def test_a_granted_job_with_no_recorded_time_is_not_shown_as_taking_none(unserve
     shown = flat(unserved.run("grant", "show", "night").stdout.decode())
     assert "Run time 0s, not counting 1 with no recorded time" in shown
     assert "Z lost EXECUTION_" in shown
+
+
+def test_a_worker_that_drains_beside_one_that_serves_holds_up_nothing(unserved):
+    heartbeat(unserved, "one", phase="draining")
+    heartbeat(unserved, "two")
+    assert unserved.client.status().faults == []
+    heartbeat(unserved, "two", phase="stopped")
+    assert [fault.kind for fault in unserved.client.status().faults] == ["draining"]
+
+
+def test_status_says_how_old_a_heartbeat_is_while_it_still_counts(unserved):
+    heartbeat(unserved, age=5)
+    age = re.search(r"(?m)^Worker +one: .* last heard (\d+)s ago$", unserved.run("status").stdout.decode())
+    assert int(age[1]) >= 5
+
+
+def test_a_job_whose_receipt_waits_is_not_counted_as_pending(unserved):
+    for job_id in ("seen", "dropped", "unsigned"):
+        unserved.submit({}, id=job_id)
+    os.utime(unserved.home.queue / "seen", (0, 0))
+    heartbeat(unserved, signed_jobs=["seen"], waiting_receipts=1)
+    write_files(unserved.home.inbox, {"dropped.0-1.receipt": ""})
+    status, found = unserved.client.status(), series(render(unserved.home))
+    assert status.pending == found["appliance_pending_requests"] == 1
+    assert max(status.oldest_pending_seconds, found["appliance_oldest_pending_request_age_seconds"]) < 3600
+
+
+def test_a_stranded_grant_is_a_problem_that_blocks_no_other_job(unserved):
+    heartbeat(unserved, problems={"disk": "the grant is stranded: so it says"})
+    open_grant(unserved.home, "night", audience=unserved.client.identity().audience)
+    status = unserved.client.status()
+    assert [(each.kind, each.subject) for each in status.faults] == [
+        ("worker", "one/disk"),
+        ("stranded", "night"),
+    ]
+    assert status.blockers == status.problems[:1]
+
+
+def test_a_timeout_carries_the_last_state_and_a_callback_can_end_the_wait(unserved):
+    job_id, seen = unserved.submit({}), []
+    with pytest.raises(TimedOut) as caught:
+        unserved.client.watch(job_id, 0, on_state=seen.append)
+    assert seen == [caught.value.state] and seen[0].waits_for == "person"
+    with pytest.raises(ZeroDivisionError):
+        unserved.client.wait(job_id, None, lambda _: 1 / 0)
+
+
+def test_progress_on_a_terminal_is_drawn_and_taken_away(unserved):
+    arguments = "wait", unserved.submit({}, id="job"), "--timeout", 1.5, "--home", unserved.home.root
+    status, screen = converse(arguments, TERM="xterm")
+    assert status == 1 and "job is queued; no worker" in screen
+    assert screen.rpartition("\x1b[2K")[2].startswith("error: job is still queued")

@@ -381,3 +381,34 @@ def test_the_pages_show_what_is_held_released_and_rejected(day, shared, browser)
     browser.find_element("css selector", "#releases td a").click()
     assert text_of("#facts td")[0] == "held"
     assert browser.get_log("browser") == []
+
+
+def test_a_submitter_lists_all_of_its_own_requests_with_the_unfinished_first(day, shared):
+    rows = day.bob.jobs("alice", limit=1000)
+    by_id = {row.id.removeprefix(f"{MARK}-"): row for row in rows}
+    assert len(by_id) == len(rows) and {row.submitter for row in rows} == {MARK}
+    assert [(row.id, row.waits_for) for row in rows[:2]] == [
+        (f"{MARK}-queued", "person"),
+        (f"{MARK}-plan", "person"),
+    ]
+    assert [row.time for row in rows[2:]] == sorted((row.time for row in rows[2:]), reverse=True)
+    for name, kind, route, code in [
+        ("done", "job", "python", Code.EXECUTION_COMPLETED),
+        ("rejected", "job", "python", Code.JOB_REJECTED),
+        ("grant", "grant", "python", Code.GRANT_OPENED),
+        ("climb", "climb", "python", Code.CLIMB_OPENED),
+        ("try", "candidate", f"{MARK}-climb", Code.EXECUTION_COMPLETED),
+        ("again", "candidate", f"{MARK}-climb", Code.CANDIDATE_ALREADY_TRIED),
+        ("end", "close", f"{MARK}-climb", Code.CLIMB_CONCLUDED),
+    ]:
+        assert (by_id[name].kind, by_id[name].route, by_id[name].code) == (kind, route, code)
+    assert shared.client.jobs(MARK, limit=1000) == rows
+    assert day.bob.jobs(offset=1, limit=3) == rows[1:4]
+
+
+def test_proofs_asked_for_together_are_those_asked_for_alone(day, shared):
+    alone = [shared.client.inclusion_proof(index, 9) for index in range(9)]
+    assert day.alice.inclusion_proofs([*range(9)] * 50, 9) == alone * 50
+    assert day.gateway.http().get("/log/inclusion?index=3&size=9").json()["hashes"] == [
+        *map(bytes.hex, alone[3])
+    ]
