@@ -13,6 +13,7 @@ from appliance.cli.common import (
     ClimbId,
     JsonOption,
     Patience,
+    SubmitterOption,
     login,
     note,
     note_warning,
@@ -20,7 +21,7 @@ from appliance.cli.common import (
     parse_duration,
     print_json,
 )
-from appliance.cli.planning import NewId, Submitter, climb
+from appliance.cli.planning import NewId, climb
 from appliance.cli.progress import await_verdict, copying, counting
 from appliance.cli.submit import choose_files
 from appliance.client import Client
@@ -75,7 +76,7 @@ def try_candidate(
     text: Annotated[
         str, typer.Option("--note", help="Shown beside the attempt. The candidate does not see it.")
     ] = "",
-    submitter: Submitter = "",
+    submitter: SubmitterOption = "",
 ) -> None:
     """Queue a candidate and print its id. With --wait, exit 0 if it was scored, accepted or not."""
     if only_score and (as_json or not wait):
@@ -88,7 +89,7 @@ def try_candidate(
         route = require_climb(client, climb_id)
         for warning in check_can_open(client, climb_id):
             note_warning(warning)
-        request = new_request(client, "candidate", climb_id, job_id, text, submitter or login())
+        request = new_request(client.transport, "candidate", climb_id, job_id, text, submitter or login())
         files = choose_files(client, request, folder)
         for warning in script_warnings(client, route, files):
             note_warning(warning)

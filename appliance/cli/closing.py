@@ -1,7 +1,6 @@
 """`climb close`, which says how far the closing is while it waits."""
 
 import json
-import re
 import time
 from contextlib import suppress
 from typing import Annotated, NoReturn
@@ -12,19 +11,17 @@ from appliance.cli.common import (
     ClimbId,
     JsonOption,
     Patience,
+    SubmitterOption,
     login,
     note,
     note_warning,
     open_client,
     print_json,
 )
-from appliance.cli.planning import Submitter
 from appliance.cli.progress import Ticker
 from appliance.client import ApplianceError, Client, JobState, TimedOut, Verdict
-from appliance.client.advice import awaited_refusal, standing
-from appliance.client.closings import closing_words
+from appliance.client.advice import awaited_refusal, closing_words, standing
 from appliance.client.views import ClosingProgress
-from appliance.core.text import printable
 from appliance.experiment.render.terminal import verdict_lines
 from appliance.experiment.requests import request_closing
 
@@ -37,7 +34,7 @@ class _Watcher:
     def __init__(self, client: Client, climb_id: str, ticker: Ticker) -> None:
         self._client, self._climb_id, self._ticker = client, climb_id, ticker
         self._closing: ClosingProgress | None = None
-        self._problems: set[str] = set()
+        self._faults: set[tuple[str, str]] = set()
         self._look_at = time.monotonic() + _LOOK_SECONDS / 2
 
     def show(self, state: JobState) -> None:
@@ -54,15 +51,11 @@ class _Watcher:
     def _look(self) -> None:
         status = self._client.status()
         self._closing = next((each for each in status.closings if each.climb_id == self._climb_id), None)
-        # A problem is the same one while only its figures change.
-        problems = {
-            re.sub(r"\d+", "", each): each for each in status.problems if " is stranded: " not in each
-        }
-        for kind, problem in problems.items():
-            if kind not in self._problems:
-                self._ticker.clear()
-                note(f"warning: {printable(problem)}")
-        self._problems = set(problems)
+        faults = {(each.kind, each.subject): each.text for each in status.faults if each.kind != "stranded"}
+        for text in (text for key, text in faults.items() if key not in self._faults):
+            self._ticker.clear()
+            note_warning(text)
+        self._faults = set(faults)
 
 
 def print_id(job_id: str, as_json: bool) -> None:
@@ -83,7 +76,7 @@ def close(
     wait: Annotated[bool, typer.Option(help="Wait for the result, or only print the request's id.")] = True,
     as_json: JsonOption = False,
     timeout: Patience = None,
-    submitter: Submitter = "",
+    submitter: SubmitterOption = "",
 ) -> None:
     """End a climb after the candidates already queued, test the winner, and say whether the gain is real.
 

@@ -11,6 +11,7 @@ import typer
 from appliance.cli.common import (
     PrincipalOption,
     SignersOption,
+    SubmitterOption,
     columns,
     login,
     note,
@@ -39,9 +40,6 @@ PlanPath = Annotated[Path, typer.Argument(metavar="FILE", help="A plan.toml, or 
 NewId = Annotated[str | None, typer.Option("--id", help="Its id. Default: a random one.")]
 SealedFolder = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The sealed set. Default: sealed/ by the plan.")
-]
-Submitter = Annotated[
-    str, typer.Option(envvar="APPLIANCE_SUBMITTER", help="Your name. A gateway uses the token's instead.")
 ]
 
 _REHEARSED_RUNS = 5
@@ -149,7 +147,7 @@ def rehearse(
 def plan(
     path: PlanPath,
     climb_id: NewId = None,
-    submitter: Submitter = "",
+    submitter: SubmitterOption = "",
 ) -> None:
     """Check a plan, queue it and print the climb's id. It is approved like a job."""
     with open_client() as client, copying("Copying the plan") as progress:
@@ -203,7 +201,7 @@ def start(
     ] = IMAGE,
     signers: SignersOption = None,
     principal: PrincipalOption = None,
-    submitter: Submitter = "",
+    submitter: SubmitterOption = "",
 ) -> None:
     """As admin and operator in one: store the data, queue the plan, review and sign it, and print its id.
 
@@ -212,7 +210,7 @@ def start(
     from appliance.approval.operator import Operator
     from appliance.approval.signing import Signing
     from appliance.cli.approve import METERS, require_terminal, signing_key
-    from appliance.cli.provision import Approver, find_admin
+    from appliance.cli.provision import OperatorApprover, find_admin
     from appliance.experiment.plan.provision import check_storable
     from appliance.experiment.plan.start import start_climb
 
@@ -225,9 +223,9 @@ def start(
         signing = Signing(
             client=client, width=columns(sys.stderr), key=key, signers=signers, principal=principal
         )
-        operator = Approver(Operator(signing, METERS, key, ask=not yes))
+        approver = OperatorApprover(Operator(signing, METERS, key, ask=not yes))
         climb_id = start_climb(
-            client, folder, admin, operator, id=climb_id, submitter=submitter or login(), tell=_tell
+            client, folder, admin, approver, id=climb_id, submitter=submitter or login(), tell=_tell
         )
     note(f"Next: appliance climb try {climb_id} {_quoted(folder.path.parent / 'candidate')} --wait")
     print(climb_id)

@@ -7,7 +7,6 @@ from appliance.approval.delivery import await_opening
 from appliance.approval.operator import Operator
 from appliance.cli.progress import copying
 from appliance.client import Client
-from appliance.client.home import HomeClient
 from appliance.experiment.plan.compose import ComposeAdmin
 from appliance.experiment.plan.provision import Admin
 from appliance.experiment.plan.start import Check
@@ -34,7 +33,7 @@ class _OnHome:
 
 def find_admin(client: Client, compose: Path | None, image: str) -> Admin:
     """The admin of the appliance that `client` speaks to. Any route that it adds runs in `image`."""
-    if isinstance(client, HomeClient):
+    if client.home:
         from appliance.admin.access import require_admin
 
         require_admin(client.home)
@@ -43,7 +42,7 @@ def find_admin(client: Client, compose: Path | None, image: str) -> Admin:
 
 
 @dataclass(frozen=True)
-class Approver:
+class OperatorApprover:
     """The operator's part, as `approve` does it."""
 
     operator: Operator

@@ -20,11 +20,11 @@ log = logging.getLogger("appliance.evaluators")
 
 
 class Delivery:
-    """Its id is chosen first and an id is used once, so sending it again can spend nothing twice."""
+    """Sends one candidate until it arrives. Its id is chosen first, so sending it again spends nothing."""
 
     def __init__(self, client: Client, climb_id: str, timeout: float | None) -> None:
         self._client, self._climb_id = client, climb_id
-        client.outlasts_restart = False  # `_outwait` does that, and says so at once.
+        client.transport.outlasts_restart = False  # `_await_gateway` does that, and says so at once.
         self._id = f"candidate-{os.urandom(8).hex()}"
         self._start = time.monotonic()
         self._timeout = math.inf if timeout is None else timeout
@@ -33,7 +33,7 @@ class Delivery:
         self._said_opening = False
 
     def run(self, files: Selection, note: str, submitter: str, *, is_open: bool) -> Evaluation:
-        """Unless the climb `is_open`, nothing is queued before its opening has a verdict."""
+        """The candidate's evaluation. Unless the climb `is_open`, this first waits for its opening."""
         while True:
             try:
                 if not is_open and not (opening := self._wait(self._climb_id)).ok:
@@ -49,7 +49,7 @@ class Delivery:
                     )
                 return read_evaluation(self._client, self._wait(self._id))
             except Unavailable as error:
-                self._outwait(error)
+                self._await_gateway(error)
 
     def _left(self) -> float:
         return max(0.0, self._start + self._timeout - time.monotonic())
@@ -58,7 +58,7 @@ class Delivery:
         try:
             return self._client.wait(job_id, self._left(), self._watch)
         except TimedOut:
-            waits = standing(self._client.state(job_id), self._client.status().problems)
+            waits = standing(self._client.state(job_id), self._client.status().blockers)
             raise TimedOut(f"no record within the timeout of {self._timeout:g} seconds: {waits}") from None
 
     def _watch(self, state: JobState) -> None:
@@ -66,16 +66,16 @@ class Delivery:
         is_slow = time.monotonic() - self._start > _QUIET_SECONDS
         if is_slow and state.id == self._climb_id and state.phase == "running" and not self._said_opening:
             self._said_opening = True
-            log.warning("%s", printable(standing(state, self._client.status().problems)))
+            log.warning("%s", printable(standing(state, self._client.status().blockers)))
         if state.phase != "queued" or state.id in self._said:
             return
         if state.waits_for == "person" or is_slow:
-            problems = self._client.status().problems
+            blockers = self._client.status().blockers
             self._said.add(state.id)
-            if problems or state.waits_for == "person":
-                log.warning("%s", printable(standing(state, problems)))
+            if blockers or state.waits_for == "person":
+                log.warning("%s", printable(standing(state, blockers)))
 
-    def _outwait(self, error: Unavailable) -> None:
+    def _await_gateway(self, error: Unavailable) -> None:
         if self._out_since is None:
             self._out_since = time.monotonic()
             log.warning("%s; trying again for up to %d seconds", error, OUTAGE_SECONDS)

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from appliance.admin import control
-from appliance.client import ApplianceError, Code, NotFound, Refusal, TimedOut, http
+from appliance.client import ApplianceError, Code, NotFound, Refusal, TimedOut
+from appliance.client.http import connection
 from appliance.core.codes import Unavailable
 from appliance.evaluators import Evaluator, SearchStopped, delivery
 from tests.climb.climber import MARKERS, answering, solver
@@ -192,7 +193,7 @@ def test_a_gateway_that_is_killed_during_a_wait_and_a_submit_costs_nothing(
     climber, gateway, monkeypatch, caplog
 ):
     # The warning must not wait for the client to run out of patience.
-    monkeypatch.setattr(http, "_RESTART_PATIENCE_SECONDS", 200)
+    monkeypatch.setattr(connection, "_RESTART_PATIENCE_SECONDS", 200)
     evaluator = remote(gateway, climb := climber.open(), timeout=300)
     before = set(climber.home.queue.iterdir())
     control.pause(climber.home)
@@ -259,7 +260,7 @@ def test_an_upload_whose_reply_is_lost_is_one_attempt(climber, gateway, instead)
 def test_a_rate_limit_is_outwaited_for_longer_than_the_client_would_but_not_for_ever(
     climber, gateway, monkeypatch, caplog
 ):
-    monkeypatch.setattr(http, "_RATE_LIMIT_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(connection, "_RATE_LIMIT_PATIENCE_SECONDS", 0)
     evaluator = remote(gateway, climber.open(), token=gateway.token("agent", "hasty"), timeout=120)
     with ThreadPoolExecutor() as pool:
         gateway.configure(limits={"uploads_per_minute": 1})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from appliance.client import climbs
+from appliance.client.local import climbs
 from appliance.experiment.results.listing import list_climbs
 from appliance.mcp.tools import Tools
 from tests.climb.climber import Climber, answering, solver

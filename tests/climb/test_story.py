@@ -79,8 +79,10 @@ def test_the_winner_is_set_against_the_packed_baseline_and_each_step_against_the
 def test_the_gateway_links_each_attempt_and_is_asked_nothing_about_a_rejected_one(story, monkeypatch):
     with Gateway(story.home) as gateway:
         client, asked = gateway.client("viewer"), []
-        send = client._send
-        monkeypatch.setattr(client, "_send", lambda request: asked.append(request.url.path) or send(request))
+        send = client.transport._send
+        monkeypatch.setattr(
+            client.transport, "_send", lambda request: asked.append(request.url.path) or send(request)
+        )
         assert read_report(client, story.climb) == read_report(story.client, story.climb)
         page, front = (
             gateway.http().get(gateway.url + path).text for path in (f"/climbs/{story.climb}", "/")

@@ -24,7 +24,7 @@ from appliance.experiment.results.recorded import read_plan
 Check = Callable[[Job, SignedPlan | None], None]
 
 
-class Operator(Protocol):
+class Approver(Protocol):
     """The operator's steps that `climb start` needs."""
 
     def approve(self, climb_id: str, check: Check) -> None:
@@ -38,7 +38,7 @@ def start_climb(
     client: Client,
     plan: PlanFolder,
     admin: Admin,
-    operator: Operator,
+    approver: Approver,
     *,
     id: str | None,
     submitter: str,
@@ -70,10 +70,10 @@ def start_climb(
                 did(f"queued the plan as {submit_pack(client, packed, chosen, submitter)}")
             climb_id = chosen
         if not client.state(climb_id).admission:
-            operator.approve(climb_id, partial(require_same, packed))
+            approver.approve(climb_id, partial(require_same, packed))
         if not client.state(climb_id).admission:
             raise ApplianceError(f"{climb_id} is signed, and waits for a worker to take its receipt")
-        operator.await_opening(climb_id)
+        approver.await_opening(climb_id)
         tell(f"the climb {climb_id} is open until {read_plan(client, climb_id).deadline}")
         for warning in sealed_set_warnings(client, climb_id, packed.signed):
             tell(f"warning: {warning}")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from appliance.client.closings import closing_words
+from appliance.client.advice import closing_words
 from appliance.client.refused import is_lasting
 from appliance.climb.records import AttemptVerdict, ClosingVerdict, Confirmation
 from appliance.climb.signed_plan import VERSION, SignedPlan

@@ -1,3 +1,0 @@
-from appliance.experiment.plan.overlap import shared_group_warnings
-
-__all__ = ["shared_group_warnings"]
