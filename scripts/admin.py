@@ -139,16 +139,16 @@ def _edit_config(stack: Stack, arguments: list[str]) -> int:
 
     draft = Path(tempfile.mkdtemp(prefix="appliance-")) / Path(name).name
     draft.write_bytes(shown.stdout)
+    expected = f"--expect=sha256:{hashlib.sha256(shown.stdout).hexdigest()}"
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     if code := subprocess.run(f"{editor} {shlex.quote(str(draft))}", shell=True).returncode:
         say(f"error: the editor `{editor}` failed, so nothing was saved. $EDITOR names another")
     else:
-        expected = f"--expect=sha256:{hashlib.sha256(shown.stdout).hexdigest()}"
         code = stack.attach_admin(
             "config", "set", name, expected, *options, stdin=draft.read_bytes()
         ).returncode
     if code and draft.read_bytes() != shown.stdout:
-        later = shlex.join(["./admin", "config", "set", name, str(draft)])
+        later = shlex.join(["./admin", "config", "set", name, str(draft), expected])
         say(f"Your edit is kept. To save it later: {later}")
     else:
         shutil.rmtree(draft.parent)

@@ -81,16 +81,16 @@ def test_an_edit_is_saved_only_if_it_is_valid_and_is_otherwise_kept(admin, tmp_p
     refused = admin("config", "edit", "appliance.toml", VISUAL="sed -i 's/^slots = 2/slots = many/'", code=1)
     assert slots() == 2
     [draft] = tmp_path.glob("*/appliance.toml")
-    assert str(draft) in refused.stderr
     draft.write_text(draft.read_text().replace("many", "3"))
-    admin("config", "set", "appliance.toml", draft)
+    admin(*shlex.split(refused.stderr.rpartition("./admin")[2]))
     assert slots() == 3
 
 
 def test_an_edit_does_not_undo_a_change_that_was_made_meanwhile(admin, tmp_path):
     make_key(tmp_path / "late")
     editor = f"{shlex.quote(str(ROOT / 'admin'))} signer add late.pub && echo '# a note' >>"
-    admin("config", "edit", "allowed_signers", VISUAL=editor, code=1)
+    refused = admin("config", "edit", "allowed_signers", VISUAL=editor, code=1)
+    admin(*shlex.split(refused.stderr.rpartition("./admin")[2]), code=1)
     signers = admin("config", "show", "allowed_signers").stdout
     assert (tmp_path / "late.pub").read_text().split()[1] in signers and "a note" not in signers
 
