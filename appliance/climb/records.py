@@ -5,9 +5,6 @@ from typing import Any, Literal
 from appliance.core.model import Digest, Model, Name, added_later
 from appliance.core.verdict import Commitment, Verdict
 
-# Part of the format: it is how a closing that a restore made is known.
-ENDED_BY_RESTORE = "a restore ended it; attempts made after the backup are not on record"
-
 Gate = Literal["ABSTAIN", "ZERO", "FALSE", "NEITHER", "TRUE"]
 Pattern = Literal[
     "resubmission-variance-farming",
@@ -165,8 +162,3 @@ class ClosingVerdict(Verdict):
     limits: list[str]
     # "restore" means that the climb was open in the backup, so the log may lack its later attempts.
     ended_by: EndedBy | None = added_later()
-
-    @property
-    def has_gap(self) -> bool:
-        """Whether attempts may have been made that the log no longer holds."""
-        return self.detail.endswith(ENDED_BY_RESTORE)
