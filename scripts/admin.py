@@ -4,6 +4,7 @@ import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -164,6 +165,7 @@ def main() -> int:
     if words in ([], ["-h"], ["--help"]):
         print(_USAGE)
         return 0 if words else 2
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     stack = Stack({})
     if words[0] == "enroll":
         enroll(stack, words[1:])

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -55,29 +54,21 @@ class Stack:
     ) -> subprocess.CompletedProcess[bytes]:
         """Run an admin's command on this process's own streams, but for `stdin` and a captured stdout."""
         has_terminal = stdin is None and not capture and sys.stdin.isatty() and sys.stdout.isatty()
-        command = [
-            *self.command,
-            "run",
-            "--rm",
-            *([] if has_terminal else ["-T"]),
-            *options,
-            "admin",
-            *arguments,
-        ]
-        with subprocess.Popen(
-            command,
-            stdin=None if stdin is None else subprocess.PIPE,
-            stdout=subprocess.PIPE if capture else None,
-            cwd=ROOT,
-            env={"COMPOSE_PROGRESS": "quiet"} | os.environ | self.settings,
-        ) as compose:
-            # Compose must live to stop the container. Ctrl-C reaches it from the terminal.
-            on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            on_terminate = signal.signal(signal.SIGTERM, lambda *_: compose.terminate())
-            output, _ = compose.communicate(stdin)
-        signal.signal(signal.SIGINT, on_interrupt)
-        signal.signal(signal.SIGTERM, on_terminate)
-        return subprocess.CompletedProcess(command, compose.returncode, output)
+        name = f"appliance-admin-{os.urandom(4).hex()}"
+        options = ["--rm", f"--name={name}", *([] if has_terminal else ["-T"]), *options]
+        try:
+            return subprocess.run(
+                [*self.command, "run", *options, "admin", *arguments],
+                input=stdin,
+                stdout=subprocess.PIPE if capture else None,
+                cwd=ROOT,
+                env={"COMPOSE_PROGRESS": "quiet"} | os.environ | self.settings,
+            )
+        except KeyboardInterrupt:
+            # Compose would leave the command running. This gives it time to clean up.
+            succeeds("docker", "stop", "-t", "120", name)
+            succeeds("docker", "rm", name)
+            raise
 
     def container(self, service: str) -> str:
         """Its id, or nothing if the service has no container."""

@@ -10,7 +10,7 @@ import pytest
 from scripts.host import ROOT
 from tests.packaging.remote import Remote
 from tests.packaging.stacks import inspect, new_stack, running
-from tests.support.home import make_key, write_files
+from tests.support.home import engine, make_key, write_files
 
 ANOTHER_USER = 4321
 
@@ -93,6 +93,21 @@ def test_an_edit_does_not_undo_a_change_that_was_made_meanwhile(admin, tmp_path)
     admin(*shlex.split(refused.stderr.rpartition("./admin")[2]), code=1)
     signers = admin("config", "show", "allowed_signers").stdout
     assert (tmp_path / "late.pub").read_text().split()[1] in signers and "a note" not in signers
+
+
+def test_a_command_that_is_stopped_leaves_no_container_running(admin, stack):
+    def running_admins():
+        project = stack.settings["COMPOSE_PROJECT_NAME"]
+        labels = [f"com.docker.compose.project={project}", "com.docker.compose.service=admin"]
+        return engine().containers.list(filters={"label": labels}, ignore_removed=True)
+
+    admin("submit", "python", "--id", "unsigned")
+    command, env = [ROOT / "admin", "wait", "unsigned"], os.environ | stack.settings
+    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as script:
+        assert any(b"unsigned" in line for line in script.stderr)
+        assert running_admins()
+        script.terminate()
+    assert (script.returncode, running_admins()) == (130, [])
 
 
 def test_a_token_that_the_client_did_not_keep_is_revoked(admin, remote, tmp_path):
