@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -193,7 +194,10 @@ def test_on_a_terminal_climb_close_names_a_problem_once_and_then_draws_a_bar(fau
     (problem,) = eventually(lambda: faulty.client.status().problems)
     (terminal, theirs), shown = os.openpty(), b""
 
-    with closing_command(faulty, climb, stderr=theirs) as command, open(terminal, "rb", 0) as screen:
+    with (
+        closing_command(faulty, climb, stderr=theirs, env={"TERM": "xterm"}) as command,
+        open(terminal, "rb", 0) as screen,
+    ):
         os.close(theirs)
         while b"is queued" not in shown.partition(problem.encode())[2]:
             shown += screen.read(4096)
@@ -203,8 +207,7 @@ def test_on_a_terminal_climb_close_names_a_problem_once_and_then_draws_a_bar(fau
                 shown += chunk
         assert len(json.loads(command.stdout.read())["confirmation"]["pairs"]) == 5
 
-    bars = {done: f"[{'#' * 4 * done:.<20}] {done} of 5".encode() for done in range(1, 5)}
-    assert shown.count(problem.encode()) == 1 and any(bar in shown for bar in bars.values())
+    assert shown.count(problem.encode()) == 1 and re.search("━[^\r]* [1-4] of 5", shown.decode())
 
 
 @pytest.mark.parametrize(
