@@ -1,6 +1,14 @@
 """A data set as items, known by salted hashes: which files count, and what if one cannot be split.
 
 Ledgers keep the hashes of sets whose files are gone, so the text of an item is a stored format.
+
+The files are those under `inputs/`. If they hold no item, as with a list of ids, the rows of `labels/` are
+used, ids and all. Each item may have a file to itself, so in a set of many files each file is one more item.
+Where such files have lines that repeat, as a greeting does, the count of shared items is overstated.
+
+Copies that are not seen: a table with no id and its columns out of alphabetical order, against one with an id
+or as JSON; in a table with no header, row numbers, or a first row with `id` or an empty first cell; the row
+names of R's `write.table`; and a JSON array of plain values named `id`, `ids` or `index`.
 """
 
 import hashlib

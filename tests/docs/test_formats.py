@@ -23,8 +23,6 @@ PAGE = (CHECKOUT / "docs" / "formats.md").read_text()
 SECTIONS = {section.partition("\n")[0]: section for section in PAGE.split("\n## ")}
 MODELS = {
     "Plan": SignedPlan,
-    "Plan of version 2": SignedPlan,
-    "Plan of version 1": SignedPlan,
     "Commitments": Commitments,
     "Release": Receipt,
     "Grant terms": GrantTerms,
@@ -44,6 +42,18 @@ def test_each_example_is_read_whole_and_has_its_digest(title):
     text, digest = example(title)
     assert digest_value(json.loads(text)) == digest
     assert MODELS[title].model_validate_json(text).to_digest() == digest
+
+
+@pytest.mark.parametrize(
+    ("version", "digest"),
+    [
+        (1, "sha256:5b6d8657a7a0ca3c4e5a9136f3cc26eaab24af7c2313cc5e9f51b18dd0eb6add"),
+        (2, "sha256:61e5243045bde1dac7d3c39309d08ae1c9c9ec110a4636b6648eaabbb608852c"),
+    ],
+)
+def test_a_plan_of_an_earlier_version_keeps_its_digest(version, digest):
+    text = (CHECKOUT / f"tests/fixtures/plans/version-{version}.json").read_text()
+    assert SignedPlan.model_validate_json(text).to_digest() == digest_value(json.loads(text)) == digest
 
 
 def test_the_examples_are_bound_to_each_other():
