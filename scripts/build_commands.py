@@ -30,7 +30,9 @@ def _sections(path: str, command: Any) -> Iterator[str]:
     usage = " ".join(["appliance", path, *command.collect_usage_pieces(context)])
     yield f"## {path}\n\n    {usage}\n\n{cleandoc(command.help).replace(chr(8), '')}\n"
     records = [each.get_help_record(context) for each in command.params if each.name not in _ON_EVERY_COMMAND]
-    if rows := [f"| `{_cell(name)}` | {_cell(meaning)} |" for name, meaning in filter(None, records) if meaning]:
+    if rows := [
+        f"| `{_cell(name)}` | {_cell(meaning)} |" for name, meaning in filter(None, records) if meaning
+    ]:
         yield "\n".join(["| Parameter | Meaning |", "|---|---|", *rows, ""])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from appliance.cli.common import note
 from appliance.cli.progress import Ticker
 from appliance.client import Client, JobState, Verdict, advice
+from appliance.client.held import held_standing
 from appliance.client.views import Stream
 from appliance.core.text import printable
 
@@ -97,6 +98,6 @@ class Narrator:
             self.verdict = verdict
             self._announce(verdict)
             sys.stdout.flush()
-        if verdict.held and (standing := advice.held_standing(state)) != self._held_standing:
+        if verdict.held and (standing := held_standing(state)) != self._held_standing:
             self._held_standing = standing
             note(printable(standing))

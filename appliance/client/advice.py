@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from appliance.client.facade import Client
-from appliance.client.held import held_standing as held_standing
+from appliance.client.held import held_standing
 from appliance.client.refused import how_to_drop, is_lasting, refused_words
 from appliance.client.views import ClosingProgress, JobState, Stream
 from appliance.climb import earlier

@@ -8,6 +8,7 @@ from appliance.client.facade import Client
 from appliance.client.login import Login, read_login, write_login
 from appliance.core.codes import ApplianceError
 from appliance.home.files import can_open_folders
+from appliance.home.layout import Home
 
 
 class NoAppliance(ApplianceError):
@@ -33,9 +34,9 @@ def connect(
     if not url and (home := home or os.environ.get("APPLIANCE_HOME")):
         if not can_open_folders():
             raise ApplianceError("a home cannot be used on Windows; give its gateway's URL instead")
-        from appliance.client.home import HomeClient
+        from appliance.client.local.transport import LocalTransport
 
-        return HomeClient(Path(home))
+        return Client(LocalTransport(Home(Path(home))))
     from appliance.client.http.connection import gateway_url
     from appliance.client.http.transport import HttpTransport
 

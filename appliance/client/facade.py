@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from appliance.client import fetch, grants, submission, waiting
 from appliance.client.grants import GrantRequest
@@ -41,18 +41,6 @@ class Client:
 
     def __init__(self, transport: Transport) -> None:
         self.transport, self.url, self.home = transport, transport.url, transport.home
-
-    # Until every caller passes `client.transport`.
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.transport, name)
-
-    @property
-    def outlasts_restart(self) -> bool:
-        return self.transport.outlasts_restart
-
-    @outlasts_restart.setter
-    def outlasts_restart(self, value: bool) -> None:
-        self.transport.outlasts_restart = value
 
     def close(self) -> None:
         """Release any connection."""
