@@ -1,9 +1,9 @@
 PYTHON ?= python3
 IN_TOOLS = $(PYTHON) -m scripts.tools
-# tests/selection.py says which tests share a process.
+# tests/conftest.py says which tests share a process.
 IN_TWO = --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo demo-down up down setup images base install test test-fast test-guest lint bench soak fuzz example example-regression example-speed example-circles example-rewrite example-night example-private shell lock dashboard
+.PHONY: help demo demo-down up down setup images base install test test-fast test-guest lint bench soak fuzz example example-regression example-speed example-circles example-rewrite example-night example-private shell lock commands dashboard
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,8 +35,8 @@ install: ## Install the `appliance` command in .venv, with locked dependencies
 test: ## Run all the tests in two processes; ARGS goes to pytest, and SERIAL=1 uses one
 	@$(IN_TOOLS) pytest $(if $(SERIAL),,$(IN_TWO)) $(ARGS)
 
-test-fast: ## Run the quick tests that need no engine
-	@$(IN_TOOLS) pytest -m "not engine and not lengthy" $(IN_TWO) $(ARGS)
+test-fast: ## Run the quick tests that need no engine, the main job and the refusals
+	@$(IN_TOOLS) pytest -m "smoke or not (engine or lengthy)" $(IN_TWO) $(ARGS)
 
 test-guest: ## Run the sandbox's tests, the main job and a rebuild on a current Docker, in QEMU
 	@$(PYTHON) -m scripts.guest $(ARGS)
@@ -76,6 +76,9 @@ example-private: ## Run an agent's analysis on data that it may not see, and rel
 
 shell: ## Open a root shell with all the tools
 	@$(IN_TOOLS) bash
+
+commands: ## Rebuild the command reference
+	@$(IN_TOOLS) sh -c 'python scripts/build_commands.py >docs/commands.md'
 
 dashboard: ## Rebuild the Grafana dashboard
 	@$(IN_TOOLS) sh -c 'python scripts/build_dashboard.py >config/grafana/dashboards/verdicts.json'

@@ -13,12 +13,26 @@ from appliance.sandbox.image import untag
 from tests.support.home import Appliance
 from tests.support.postgres import Postgres
 
-pytest_plugins = ["tests.selection"]
 # `make test-guest` names it.
 collect_ignore = ["guest"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Each process must give a test the same id, even if its bytes hold a fresh key."""
+    return argname if isinstance(val, bytes) and len(val) > 32 else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, for their fixtures' sake. All of packaging builds the same tags."""
+    for item in items:
+        file = item.path.relative_to(item.config.rootpath).as_posix()
+        item.add_marker(
+            pytest.mark.xdist_group("packaging" if item.path.parent.name == "packaging" else file)
+        )
 
 
 @pytest.fixture(autouse=True, scope="session")
