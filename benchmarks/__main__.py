@@ -9,6 +9,7 @@ ALL = (
     "grant",
     "resources",
     "held",
+    "diff",
     "ledger",
     "evidence",
     "gateway",

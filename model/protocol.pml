@@ -1,6 +1,6 @@
 /*
  * Claim, spend, launch, record, publish and recovery, for two workers on one ledger and one home.
- * docs/model.md says how to run it, and what it leaves out.
+ * README.md says how to run it, and what it leaves out.
  *
  * A transition holds at most one of the code's transactions or renames. Its STEP names the function under
  * `appliance` that it stands for, so a counterexample reads as a list of calls. Any thread may move next, so
@@ -9,7 +9,7 @@
 
 /* ---- Promises ------------------------------------------------------------------------------------------ */
 
-/* Each is asserted where it could break. docs/model.md puts them in words. */
+/* Each is asserted where it could break. README.md puts them in words. */
 #define NOTHING_RUNS_TWICE 0
 #define NOTHING_RUNS_UNSPENT 1
 #define NOTHING_RUNS_UNPUBLISHED 2
@@ -28,7 +28,7 @@
 
 /* ---- Protections --------------------------------------------------------------------------------------- */
 
-/* Each can be taken out. docs/model.md says what it is in the code, and what then goes wrong. */
+/* Each can be taken out. README.md says what it is in the code, and what then goes wrong. */
 #define CLAIMS 0
 #define ANSWERED_CHECK 1
 #define UNSPENT_CHECK 2

@@ -33,12 +33,6 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
-def read_whole(path: Path) -> bytes:
-    """`path.read_bytes()` for what is read many times a job: with no buffer, it costs half as much."""
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
-
-
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()

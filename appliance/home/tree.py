@@ -112,13 +112,6 @@ def open_regular(name: str | Path, parent: int | None = None) -> BinaryIO:
     return open(_open_regular(name, parent)[0], "rb")
 
 
-def read_regular(name: str | Path, limit: int, parent: int | None = None) -> bytes:
-    """Up to `limit + 1` bytes of a regular file, so that the caller can tell that it is too long."""
-    descriptor, status = _open_regular(name, parent)
-    with open(descriptor, "rb") as file:
-        return file.read(min(status.st_size, limit) + 1)
-
-
 def make_folder(path: Path) -> None:
     """Readable by a sandbox whatever the umask. A needless chmod would cost a queue folder its setgid bit."""
     path.mkdir(0o755)

@@ -7,6 +7,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+OTHERS = ["CHANGELOG.md", "CONTRIBUTING.md", "model/README.md"]
 
 
 def anchors(page):
@@ -14,7 +15,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *(CHECKOUT / name for name in OTHERS)], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     broken = []
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):

@@ -1,4 +1,4 @@
-"""The searches that the tests make, and that docs/model.md lists."""
+"""The searches that the tests make, and that model/README.md lists."""
 
 from typing import NamedTuple
 

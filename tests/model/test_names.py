@@ -1,4 +1,4 @@
-"""The model names real functions, and docs/model.md lists what the model and its tests hold."""
+"""The model names real functions, and model/README.md lists what the model and its tests hold."""
 
 import pkgutil
 import re
@@ -8,7 +8,7 @@ import pytest
 from tests.model.cases import ABLATIONS, SAVE_WORK, WHOLE
 from tests.model.spin import CHECKOUT, PROMISES, PROTECTIONS, TEXT
 
-PAGE = (CHECKOUT / "docs" / "model.md").read_text()
+PAGE = (CHECKOUT / "model" / "README.md").read_text()
 
 
 def names_in(text):

@@ -36,7 +36,7 @@ def test_every_promise_holds_and_every_run_ends(whole, bounds):
 
     assert search.error is None, "\n".join(search.steps)
     row = "| {} | {} | {} | {:,} |".format(*bounds, search.states)
-    assert row in (CHECKOUT / "docs" / "model.md").read_text()
+    assert row in (CHECKOUT / "model" / "README.md").read_text()
 
 
 def test_every_transition_fault_and_outcome_is_reached(whole, verifier):
