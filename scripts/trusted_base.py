@@ -11,7 +11,6 @@ PACKAGE = Path(__file__).parents[1] / "appliance"
 PARTS = {
     "the boundary, for a plain job": ["worker.boundary", "worker.permits.job"],
     "intake, upkeep and the command": ["cli.serve", "worker.service"],
-    "several workers": ["ledger.peers"],
     "grants": ["worker.permits.grant"],
     "climbs": ["worker.permits.climb"],
     "the review and signing": ["cli.approve"],

@@ -61,7 +61,7 @@ def init(
     place = _quoted(folder)
     note(
         f"Try it here:   appliance climb rehearse {place}\n"
-        f"Open it:       appliance climb start {place} --key KEY   # under Compose, add --compose DIR\n"
+        f"Open it:       appliance climb start {place}   # under Compose, add --compose DIR\n"
         f"Improve it:    the top of {place}/candidate/main.py says what to try"
     )
     if kind is None:
@@ -164,7 +164,7 @@ def plan(
             note_warning(warning)
     for warning in warnings(signed_plan):
         note(warning)
-    note(f"An operator opens it with: appliance approve {climb_id} --key KEY")
+    note(f"An operator opens it with: appliance approve {climb_id}")
     print(climb_id)
 
 

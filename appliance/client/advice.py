@@ -23,7 +23,7 @@ def standing(state: JobState, blockers: Sequence[str] = (), refusal: Verdict | N
     clauses = [f"{state.id} is {state.phase}", *blockers]
     if plan := state.waits_for_plan:
         clauses += [refused_words(plan, refusal)] if refusal else []
-        clauses.append(f"it waits for its climb's plan, which `appliance approve {plan} --key KEY` opens")
+        clauses.append(f"it waits for its climb's plan, which `appliance approve {plan}` opens")
     elif state.waits_for == "person":
         clauses.append(f"it waits for a person to run `appliance approve {state.id}`")
     elif state.waits_for == "slot":

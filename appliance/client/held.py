@@ -15,7 +15,7 @@ def held_standing(state: JobState) -> str:
         what = "the rest" if state.results else "them"
         said.append(f"a person has declined to release {what}: {state.rejection.detail}")
     if state.waits_for:
-        said.append(f"they wait for a person to run `appliance release {state.id} --key KEY`")
+        said.append(f"they wait for a person to run `appliance release {state.id}`")
     elif not said:
-        said.append(f"none is released, and `appliance release {state.id} --key KEY` can do that")
+        said.append(f"none is released, and `appliance release {state.id}` can do that")
     return f"The results of {state.id} come from private data and are held; {'; '.join(said)}"

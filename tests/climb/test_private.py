@@ -88,7 +88,7 @@ def test_a_private_climb_runs_from_init_to_verified_evidence(shared, tmp_path):
     assert start(shared, folder).stdout == "own\n"
 
     crashing = write_files(tmp_path / "crash", {"main.py": "raise SystemExit('row ' + str(6 * 7))"})
-    step = "`appliance release crash --key KEY --file stderr`"
+    step = "`appliance release crash --file stderr`"
     assert step in cli("climb", "try", "own", crashing, "--id", "crash", "--wait", check=False)
     crash = read_evaluation(shared.client, shared.wait("crash"))
     assert (crash.code, crash.held, crash.stderr) == ("EXECUTION_FAILED", True, "") and step in crash.failure

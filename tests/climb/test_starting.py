@@ -48,7 +48,7 @@ def test_the_same_patients_in_both_sets_are_warned_of(shared, starter):
 
 def test_init_writes_the_kind_asked_for(shared, tmp_path):
     done = shared.cli("climb", "init", tmp_path / "a b", "--kind", "speed")
-    assert f"appliance climb start '{tmp_path}/a b' --key KEY" in done.stderr
+    assert f"appliance climb start '{tmp_path}/a b'" in done.stderr
     assert PlanFile.load(tmp_path / "a b/plan.toml").sealed.confirm_gauges == ["wall_seconds"]
 
 

@@ -387,11 +387,13 @@ def test_a_submitter_lists_all_of_its_own_requests_with_the_unfinished_first(day
     rows = day.bob.jobs("alice", limit=1000)
     by_id = {row.id.removeprefix(f"{MARK}-"): row for row in rows}
     assert len(by_id) == len(rows) and {row.submitter for row in rows} == {MARK}
-    assert [(row.id, row.waits_for) for row in rows[:2]] == [
+    # Other tests may have queued more since.
+    waiting = sum(row.code is None for row in rows)
+    assert [(row.id, row.waits_for) for row in rows[waiting - 2 : waiting]] == [
         (f"{MARK}-queued", "person"),
         (f"{MARK}-plan", "person"),
     ]
-    assert [row.time for row in rows[2:]] == sorted((row.time for row in rows[2:]), reverse=True)
+    assert [row.time for row in rows[waiting:]] == sorted((row.time for row in rows[waiting:]), reverse=True)
     for name, kind, route, code in [
         ("done", "job", "python", Code.EXECUTION_COMPLETED),
         ("rejected", "job", "python", Code.JOB_REJECTED),

@@ -60,7 +60,7 @@ def with_logs(attempt: AttemptVerdict, reason: str | None) -> str | None:
     if attempt.code not in _CRASHES:
         return reason
     if attempt.held:
-        command = f"appliance release {attempt.job_id} --key KEY --file stderr"
+        command = f"appliance release {attempt.job_id} --file stderr"
         return f"{reason}; a person can read its stderr with `{command}`"
     return f"{reason}; see `appliance logs {attempt.job_id}`"
 
