@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.client.held import held_standing
-from appliance.client.selection import results_in
+from appliance.client.selection import RESULT_NAMES, results_in
 from appliance.client.transfer import Receiver, in_the_way, is_free, is_partial, safe_parts
 from appliance.client.transport import Transport
 from appliance.client.views import STREAMS, JobState, NotFound
@@ -30,6 +30,8 @@ def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | 
         if state.verdict.held:
             raise ApplianceError(held_standing(state))
         raise ApplianceError(f"{job_id} has no outputs: {state.verdict.code}: {state.verdict.detail}")
+    if stray := {safe_parts(output.path)[0] for output in state.results} - RESULT_NAMES:
+        raise ApplianceError(f"{min(stray)!r} is listed among the results of {job_id}, but no run has that")
     outputs = (rest := _still_to_fetch(state, target)) or state.results
     total = sum(output.size for output in outputs)
     try:
@@ -106,8 +108,6 @@ def require_out(transport: Transport, job_id: str, out: Path) -> None:
 def download(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> Job:
     """`Client.download`."""
     job = transport.job(job_id)
-    if job.id != job_id:
-        raise ApplianceError(f"asked for the job {job_id}, but was sent {job.id}")
     if len(job.files) > MAX_FILES:
         raise Refusal(Code.JOB_MALFORMED, f"the job lists more than {MAX_FILES} files")
     with Receiver(target, MAX_INPUT_BYTES, progress) as receiver:

@@ -33,7 +33,7 @@ _STRAYS = {
     *(".DS_Store", "__MACOSX", "Thumbs.db"),
 }
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_RESULTS = {"stdout", "stderr", "output", "outcome.json"}
+RESULT_NAMES = {"stdout", "stderr", "output", "outcome.json"}
 
 
 class SubmitWarning(UserWarning):
@@ -260,7 +260,7 @@ def _usual_reason(path: str, is_folder: bool, *, is_top: bool) -> Reason | None:
 def results_in(folder: Path) -> set[str]:
     """The names in a folder, if it holds nothing but what `run` or `fetch` could have written."""
     with suppress(OSError):
-        if (names := {name for name in os.listdir(folder) if not is_partial(name)}) <= _RESULTS:
+        if (names := {name for name in os.listdir(folder) if not is_partial(name)}) <= RESULT_NAMES:
             return names
     return set()
 

@@ -123,7 +123,7 @@ class Receiver:
         """Write one file, which must turn out to have `digest`."""
         *folders, name = parts = safe_parts(path)
         place, hasher = self._partial, hashlib.sha256()
-        if is_partial(parts[0]):
+        if any(map(is_partial, parts)):
             raise _collision(path)
         self._top_names[parts[0]] = None
         try:

@@ -20,7 +20,7 @@ from appliance.client.views import Content
 from appliance.core.canonical import digest_bytes, digest_value
 from tests.client.test_grant_review import allow_grants, terms_for
 from tests.client.unserved import fingerprint, flat, public, run
-from tests.support.home import make_key
+from tests.support.home import make_key, write_files
 
 
 class Liar(ThreadingHTTPServer):
@@ -47,6 +47,16 @@ class Liar(ThreadingHTTPServer):
         self.replies["/jobs/job"] = job = job | {"files": listed}
         self.replies |= {f"/batch job/{path}": data for path, data in (sent or files).items()}
         return job
+
+    def finish(self, files, **state):
+        verdict = {"kind": "verdict", "time": "2030-01-01T00:00:00Z", "audience": "a", "receipt_name": None}
+        verdict |= {"code": "EXECUTION_COMPLETED", "step": 10, "detail": ""}
+        verdict["outputs"] = [
+            {"path": path, "digest": digest_bytes(data), "size": len(data)} for path, data in files.items()
+        ]
+        finished = {"id": "job", "phase": "finished", "verdict": verdict, "releases": [verdict]}
+        self.replies["/jobs/job/state"] = finished | state
+        self.replies |= {f"/batch job/{path}": data for path, data in files.items()}
 
     def run(self, *arguments):
         url = f"http://127.0.0.1:{self.server_port}"
@@ -118,15 +128,31 @@ def test_another_job_than_the_one_asked_for_gets_no_signature(liar):
 def test_no_path_leaves_the_folder(liar, unserved, path):
     path = path.format(folder=unserved.folder)
     liar.offer({path: b"x"})
-    verdict = {"kind": "verdict", "time": "2030-01-01T00:00:00Z", "audience": "a", "receipt_name": None}
-    verdict |= {"code": "EXECUTION_COMPLETED", "step": 10, "detail": ""}
-    verdict["outputs"] = [{"path": path, "digest": digest_bytes(b"x"), "size": 1}]
-    liar.replies["/jobs/job/state"] = {"id": "job", "phase": "finished", "verdict": verdict}
-    liar.replies[f"/batch job/{path}"] = b"x"
+    liar.finish({path: b"x"})
     assert "not a valid Job" in liar.approve().stderr
     assert "a path must be relative" in liar.run("fetch", "job", "--out", unserved.folder / "a/b/out").stderr
     assert not liar.receipt.exists() and not list(unserved.folder.rglob("escaped"))
     assert not list((unserved.folder / "tmp").iterdir())
+
+
+def test_the_gateway_cannot_name_the_folder_that_results_go_to(liar):
+    liar.finish({"stdout": b""}, id="tests")
+    with (
+        connect(url=f"http://127.0.0.1:{liar.server_port}", token="any") as client,
+        pytest.raises(ApplianceError, match="was sent tests"),
+    ):
+        client.watch("job", 5)
+
+
+@pytest.mark.parametrize("path", ["conftest.py", "output/.appliance-partial-0.moving"])
+def test_a_fetch_adds_only_what_can_be_a_result_to_a_folder(liar, unserved, path):
+    folder = write_files(unserved.folder / "mine", {"stdout": b""})
+    liar.finish({"stdout": b"", path: b"steal()"})
+    assert liar.run("fetch", "job", "--out", folder).returncode == 1
+    assert [each.name for each in folder.iterdir()] == ["stdout"]
+
+    liar.finish({"stdout": b"", "output/table": b"1"})
+    assert liar.run("fetch", "job", "--out", folder).returncode == 0
 
 
 def test_a_name_that_is_both_file_and_folder_gets_no_signature(liar):

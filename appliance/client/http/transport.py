@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 from urllib.parse import quote
 
 from appliance.client.http import frames, wire
@@ -29,6 +30,8 @@ from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.records import read_record
 from appliance.home.tree import Progress
 
+_Named = TypeVar("_Named", Job, JobState, GrantState)
+
 _ASK_FIRST_BYTES = 1 << 20
 # Proxies commonly refuse a request line of more than 8 KiB.
 _QUERY_BYTES = 6000
@@ -36,6 +39,13 @@ _QUERY_BYTES = 6000
 
 def _job(job_id: str, part: str = "") -> str:
     return f"/jobs/{require_name(job_id)}{part}"
+
+
+def _about(asked: str, reply: _Named) -> _Named:
+    """Callers name folders and receipts after a reply's id, so the gateway must not get to choose it."""
+    if reply.id != asked:
+        raise ApplianceError(f"asked for {asked}, but was sent {reply.id}")
+    return reply
 
 
 def _target(request: Request) -> dict[str, str]:
@@ -109,10 +119,11 @@ class HttpTransport(Connection, Transport):
         return self.call(wire.JobRows, "/jobs", offset=offset, limit=limit).jobs
 
     def job(self, job_id: str) -> Job:
-        return self.call(Job, _job(job_id))
+        return _about(job_id, self.call(Job, _job(job_id)))
 
     def state(self, job_id: str, hold: float = 0) -> JobState:
-        return self.call(JobState, _job(job_id, "/state"), hold=min(max(hold, 0), wire.MAX_HOLD_SECONDS))
+        hold = min(max(hold, 0), wire.MAX_HOLD_SECONDS)
+        return _about(job_id, self.call(JobState, _job(job_id, "/state"), hold=hold))
 
     def files(self, job_id: str) -> list[PublishedFile]:
         return self.call(wire.FileList, _job(job_id, "/files")).files
@@ -133,7 +144,7 @@ class HttpTransport(Connection, Transport):
         return self.call(wire.GrantList, "/grants").grants
 
     def grant(self, grant_id: str) -> GrantState:
-        return self.call(GrantState, f"/grants/{require_name(grant_id)}")
+        return _about(grant_id, self.call(GrantState, f"/grants/{require_name(grant_id)}"))
 
     def granted_jobs(self, grant_id: str, *, outputs: bool) -> Iterator[JobState]:
         return iter(self.call(wire.JobList, f"/grants/{require_name(grant_id)}/jobs", outputs=outputs).jobs)
