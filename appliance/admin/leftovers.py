@@ -37,7 +37,11 @@ def sweep(home: Home) -> None:
         marker = Path(os.fsdecode((home.config / BACKING_UP).read_bytes()))
         with open_folder(marker.parent) as backup:
             os.lstat(marker.name, dir_fd=backup)  # Without its marker, the folder is not ours to empty.
-            _clear_backup(backup, marker.name)
+            if "backup.json" in os.listdir(backup):
+                # A backup is finished by renaming its marker, so this is another, which was copied here.
+                remove(marker.name, backup)
+            else:
+                _clear_backup(backup, marker.name)
         _forget_backup(home)
 
 

@@ -112,6 +112,15 @@ def test_a_killed_backup_is_swept_by_the_next_wherever_that_goes(idle, tmp_path)
     idle.cli("restore", second)
 
 
+def test_a_backup_that_was_copied_over_a_killed_one_is_kept_and_restores(idle, tmp_path):
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    idle.cli("backup", whole)
+    cut(idle, BACKED_UP, signal.SIGKILL, "backup", killed)
+    subprocess.run(["sh", "-c", 'rm -r "$2"/* && cp -a "$1"/. "$2"', "sh", whole, killed], check=True)
+    idle.cli("restore", killed)
+    assert contents(killed) == contents(whole)
+
+
 def test_a_whole_backup_is_never_swept(idle, tmp_path):
     cut(idle, "appliance.admin.leftovers.remove_config", signal.SIGKILL, "backup", tmp_path / "backup")
     before = contents(tmp_path / "backup")
