@@ -111,7 +111,8 @@ def _draft_of(name: str, data: bytes) -> Iterator[Path]:
         yield draft
     except BaseException:
         if draft.exists() and draft.read_bytes() != data:
-            note(f"your text is kept in {draft}; `appliance config set {name} {draft}` saves it")
+            later = shlex.join(["appliance", "config", "set", name, path, f"--expect={digest_bytes(data)}"])
+            note(f"your text is kept in {draft}. If {name} has not changed since, this saves it:\n  {later}")
         else:
             draft.unlink(missing_ok=True)
         raise

@@ -1,6 +1,7 @@
 """`config list`, `show`, `set` and `edit`."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -197,6 +198,17 @@ def test_a_refused_edit_keeps_what_was_typed(idle, editor, typed, then):
     )
     assert (ended.returncode, read_settings(idle.home).slots, editor.drafts()) == (1, 4, [text])
     assert str(next((idle.folder / "drafts").iterdir())) in ended.stderr
+
+
+@pytest.mark.parametrize(("meanwhile", "slots"), [("", 9), ("slots = 5", 5)])
+def test_the_command_that_saves_a_kept_edit_undoes_no_later_change(idle, editor, meanwhile, slots):
+    typing = editor("file.write_text(file.read_text() + 'slots = 9'); sys.exit(3)")
+    ended = idle.cli("config", "edit", "appliance.toml", env=typing, check=False)
+    with idle.home.settings.open("a") as file:
+        file.write(meanwhile)
+    [offered] = re.findall(r"^  appliance (config set .*)", ended.stderr, re.M)
+    idle.cli(*shlex.split(offered), check=False)
+    assert read_settings(idle.home).slots == slots
 
 
 def test_at_a_terminal_a_refused_edit_is_opened_again_as_it_was_typed(idle, editor):
