@@ -150,7 +150,7 @@ class Contents:
         try:
             notebook = read_notebook(read_bounded(self.folder / file.path, MAX_NOTEBOOK_BYTES))
         except ValueError as error:
-            return f", NOT READ AS A NOTEBOOK: {str(error)[:200]}", _read(self.folder / file.path)
+            return f", NOT READ AS A NOTEBOOK: {quote(str(error)[:200])}", _read(self.folder / file.path)
         self.omitted.notebooks.append(quote(file.path))
         self.omitted.folded_bytes += notebook.folded_bytes
         with suppress(ValueError):

@@ -152,6 +152,11 @@ def test_no_text_can_forge_a_cells_heading(review, end):
     assert all(row.isprintable() for row in rows)
 
 
+def test_the_notebooks_own_words_are_quoted_in_the_reason(review):
+    rows = review(json.dumps(json.loads(notebook(cell("x"))) | {"Reviewed": 1}))
+    assert f'{RAW}: "Reviewed' in flat(" ".join(rows))
+
+
 def test_escaped_controls_are_spelled_out_and_counted(review):
     rows = review(notebook(cell("a\u202eb\n# c\rsteal()", metadata={"a": "\u202e"})))
     assert {"     1 ! a\\u202eb", "     2 | steal()"} <= set(rows) and "3 lines marked !" in summary(rows)
