@@ -293,15 +293,41 @@ def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_i
 
 
 def test_candidates_for_unsigned_plans_are_not_presented_until_the_plan_has_left_the_queue(tmp_path):
-    home = Home(tmp_path)
-    for number in range(100):
-        plan = {"schema_version": 1, "kind": "climb", "id": f"plan-{number}", "route": "python"}
-        write_files(home.queue / plan["id"], {"job.json": json.dumps(plan)})
-        queue_candidate(home, f"candidate-{number}", plan["id"])
+    queue_plans(home := Home(tmp_path), 100)
     assert list(tickets(home)) == []
 
     remove(home.queue / "plan-7")
     assert [ticket.id for ticket in tickets(home)] == ["candidate-7"]
+
+
+def queue_plans(home, count):
+    for number in range(count):
+        plan = {"schema_version": 1, "kind": "climb", "id": f"plan-{number}", "route": "python"}
+        write_files(home.queue / plan["id"], {"job.json": json.dumps(plan)})
+        queue_candidate(home, f"candidate-{number}", plan["id"])
+
+
+def test_plans_that_were_called_off_share_a_ration_until_one_is_opened(tmp_path, monkeypatch):
+    home, seen = Home(tmp_path), queue.Queue(Home(tmp_path), lambda route: None)
+    queue_plans(home, 5)
+    monkeypatch.setattr(queue, "plan_called_off", lambda *_: "JOB_REJECTED")
+    seen.scan()
+    while seen.read_some():
+        pass
+    lane, first = seen.next_ticket()
+    lane.ration.charge(1000)
+    seen.done(lane, first, 0)
+    assert seen.next_ticket() is None
+
+    home.climb(first.permit_id).mkdir(parents=True)
+    assert seen.next_ticket()[1] is first
+
+
+def test_a_plan_under_the_id_of_a_finished_job_does_not_get_its_verdict_read(tmp_path, monkeypatch):
+    queue_plans(home := Home(tmp_path), 1)
+    write_files(home.job("plan-0").path, {"admission.json": "", "verdict.json": ""})
+    monkeypatch.setattr(queue, "standing_refusal", lambda *_: pytest.fail("it was read"))
+    assert list(tickets(home)) == []
 
 
 def test_an_entry_that_is_renamed_away_and_back_leaves_no_growing_trace(tmp_path):

@@ -69,6 +69,8 @@ class Queue:
         # The lanes of plans that are not opened yet. Each is left alone until it or its plan changes,
         # or a scan finds the plan rejected or cancelled.
         self._early: dict[str, Lane] = {}
+        # Anyone can queue a plan and reject it, so the lanes of all unopened plans share one ration.
+        self._unopened_ration = Ration()
         self._order = itertools.count()
 
     def scan(self) -> None:
@@ -181,12 +183,18 @@ class Queue:
             if lane.rests_until > time.monotonic() or (lane.is_put_off and not self._has_ended(name)):
                 continue
             if not (ticket := self._head_of(name, lane)):
-                if lane.ration.is_whole():
+                if lane.ration.is_whole() or lane.ration is self._unopened_ration:
                     del self._lanes[name]
                 continue
-            if self._is_unopened_plan(name) and not self._has_ended(name):
+            if is_unopened := self._is_unopened_plan(name):
+                lane.ration = self._unopened_ration
+            elif lane.ration is self._unopened_ration:
+                lane.ration = Ration()
+            if lane.ration.is_used_up():
+                continue
+            if is_unopened and not self._has_ended(name):
                 self._early[name] = self._lanes.pop(name)
-            elif not lane.ration.is_used_up() and (not only_ended or self._has_ended(name)):
+            elif not only_ended or self._has_ended(name):
                 self._lanes[name] = self._lanes.pop(name)  # to the back of the line
                 lane.rests_until = float("inf")
                 return lane, ticket
@@ -220,6 +228,8 @@ def plan_called_off(home: Home, plan_id: str) -> Code | None:
     """JOB_CANCELLED or JOB_REJECTED, if that is where a queued plan stands."""
     if is_marked(home.cancelled / plan_id):
         return Code.JOB_CANCELLED
+    if home.job(plan_id).admission.exists():
+        return None  # The id is that of something that ran, whose verdict may be too large to read here.
     with suppress(Damaged):  # The patrol mends it.
         if (latest := standing_refusal(home, plan_id)) and latest.code is Code.JOB_REJECTED:
             return latest.code
