@@ -64,7 +64,8 @@ def _why_not(
         )
     if decision.score == decision.best and was_rounded:
         return "tied_by_rounding", (
-            f"tied by rounding: it equals the best at {signed.digits} digits, and `digits` allows up to 17"
+            f"tied by rounding: it equals the best at {signed.digits} digits. If they differ beyond "
+            "that, a plan with more `digits` can show it"
         )
     if decision.score == decision.best:
         return "no_improvement", "it ties with the best"

@@ -79,7 +79,11 @@ class Replay:
         standing = {"attempt": number, "attempts_left": signed_plan.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
         if verdict.rejected_for and self.plan_version == VERSION:  # Older records have none.
-            agree(name, verdict, _REPLAY, rejected_for=ruling.rejected_for)
+            cause = ruling.rejected_for
+            # Only rounded gauges are on record, so a tie may have either cause.
+            is_tie = cause == "no_improvement" and ruling.decision.score == self._best
+            if not (is_tie and verdict.rejected_for == "tied_by_rounding"):
+                agree(name, verdict, _REPLAY, rejected_for=cause)
         if rematch:
             agree(name + ": rematch", rematch, _REPLAY, leader_id=self._leader_id, p_value=ruling.p_value)
         self._runs.account_for(verdict)

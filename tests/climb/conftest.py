@@ -4,10 +4,18 @@ from appliance.experiment.templates import write_template
 from tests.climb.climber import Climber
 
 
+@pytest.fixture(scope="module")
+def audited(shared):
+    """Whatever a module's climbs come to, the auditor must accept the honest worker's records of it."""
+    yield shared
+    shared.stop()
+    shared.cli("verify", "--signers", shared.home.allowed_signers)
+
+
 @pytest.fixture
-def climber(shared):
+def climber(audited):
     """Data sets of its own on the module's appliance, so that the monitor pairs no two tests' attempts."""
-    return Climber(shared)
+    return Climber(audited)
 
 
 @pytest.fixture
