@@ -12,9 +12,10 @@ CLIENT = VENV / "bin" / "appliance"
 def install() -> Path:
     say(f"Installing the `appliance` command in {VENV}")
     run(sys.executable, "-m", "venv", VENV)
-    pip = [VENV / "bin" / "pip", "install"]
+    # The locks are complete. Left to resolve them, older pips take a library's extra for an unpinned one.
+    pip = [VENV / "bin" / "pip", "install", "--no-deps"]
     run(*pip, "--require-hashes", "-r", "requirements/build.txt", "-r", "requirements/client.txt")
-    run(*pip, "--no-deps", "--no-build-isolation", "--force-reinstall", ".")
+    run(*pip, "--no-build-isolation", "--force-reinstall", ".")
     return CLIENT
 
 
