@@ -42,6 +42,7 @@ def next_steps(stack: Stack, signer: Path | None) -> Iterator[str]:
         yield f"To log in, so that you can submit and approve jobs: ./admin enroll {key}"
     if not stack.admin("signer", "list"):
         yield "No key can approve a job yet. `./admin enroll` adds yours, and `./admin signer add` any other."
+        return
     yield from (line for line in stack.admin("status").splitlines() if line.startswith("PROBLEM"))
 
 

@@ -46,7 +46,8 @@ class Snapshot:
             names = {"candidate": plan.signed_plan.candidate_route, "scorer": plan.signed_plan.scorer_route}
         for name in names.values():
             if name not in identity.routes or identity.routes[name].name != name:
-                raise Refusal(Code.ROUTE_UNKNOWN, f"{job_id} asks for {name}, which is not a route here")
+                cause = f"{job_id} asks for {name}, which is not a route here"
+                raise Refusal(Code.ROUTE_UNKNOWN, cause, "`reject` it, or have the admin add that route")
         grant = Grant.read(job, identity, now) if job.kind == "grant" else None
         return cls(
             job, folder, identity, {role: identity.routes[name] for role, name in names.items()}, plan, grant

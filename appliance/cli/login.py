@@ -14,10 +14,12 @@ from appliance.client.login import login_path, remove_login, token_in
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.home.bounded import TooLong, read_bounded
+from appliance.trust.keyfile import KeyFault, hints, key_faults
 
 app = typer.Typer()
 
 _MAX_INPUT_BYTES = 1 << 20
+_MAY_STILL_SIGN = (KeyFault.NOT_IN_AGENT, KeyFault.PASSPHRASE, KeyFault.HARDWARE)
 
 
 def _read_token() -> str:
@@ -55,6 +57,10 @@ def login(
         saved = log_in(saved.url, saved.token, key)
     signing = f", signing with {saved.key}" if saved.key else ""
     print(printable(f"Logged in to {saved.url} as {saved.name} ({saved.role}){signing}"))
+    # Said now, and not only once a review has been read.
+    for fault, path in key_faults(key) if key else ():
+        if fault not in _MAY_STILL_SIGN:
+            note_warning(hints([(fault, path)]).strip())
     for name in ("APPLIANCE_URL", "APPLIANCE_HOME", "APPLIANCE_TOKEN"):
         if os.environ.get(name, "") not in ("", saved.url, saved.token):
             note_warning(f"{name} is set, and wins over this login")

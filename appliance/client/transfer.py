@@ -53,7 +53,7 @@ def is_free(folder: Path) -> bool:
 
 
 def in_the_way(target: Path) -> ApplianceError:
-    return ApplianceError(f"{target} is already there; give --out a new or empty folder")
+    return ApplianceError(f"{target} is already there and is not an empty folder; give --out a new one")
 
 
 def _collision(path: str) -> ApplianceError:

@@ -156,7 +156,7 @@ class AgentRules:
         # Until a plan is admitted its id can pass to another plan, for which the request would then count.
         if not entry.admission and (request.kind == "close" or self._routes):
             raise Denied(
-                403, f"the plan {climb_id} is not open yet; `appliance wait {climb_id}` waits for it"
+                403, f"the plan {climb_id} is not open; `appliance wait {climb_id}` waits, or says why"
             )
         if self._routes:
             self._require_routes(

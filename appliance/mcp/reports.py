@@ -63,6 +63,8 @@ def _ended(client: Client, state: JobState, verdict: Verdict) -> Result:
         if verdict.attempt is not None and not verdict.ok:
             said["stderr"] = stderr_end(client, state)
             steps.append(_after_failure(verdict))
+        elif verdict.code is Code.CANDIDATE_ALREADY_TRIED:
+            steps.append("No attempt was spent. Change the files, and call try_candidate again.")
     elif verdict.code in NOT_OPENED:
         said["answer"] = read_overview(client, state.id).answer.model_dump(mode="json")
     said |= present(next=" ".join(filter(None, steps)))

@@ -14,7 +14,7 @@ from appliance.gateway.tokens import revoke_token
 from tests.client.unserved import converse, environment, run
 from tests.gateway.support import bare_home, listener
 from tests.support.gateway import Gateway
-from tests.support.home import COMMAND, write_files
+from tests.support.home import COMMAND, make_key, write_files
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,12 @@ def test_a_login_serves_later_commands_until_logout(gateway, tmp_path):
 
     assert run("logout").returncode == 0 and not login_path().exists()
     assert [run(command).returncode for command in ("login", "status", "logout")] == [1, 2, 0]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+def test_a_key_that_cannot_sign_is_named_at_once(gateway, tmp_path, mode):
+    (key := make_key(tmp_path / "key")).chmod(mode)
+    assert ("chmod 600" in log_in(gateway, "operator", "--key", key).stderr) == (mode == 0o644)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

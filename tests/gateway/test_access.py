@@ -116,8 +116,8 @@ def test_a_role_submits_drops_and_rejects_only_as_it_may(gateway, role, statuses
     http = gateway.http(role)
     assert (
         http.post("/jobs?route=python&id=new").status_code,
-        http.post("/receipts", content=well_formed_receipt("queued")).status_code,
         http.post("/jobs/queued/rejection", json={"reason": "no"}).status_code,
+        http.post("/receipts", content=well_formed_receipt("queued")).status_code,
     ) == statuses
     assert (gateway.home.queue / "new").exists() == (role != "viewer")
     assert len(os.listdir(gateway.home.inbox)) == (2 if role == "operator" else 0)

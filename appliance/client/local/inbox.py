@@ -60,7 +60,7 @@ def reject(home: Home, state: JobState, reason: str) -> None:
     if state.phase in ("running", "finished") and not (state.verdict and state.verdict.held):
         raise Refusal(
             Code.JOB_ALREADY_RUN,
-            f"{job_id} is {state.phase}, so it is too late to reject it. `appliance cancel` stops a run",
+            f"it is too late to reject {job_id}. `appliance cancel` stops whatever of it still runs",
         )
     if state.verdict and state.verdict.code is Code.JOB_CANCELLED:
         raise Refusal(Code.JOB_CANCELLED, f"{job_id} has been cancelled, so there is nothing to reject")

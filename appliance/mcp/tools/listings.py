@@ -37,7 +37,8 @@ class ListingTools(BaseTools):
     def list_jobs(self, offset: Offset = 0) -> Result:
         """Your jobs, candidates, plans, grants and closings: unfinished ones, then the rest, newest first.
 
-        `code` is that of the verdict, if there is one. wait_for_job gives all that is known of one.
+        `code` is that of the verdict, if there is one. wait_for_job gives all that is known of one. A plan or
+        a grant is `finished` once it has opened, and a candidate's `route` is its climb.
         """
         rows = self._client.jobs(self._submitter, offset=offset, limit=_JOB_ROWS)
         result = paged(
