@@ -93,7 +93,7 @@ class _Outbox:
         folder, verdict = settled.folder, settled.verdict
         self.copies.check_job(files, folder, settled.admission.job_id, settled)
         found = check(files)
-        if verdict.held:
+        if verdict.held or settled.admission.held:
             # Only a reader can check the encrypted copy, and `release` does.
             files.unread -= {folder + "held.age", *_of_releases(files, folder)}
         empty = [name for name in (folder + "stdout", folder + "stderr") if files.sizes.get(name) == 0]

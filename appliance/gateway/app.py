@@ -55,6 +55,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     else:
         response = pages.problem_page(status, problem, request.scope["raw_path"])
     response.headers.update(getattr(error, "headers", None) or {})
+    if status == 405 and request.scope["path"] == f"{wire.API}/jobs":
+        response.headers["Allow"] = "GET, POST"  # Starlette names only one of a path's routes.
     return response
 
 

@@ -66,7 +66,7 @@ def _layout_faults(data: bytes) -> Iterator[KeyFault]:
 def _private_faults(key: Path, data: bytes, armour: re.Match[bytes]) -> Iterator[KeyFault]:
     """Raises ValueError if the key inside is damaged."""
     public = key.with_name(f"{key.name}.pub")
-    if os.name == "posix" and (status := key.stat()).st_uid == os.getuid() and status.st_mode & 0o077:
+    if hasattr(os, "getuid") and (status := key.stat()).st_uid == os.getuid() and status.st_mode & 0o077:
         yield KeyFault.EXPOSED
     if armour[1] != b"OPENSSH ":
         if not public.exists():

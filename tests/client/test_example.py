@@ -22,7 +22,7 @@ def test_an_analysis_takes_one_signature_one_build_and_six_calls(tmp_path):
     assert re.findall(r"^operator\$ appliance (\w+)", said, re.M) == ["approve", "grant"]
     calls = re.findall(r"^agent> (\w+)", said, re.M)
     assert calls == ["list_routes", "request_grant", "wait_for_job", "run_job", "run_job", "run_job"]
-    assert re.search(r'"pandas": "\d', said) and '"allows_grants": true' in said
+    assert re.search(r'"pandas":"\d', said) and '"allows_grants":true' in said
     # South sells 20, 23 and 26 a day in the first quarter, and 47, 50 and 53 in the last: 4600 / 2070.
     assert "south grew most: 122%" in said
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

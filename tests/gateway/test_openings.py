@@ -79,7 +79,7 @@ def test_a_climb_reads_as_opening_while_its_baseline_runs(climber, gateway):
 
 
 def test_every_reader_is_told_which_check_kept_a_climb_from_opening(climber, gateway):
-    watcher, broken = Watcher(climber.client), str(climber.folder("raise SystemExit(1)"))
+    watcher, broken = Watcher(climber.home), str(climber.folder("raise SystemExit(1)"))
     verdict = climber.admit(climb := climber.plan(sealed=climber.sealed(baseline=broken)))
     assert verdict.code is Code.BASELINE_FAILED
     eventually(lambda: climber.overview(climb).closing, "the worker to end the climb")

@@ -170,7 +170,12 @@ def test_schemathesis_finds_no_crash_and_no_answer_outside_the_description(day, 
     result = subprocess.run(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{day.gateway.url}/openapi.json"),
-            *("--header", f"Authorization: Bearer {day.gateway.token('operator', 'fuzzer')}"),
+            *(
+                "--url",
+                day.gateway.url,
+                "--header",
+                f"Authorization: Bearer {day.gateway.token('operator', 'fuzzer')}",
+            ),
             *("--seed", "1", "--max-examples", "10", "--phases", "coverage,fuzzing", "--checks", "all"),
             # A schema cannot say which routes exist, or which bytes are a receipt.
             *("--exclude-checks", "positive_data_acceptance", "--no-color"),

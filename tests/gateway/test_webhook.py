@@ -83,7 +83,7 @@ def test_a_start_announces_what_still_waits_and_only_verdicts_that_settle_a_late
     home.job("rejected").path.mkdir()
     rejection = verdict_of("rejected", Code.JOB_REJECTED, admission_index=None)
     home.job("rejected").refusal.write_bytes(rejection.to_bytes())
-    watcher = Watcher(client)
+    watcher = Watcher(home)
 
     def news():
         return [(event.event, event.job_id) for event in watcher.look()]

@@ -56,7 +56,9 @@ def open_descriptor(path, flags, *rest, _open=os.open, **options):
     if os.path.isdir(path):
         raise PermissionError(errno.EACCES, "Permission denied", path)
     # `open` gives its opener flags that are binary already. Here, only O_CLOEXEC tells them apart.
-    assert flags & (O_BINARY | O_CLOEXEC) or not is_ours(sys._getframe(1)), f"{path} is opened in text mode"
+    assert flags & (O_BINARY | O_CLOEXEC) or path == "/dev/tty" or not is_ours(sys._getframe(1)), (
+        f"{path} is opened in text mode"
+    )
     return _open(path, flags & ~O_BINARY, *rest, **options)
 
 
@@ -75,6 +77,9 @@ if __name__ == "__main__":
     O_CLOEXEC = os.O_CLOEXEC
     for name in [*LIBRARIES.split(), *["mcp.server.stdio"] * ("mcp" in sys.argv)]:
         importlib.import_module(name)
+    # Windows has its own way to give this.
+    usage = sys.modules["shutil"].disk_usage(".")
+    sys.modules["shutil"].disk_usage = lambda _: usage
     sys.modules.update(dict.fromkeys(MODULES.split()))
     for module, names in (os, OS_NAMES), (signal, SIGNAL_NAMES):
         for name in names.split():
