@@ -18,6 +18,8 @@ from appliance.trust.root import MAX_FILE_BYTES, read_route, read_settings
 from tests.support.folders import contents
 from tests.support.home import COMMAND, make_key
 
+pytestmark = pytest.mark.engine
+
 READER = str(pyrage.x25519.Identity.generate().to_public())
 NAMES = [
     *("appliance.toml", "allowed_signers", "revoked_keys", "readers", "gateway.toml", "tokens.toml"),

@@ -7,6 +7,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from appliance.admin.access import list_datasets
 from appliance.admin.backup import back_up
 from appliance.admin.restore import restore
@@ -15,6 +17,8 @@ from appliance.home.layout import Home
 from tests.climb.climber import Climber, solver
 from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD
+
+pytestmark = pytest.mark.engine
 
 
 def test_removed_files_come_back_only_as_they_were_even_after_a_restore(idle, succeeds, fails, tmp_path):

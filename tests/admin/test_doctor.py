@@ -13,6 +13,8 @@ from tests.breaker.signed_job import OTHER_DIGEST, public
 from tests.support.home import IMAGE
 from tests.support.users import command_as_worker, unprivileged
 
+pytestmark = pytest.mark.engine
+
 
 def assert_each_is_named(report, *faults):
     failures = [line for line in report.splitlines() if line.startswith("FAIL")]

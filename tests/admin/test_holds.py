@@ -15,6 +15,8 @@ from tests.climb.climber import Climber
 from tests.sandbox.images import Images, program
 from tests.support.home import IMAGE, Appliance, engine, eventually
 
+pytestmark = pytest.mark.engine
+
 
 class Named:
     """One name, given to one tiny image after another. They have a label of their own, for a prune."""

@@ -77,12 +77,14 @@ def test_a_command_on_a_folder_that_is_no_home_says_how_to_make_one(home, fails,
     assert "appliance init" in fails(home, *words.split())
 
 
+@pytest.mark.engine
 def test_the_admins_commands_ask_for_root(idle, fails, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert "sudo" in fails(idle.home, "pause")
     assert not idle.home.pause_marker.exists()
 
 
+@pytest.mark.engine
 def test_a_key_approves_from_when_it_is_added_until_it_is_revoked(
     idle, key, command, succeeds, fails, tmp_path
 ):
@@ -105,12 +107,14 @@ def test_a_key_approves_from_when_it_is_added_until_it_is_revoked(
     assert "revoked_keys" in fails(idle.home, "signer", "add", saved)
 
 
+@pytest.mark.engine
 def test_a_key_that_is_listed_only_for_another_principal_can_be_added(idle, key, succeeds):
     idle.home.allowed_signers.write_text(f"guest {public(key)}")
     succeeds(idle.home, "signer", "add", f"{key}.pub")
     assert idle.home.allowed_signers.read_text() == f"guest {public(key)}operator {public(key)}"
 
 
+@pytest.mark.engine
 def test_a_data_set_keeps_its_content_and_its_seal(idle, succeeds, fails, tmp_path):
     home, first = idle.home, write_files(tmp_path / "first", {"a/b": "1"})
     digest = succeeds(home, "dataset", "add", "one", first)
@@ -128,6 +132,7 @@ def test_a_data_set_keeps_its_content_and_its_seal(idle, succeeds, fails, tmp_pa
     assert (home.datasets / "one/files/a/b").read_text() == "1"
 
 
+@pytest.mark.engine
 def test_a_job_cancelled_in_the_queue_is_answered_and_never_runs(appliance, succeeds, fails):
     fields = appliance.fields(job_id := appliance.submit())
     succeeds(appliance.home, "cancel", job_id)
@@ -138,6 +143,7 @@ def test_a_job_cancelled_in_the_queue_is_answered_and_never_runs(appliance, succ
     assert "no job other" in fails(appliance.home, "cancel", "other")
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("make", [os.mkdir, lambda path: os.symlink("nowhere", path)], ids=["folder", "link"])
 def test_resume_ends_a_pause_whatever_its_marker_is(idle, command, succeeds, make):
     make(idle.home.pause_marker)
@@ -146,6 +152,7 @@ def test_resume_ends_a_pause_whatever_its_marker_is(idle, command, succeeds, mak
     assert succeeds(idle.home, "check") == "PARKED: no receipt is waiting\n"
 
 
+@pytest.mark.engine
 def test_check_answers_for_a_waiting_file_that_is_no_receipt_as_the_worker_would(idle, command):
     os.mkfifo(idle.home.inbox / "pipe.receipt")
     assert command(idle.home, "check")[1].startswith(

@@ -23,6 +23,7 @@ def new_tag():
         succeeds("docker", "rmi", tag)
 
 
+@pytest.mark.engine
 def test_a_job_uses_the_packages_on_the_route_that_the_build_suggests(appliance, new_tag):
     command = ["image", "build", tag := new_tag(), "--pip", "six>=1.16,<2", "--apt", "hello"]
     built = appliance.cli(*command)
@@ -46,6 +47,7 @@ os.system("hello")
     assert engine().images.get(tag).id == built.stdout.strip()
 
 
+@pytest.mark.engine
 def test_a_bases_own_python_becomes_usr_bin_python3(idle, new_tag):
     recipe = (
         f"FROM {IMAGE}\nRUN rm /usr/bin/python3 && cp /usr/bin/python3.* /usr/local/bin/python3\nUSER 9\n"
@@ -57,6 +59,7 @@ def test_a_bases_own_python_becomes_usr_bin_python3(idle, new_tag):
     assert found == "/usr/local/bin/python3"
 
 
+@pytest.mark.engine
 def test_a_missing_base_is_not_pulled(idle, fails):
     said = fails(idle.home, "image", "build", "unbuilt:1", "--from", "appliance-absent:1", "--pip", "six")
     assert "no image appliance-absent:1, and none is pulled for you" in said

@@ -13,6 +13,8 @@ from tests.support.folders import contents
 from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD
 
+pytestmark = pytest.mark.engine
+
 
 def sorts(listing):
     return {line.split()[0]: line.split()[-1] for line in listing.splitlines()}

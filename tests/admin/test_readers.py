@@ -1,12 +1,15 @@
 """`reader`, and what `doctor` says of a private route's readers."""
 
 import pyrage
+import pytest
 
 from appliance.admin import doctor, signers
 from appliance.admin.datasets import add_dataset
 from appliance.trust.root import read_readers
 from tests.breaker.signed_job import public
 from tests.support.home import make_key, write_files
+
+pytestmark = pytest.mark.engine
 
 
 def age_recipient():

@@ -3,6 +3,8 @@ import os
 import threading
 from contextlib import closing
 
+import pytest
+
 from appliance.admin.access import republish
 from appliance.admin.datasets import add_dataset
 from appliance.home.tree import open_folder
@@ -10,6 +12,8 @@ from appliance.ledger.store import Ledger
 from appliance.worker.record import identity
 from appliance.worker.record.publisher import Publisher
 from tests.support.home import write_files
+
+pytestmark = pytest.mark.engine
 
 
 def publish_as_the_worker(home):

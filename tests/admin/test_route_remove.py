@@ -1,10 +1,14 @@
 """`route remove`."""
 
+import pytest
+
 from appliance.core.codes import Code
 from appliance.sandbox.engine import Engine
 from appliance.worker.holds import Holds
 from tests.climb.climber import Climber
 from tests.support.home import IMAGE, PYTHON, engine, eventually
+
+pytestmark = pytest.mark.engine
 
 
 def test_a_removed_route_runs_nothing_keeps_nothing_and_its_past_still_verifies(

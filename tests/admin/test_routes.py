@@ -13,6 +13,8 @@ from tests.climb.climber import Climber
 from tests.sandbox.images import Images, program
 from tests.support.home import COMMAND, IMAGE, engine, write_files
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 
 

@@ -7,6 +7,8 @@ import pytest
 from appliance.home.layout import Home
 from tests.support.home import IMAGE, write_files
 
+pytestmark = pytest.mark.engine
+
 INIT = ("init", "--python-image", IMAGE)
 
 

@@ -23,6 +23,8 @@ from appliance.trust.root import read_route, read_settings
 from tests.support.folders import contents
 from tests.support.home import IMAGE, PYTHON, Appliance, make_key, write_files
 
+pytestmark = pytest.mark.engine
+
 READER = str(pyrage.x25519.Identity.generate().to_public())
 MORE_TIME = RouteOptions(None, None, {"wall_seconds": 99})
 

@@ -16,6 +16,8 @@ from appliance.worker.permits import spent
 from tests.breaker.cases import CASES
 from tests.trust.keys import SoftwareFido
 
+pytestmark = pytest.mark.engine
+
 ANYONE = [Signer(principal="operator", key_type="none", fingerprint="none")]
 
 

@@ -25,6 +25,8 @@ from tests.breaker.signed_job import SignedJob, public
 from tests.breaker.test_ablation import ANYONE, replacing, without
 from tests.support.home import signature, stamp
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def pool_size():

@@ -7,6 +7,8 @@ import pytest
 from tests.breaker.cases import CASES
 from tests.support.folders import contents
 
+pytestmark = pytest.mark.engine
+
 TAMPERED = {
     "RECEIPT_TOO_LARGE",
     "RECEIPT_MALFORMED",

@@ -12,6 +12,8 @@ from appliance.worker.boundary import Boundary
 from tests.breaker.in_process import InProcessAppliance, Parts
 from tests.breaker.signed_job import SignedJob
 
+pytestmark = pytest.mark.engine
+
 
 @contextmanager
 def stopped(in_process):

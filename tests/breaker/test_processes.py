@@ -12,6 +12,8 @@ from tests.breaker.in_process import InProcessAppliance
 from tests.breaker.signed_job import SignedJob
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 ONE_OF_EACH = {case.code: case for case in CASES.values() if case.step < 9}
 
 

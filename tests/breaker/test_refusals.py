@@ -17,6 +17,8 @@ from tests.breaker.signed_job import SignedJob, public
 from tests.breaker.test_grants import CASES as GRANT_CASES
 from tests.breaker.test_releases import CASES as RELEASE_CASES
 
+pytestmark = [pytest.mark.engine, pytest.mark.smoke]
+
 
 def assert_refused(verdict, code, step, signed_job, launches):
     assert (verdict.code, verdict.step) == (code, step), verdict.detail

@@ -37,6 +37,8 @@ from tests.support.private import (
 )
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 TABLE, ROWS = "output/table.csv", "output/rows.csv"
 
 

@@ -137,6 +137,7 @@ def swapped_for_a_candidate(signed_job, climb):
     return put_back
 
 
+@pytest.mark.engine
 def test_a_candidate_refused_while_a_signed_job_of_its_id_ran_leaves_that_verdict_alone(
     in_process, monkeypatch
 ):
@@ -161,6 +162,7 @@ def test_a_candidate_refused_while_a_signed_job_of_its_id_ran_leaves_that_verdic
     assert signed_job.home.job(signed_job.id).verdict.read_bytes() == ran[0].to_bytes() + b"\n"
 
 
+@pytest.mark.engine
 def test_a_candidate_refused_first_does_not_block_a_signed_job_of_its_id(in_process):
     climb, signed_job = open_climb(in_process, candidates=["sha256:" + "1" * 64]), SignedJob(in_process)
     put_back = swapped_for_a_candidate(signed_job, climb)
@@ -177,6 +179,7 @@ def test_a_candidate_refused_first_does_not_block_a_signed_job_of_its_id(in_proc
     assert b"CANDIDATE_NOT_LISTED" in in_process.home.job(signed_job.id).refusal.read_bytes()
 
 
+@pytest.mark.engine
 def test_candidates_for_no_climb_are_answered_and_leave_nothing_that_lasts(in_process, monkeypatch):
     monkeypatch.setattr(queue_files, "KEPT_NOTES", 5)
     before = log_size(in_process), set(in_process.home.jobs.iterdir())
@@ -191,6 +194,7 @@ def test_candidates_for_no_climb_are_answered_and_leave_nothing_that_lasts(in_pr
     assert in_process.wait(in_process.client.unsigned_refusals()[-1].job_id).code == "NO_BOUND_JOB"
 
 
+@pytest.mark.engine
 def test_the_log_takes_a_climbs_refusals_only_within_its_allowance(in_process, monkeypatch):
     monkeypatch.setattr(referee, "REFUSALS_LOGGED", 3)
     climb = open_climb(in_process, attempts=2, candidates=["sha256:" + "1" * 64])
@@ -208,6 +212,7 @@ def test_the_log_takes_a_climbs_refusals_only_within_its_allowance(in_process, m
     }
 
 
+@pytest.mark.engine
 def test_the_log_takes_replays_of_a_signed_receipt_only_within_its_allowance(in_process, monkeypatch):
     monkeypatch.setattr(refusals, "REFUSALS_LOGGED", 3)
     data, before = SignedJob(in_process).signed(audience="elsewhere"), log_size(in_process)
@@ -215,6 +220,7 @@ def test_the_log_takes_replays_of_a_signed_receipt_only_within_its_allowance(in_
     assert log_size(in_process) - before == 3
 
 
+@pytest.mark.engine
 def test_rejections_and_cancellations_make_up_at_most_about_half_of_the_log(in_process, monkeypatch):
     monkeypatch.setattr(refusals, "REFUSALS_LOGGED", 3)
     record, before, signed_job = (
@@ -265,6 +271,7 @@ def test_any_text_passes_for_the_flat_request_that_it_is(text):
     assert job_format.parse_request(b"\xef\xbb\xbf" + request.model_dump_json(indent=8).encode()) == request
 
 
+@pytest.mark.engine
 def test_a_candidate_that_will_be_refused_is_never_copied_and_is_read_only_for_its_digest(
     in_process, monkeypatch
 ):
@@ -365,6 +372,7 @@ def test_a_permit_whose_tickets_spend_nothing_gives_way_and_invented_ones_share_
     assert given == {"cheap": 2, "costly": 1, "stray": 1}
 
 
+@pytest.mark.engine
 def test_a_huge_ticket_holds_up_no_other_and_a_request_to_close_brings_no_files(in_process, monkeypatch):
     climb, usage = open_climb(in_process), shutil.disk_usage
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage(path)._replace(free=200 << 20))
@@ -383,6 +391,7 @@ def test_a_huge_ticket_holds_up_no_other_and_a_request_to_close_brings_no_files(
     )
 
 
+@pytest.mark.engine
 def test_a_cancellation_on_record_outlasts_its_marker(in_process):
     signed_job, record = SignedJob(in_process), refusals.Refusals(in_process.home, in_process.parts.recorder)
     assert record.cancel(Cancellation(job_id=signed_job.id, by="x"), "x.cancellation").log_index is not None

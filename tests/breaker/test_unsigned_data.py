@@ -1,5 +1,6 @@
 """Nothing that lacks a good signature makes the worker go through a data set."""
 
+import pytest
 from inotify_simple import INotify, flags
 
 from appliance.admin.access import republish
@@ -10,6 +11,8 @@ from tests.breaker.grants import Grant
 from tests.breaker.in_process import InProcessAppliance
 from tests.breaker.signed_job import SignedJob
 from tests.support.home import eventually, write_files
+
+pytestmark = pytest.mark.engine
 
 
 class GrantOnData(Grant):

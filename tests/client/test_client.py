@@ -18,6 +18,8 @@ from tests.client.unserved import environment, in_queue, run
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, Appliance, eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 WRITER = """
 import os, sys
 sys.stdout.buffer.write(b"\\xff" + sys.stdin.buffer.read())

@@ -9,6 +9,8 @@ from tests.client.unserved import converse, environment, fingerprint, keygen, pu
 from tests.support.gateway import Gateway
 from tests.support.home import make_key
 
+pytestmark = pytest.mark.engine
+
 
 def allow(appliance, key, options=""):
     path = appliance.home.allowed_signers

@@ -16,6 +16,8 @@ from tests.gateway.support import bare_home, listener
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, make_key, write_files
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):

@@ -12,6 +12,8 @@ from tests.climb.climber import Climber
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def agent(shared, tmp_path_factory):

@@ -23,6 +23,8 @@ from tests.gateway.support import (
     verdict_of,
 )
 
+pytestmark = pytest.mark.lengthy
+
 # Each of these grows when it is encoded, escaped or escaped again.
 WIDE = '漢😀"\\\x01\n\x1b'
 

@@ -15,6 +15,8 @@ from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, IMAGE, PYTHON, eventually
 from tests.support.reverse_proxy import reverse_proxy
 
+pytestmark = pytest.mark.engine
+
 IMPATIENT = "from appliance.mcp import calls; calls.WAIT_SECONDS, calls.REPLY_SECONDS = 3, 5"
 
 

@@ -12,6 +12,8 @@ from tests.client.unserved import fingerprint, flat, keygen, run
 from tests.support.gateway import Gateway
 from tests.support.home import IMAGE, PYTHON, eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def gateway(shared):

@@ -16,6 +16,8 @@ from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, write_files
 from tests.support.private import ANALYSIS, MARKER, TABLE, add_private_route, await_held, release_fields
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def gateway(shared):

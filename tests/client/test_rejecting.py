@@ -11,6 +11,8 @@ from tests.support.gateway import Gateway
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def one_slot(tmp_path_factory):

@@ -46,6 +46,7 @@ def approved_run(shared, side, job_id, *arguments, cwd):
         process.kill()
 
 
+@pytest.mark.engine
 def test_run_leaves_out_follows_fetches_and_can_be_repeated_and_built_on(shared, side, tmp_path):
     files = {"main.py": WRITER, ".env": "", ".gitignore": "\ufeff*.key\r\n", "a/b.key": ""}
     project, first = write_files(tmp_path / "project", files), new_id()
@@ -78,6 +79,7 @@ def test_run_leaves_out_follows_fetches_and_can_be_repeated_and_built_on(shared,
     assert not (shared.home.queue / third).exists()
 
 
+@pytest.mark.engine
 def test_only_a_retry_with_the_same_content_may_reuse_an_id(shared, side, tmp_path):
     job_id, folder = new_id(), write_files(tmp_path, {"main.py": "pass"})
     submit = "submit", "python", "--id", job_id, "--input", folder

@@ -19,6 +19,8 @@ from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway
 from tests.support.home import IMAGE, write_files
 
+pytestmark = pytest.mark.engine
+
 SENT = [".gitignore", "lib/real.py", "main.py"]
 LEFT_OUT = [".env", ".git/", "customers.csv", "holder-copy", "notes.txt", "py3/"]
 

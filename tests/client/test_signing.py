@@ -13,6 +13,8 @@ from appliance.core.published import WorkerStatus
 from tests.client.unserved import MANIFEST, converse, fingerprint, flat
 from tests.support.home import make_key
 
+pytestmark = pytest.mark.lengthy
+
 
 def dropped(unserved):
     return [read_receipt(path).receipt for path in sorted(unserved.home.inbox.glob("*.receipt"))]

@@ -15,6 +15,8 @@ from tests.support import windows
 from tests.support.gateway import Gateway
 from tests.support.home import eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 # What text mode or a code page would change.
 DATA = "a\r\nb\n\x1a漢\n".encode()
 PROGRAM = """# 漢

@@ -11,6 +11,8 @@ from appliance.mcp.tools import Tools
 from tests.climb.climber import SCORER, solver
 from tests.support.gateway import Gateway
 
+pytestmark = pytest.mark.engine
+
 MESSAGE = "<b>try harder</b>\x1b[2J"
 DRAWING = '<svg xmlns="http://www.w3.org/2000/svg"><script>alert(1)</script></svg>'
 

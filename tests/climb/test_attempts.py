@@ -13,6 +13,8 @@ from appliance.core.verdict import Admission
 from tests.climb.climber import SCORER, Climber, answering, solver
 from tests.support.home import Appliance, engine, eventually, stamp
 
+pytestmark = pytest.mark.engine
+
 # The real worker, but for its time of day, which stands still at a file's stamp while that file exists.
 WITH_A_CLOCK_THAT_STOPS = """
 import os, time, types

@@ -7,6 +7,8 @@ from appliance.experiment.render.report import render_report
 from appliance.gateway.metrics import render
 from tests.climb.climber import LABEL, MARKERS, SCORER, answering, solver
 
+pytestmark = pytest.mark.engine
+
 PERFECT = """'{"gauges": {"a": 1, "spy": 1}}'"""
 # Prints every small file that it can read outside the image's own folders.
 SEARCH = """

@@ -8,6 +8,8 @@ import pytest
 from tests.climb.climber import solver
 from tests.support.gateway import Gateway
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.mark.parametrize("remote", [False, True], ids=["home", "url"])
 def test_the_starter_climbs_as_it_stands(shared, tmp_path, remote):

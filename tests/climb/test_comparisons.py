@@ -15,6 +15,8 @@ from tests.climb.climber import SCORER, Climber, answering, solver
 from tests.support.folders import read_all
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 SEED = "seed = json.load(sys.stdin)['seed']"
 VALUE = """
 import json

@@ -18,6 +18,8 @@ from tests.climb.patching import git_apply, versions_in, write_versions
 from tests.climb.samples import attempts, signed_plan
 from tests.support.gateway import Gateway
 
+pytestmark = pytest.mark.engine
+
 OLD = {"a": b"file\n", "gone": b"", "run me": b"x", "crlf": b"1\r\n2\r\n", "weights": b"\0\1", "same": b"s"}
 NEW = {"a/b": b"\x1b[2J\r\x9b\xc2\x9b", 'é "q"': b"", "crlf": b"1\r\n3\r\n", "weights": b"\0\2", "same": b"s"}
 

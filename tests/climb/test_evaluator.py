@@ -20,6 +20,8 @@ from tests.climb.climber import MARKERS, answering, solver
 from tests.support.gateway import Gateway
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 CHATTY_SCORER = """
 import json
 gauges = json.load(open("/answers/answers.json"))

@@ -10,6 +10,8 @@ from appliance.mcp.tools import Tools
 from tests.climb.climber import Climber, answering, solver
 from tests.support.gateway import Gateway
 
+pytestmark = pytest.mark.engine
+
 HOSTILE = "<b>first\x1b[2J\nsecond\u202e"
 
 

@@ -22,6 +22,8 @@ from tests.climb.starters import start
 from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def gateway(shared):

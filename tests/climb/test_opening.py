@@ -9,6 +9,8 @@ from appliance.core.codes import Code
 from tests.climb.climber import SCORER, answering, solver
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 ONE_NUMBER = SCORER.replace('"a": correct', '"a": sum(correct) / 20')
 NOT_ANSWERED = SCORER.replace('"spy": [', '"answered": int(9 not in answers), "spy": [')
 GUARDED = {"scorer": NOT_ANSWERED, "guards": {"answered": {"at_least": 1}}}

@@ -19,6 +19,8 @@ import appliance.evaluators
 from tests.climb.climber import answering, solver
 from tests.support.home import CHECKOUT, write_files
 
+pytestmark = pytest.mark.engine
+
 PAGE = (CHECKOUT / "docs/optimisers.md").read_text()
 CRASH = "raise KeyError('no such knob')"
 LOOPBACK_ONLY = """

@@ -16,6 +16,8 @@ from tests.climb.starters import edit, holdings, improve, make_private, start
 from tests.support.gateway import Gateway
 from tests.support.home import write_files
 
+pytestmark = pytest.mark.engine
+
 
 def name_of(folder):
     return PlanFile.load(folder / "plan.toml").dataset

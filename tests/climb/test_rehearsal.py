@@ -20,6 +20,8 @@ from appliance.sandbox.engine import Engine
 from tests.climb.starters import add_patients, edit, improve
 from tests.support.home import IMAGE, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture
 def plain(tmp_path):

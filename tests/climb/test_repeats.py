@@ -12,6 +12,8 @@ from appliance.experiment.results.audit import run_audit
 from appliance.mcp.tools import Tools
 from tests.climb.climber import Climber, solver
 
+pytestmark = pytest.mark.engine
+
 
 def figures(verdict):
     return verdict.gate, verdict.score, verdict.gauges

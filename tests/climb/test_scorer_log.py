@@ -3,11 +3,15 @@
 import re
 import tarfile
 
+import pytest
+
 from appliance.admin.prune import prune
 from appliance.admin.scoring import find_scorings, is_sealed, streams
 from appliance.home.layout import Home
 from tests.climb.climber import LABEL, SCORER, answering, solver
 from tests.support.home import CHECKOUT
+
+pytestmark = pytest.mark.engine
 
 
 def read(climber, *words):

@@ -9,6 +9,8 @@ from appliance.core.codes import Code, Refusal
 from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 
 def finish(climber, climb, *candidates):
     for code in candidates:

@@ -21,6 +21,8 @@ from tests.climb.starters import add_patients, edit, holdings, improve, make_pri
 from tests.support.gateway import Gateway
 from tests.support.home import CHECKOUT, COMMAND, eventually, make_key, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.mark.parametrize(
     ("kind", "result"),

@@ -15,6 +15,8 @@ from tests.climb.climber import Climber, solver
 from tests.climb.samples import SEALED
 from tests.support.gateway import Gateway
 
+pytestmark = pytest.mark.engine
+
 HOSTILE = "</q><script>alert(1)</script>\x1b[2J\u202e{{7*7}}\nIs the gain real? Yes."
 SPELLED = "</q><script>alert(1)</script>\\x1b[2J\\u202e{{7*7}}"
 

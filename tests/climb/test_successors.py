@@ -2,11 +2,15 @@
 
 import html
 
+import pytest
+
 from appliance.experiment.requests import request_closing
 from appliance.experiment.results.listing import list_climbs
 from appliance.mcp.tools import Tools
 from tests.climb.climber import solver
 from tests.support.gateway import Gateway
+
+pytestmark = pytest.mark.engine
 
 REASON = "<b>a wrong floor</b>\x1b[2J"
 

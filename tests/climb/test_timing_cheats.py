@@ -16,6 +16,8 @@ from appliance.core.codes import Code
 from tests.climb.climber import answering, solver
 from tests.support.home import Appliance, eventually
 
+pytestmark = pytest.mark.engine
+
 QUICK, SLOW = 0.1, 0.5
 STRICT = 0.0001
 OPEN_ITEMS, SETS = list(range(2, 22)), itertools.count(1)

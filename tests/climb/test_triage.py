@@ -168,6 +168,7 @@ def test_a_finding_is_unexplained_exactly_when_some_scored_attempt_fits_its_patt
     assert 0 < monitor.unexplained == expected < monitor.critical
 
 
+@pytest.mark.engine
 def test_show_the_report_and_audit_explain_real_findings_alike(climber):
     reason = "<b>the floor was wrong</b>\x1b[2J"
     broken = climber.open(scorer="raise SystemExit(1)")

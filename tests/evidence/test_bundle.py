@@ -19,6 +19,8 @@ from fuzz import reseal
 from tests.evidence.keep import read_tree
 from tests.support.home import CHECKOUT, make_key, signature, write_files
 
+pytestmark = pytest.mark.engine
+
 
 def verify(handed, kind, key=None, revoked=None):
     key = key or ApplianceKey.from_file(handed / "appliance.json")

@@ -49,6 +49,7 @@ def test_kept_comparisons_and_their_log_still_verify(path, tmp_path):
     assert summary.replayed_climbs == summary.climbs >= 2
 
 
+@pytest.mark.engine
 def test_export_writes_every_run_and_verify_prints_the_records_own_answer(kept, idle):
     export(connect(kept), "duel", kept / "again")
     assert keep.read_tree(kept / "again") == keep.read_tree(kept / "rematches")
@@ -189,6 +190,7 @@ def test_a_pruned_plan_leaves_its_climb_out_of_the_whole_logs_replay(kept):
     assert (summary.climbs, summary.replayed_climbs) == (2, 1)
 
 
+@pytest.mark.engine
 def test_a_live_exact_climb_verifies_and_a_further_run_in_its_log_does_not(tmp_path, monkeypatch):
     with Appliance(tmp_path) as appliance:
         appliance.start()

@@ -45,6 +45,7 @@ def test_export_writes_the_openings_runs_too(kept, climb, kind):
     assert json.loads((kept / "again/runs/0/admission.json").read_bytes())["run_for"] == climb
 
 
+@pytest.mark.engine
 def test_verify_prints_the_claim_what_got_worse_and_why_a_climb_did_not_open(kept, idle):
     def rows(kind):
         return {line[2:13].strip(): line[13:] for line in command(idle, kept, kind).stdout.splitlines()}

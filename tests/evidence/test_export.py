@@ -21,6 +21,8 @@ from tests.evidence import keep
 from tests.support.gateway import Gateway
 from tests.support.home import eventually, stamp
 
+pytestmark = pytest.mark.engine
+
 SLEEPER = "import time\nprint('started', flush=True)\ntime.sleep(50)"
 
 

@@ -19,6 +19,8 @@ from tests.evidence.test_whole_log import changed, entries, rewrite
 from tests.support.gateway import Gateway
 from tests.support.home import Appliance, stamp
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):

@@ -13,6 +13,8 @@ from securesystemslib.signer import SSlibKey
 
 from tests.support.home import CHECKOUT
 
+pytestmark = pytest.mark.engine
+
 
 def documented(handed, program):
     """Run the block of docs/evidence.md that uses `program`."""

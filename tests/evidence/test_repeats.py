@@ -10,6 +10,8 @@ from appliance.home.layout import Home
 from tests.evidence.test_bundle import edit, faults_when_resealed
 from tests.evidence.test_whole_log import changed, entries, faults, rewrite
 
+pytestmark = pytest.mark.engine
+
 LIES = [
     ({"score": 0.9}, "score is 0.9, but repeating try-0 gives 0.5"),
     ({"gauges": {"accuracy": 0.9}}, "gauges is {'accuracy': 0.9}, but repeating try-0 gives"),

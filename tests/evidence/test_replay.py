@@ -10,6 +10,8 @@ from appliance.core.verdict import Admission, Verdict
 from appliance.evidence.files import BadEvidence
 from appliance.evidence.replay import Replay
 
+pytestmark = pytest.mark.engine
+
 
 def replay(finished, numbers, listed=(), **terms):
     """Replay the real climb's attempts of these numbers, as if under a plan with other terms."""

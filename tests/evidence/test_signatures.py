@@ -14,6 +14,8 @@ from appliance.trust.sshsig import parse_signature
 from tests.support.home import make_key
 from tests.support.vectors import VECTORS, needs_vectors
 
+pytestmark = pytest.mark.lengthy
+
 NOON = datetime(2030, 1, 31, 12, tzinfo=UTC)
 SSH_KEYGEN = keygen.verify
 KINDS = ["ed25519", "ecdsa -b256", "ecdsa -b384", "ecdsa -b521", "rsa -b2048"]

@@ -21,6 +21,8 @@ from appliance.ledger.attestation import attest
 from tests.evidence.test_bundle import edit, faults, faults_when_resealed, limit_key
 from tests.evidence.test_whole_log import changed, entries, rewrite
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture
 def home(finished, tmp_path, monkeypatch):

@@ -15,6 +15,8 @@ from tests.evidence.keep import read_tree
 from tests.support.gateway import Gateway
 from tests.support.home import make_key, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture
 def home(finished, tmp_path, monkeypatch):

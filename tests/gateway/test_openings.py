@@ -18,6 +18,8 @@ from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def gateway(shared):

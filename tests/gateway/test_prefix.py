@@ -12,6 +12,8 @@ from tests.support.gateway import Gateway
 from tests.support.home import eventually, write_files
 from tests.support.reverse_proxy import reverse_proxy
 
+pytestmark = pytest.mark.engine
+
 STATUS = "return performance.getEntriesByType('navigation')[0].responseStatus"
 # The links in a plot are SVG's, whose `href` is not a string.
 LINKS = """return [...document.querySelectorAll('[href], [src], [action]')].map(each => new URL(

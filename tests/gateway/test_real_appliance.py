@@ -17,6 +17,8 @@ from tests.gateway.support import listener, well_formed_receipt
 from tests.support.gateway import Gateway
 from tests.support.home import eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 PROGRAM = "import sys; print(sys.stdin.read().upper()); open('/output/result.txt', 'w').write('42')"
 FUZZING = """
 [dictionaries]

@@ -8,6 +8,8 @@ from tests.gateway.support import listener
 from tests.support.gateway import Gateway
 from tests.support.home import eventually
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def served(shared):

@@ -19,6 +19,8 @@ from tests.gateway.support import listener
 from tests.support.gateway import Gateway
 from tests.support.home import eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 MARK = "bobsown"
 PROGRAM = """
 import sys

@@ -13,6 +13,8 @@ from appliance.core.codes import ApplianceError
 from tests.support.private import ANALYSIS, TABLE, published_results, run_held
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 
 def decrypted(appliance, code, folder):
     identity = pyrage.ssh.Identity.from_buffer(appliance.key.read_bytes())

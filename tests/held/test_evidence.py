@@ -15,6 +15,8 @@ from tests.support.home import write_files
 from tests.support.private import await_held, release_fields, run_held, traces
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def job_id(private):

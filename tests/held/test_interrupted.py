@@ -25,6 +25,8 @@ from tests.support.private import (
 from tests.survival.faulty import FaultyAppliance, filled, small_disk
 from tests.survival.mortal import kill_at
 
+pytestmark = pytest.mark.engine
+
 SPENT = "after worker.boundary.Boundary._spend"
 
 

@@ -25,6 +25,8 @@ from tests.support.private import (
 )
 from tests.survival.faulty import FaultyAppliance, verify
 
+pytestmark = pytest.mark.engine
+
 SPILL = (
     READ
     + """

@@ -81,6 +81,7 @@ def test_the_list_of_readers_is_read_as_people_save_it(tmp_path):
         assert str(identity) not in str(raised.value)
 
 
+@pytest.mark.engine
 def test_the_copy_is_replaced_when_the_readers_change_or_it_is_damaged(private):
     first, identity = private.add_signer("first"), pyrage.x25519.Identity.generate()
     job_id = run_held(private)
@@ -96,6 +97,7 @@ def test_the_copy_is_replaced_when_the_readers_change_or_it_is_damaged(private):
     eventually(lambda: can_read(private, job_id, private.key))
 
 
+@pytest.mark.engine
 def test_the_copy_shows_only_a_power_of_two(private):
     identity = pyrage.ssh.Identity.from_buffer(private.key.read_bytes())
     for written, size in (0, 64 << 10), (40_000, 64 << 10), (70_000, 128 << 10):
@@ -103,6 +105,7 @@ def test_the_copy_shows_only_a_power_of_two(private):
         assert len(pyrage.decrypt(private.home.job(job_id).encrypted.read_bytes(), [identity])) == size
 
 
+@pytest.mark.engine
 def test_with_no_usable_reader_a_job_is_refused_unspent_and_no_copy_is_left(appliance):
     add_private_route(appliance)
     earlier, curve = run_held(appliance), appliance.add_signer("curve", "ecdsa")
@@ -119,6 +122,7 @@ def test_with_no_usable_reader_a_job_is_refused_unspent_and_no_copy_is_left(appl
     eventually(lambda: can_read(appliance, earlier, identity))
 
 
+@pytest.mark.engine
 def test_a_revocation_does_not_wait_behind_copies_that_are_still_to_be_made(private, monkeypatch):
     run_held(private), run_held(private)
     copies, written = EncryptedCopies(private.home), []
@@ -129,6 +133,7 @@ def test_a_revocation_does_not_wait_behind_copies_that_are_still_to_be_made(priv
     assert len(written) == 1
 
 
+@pytest.mark.engine
 def test_upkeep_does_not_remove_a_copy_that_arrives_while_it_looks(appliance, monkeypatch):
     add_private_route(appliance)
     copy = appliance.home.job(run_held(appliance)).encrypted
@@ -144,6 +149,7 @@ def test_upkeep_does_not_remove_a_copy_that_arrives_while_it_looks(appliance, mo
     assert arriving.exists() or copy.exists()
 
 
+@pytest.mark.engine
 def test_a_reader_who_is_removed_loses_every_copy_at_once_and_a_restore_leaves_none_in_reach(appliance):
     add_private_route(appliance)
     recipient, leaving = str(pyrage.x25519.Identity.generate().to_public()), appliance.add_signer("leaving")

@@ -22,6 +22,8 @@ from tests.support.private import (
 from tests.survival.faulty import HELD, FaultyAppliance, filled, small_disk
 from tests.survival.mortal import kill_at
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):

@@ -24,6 +24,8 @@ from tests.support.private import (
 )
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def gateway(private):

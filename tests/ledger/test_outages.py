@@ -15,6 +15,8 @@ from appliance.ledger.store import Ledger
 from tests.ledger.entries import publish, spend
 from tests.support.postgres import Postgres, execute
 
+pytestmark = pytest.mark.lengthy
+
 NONCE = "a" * 32
 SETTINGS = ("synchronous_commit", "lock_timeout", "idle_in_transaction_session_timeout")
 

@@ -23,6 +23,8 @@ from tests.monitoring.support import GRAFANA, program, promtool
 from tests.support.gateway import Gateway
 from tests.support.home import Appliance, eventually, make_key
 
+pytestmark = pytest.mark.engine
+
 BOARD = json.loads((GRAFANA / "dashboards/verdicts.json").read_text())
 PANELS = {panel["title"]: panel for panel in BOARD["panels"] if panel["type"] != "row"}
 

@@ -12,6 +12,8 @@ from tests.packaging.remote import Remote
 from tests.packaging.stacks import inspect, new_stack, running
 from tests.support.home import engine, make_key, write_files
 
+pytestmark = pytest.mark.engine
+
 ANOTHER_USER = 4321
 
 

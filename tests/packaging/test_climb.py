@@ -10,6 +10,8 @@ from tests.climb.starters import edit, make_private
 from tests.packaging.remote import Remote
 from tests.packaging.stacks import new_stack, running
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def stack(host_settings):

@@ -6,6 +6,8 @@ from scripts.host import run, succeeds
 from scripts.stack import STANDALONE, find_compose
 from tests.packaging.stacks import COMPOSES, engine_version, new_stack, require
 
+pytestmark = pytest.mark.engine
+
 
 def other_compose():
     """test_stack.py prefers the plugin, so this prefers Debian's, which Engine 25 and later break."""

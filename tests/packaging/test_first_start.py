@@ -11,6 +11,8 @@ from tests.packaging.clones import Clone
 from tests.packaging.stacks import COMPOSES, require
 from tests.support.home import eventually, make_key
 
+pytestmark = pytest.mark.engine
+
 
 def run_hello(clone, job_id):
     clone.run("appliance", "submit", "python", "--id", job_id, "--input", "examples/hello")

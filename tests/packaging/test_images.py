@@ -10,6 +10,8 @@ from appliance.core.route import differences
 from scripts import images
 from scripts.host import ROOT, run
 
+pytestmark = pytest.mark.engine
+
 REPRO = ["/usr/bin/python3", "/opt/repro/main.py"]
 NUMBERS = "4 8 15 16 23 42"
 

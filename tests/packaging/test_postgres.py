@@ -10,6 +10,8 @@ from scripts.host import run
 from tests.packaging.remote import Remote
 from tests.packaging.stacks import inspect, new_stack, running
 
+pytestmark = pytest.mark.engine
+
 OFFICIAL = "postgres:15-bookworm"
 STAND_IN = "appliance-test-postgres:local"
 

@@ -9,6 +9,8 @@ import pytest
 from scripts import sockets
 from scripts.host import SetupError, engine_socket
 
+pytestmark = pytest.mark.engine
+
 
 @contextmanager
 def another_engine(path):

@@ -12,6 +12,8 @@ from tests.packaging.remote import Remote
 from tests.packaging.stacks import get, inspect, new_stack, running
 from tests.support.home import engine, eventually
 
+pytestmark = pytest.mark.engine
+
 SOCKET = "/var/run/docker.sock"
 
 

@@ -12,6 +12,8 @@ from scripts.up import confirm_upgrade
 from tests.support.home import CHECKOUT, COMMAND
 from tests.survival.test_earlier_versions import unpack
 
+pytestmark = pytest.mark.engine
+
 
 class LocalStack:
     """Runs the admin's commands on a folder, as Compose runs them on its volumes."""

@@ -4,6 +4,8 @@ import pytest
 
 from appliance.core.canonical import digest_bytes
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 BEGIN = "print('begun', flush=True); open('/output/part', 'w').write('half')\n"
 HOG = "hoard = []\nwhile True: hoard.append(b'x' * (1 << 20))"

@@ -11,6 +11,8 @@ from appliance.sandbox.runner import Sandbox, Spec
 from tests.support.home import engine
 from tests.support.proxy import EngineProxy
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture
 def container(docker, python, tmp_path):

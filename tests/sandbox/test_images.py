@@ -14,6 +14,8 @@ from appliance.sandbox.pinning import DEFAULT_ENVIRONMENT, pin_route
 from tests.sandbox.images import program
 from tests.sandbox.test_policy import weaken, writable_mounts
 
+pytestmark = pytest.mark.engine
+
 
 def pinned(docker, image, *argv, **options):
     return pin_route(docker, "route", image, argv, **options).manifest

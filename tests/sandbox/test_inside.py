@@ -8,6 +8,8 @@ import pytest
 from appliance.core.job import MAX_TEXT_BYTES
 from tests.support.home import write_files
 
+pytestmark = pytest.mark.engine
+
 LARGEST_TEXT = bytes(range(256)) * (MAX_TEXT_BYTES // 256)
 
 

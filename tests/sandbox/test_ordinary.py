@@ -10,6 +10,8 @@ from tests.climb.climber import LABEL, SCORER, Climber, solver
 from tests.sandbox.test_policy import THROUGH, host, probing, weaken, writable_mounts
 from tests.support.home import IMAGE, PYTHON
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 
 

@@ -12,6 +12,8 @@ from appliance.sandbox.channel import Channel
 from appliance.sandbox.results import Results
 from tests.core.samples import MANIFEST
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 THROUGH = b"through\n"
 

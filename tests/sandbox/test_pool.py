@@ -19,6 +19,8 @@ from tests.sandbox.images import Images, program
 from tests.sandbox.test_policy import weaken, without_seccomp
 from tests.support.home import Appliance, engine, eventually, write_files
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def in_process(tmp_path_factory):

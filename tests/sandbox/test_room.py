@@ -14,6 +14,8 @@ from appliance.sandbox.runner import Sandbox, Spec, Work
 from tests.support.home import write_files
 from tests.survival.faulty import small_disk
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 FLOODS = {
     "printed": "sys.stdout.buffer.write(bytes(8 << 20))",

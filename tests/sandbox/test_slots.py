@@ -5,6 +5,8 @@ import pytest
 from appliance.sandbox.runner import SANDBOX_LABEL
 from tests.support.home import Appliance, eventually
 
+pytestmark = pytest.mark.engine
+
 WAITS = """
 import os, time
 open('/output/mine', 'w').write('intact')

@@ -5,6 +5,8 @@ import pytest
 from appliance.core.codes import Code
 from appliance.core.walls import wall_advice
 
+pytestmark = pytest.mark.engine
+
 MIB = 1 << 20
 POOL = "import multiprocessing; multiprocessing.Pool(2)"
 WALLS = {

@@ -1,9 +1,13 @@
 """A real worker, while its database is read-only, and behind PgBouncer."""
 
+import pytest
+
 from appliance.core.codes import Code
 from tests.support.events import Runs
 from tests.support.home import Appliance, eventually
 from tests.support.postgres import execute
+
+pytestmark = pytest.mark.engine
 
 
 def set_read_only(postgres, url, value):

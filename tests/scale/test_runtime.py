@@ -14,6 +14,8 @@ from appliance.admin import routes
 from appliance.core.codes import Code
 from tests.support.home import IMAGE, PYTHON, engine, eventually
 
+pytestmark = pytest.mark.engine
+
 
 def test_a_runtime_that_the_engine_lacks_is_refused_when_the_route_is_added(idle):
     result = idle.cli(

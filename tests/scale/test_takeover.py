@@ -12,6 +12,8 @@ from tests.support.home import Appliance, eventually
 from tests.support.private import MARKER, READ, add_private_route, leaks
 from tests.survival.faulty import HELD
 
+pytestmark = pytest.mark.engine
+
 # It beats once, and goes on working. If WAKE names a file, it loads no job until a moment after that exists.
 SILENT = """
 import json, os, time

@@ -14,6 +14,8 @@ from tests.scale.cluster import run_cluster
 from tests.support.events import Runs
 from tests.support.home import IMAGE, Appliance, engine, eventually
 
+pytestmark = pytest.mark.engine
+
 # There is one engine here, so a worker's view of it is narrowed from the outside.
 WITHOUT_IMAGE = """
 import os, docker

@@ -16,6 +16,8 @@ from appliance.trust.root import read_settings
 from tests.support.folders import contents
 from tests.support.home import IMAGE, write_files
 
+pytestmark = pytest.mark.engine
+
 # The real command, which sends itself a signal when it first calls a function.
 CUT = """
 import os, pkgutil, sys

@@ -22,6 +22,8 @@ from tests.support.folders import contents
 from tests.support.home import Appliance, make_key, write_files
 from tests.survival.faulty import filled
 
+pytestmark = pytest.mark.engine
+
 
 def new_keys(path):
     return signers.read_keys(Path(f"{make_key(path)}.pub").read_bytes(), path.name)

@@ -26,6 +26,8 @@ from appliance.home.tree import open_folder
 from tests.support.folders import contents
 from tests.support.home import Appliance, write_files
 
+pytestmark = pytest.mark.engine
+
 SECRET = b"root's alone"
 WORKER = (1234, 5678)
 

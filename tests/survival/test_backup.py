@@ -21,6 +21,8 @@ from tests.support.folders import contents
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance, filled, verify
 
+pytestmark = pytest.mark.engine
+
 PARTS = ("config", "queue", "inbox", "outbox", "state")
 
 

@@ -17,6 +17,8 @@ from tests.survival.faulty import HELD, FaultyAppliance, filled, verify
 from tests.survival.moments import ALL
 from tests.survival.mortal import fill_disk_at, kill_at, stop_while_publishing_a_run, write_at
 
+pytestmark = pytest.mark.engine
+
 HARMLESS = [
     ALL["step 6, half copied"],
     ALL["step 8, not committed"],

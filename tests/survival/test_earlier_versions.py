@@ -27,6 +27,8 @@ from tests.evidence.keep import gather
 from tests.support.home import CHECKOUT, Appliance, eventually
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 VERSIONS = ["v1", "v2", "c521813", "0.3.0"]
 of_0_3_0 = pytest.mark.parametrize("earlier", ["0.3.0"], indirect=True)
 

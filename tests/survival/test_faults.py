@@ -14,6 +14,8 @@ from tests.survival.faulty import HELD, FaultyAppliance, filled
 from tests.survival.moments import ALL
 from tests.survival.mortal import believe_clock, shift_clock, shift_clock_at
 
+pytestmark = pytest.mark.engine
+
 STUBBORN = """
 import signal
 for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:

@@ -2,12 +2,16 @@
 
 import shutil
 
+import pytest
+
 from appliance.core.codes import Code
 from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 from tests.survival import moments
 from tests.survival.faulty import FaultyAppliance
 from tests.survival.moments import ALL
+
+pytestmark = pytest.mark.engine
 
 JOB = "print('ran', flush=True); open('/output/answer', 'w').write('42')"
 FILES = {"data/one": "1", "data/two": "2"}

@@ -20,6 +20,8 @@ from tests.evidence.keep import gather
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, verify
 
+pytestmark = pytest.mark.engine
+
 
 def begin_opening(faulty):
     """The climber, the id of a climb whose baseline runs until `let_go`, and the name of its sealed set."""

@@ -19,6 +19,8 @@ from tests.support.home import eventually
 from tests.survival.faulty import FaultyAppliance
 from tests.survival.test_faults import HARMS, projected
 
+pytestmark = pytest.mark.engine
+
 
 def flip_a_digit(path):
     data = path.read_bytes()

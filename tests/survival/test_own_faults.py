@@ -17,6 +17,8 @@ from tests.survival.faulty import HELD, FaultyAppliance, filled
 from tests.survival.moments import ALL
 from tests.survival.mortal import fail_at, run_at, write_at
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):

@@ -19,6 +19,8 @@ from tests.support.folders import contents
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, verify
 
+pytestmark = pytest.mark.engine
+
 
 def pruned_by(home, seconds=0):
     ids = []

@@ -25,6 +25,8 @@ from tests.support.folders import contents
 from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD, verify
 
+pytestmark = pytest.mark.engine
+
 SECRET = b"4111-1111-1111-1111"
 LEAK = """
 data = open("/input/secret").read()

@@ -6,6 +6,8 @@ from appliance.client import IdTaken
 from appliance.core.codes import Code
 from appliance.home.files import remove
 
+pytestmark = pytest.mark.engine
+
 
 def assert_taken(appliance, job_id):
     assert not (appliance.home.queue / job_id).exists()

@@ -37,6 +37,8 @@ from tests.climb.climber import Climber, solver
 from tests.support.home import Appliance, make_key, write_files
 from tests.survival.faulty import verify
 
+pytestmark = pytest.mark.engine
+
 READERS = {name: str(pyrage.x25519.Identity.generate().to_public()) for name in ("kept", "removed")}
 # What the home allows at the end of the gap, and what is left when the worst is assumed.
 STILL = {

@@ -1,8 +1,12 @@
 """The soak and the flood, cut short."""
 
+import pytest
+
 from benchmarks.flood import flood
 from benchmarks.soak.faults import FAULTS
 from benchmarks.soak.run import soak
+
+pytestmark = pytest.mark.engine
 
 
 def test_a_short_soak_runs_nothing_twice_loses_nothing_and_leaves_nothing(tmp_path):

@@ -133,6 +133,7 @@ def test_puttys_private_key_is_not_taken_for_a_signers_public_one():
         read_keys(PUTTY, "key.ppk")
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("command", ["approve", "release", "climb start"])
 def test_each_command_that_signs_gives_the_hints_and_works_once_they_are_followed(
     appliance, tmp_path, command
@@ -157,6 +158,7 @@ def test_each_command_that_signs_gives_the_hints_and_works_once_they_are_followe
     appliance.cli(*arguments)
 
 
+@pytest.mark.engine
 def test_signers_whose_files_have_no_last_newline_can_each_approve(appliance, tmp_path):
     allowed = appliance.home.allowed_signers
     allowed.write_bytes(allowed.read_bytes().rstrip())

@@ -11,6 +11,8 @@ from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):

@@ -12,6 +12,8 @@ from appliance.worker.intake import inbox
 from tests.support.home import eventually, write_files
 from tests.support.users import command_as_worker, unprivileged
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def served():

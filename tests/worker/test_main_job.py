@@ -3,7 +3,11 @@
 import json
 import sys
 
+import pytest
+
 from tests.support.home import eventually, write_files
+
+pytestmark = [pytest.mark.engine, pytest.mark.smoke]
 
 
 def test_a_signed_job_runs_once_and_its_results_can_be_fetched(appliance, tmp_path):

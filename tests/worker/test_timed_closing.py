@@ -19,6 +19,8 @@ from tests.support.gateway import Gateway
 from tests.support.home import COMMAND, eventually, make_key
 from tests.survival.faulty import HELD, FaultyAppliance
 
+pytestmark = pytest.mark.engine
+
 LIMIT = 3600
 SHORT = {"max_wall_seconds": 60}
 ENDED, LOST = Code.COMPARISON_RUN_ENDED, Code.EXECUTION_INDETERMINATE

@@ -11,6 +11,8 @@ from appliance.ledger.store import Ledger
 from appliance.worker.record.recorder import Recorder
 from appliance.worker.record.refusals import Refusals
 
+pytestmark = pytest.mark.engine
+
 
 @contextmanager
 def files_limited_to(size):

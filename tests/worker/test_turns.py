@@ -22,6 +22,8 @@ from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD, FaultyAppliance
 from tests.survival.mortal import believe_clock, shift_clock
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def _faulty(tmp_path_factory):
