@@ -57,6 +57,9 @@ def _bootstrap() -> None:
         "--variant=apt",
         "--format=tar",
         f"--keyring={_KEYRING}",
+        # As in Debian's own image, these make every later install quicker.
+        "--dpkgopt=force-unsafe-io",
+        '--aptopt=Acquire::Languages "none"',
         "--dpkgopt=path-exclude=/usr/share/doc/*",
         "--dpkgopt=path-include=/usr/share/doc/*/copyright",
         "--dpkgopt=path-exclude=/usr/share/locale/*",

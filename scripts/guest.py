@@ -72,15 +72,16 @@ def _disk() -> Path:
 def _pack_checkout(folder: Path, command: list[str]) -> None:
     """The checkout, with the command to run and a supervisor compiled from its source."""
     (folder / "command").write_text(shlex.join(command))
-    copy = ["cp", "--recursive", f"/source/{_SANDBOX}/bin/.", "/out"]
+    copy = ["--recursive", f"/inputs/{_SANDBOX}/bin/.", "/out"]
     (folder / "bin").mkdir()
     run(
         "docker",
         "run",
         "--rm",
         "--network=none",
+        "--entrypoint=cp",
         f"--volume={folder}/bin:/out",
-        images.tag("supervisors"),
+        images.tag("libraries"),
         *copy,
     )
 
@@ -97,7 +98,7 @@ def _pack_checkout(folder: Path, command: list[str]) -> None:
 
 def boot(command: list[str]) -> int:
     """Run `command` in a fresh guest that holds the Python job image, and return its exit code."""
-    images.build("python", "supervisors", "guest")
+    images.build("python", "libraries", "guest")
     disk = _disk()
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name)

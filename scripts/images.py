@@ -18,7 +18,7 @@ RECIPES = {
     "own-dependencies": ["images/own-dependencies"],
     "prometheus": ["images/prometheus"],
     "relay": ["images/relay"],
-    "supervisors": ["--target", "supervisors", "."],
+    "libraries": ["--target", "libraries", "."],
     "guest": ["images/guest"],
     "tools": ["--file", "images/tools/Dockerfile", "requirements"],
 }
