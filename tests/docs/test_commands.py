@@ -24,7 +24,7 @@ def shown_commands():
                 yield pytest.param(shlex.split(line, comments=True), id=f"{page.name}: {line[:40]}")
 
 
-@pytest.mark.parametrize("words", shown_commands())
+@pytest.mark.parametrize("words", list(shown_commands()))
 def test_a_command_that_is_shown_exists_with_its_options(words):
     if words[0] in HOSTS_OWN:
         assert words[0] not in COMMANDS
