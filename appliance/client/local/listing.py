@@ -18,10 +18,11 @@ from appliance.home.queue import REQUEST_FILE, read_request
 
 
 def _row(request: Request | Admission, kind: Kind, time: str, state: JobState) -> JobRow:
+    climb_id = request.climb_id if isinstance(request, Admission) and kind != "climb" else None
     return JobRow(
         id=state.id,
         kind=kind,
-        route=request.route if isinstance(request, Request) else request.climb_id or request.route,
+        route=climb_id or request.route,
         submitter=request.submitter,
         phase=state.phase,
         waits_for=state.waits_for,
