@@ -28,7 +28,7 @@ from appliance.client import TimedOut
 from appliance.core.verdict import Admission, Output, Verdict
 from appliance.home.files import remove
 from appliance.home.layout import Home
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from appliance.ledger.store import Ledger
 from appliance.worker.boundary import forfeit
 from appliance.worker.permits.climb.endings import end_restored_climbs

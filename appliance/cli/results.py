@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import JsonOption, TimeoutOption, note, open_client, print_json
-from appliance.cli.following import Narrator, note_advice, outcome
-from appliance.cli.following import show_stream as show_stream
+from appliance.cli.following import Narrator, note_advice, outcome, show_stream
 from appliance.cli.progress import copying
 from appliance.cli.tables import print_table
 from appliance.client import Status, Verdict, advice

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from appliance.client.login import key_path as key_path
+from appliance.client.login import key_path
 from appliance.client.transport import Transport
 from appliance.client.views import GrantState
 from appliance.core.codes import ApplianceError, Code, Refusal

@@ -22,8 +22,8 @@ from appliance.gateway.pace import Pace
 from appliance.gateway.problems import log
 from appliance.gateway.settings import BadConfig, EventName, Webhook, read_settings
 from appliance.home.layout import Home
-from appliance.home.log import Damaged, check_log, read_record
-from appliance.home.records import without_outputs
+from appliance.home.log import Damaged, check_log
+from appliance.home.records import read_record, without_outputs
 
 BACKLOG = 1000
 _LOOK_SECONDS = 0.5

@@ -16,8 +16,7 @@ from appliance.core.model import Model
 from appliance.core.published import Metrics
 from appliance.core.verdict import Record, Verdict
 from appliance.home.layout import Home
-from appliance.home.records import read_record as read_record
-from appliance.home.records import without_outputs
+from appliance.home.records import read_record, without_outputs
 
 _CHECKED_BYTES = 16 << 10
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from appliance.client import ApplianceError, Client, GrantState
-from appliance.client.grants import key_path
 from appliance.client.holder import Holder
 from appliance.client.local.transport import LocalTransport
+from appliance.client.login import key_path
 from appliance.core.grant import NAMESPACE, HolderSignature
 from appliance.core.receipt import armour
 from tests.client.unserved import keygen

@@ -13,8 +13,8 @@ import pytest
 
 from appliance.client import ApplianceError
 from appliance.client.credentials import Scanner, Secret
-from appliance.client.grants import key_path
 from appliance.client.holder import Holder
+from appliance.client.login import key_path
 from appliance.client.selection import Reason, select
 from tests.support.home import CHECKOUT, make_key, write_files
 

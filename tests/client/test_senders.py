@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from appliance.client import ApplianceError, Code, Refusal, SubmitWarning, connect
-from appliance.client.grants import key_path
 from appliance.client.holder import Holder
+from appliance.client.login import key_path
 from appliance.core.job import Request
 from appliance.evaluators import Evaluator
 from appliance.experiment.plan.packing import submit_plan

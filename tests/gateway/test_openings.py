@@ -12,7 +12,7 @@ from appliance.experiment.plan.packing import submit_plan
 from appliance.experiment.results.listing import list_climbs
 from appliance.experiment.results.overview import read_overview
 from appliance.gateway.webhook import Watcher
-from appliance.home.log import read_record
+from appliance.home.records import read_record
 from appliance.mcp.tools import Tools
 from tests.climb.climber import Climber, solver
 from tests.support.gateway import Gateway

@@ -5,8 +5,9 @@ from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.published import WorkerStatus
 from appliance.core.verdict import Admission, Record, Verdict
 from appliance.home.layout import Home
-from appliance.home.log import Damaged, read_record
+from appliance.home.log import Damaged
 from appliance.home.published import read_published
+from appliance.home.records import read_record
 
 
 def read_heartbeats(home: Home) -> dict[str, WorkerStatus | None]:
