@@ -23,7 +23,7 @@ def open_entry(queue: Path, job_id: str) -> Iterator[int]:
     try:
         with open_folder(queue) as parent:
             if not _holds(parent, require_name(job_id)):
-                raise Refusal(Code.NO_BOUND_JOB, f"{job_id} was never submitted, or has left the queue")
+                raise Refusal(Code.NO_BOUND_JOB, f"there is no job {job_id} in the queue")
             with blaming(job_id), open_folder(job_id, parent) as entry:
                 yield entry
     except BadTree as error:
