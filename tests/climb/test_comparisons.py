@@ -221,7 +221,8 @@ def test_an_exact_problem_publishes_its_answers_and_scores_the_winners_again(cli
     )
 
 
-def test_a_stored_answer_that_was_changed_is_not_verified(climber):
+def test_a_stored_answer_that_was_changed_is_not_verified(own_climber):
+    climber = own_climber
     climb = climber.open(exact=True, scorer=SCORER)
     winner = climber.attempt(climb, solver(15))
     with (climber.home.job(winner.job_id).output / "answers.json").open("a") as answer:

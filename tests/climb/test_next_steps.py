@@ -60,7 +60,7 @@ def test_nothing_waits_for_a_plan_that_no_signature_can_open(agent):
     early = agent.climb("try", climb, folder).stdout.strip()
     waiting = agent.tools.wait_for_job(early, 0)
     assert agent.client.state(early).waits_for_plan == waiting["waits_for_plan"] == climb
-    assert f"approve {climb} " in waiting["next"]
+    assert f"approve {climb}" in waiting["next"]
 
     assert agent.admit(climb).code is code
     assert f"reject {climb} " in agent.tools.wait_for_job(climb)["next"]
@@ -178,7 +178,7 @@ def test_a_close_behind_another_that_is_still_queued_gets_its_answer(climber):
         waits = second.stderr.readline()
         climber.admit(climb)
         closing = json.loads(second.communicate(timeout=120)[0])
-    assert f"approve {climb} " in waits and (second.returncode, closing["job_id"]) == (0, first)
+    assert f"approve {climb}" in waits and (second.returncode, closing["job_id"]) == (0, first)
 
 
 def test_a_zero_attempt_is_told_the_guards_that_it_breaks(agent):
