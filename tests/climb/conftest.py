@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from appliance.experiment.templates import write_template
@@ -16,6 +18,18 @@ def audited(shared):
 def climber(audited):
     """Data sets of its own on the module's appliance, so that the monitor pairs no two tests' attempts."""
     return Climber(audited)
+
+
+@pytest.fixture
+def tamper():
+    """Overwrite a published file until the test ends, and so not for the audit."""
+    with ExitStack() as undo:
+
+        def overwrite(path, text):
+            undo.callback(path.write_bytes, path.read_bytes())
+            path.write_text(text)
+
+        yield overwrite
 
 
 @pytest.fixture

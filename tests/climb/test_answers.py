@@ -76,7 +76,7 @@ def test_an_attempt_shows_its_rematch_its_reason_and_the_scorers_message_as_text
     assert "<b>try" not in report
 
 
-def test_an_exact_answer_is_verified_drawn_and_fetched(climber, gateway, tmp_path):
+def test_an_exact_answer_is_verified_drawn_and_fetched(climber, gateway, tmp_path, tamper):
     scorer = "print('{\"gauges\": {\"a\": %s}}' % float(open('/answers/size').read()))"
     path = climber.plan_file(scorer, exact=True, digits=12, guards={}, gauges={"a": {"beyond_target": True}})
     path.write_text(path.read_text().replace(f'dataset = "{climber.dataset}"', ""))
@@ -96,7 +96,7 @@ def test_an_exact_answer_is_verified_drawn_and_fetched(climber, gateway, tmp_pat
     paths = gateway.client().fetch(climb, tmp_path / "won")
     assert paths == ["main.py", "output", "output_/a.svg", "output_/size"]
     assert (tmp_path / "won/output_/size").read_text() == "1.00000000123"
-    (climber.home.job(winner).output / "size").write_text("9.00000000123")
+    tamper(climber.home.job(winner).output / "size", "9.00000000123")
     with pytest.raises(ApplianceError, match="digest"):
         climber.client.fetch(climb, tmp_path / "changed")
     assert not (tmp_path / "changed").exists()

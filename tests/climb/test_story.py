@@ -131,12 +131,12 @@ def test_a_baseline_that_an_earlier_plan_did_not_pack_is_a_tried_candidate_or_el
     assert (found.baseline, counts_in(found.winner)) == ("the baseline, which was tried as #2", [4, 9])
 
 
-def test_big_binary_and_changed_files_are_named_and_not_shown(climber, monkeypatch):
+def test_big_binary_and_changed_files_are_named_and_not_shown(climber, monkeypatch, tamper):
     climb = climber.open()
     climber.attempt(climb, solver(1), files={"crlf": "a\nb\n", "gone": "a"})
     files = {"big": "x" * (MAX_FILE_BYTES + 1), "binary": "\0", "crlf": "a\r\nb\r\n", "long": "line\n" * 5000}
     winner = climber.home.job(climber.attempt(climb, solver(2), files=files | {"swapped": "signed"}).job_id)
-    (winner.input / "swapped").write_text("forged")
+    tamper(winner.input / "swapped", "forged")
     found = changes_of(climber, climb)
     assert found.baseline.endswith("as the plan names no baseline")
     assert {file.path: file.remark or (file.added, file.removed) for file in found.winner.files} == {
