@@ -17,7 +17,7 @@ from appliance.core.held import OUTCOME_FILE
 from appliance.core.model import is_name
 from appliance.core.verdict import Admission, Record, Restoration, Verdict
 from appliance.evidence.copies import Copies
-from appliance.evidence.files import MAX_FAULTS_SHOWN, BadEvidence, Files, blaming
+from appliance.evidence.files import MAX_FAULTS_SHOWN, BadEvidence, Files, agree, blaming
 from appliance.evidence.log import Log, Watch, entry_name
 from appliance.evidence.releases import COMMITMENTS, HeldRun, check_released_files
 from appliance.evidence.settled import MAX_DOCUMENT_BYTES, Place, Settled
@@ -93,7 +93,9 @@ class _Outbox:
         folder, verdict = settled.folder, settled.verdict
         self.copies.check_job(files, folder, settled.admission.job_id, settled)
         found = check(files)
-        if verdict.held or settled.admission.held:
+        if settled.admission.held and folder + "held.age" in files.sizes:
+            agree(folder + "verdict.json", verdict, "its encrypted copy", held=True)
+        if verdict.held:
             # Only a reader can check the encrypted copy, and `release` does.
             files.unread -= {folder + "held.age", *_of_releases(files, folder)}
         empty = [name for name in (folder + "stdout", folder + "stderr") if files.sizes.get(name) == 0]
