@@ -325,8 +325,11 @@ def test_plans_that_were_called_off_share_a_ration_until_one_is_opened(tmp_path,
     lane.ration.charge(1000)
     seen.done(lane, first, 0)
     assert seen.next_ticket() is None
+    assert not seen._lanes  # So they cost the dispatcher's next turn nothing.
 
     home.climb(first.permit_id).mkdir(parents=True)
+    remove(home.queue / first.permit_id)
+    seen.notice([first.permit_id])
     assert seen.next_ticket()[1] is first
 
 

@@ -190,11 +190,9 @@ class Queue:
                 lane.ration = self._unopened_ration
             elif lane.ration is self._unopened_ration:
                 lane.ration = Ration()
-            if lane.ration.is_used_up():
-                continue
-            if is_unopened and not self._has_ended(name):
+            if is_unopened and (lane.ration.is_used_up() or not self._has_ended(name)):
                 self._early[name] = self._lanes.pop(name)
-            elif not only_ended or self._has_ended(name):
+            elif not lane.ration.is_used_up() and (not only_ended or self._has_ended(name)):
                 self._lanes[name] = self._lanes.pop(name)  # to the back of the line
                 lane.rests_until = float("inf")
                 return lane, ticket
