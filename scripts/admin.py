@@ -1,17 +1,14 @@
 """`./admin`: run a command in the admin service, with the host's paths carried in."""
 
-import hashlib
 import os
-import shlex
-import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from appliance.admin.editing import draft_of
 from scripts.enroll import enroll
 from scripts.host import SetupError, say
 from scripts.stack import Stack
@@ -135,25 +132,12 @@ def _edit_config(stack: Stack, arguments: list[str]) -> int:
     shown = stack.attach_admin("config", "show", name, stdin=b"", capture=True)
     if shown.returncode:
         return shown.returncode
-    if shown.stdout.startswith(b"SSHKRL"):
-        raise SetupError(f"{name} is a binary key revocation list: add to it with `./admin signer revoke`")
-
-    draft = Path(tempfile.mkdtemp(prefix="appliance-")) / Path(name).name
-    draft.write_bytes(shown.stdout)
-    expected = f"--expect=sha256:{hashlib.sha256(shown.stdout).hexdigest()}"
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    if code := subprocess.run(f"{editor} {shlex.quote(str(draft))}", shell=True).returncode:
-        say(f"error: the editor `{editor}` failed, so nothing was saved. $EDITOR names another")
-    else:
-        code = stack.attach_admin(
-            "config", "set", name, expected, *options, stdin=draft.read_bytes()
-        ).returncode
-    if code and draft.read_bytes() != shown.stdout:
-        later = shlex.join(["./admin", "config", "set", name, str(draft), expected])
-        say(f"Your edit is kept. To save it later: {later}")
-    else:
-        shutil.rmtree(draft.parent)
-    return 1 if code else 0
+    with draft_of(name, shown.stdout, "./admin", say) as draft:
+        draft.edit()
+        saving = "config", "set", name, f"--expect={draft.expected}", *options
+        if stack.attach_admin(*saving, stdin=draft.path.read_bytes()).returncode:
+            sys.exit(1)
+    return 0
 
 
 def main() -> int:

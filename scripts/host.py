@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from appliance.core.codes import ApplianceError
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -56,7 +58,7 @@ def engine_socket() -> Path:
 def run_main(main: Callable[[], int | None]) -> None:
     try:
         sys.exit(main())
-    except (SetupError, OSError) as error:
+    except (SetupError, ApplianceError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -82,7 +82,7 @@ def test_an_edit_is_saved_only_if_it_is_valid_and_is_otherwise_kept(admin, tmp_p
 
     refused = admin("config", "edit", "appliance.toml", VISUAL="sed -i 's/^slots = 2/slots = many/'", code=1)
     assert slots() == 2
-    [draft] = tmp_path.glob("*/appliance.toml")
+    [draft] = tmp_path.glob("*-appliance.toml")
     draft.write_text(draft.read_text().replace("many", "3"))
     admin(*shlex.split(refused.stderr.rpartition("./admin")[2]))
     assert slots() == 3
