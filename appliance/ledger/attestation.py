@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from appliance.core.canonical import canonical, digest_bytes, load_json
 from appliance.core.model import Model
@@ -15,8 +16,6 @@ from appliance.ledger import keys
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:receipt-appliance:verdict:v1"
-# In RFC 8785 form, since no value needs an escape.
-_ENVELOPE = b'{"payload":"%b","payloadType":"%b","signatures":[{"keyid":"SHA256:%b","sig":"%b"}]}\n'
 
 
 class _Signature(Model):
@@ -78,9 +77,11 @@ def _signed_bytes(payload: bytes) -> bytes:
 
 def _envelope(public: Ed25519PublicKey, payload: bytes, signature: bytes) -> bytes:
     # cosign passes over a signature unless its key id is the key's OpenSSH fingerprint.
-    blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + public.public_bytes_raw()
-    keyid = b64encode(sha256(blob).digest()).rstrip(b"=")
-    return _ENVELOPE % (b64encode(payload), PAYLOAD_TYPE.encode(), keyid, b64encode(signature))
+    blob = b64decode(public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).split()[1])
+    keyid = "SHA256:" + b64encode(sha256(blob).digest()).decode().rstrip("=")
+    signatures = [_Signature(keyid=keyid, sig=b64encode(signature).decode())]
+    envelope = _Envelope(payloadType=PAYLOAD_TYPE, payload=b64encode(payload).decode(), signatures=signatures)
+    return envelope.to_bytes() + b"\n"
 
 
 def attest(
