@@ -75,15 +75,13 @@ class Replay:
         with blaming(name):
             self._check_rematch(verdict, gauges)
             self._runs.check(verdict, self._rematch_runs(rematch))
-        ruling = self._rules.rule(gauges, self._best, rematch)
+        # Only rounded gauges are on record, so the record alone can say whether rounding made a tie.
+        was_rounded = verdict.rejected_for == "tied_by_rounding"
+        ruling = self._rules.rule(gauges, self._best, rematch, was_rounded=was_rounded)
         standing = {"attempt": number, "attempts_left": signed_plan.attempts - number - 1, "digests": digests}
         agree(name, verdict, _REPLAY, **standing, **vars(ruling.decision), gauges=ruling.gauges)
         if verdict.rejected_for and self.plan_version == VERSION:  # Older records have none.
-            cause = ruling.rejected_for
-            # Only rounded gauges are on record, so a tie may have either cause.
-            is_tie = cause == "no_improvement" and ruling.decision.score == self._best
-            if not (is_tie and verdict.rejected_for == "tied_by_rounding"):
-                agree(name, verdict, _REPLAY, rejected_for=cause)
+            agree(name, verdict, _REPLAY, rejected_for=ruling.rejected_for)
         if rematch:
             agree(name + ": rematch", rematch, _REPLAY, leader_id=self._leader_id, p_value=ruling.p_value)
         self._runs.account_for(verdict)

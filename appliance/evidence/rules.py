@@ -54,8 +54,10 @@ class Rules:
             most_replaced=MIN_RUNS,
         )
 
-    def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
-        return rule(self._signed_plan, gauges, best, fresh)
+    def rule(
+        self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None, *, was_rounded: bool
+    ) -> Ruling:
+        return rule(self._signed_plan, gauges, best, fresh, was_rounded=was_rounded)
 
     def scores_baseline(self, method: str) -> bool:
         """Whether an attempt of this method gives the baseline its open gauges. Only the opening does."""

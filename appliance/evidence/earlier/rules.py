@@ -32,7 +32,9 @@ class EarlierRules(Rules):
             raise ValueError("has a baseline, which a plan of this version never ran at its opening")
         return NO_COMPARISON
 
-    def rule(self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None) -> Ruling:
+    def rule(
+        self, gauges: dict[str, float] | None, best: float | None, fresh: Rematch | None, *, was_rounded: bool
+    ) -> Ruling:
         return rematch.rule(self._signed_plan, gauges, best, fresh)
 
     def scores_baseline(self, method: str) -> bool:
