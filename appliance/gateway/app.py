@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from http import HTTPMethod
 
 import anyio
 from anyio.to_thread import run_sync
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from starlette.datastructures import MutableHeaders
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance import __version__
@@ -48,6 +50,13 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
     return wrapped
 
 
+def _allowed_methods(request: Request) -> list[str]:
+    """Starlette names only those of the first route that has the path."""
+    scopes = ({**request.scope, "method": method} for method in HTTPMethod)
+    routes = request.app.routes
+    return [scope["method"] for scope in scopes if any(r.matches(scope)[0] is Match.FULL for r in routes)]
+
+
 async def _explain(request: Request, error: Exception) -> Response:
     status, problem = describe(error)
     if request.scope["path"].startswith(("/api/", "/healthz")):
@@ -55,8 +64,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     else:
         response = pages.problem_page(status, problem, request.scope["raw_path"])
     response.headers.update(getattr(error, "headers", None) or {})
-    if status == 405 and request.scope["path"] == f"{wire.API}/jobs":
-        response.headers["Allow"] = "GET, POST"  # Starlette names only one of a path's routes.
+    if status == 405:
+        response.headers["Allow"] = ", ".join(_allowed_methods(request))
     return response
 
 

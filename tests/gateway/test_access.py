@@ -138,7 +138,9 @@ def test_an_agent_cannot_replace_the_job_of_another(gateway):
     with pytest.raises(IdTaken):
         bob.submit("python", id="wanted")
     for method in ("PUT", "PATCH", "DELETE", "POST"):
-        assert gateway.http("agent", "bob").request(method, "/jobs/wanted").status_code == 405
+        refused = gateway.http("agent", "bob").request(method, "/jobs/wanted")
+        assert (refused.status_code, refused.headers["Allow"]) == (405, "GET")
+    assert gateway.http("agent", "bob").delete("/jobs").headers["Allow"] == "GET, POST"
     assert alice.job("wanted") == before
     assert os.listdir(gateway.home.queue) == ["wanted"]
 
