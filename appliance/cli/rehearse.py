@@ -1,6 +1,6 @@
 """`rehearse`: the real sandbox on your own engine, with no appliance."""
 
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -29,50 +29,26 @@ from appliance.cli.route_options import (
     given_limits,
     given_variables,
 )
-from appliance.client.selection import select
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import Code
 from appliance.core.job import MAX_TEXT_BYTES
-from appliance.core.route import Manifest
 from appliance.core.text import printable
 from appliance.core.units import format_size
-from appliance.core.walls import wall_advice
-from appliance.sandbox import rehearsal
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
-from appliance.sandbox.runner import Outcome
-
-_STDERR_TAIL_BYTES = 8192
+from appliance.experiment.rehearsal.job import RehearsedJob, published_route, rehearsed_job, stand_in_route
 
 app = typer.Typer()
 
 
-def _route_to_rehearse(words: list[str]) -> Manifest:
-    if len(words) != 1:
-        raise typer.BadParameter("give a route's name, or --image REF -- ARGV...")
-    with open_client() as client:
-        if not (manifest := client.identity().routes.get(words[0])):
-            raise ApplianceError(
-                f"there is no route {words[0]}; `appliance route list` shows those that exist"
-            )
-    return manifest
-
-
-def _show(outcome: Outcome, results: Path, manifest: Manifest, *, is_kept: bool) -> None:
+def _show(job: RehearsedJob, *, is_kept: bool) -> None:
     for name in ("stdout", "stderr"):
-        with (results / name).open("rb") as stream:
+        with (job.results / name).open("rb") as stream:
             show_stream(iter(lambda: stream.read(1 << 16), b""), to_stderr=name == "stderr")
-    for file in outcome.outputs[2:22]:
+    for file in job.outcome.outputs[2:22]:
         note(
             f"wrote {printable(file.path)} ({format_size(file.size)}){'' if is_kept else '; --out keeps it'}"
         )
-    note(f"{outcome.code}: {printable(outcome.detail)}")
-    with (results / "stderr").open("rb") as stream:
-        stream.seek(max(0, (results / "stderr").stat().st_size - _STDERR_TAIL_BYTES))
-        tail = stream.read().decode(errors="replace")
-    if wall := wall_advice(
-        outcome.code, tail, manifest, exit_code=outcome.exit_code, output_limit=outcome.output_limit
-    ):
-        note(wall)
+    note(f"{job.outcome.code}: {printable(job.outcome.detail)}")
+    if advice := job.advice():
+        note(advice)
 
 
 @app.command()
@@ -104,45 +80,33 @@ def rehearse(
     policy: Policy = None,
 ) -> None:
     """Run files in the real sandbox on your own engine, with no receipt and no record."""
-    engine, limits, variables = Engine(), given_limits(context.params), given_variables(env)
-    stdin = text.encode(errors="surrogateescape")
-    if len(stdin) > MAX_TEXT_BYTES:
+    limits, variables = given_limits(context.params), given_variables(env)
+    if len(stdin := text.encode(errors="surrogateescape")) > MAX_TEXT_BYTES:
         raise typer.BadParameter(f"--text may be at most {MAX_TEXT_BYTES} bytes")
-    if out and out.exists() and any(out.iterdir()):
-        raise ApplianceError(f"{out} is not empty; give a new folder")
     if image:
-        manifest = pin_route(
-            engine,
-            "rehearsal",
-            image,
-            words,
-            limits=make_limits(policy or DEFAULT_POLICY, **limits),
-            env=variables,
-            workdir=workdir,
-            runtime=runtime or "runc",
-            policy_version=policy or DEFAULT_POLICY,
-        ).manifest
+        route = stand_in_route(
+            image, words, limits, variables, workdir=workdir, runtime=runtime, policy=policy
+        )
     elif limits or variables or workdir or runtime or policy:
         raise typer.BadParameter("a route is rehearsed as it is; to try other settings, give --image")
+    elif len(words) != 1:
+        raise typer.BadParameter("give a route's name, or --image REF -- ARGV...")
     else:
-        manifest = _route_to_rehearse(words)
-    with tempfile.TemporaryDirectory() as scratch:
-        results, sent = out or Path(scratch), Path(scratch, "input") if input else None
-        if input:
-            selection = select(input, out=[out] if out else [])
-            for line in selection.notes():
-                note(printable(line))
-            selection.snapshot(sent)
+        with open_client() as client:
+            route = published_route(client.identity(), words[0])
+    with ExitStack() as stack:
         with copying("copying") as progress, Ticker() as ticker:
-            outcome = rehearsal.rehearse(
-                engine,
-                manifest,
-                results,
-                files=sent,
-                text=stdin,
-                data=data,
-                progress=progress,
-                waiting=lambda: ticker.show(lambda: "running"),
+            job = stack.enter_context(
+                rehearsed_job(
+                    route,
+                    folder=input,
+                    text=stdin,
+                    data=data,
+                    out=out,
+                    tell=lambda line: note(printable(line)),
+                    progress=progress,
+                    waiting=lambda: ticker.show(lambda: "running"),
+                )
             )
-        _show(outcome, results, manifest, is_kept=out is not None)
-    raise typer.Exit(outcome.code is not Code.EXECUTION_COMPLETED)
+        _show(job, is_kept=out is not None)
+    raise typer.Exit(job.outcome.code is not Code.EXECUTION_COMPLETED)

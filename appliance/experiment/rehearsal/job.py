@@ -1,0 +1,97 @@
+"""A single job, rehearsed: its route, the files that a submission would send, and how it ended."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.client.selection import select
+from appliance.core.codes import ApplianceError
+from appliance.core.published import Identity
+from appliance.core.route import Manifest
+from appliance.core.walls import wall_advice
+from appliance.home.tree import Progress
+from appliance.sandbox.engine import Engine
+from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
+from appliance.sandbox.rehearsal import rehearse
+from appliance.sandbox.runner import Outcome
+
+_STDERR_TAIL_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class RehearsedJob:
+    manifest: Manifest
+    outcome: Outcome
+    # Has `stdout`, `stderr` and `output/`.
+    results: Path
+
+    def advice(self) -> str | None:
+        """Which wall of the sandbox it seems to have hit, if any."""
+        outcome, stderr = self.outcome, self.results / "stderr"
+        with stderr.open("rb") as stream:
+            stream.seek(max(0, stderr.stat().st_size - _STDERR_TAIL_BYTES))
+            tail = stream.read().decode(errors="replace")
+        return wall_advice(
+            outcome.code, tail, self.manifest, exit_code=outcome.exit_code, output_limit=outcome.output_limit
+        )
+
+
+def published_route(appliance: Identity, name: str) -> Manifest:
+    if name not in appliance.routes:
+        raise ApplianceError(f"there is no route {name}; `appliance route list` shows those that exist")
+    return appliance.routes[name]
+
+
+def stand_in_route(
+    image: str,
+    argv: Sequence[str],
+    limits: Mapping[str, int],
+    env: Mapping[str, str],
+    *,
+    workdir: str | None,
+    runtime: str | None,
+    policy: int | None,
+) -> Manifest:
+    """The route that `route add` would make of these options."""
+    policy = policy or DEFAULT_POLICY
+    return pin_route(
+        Engine(),
+        "rehearsal",
+        image,
+        argv,
+        limits=make_limits(policy, **limits),
+        env=env,
+        workdir=workdir,
+        runtime=runtime or "runc",
+        policy_version=policy,
+    ).manifest
+
+
+@contextmanager
+def rehearsed_job(
+    manifest: Manifest,
+    *,
+    folder: Path | None,
+    text: bytes,
+    data: Path | None,
+    out: Path | None,
+    tell: Callable[[str], object],
+    progress: Progress | None,
+    waiting: Callable[[], object],
+) -> Iterator[RehearsedJob]:
+    """Its results are in `out`, or else last until the block ends. `tell` hears which files are left out."""
+    if out and out.exists() and any(out.iterdir()):
+        raise ApplianceError(f"{out} is not empty; give a new folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        results, sent = out or Path(scratch), Path(scratch, "input") if folder else None
+        if folder:
+            selection = select(folder, out=[out] if out else [])
+            for line in selection.notes():
+                tell(line)
+            selection.snapshot(sent)
+        outcome = rehearse(
+            Engine(), manifest, results, files=sent, text=text, data=data, progress=progress, waiting=waiting
+        )
+        yield RehearsedJob(manifest, outcome, results)
