@@ -10,6 +10,8 @@ from appliance.admin.restore import restore
 from appliance.core.codes import Code
 from appliance.core.held import release_id
 from appliance.core.receipt import Receipt
+from appliance.evidence import outbox
+from appliance.evidence.files import BadEvidence
 from appliance.home.room import MIN_FREE_BYTES
 from appliance.ledger.store import Ledger
 from appliance.worker.record import releasing
@@ -67,6 +69,20 @@ def test_a_restore_finishes_a_spent_release_and_does_not_call_it_indeterminate(f
 
     assert restore(faulty.home, tmp_path / "backup").indeterminate == []
     assert list(published_results(faulty.home, job_id)) == ["stdout"]
+
+
+def test_the_whole_log_finds_results_in_the_folder_of_a_private_job_that_never_ran(faulty, monkeypatch):
+    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0)
+    with faulty.killed(SPENT):
+        faulty.approve(job_id := faulty.submit(ANALYSIS, route="private"))
+    verdict = faulty.wait(job_id)
+    assert (verdict.code, verdict.held) == (Code.EXECUTION_INDETERMINATE, False)
+    faulty.finish()
+    assert faulty.verify().settled == 1
+
+    faulty.home.job(job_id).stdout.write_text("planted")
+    with pytest.raises(BadEvidence, match=f"jobs/{job_id}/stdout"):
+        faulty.verify()
 
 
 def test_a_release_that_cannot_fit_copies_nothing(faulty, monkeypatch):
