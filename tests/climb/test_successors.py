@@ -64,4 +64,9 @@ def test_a_plan_says_that_it_waits_for_its_signature_until_it_is_rejected(climbe
     assert row.answer == tools.show_climb(climb)["answer"]["headline"] == waits
     climber.client.reject(climb, "not tonight")
     climber.appliance.wait(climb)
-    assert climber.overview(climb).answer.headline == "Not started. The plan ended in JOB_REJECTED."
+    shown = climber.overview(climb)
+    assert (shown.status, shown.answer.word, shown.answer.result) == (
+        "not_opened",
+        "NOT_OPENED",
+        "JOB_REJECTED",
+    )

@@ -22,6 +22,8 @@ Word = Literal[
 ]
 
 _WHY_NOT_OPENED = {
+    Code.JOB_REJECTED: "The plan was rejected",
+    Code.JOB_CANCELLED: "The plan was cancelled",
     Code.BASELINE_FAILED: "The baseline could not be scored",
     Code.BASELINE_AT_FLOOR: "The baseline is no better than a gauge's floor",
     Code.BASELINE_AT_TARGET: "The baseline already reaches every target",
@@ -130,9 +132,7 @@ def _sealed_headline(signed: SignedPlan, confirmation: Confirmation | None) -> t
 def _why_not_started(standing: Standing) -> str:
     if standing.is_admitted:
         return "The baseline is being run and checked, and candidates wait for that."
-    if (verdict := standing.verdict) and verdict.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
-        return f"The plan ended in {verdict.code}."
-    if verdict:
+    if verdict := standing.verdict:
         then = "Another signature cannot mend that" if is_lasting(verdict) else "It can be signed again"
         return f"The plan was refused with {verdict.code}. {then}."
     if standing.signed.schema_version != VERSION:

@@ -12,6 +12,7 @@ from appliance.core.codes import Code
 from appliance.core.verdict import Baseline, Verdict
 
 Status = Literal["pending", "opening", "not_opened", "open", "suspended", "closed"]
+_TURNED_DOWN = Code.JOB_REJECTED, Code.JOB_CANCELLED
 
 
 def runs_baseline_first(signed: SignedPlan) -> bool:
@@ -53,7 +54,7 @@ class Standing:
 
     @property
     def status(self) -> Status:
-        if self.is_admitted and self.verdict and not self.verdict.ok:
+        if self.verdict and not self.verdict.ok and (self.is_admitted or self.verdict.code in _TURNED_DOWN):
             return "not_opened"
         if self.closing:
             return "closed"
