@@ -13,7 +13,7 @@ from appliance.approval.signatures import read_receipt
 from appliance.approval.signing import Signing
 from appliance.approval.snapshot import Snapshot
 from appliance.client import ApplianceError, Refusal, connect
-from appliance.client.http import frames
+from appliance.client.http import frames, transport
 from appliance.client.http.wire import API
 from appliance.client.transfer import safe_parts
 from appliance.client.views import Content
@@ -100,6 +100,17 @@ def test_harmless_bytes_under_another_files_digest_get_no_signature(liar):
     result = liar.approve()
     assert (result.returncode, liar.receipt.exists()) == (1, False)
     assert "'main.py' arrived with the digest" in result.stderr
+
+
+@pytest.mark.parametrize("entry", [b"\n", b"x" * 5000 + b"\n"])
+def test_a_climb_with_no_end_of_entries_is_refused(liar, monkeypatch, entry):
+    monkeypatch.setattr(transport, "MAX_CLIMB_BYTES", 1 << 20)
+    liar.replies["/climbs/long/entries"] = entry * (300 if len(entry) > 1 else 100_000)
+    liar.replies["/climbs/short/entries"] = entry * 100
+    with connect(url=f"http://127.0.0.1:{liar.server_port}", token="any") as client:
+        assert len(client.climb_entries("short")) == 100
+        with pytest.raises(ApplianceError, match=str(1 << 20)):
+            client.climb_entries("long")
 
 
 def test_a_job_that_differs_on_each_request_is_signed_as_it_was_shown(liar):

@@ -1,6 +1,7 @@
 """The transport for a gateway: each method is a request to its API."""
 
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -32,6 +33,8 @@ from appliance.home.tree import Progress
 
 _Named = TypeVar("_Named", Job, JobState, GrantState)
 
+# A climb's records are read into memory, and a gateway could send them without end.
+MAX_CLIMB_BYTES = 1 << 30
 _ASK_FIRST_BYTES = 1 << 20
 # Proxies commonly refuse a request line of more than 8 KiB.
 _QUERY_BYTES = 6000
@@ -156,7 +159,14 @@ class HttpTransport(Connection, Transport):
         return self.call(wire.Notes, f"/climbs/{require_name(climb_id)}/notes").notes
 
     def climb_entries(self, climb_id: str) -> list[bytes]:
-        return list(self.lines(f"/climbs/{require_name(climb_id)}/entries"))
+        entries, room = [], MAX_CLIMB_BYTES
+        for entry in self.lines(f"/climbs/{require_name(climb_id)}/entries"):
+            entries.append(entry)
+            if (room := room - sys.getsizeof(entry)) < 0:
+                raise ApplianceError(
+                    f"the records of {climb_id} take over {MAX_CLIMB_BYTES} bytes; read them on the host"
+                )
+        return entries
 
     def climb_attestation(self, climb_id: str) -> bytes:
         return self.whole(f"/climbs/{require_name(climb_id)}/attestation")
