@@ -9,6 +9,7 @@ from appliance.experiment.results.listing import list_climbs
 from appliance.mcp.tools import Tools
 from tests.climb.climber import solver
 from tests.support.gateway import Gateway
+from tests.support.home import eventually
 
 pytestmark = pytest.mark.engine
 
@@ -70,3 +71,5 @@ def test_a_plan_says_that_it_waits_for_its_signature_until_it_is_rejected(climbe
         "NOT_OPENED",
         "JOB_REJECTED",
     )
+    climber.appliance.approve(climb)
+    eventually(lambda: climber.overview(climb).status == "open")

@@ -224,7 +224,12 @@ def _unscored(attempts: Sequence[AttemptVerdict]) -> list[str]:
 
 def _remarks(standing: Standing, monitor: Triage) -> list[str]:
     closing, remarks = standing.closing, []
-    if standing.status == "not_opened":
+    if standing.verdict and standing.verdict.code is Code.JOB_REJECTED:
+        remarks.append(
+            "A receipt can still open it, until the admin cancels it. To ask again, mend the plan's folder "
+            "and run `appliance climb start`."
+        )
+    elif standing.status == "not_opened":
         remarks.append("This climb has ended. `appliance climb start` on the plan's folder opens a new one.")
     if standing.ended_by == "upgrade":
         remarks.append(
