@@ -16,6 +16,8 @@ _LAST_LINES = 40
 # So is whatever comes before a Python traceback, unless that points back to another error or to a child's.
 _TRACEBACK = "Traceback (most recent call last):"
 _POINTS_BACK = re.compile("above exception|CalledProcessError")
+# As dash and bash complain of a word that ends in one.
+_CARRIAGE_RETURN = re.compile(r"Illegal option -\r|\r: (not found|invalid option)|\\r': command not found")
 _KILLED_BY_SIGBUS = 135
 
 
@@ -45,6 +47,8 @@ def wall_advice(
         return None
     if exit_code == _KILLED_BY_SIGBUS:
         return _bus_error(manifest)
+    if _CARRIAGE_RETURN.search(stderr_tail):
+        return "The job's shell script has Windows line ends. Save it with LF alone, and send it again."
     text = "\n".join(stderr_tail.splitlines()[-_LAST_LINES:])
     if _TRACEBACK in text and not _POINTS_BACK.search(text):
         text = text.rpartition(_TRACEBACK)[2]

@@ -133,6 +133,25 @@ def test_a_rehearsal_runs_private_files_and_records_nothing(in_process, tmp_path
     assert in_process.home.entries.read_bytes() == before
 
 
+def test_a_rehearsal_says_that_it_lacks_the_route_s_data_set(in_process, succeeds, command, tmp_path):
+    home, data = in_process.home, write_files(tmp_path / "data", {"d": "data"})
+    succeeds(home, "dataset", "add", "wards", data)
+    succeeds(home, "route", "add", "wards", "--image", IMAGE, "--dataset", "wards", "--", "cat", "/data/d")
+    code, printed, said = command(home, "rehearse", "wards")
+    assert (code, printed) == (1, "") and "--data" in said
+    code, printed, said = command(home, "rehearse", "wards", "--data", data)
+    assert (code, printed) == (0, "data") and "--data" not in said
+
+
+@pytest.mark.parametrize("program", ["sh", "bash"])
+@pytest.mark.parametrize("script", ["set -e\nls\n", "ls\n"])
+def test_a_script_with_windows_line_ends_is_told_so(in_process, command, tmp_path, program, script):
+    words = "rehearse", "--image", IMAGE, "--input", tmp_path, "--", program, "/input/run.sh"
+    (tmp_path / "run.sh").write_text(script, newline="\r\n")
+    code, _, said = command(in_process.home, *words)
+    assert code == 1 and "line ends" in said
+
+
 def test_a_rehearsal_gets_the_files_that_a_job_would(in_process, shell, tmp_path):
     files = write_files(tmp_path / "in", {"kept": "", ".env": "", "a.log": "", ".gitignore": "*.log"})
     ran = in_process.cli(

@@ -81,9 +81,11 @@ def rehearsed_job(
     progress: Progress | None,
     waiting: Callable[[], object],
 ) -> Iterator[RehearsedJob]:
-    """Its results are in `out`, or else last until the block ends. `tell` hears which files are left out."""
+    """Its results are in `out`, or else last until the block ends. `tell` hears what is left out."""
     if out and out.exists() and any(out.iterdir()):
         raise ApplianceError(f"{out} is not empty; give a new folder")
+    if manifest.dataset and not data:
+        tell(f"the route's data set, {manifest.dataset.name}, is left out; --data DIR puts a folder at /data")
     with tempfile.TemporaryDirectory() as scratch:
         results, sent = out or Path(scratch), Path(scratch, "input") if folder else None
         if folder:
