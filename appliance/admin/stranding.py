@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from appliance.admin.datasets import queued_requests, read_plan
+from appliance.core.codes import Code
 from appliance.core.job import Request
 from appliance.core.published import Identity
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
 from appliance.home.clock import now
 from appliance.home.layout import Home
+from appliance.home.log import Damaged
 from appliance.home.permits import open_permits
+from appliance.home.published import standing_refusal
 from appliance.home.tree import BadTree
 
 # Is told a change's consequences, one sentence each, and raises to prevent it.
@@ -48,10 +51,17 @@ def removal_consequences(home: Home, route: str) -> list[str]:
         for receipt in open_receipts(home)
         if any(manifest.name == route for manifest in receipt.routes.values())
     ]
-    if waiting := [request.id for request in queued_requests(home) if route in _routes_of(home, request)]:
+    queued = (request.id for request in queued_requests(home) if route in _routes_of(home, request))
+    if waiting := [job_id for job_id in queued if not _was_rejected(home, job_id)]:
         more = f" and {len(waiting) - _MOST_NAMED} more" if len(waiting) > _MOST_NAMED else ""
         said.append(f"these queued requests can no longer run: {', '.join(waiting[:_MOST_NAMED])}{more}")
     return said
+
+
+def _was_rejected(home: Home, job_id: str) -> bool:
+    with suppress(Damaged):
+        return (refusal := standing_refusal(home, job_id)) is not None and refusal.code is Code.JOB_REJECTED
+    return False
 
 
 def _routes_of(home: Home, request: Request) -> Iterator[str]:

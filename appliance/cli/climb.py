@@ -116,7 +116,7 @@ def list_all(as_json: JsonOption = False) -> None:
     elif rows:
         _print(terminal.list_lines(rows))
     else:
-        note("There is no climb yet; `appliance climb init DIR` writes one to start from.")
+        note("No plan waits and no climb has opened; `appliance climb init DIR` writes a plan to start from.")
 
 
 @climb.command()

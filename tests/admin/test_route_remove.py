@@ -36,6 +36,7 @@ def test_it_names_all_that_it_voids_and_changes_nothing_unless_told(appliance, c
     appliance.cli("route", "update", "python", "--allow-grants")
     waiting, elsewhere, cancelled = (appliance.submit(route=name) for name in ("python", "other", "python"))
     appliance.cli("cancel", cancelled)
+    appliance.cli("reject", rejected := appliance.submit(), "--reason", "no")
     climb = (climber := Climber(appliance)).open()
     appliance.approve(grant := appliance.client.request_grant("python", jobs=1, seconds=3600).id)
     assert appliance.wait(grant).ok
@@ -43,9 +44,8 @@ def test_it_names_all_that_it_voids_and_changes_nothing_unless_told(appliance, c
     code, _, said = command(home, "route", "remove", "python")
 
     assert (code, home.route("python").exists()) == (1, True)
-    assert [name in said for name in (waiting, climb, grant, elsewhere, cancelled)] == [True] * 3 + [
-        False
-    ] * 2
+    asked = waiting, climb, grant, elsewhere, cancelled, rejected
+    assert [name for name in asked if name in said] == [waiting, climb, grant]
     assert command(home, "route", "remove", "python", "--yes")[0] == 0
     assert list(appliance.client.identity().routes) == ["other"]
     assert climber.close(climb).code is Code.CLIMB_CONCLUDED
