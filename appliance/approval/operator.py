@@ -20,12 +20,16 @@ from appliance.core.receipt import SignedReceipt
 
 @contextmanager
 def _snapshot(signing: Signing, meters: Meters, job_id: str) -> Iterator[Snapshot]:
-    verdict = None
+    state = None
     with suppress(ApplianceError):  # The snapshot meets any fault again.
-        verdict = signing.client.state(job_id).verdict
-    if verdict and verdict.held:
+        state = signing.client.state(job_id)
+    if state and state.verdict and state.verdict.held:
         raise Refusal(
             Code.JOB_ALREADY_RUN, f"{job_id} has run", f"`appliance release {job_id}` signs for its results"
+        )
+    if state and state.admission:
+        raise Refusal(
+            Code.JOB_ALREADY_RUN, f"{job_id} was already admitted", "submit it again under a new id"
         )
     with tempfile.TemporaryDirectory(prefix="appliance-review-") as private:
         with meters.copying(f"Copying {job_id}") as progress:

@@ -204,7 +204,8 @@ def test_the_commands_take_a_job_from_submit_to_fetch(side, done, tmp_path):
     status = json.loads(side.run("status", "--json").stdout)
     assert (status["problems"], status["workers_alive"]) == ([], 1)
     again = side.run("approve", job_id, "--key", side.appliance.key, "--yes")
-    assert (again.returncode, again.stdout) == (1, b"") and "JOB_ALREADY_RUN" in again.stderr
+    assert (again.returncode, again.stdout) == (1, b"")
+    assert again.stderr.startswith("error: JOB_ALREADY_RUN")  # Before any review.
 
 
 def test_openssh_alone_signs_a_draft_as_the_docs_say(side, tmp_path):
