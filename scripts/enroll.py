@@ -2,6 +2,7 @@
 
 import argparse
 import getpass
+import json
 import os
 import pwd
 import re
@@ -50,6 +51,14 @@ def _default_name() -> str:
 def _log_in(stack: Stack, client: Path, name: str, key: Path) -> None:
     """Issue an operator's token and have the client keep it. A token that was not kept is revoked."""
     url = stack.url("gateway")
+    if name in (json.loads(line)["name"] for line in stack.admin("token", "list", "--json").splitlines()):
+        if subprocess.run([client, "pending", "--url", url], capture_output=True, **as_caller()).returncode:
+            raise SetupError(
+                f"the key is trusted, but there is already a token named {name}. Give another --name or, if "
+                f"that token is yours and is lost, first run `./admin token revoke {name}`"
+            )
+        print("You are already logged in.")
+        return
     token = stack.admin("token", "add", name, "--role", "operator")
     try:
         subprocess.run(

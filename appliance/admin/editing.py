@@ -49,7 +49,7 @@ def draft_of(name: str, data: bytes, program: str, tell: Callable[[str], object]
     except BaseException:
         if draft.path.exists() and draft.path.read_bytes() != data:
             later = shlex.join([program, "config", "set", name, path, f"--expect={draft.expected}"])
-            tell(f"your text is kept in {path}. If {name} has not changed since, this saves it:\n  {later}")
+            tell(f"your text is kept in {path}. Mend it there, and save it with:\n  {later}")
         else:
             draft.path.unlink(missing_ok=True)
         raise

@@ -118,6 +118,13 @@ def test_a_token_that_the_client_did_not_keep_is_revoked(admin, remote, tmp_path
     assert "unkept" not in admin("token", "list").stdout
 
 
+def test_enrolling_under_the_name_of_another_s_token_leaves_that_token_alone(admin, remote, tmp_path):
+    admin("token", "add", "taken", "--role", "viewer")
+    before = admin("token", "list").stdout
+    refused = admin("enroll", f"{remote.key}.pub", "--name", "taken", XDG_CONFIG_HOME=str(tmp_path), code=1)
+    assert "./admin token revoke taken" in refused.stderr and admin("token", "list").stdout == before
+
+
 def test_a_backup_belongs_to_its_folders_owner_and_is_restored_under_a_running_stack(
     admin, stack, remote, tmp_path
 ):

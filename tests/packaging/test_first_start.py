@@ -36,6 +36,13 @@ def test_the_log_names_the_command_that_leads_to_a_signed_job(clone):
     assert not (clone.root / ".env").exists()
 
 
+def test_enrolling_again_keeps_the_login(clone):
+    before = clone.run("./admin", "token", "list")
+    clone.run("./admin", "enroll", f"{clone.root.parent / 'my key'}.pub")
+    assert clone.run("./admin", "token", "list") == before
+    assert run_hello(clone, "again") == "Hello from the sandbox!\n"
+
+
 def test_make_up_keeps_the_home_of_a_bare_start(clone):
     assert project_name(clone.root) == clone.name
     assert project_name(clone.root.with_name(f"{clone.name}-never-started")) == "appliance"
