@@ -40,7 +40,7 @@ def drain_and_wait(home: Home, waiting: Callable[[list[str]], object]) -> None:
         ", ".join(worker.running) or worker.name
         for worker in workers(home)
         if worker.is_alive(now())
-        and (worker.running or worker.phase != "draining" or parse_time(worker.time) < asked)
+        and (worker.busy_slots or worker.phase != "draining" or parse_time(worker.time) < asked)
     ]:
         waiting(busy)
         time.sleep(0.1)

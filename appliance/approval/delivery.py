@@ -52,7 +52,7 @@ def obstacles(client: Client) -> list[str]:
     status = client.status()
     if not (able := _able(status)):
         return status.problems
-    if all(len(worker.running) >= worker.slots for worker in able):
+    if all(worker.busy_slots >= worker.slots for worker in able):
         return [f"every slot is busy; receipts waiting: {status.waiting_receipts}"]
     return []
 
@@ -66,7 +66,7 @@ def expiry_warnings(client: Client, identity: Identity, receipt: Receipt) -> Ite
     able = _able(status)
     if not (slots := sum(worker.slots for worker in able)):
         return
-    ahead = sum(len(worker.running) for worker in able) + status.waiting_receipts
+    ahead = sum(worker.busy_slots for worker in able) + status.waiting_receipts
     longest = ahead // slots * max(route.limits.wall_seconds for route in identity.routes.values())
     if longest >= (parse_time(receipt.expires_at) - parse_time(receipt.issued_at)).total_seconds():
         yield (

@@ -124,7 +124,7 @@ def format_counts(counts: dict[str, int]) -> str:
 def _worker_words(worker: WorkerStatus, now: datetime) -> str:
     """Only its silence shows that a worker has been killed, so the heartbeat's age is part of its state."""
     age = format_duration(max(0, round((now - parse_time(worker.time)).total_seconds())))
-    busy = f"{len(worker.running)} of {worker.slots} slots busy"
+    busy = f"{worker.busy_slots} of {worker.slots} slots busy"
     return f"{worker.name}: {worker.phase}, {busy}, last heard {age} ago"
 
 

@@ -82,6 +82,12 @@ class WorkerStatus(Model):
     awaited: list[Awaited] = added_later([])
     # Whether its `trust_root` problem is that no key has been added yet.
     awaits_first_key: bool = added_later(False)
+    # How many more slots are busy with receipts that are not spent yet, and so speak for no job.
+    checking: int = added_later(0)
+
+    @property
+    def busy_slots(self) -> int:
+        return len(self.running) + self.checking
 
     def is_alive(self, now: datetime) -> bool:
         age = abs((now - parse_time(self.time)).total_seconds())

@@ -120,7 +120,7 @@ def _workers(statuses: Mapping[str, WorkerStatus | None], now: datetime) -> Iter
             for part in get_args(Part):
                 problems.add_metric([name, part], part in status.problems)
             slots.add_metric([name], status.slots)
-            busy.add_metric([name], len(status.running))
+            busy.add_metric([name], status.busy_slots)
             waiting.add_metric([name], status.waiting_receipts)
 
     yield _gauge("workers_alive", "Workers that are up.", value=sum(sample.value for sample in up.samples))

@@ -158,13 +158,15 @@ class Worker:
             check_disk(self._home)
         with self._condition.probing("heartbeat"):
             closings = [ticket.permit_id for ticket in self._dispatcher.waiting_closings()]
+            busy = list(self._dispatcher.slots.values())
             status = WorkerStatus(
                 name=self._name,
                 time=format_time(now()),
                 phase=phase,
                 problems=self._condition.problems(),
                 slots=self._dispatcher.settings.slots,
-                running=[job or "(being checked)" for job in list(self._dispatcher.slots.values())],
+                running=[job_id for job_id in busy if job_id],
+                checking=sum(not job_id for job_id in busy),
                 waiting_receipts=len(self._inbox),
                 signed_jobs=self._inbox.signed_jobs()[:_MAX_SIGNED_JOBS],
                 waiting_closings=closings,

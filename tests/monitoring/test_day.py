@@ -115,7 +115,7 @@ def day(tmp_path_factory):
 
         appliance.submit()
         os.utime(appliance.home.queue / appliance.submit(), (time.time() - 7200,) * 2)
-        eventually(lambda: not (beat := appliance.heartbeat()).running and not beat.waiting_receipts)
+        eventually(lambda: not (beat := appliance.heartbeat()).busy_slots and not beat.waiting_receipts)
         prometheus.see('ALERTS{alertname="RunIndeterminate"}')
         night = prometheus.catch_up()
 

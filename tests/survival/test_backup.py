@@ -44,7 +44,7 @@ def test_a_restore_voids_every_earlier_receipt_settles_what_was_open_and_keeps_t
     winner = climber.attempt(climb, solver(12)).job_id
     slow = climber.send(climb, solver(13, before=HELD))
     overtaking = climber.send(climb, solver(14))
-    eventually(lambda: len(faulty.heartbeat().running) == 1 and faulty.home.job(overtaking).input.exists())
+    eventually(lambda: faulty.heartbeat().busy_slots == 1 and faulty.home.job(overtaking).input.exists())
     running = faulty.begin(HELD)
     in_the_gap, unspent = faulty.submit(), faulty.submit()
     receipts = [faulty.sign(faulty.fields(job_id)) for job_id in (in_the_gap, unspent)]

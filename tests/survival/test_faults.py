@@ -12,7 +12,7 @@ from tests.support.folders import walk
 from tests.support.home import COMMAND, eventually, stamp
 from tests.survival.faulty import HELD, FaultyAppliance, filled
 from tests.survival.moments import ALL
-from tests.survival.mortal import believe_clock, shift_clock, shift_clock_at
+from tests.survival.mortal import believe_clock, run_at, shift_clock, shift_clock_at
 
 pytestmark = pytest.mark.engine
 
@@ -224,6 +224,19 @@ def test_sigterm_finishes_running_jobs_and_leaves_new_receipts_to_the_next_worke
     faulty.revive()
     assert faulty.wait(waiting).ok
     faulty.audit()
+
+
+def test_a_receipt_that_is_being_checked_fills_a_slot_and_names_no_job(pooled, tmp_path):
+    pooled.revive()
+    wait = f"until [ -e {tmp_path / 'go'} ]; do sleep 0.05; done"
+    pooled.worker.order(run_at, "before worker.boundary.Boundary._spend", wait)
+    pooled.drop(pooled.sign(pooled.fields(job_id := pooled.submit())))
+    try:
+        eventually(lambda: pooled.heartbeat().busy_slots == 1, "the slot to be busy")
+        assert pooled.client.status().running == []
+    finally:
+        (tmp_path / "go").touch()
+    assert pooled.wait(job_id).ok
 
 
 def test_drain_returns_once_running_jobs_have_ended_and_holds_across_a_restart(pooled):

@@ -41,7 +41,7 @@ def faulty(_faulty):
     yield _faulty
     control.resume(_faulty.home)
     _faulty.let_go()
-    eventually(lambda: not _faulty.heartbeat().running, "the slots to be free")
+    eventually(lambda: not _faulty.heartbeat().busy_slots, "the slots to be free")
 
 
 def open_long(climber, seconds, **fields):

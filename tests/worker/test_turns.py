@@ -38,7 +38,7 @@ def _faulty(tmp_path_factory):
 def faulty(_faulty):
     yield _faulty
     _faulty.let_go()
-    eventually(lambda: not _faulty.heartbeat().running, "the slot to be free")
+    eventually(lambda: not _faulty.heartbeat().busy_slots, "the slot to be free")
 
 
 def admissions_after(faulty, job_id):
