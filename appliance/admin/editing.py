@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.core.codes import ApplianceError
+from appliance.trust.signers import KRL_MAGIC
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Draft:
 
 
 def require_text(name: str, data: bytes, program: str) -> None:
-    if data.startswith(b"SSHKRL"):
+    if data.startswith(KRL_MAGIC):
         raise ApplianceError(
             f"{name} is a KRL, which is not text; use `{program} signer revoke`, or redirect `config show` "
             "to a file, change that with `ssh-keygen -k -u` and give it to `config set`"

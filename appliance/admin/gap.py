@@ -20,7 +20,7 @@ from appliance.admin.prune import files_of, records_of
 from appliance.admin.replaced import Replaced, replaced_homes
 from appliance.admin.unpacking import Source
 from appliance.climb.records import ClosingVerdict
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import TURNED_DOWN, ApplianceError
 from appliance.core.job import FROM_FOLDER
 from appliance.core.model import is_name
 from appliance.core.published import Identity
@@ -157,7 +157,7 @@ def _read_log(old: Replaced, source: Source, gap: Gap) -> None:
                     continue
                 if isinstance(record, Admission) and not _has_job(source, record.job_id):
                     gap.admitted.append(record.job_id)
-                elif isinstance(record, Verdict) and record.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
+                elif isinstance(record, Verdict) and record.code in TURNED_DOWN:
                     gap.called_off.add(record.job_id)
 
 

@@ -10,9 +10,7 @@ from appliance.client.views import ClosingProgress, JobState, Stream
 from appliance.climb import earlier
 from appliance.core.codes import ApplianceError
 from appliance.core.verdict import Verdict
-from appliance.core.walls import wall_advice
-
-_TAIL_BYTES = 8 << 10
+from appliance.core.walls import TAIL_BYTES, wall_advice
 
 
 def standing(state: JobState, blockers: Sequence[str] = (), refusal: Verdict | None = None) -> str:
@@ -115,5 +113,5 @@ def next_step(client: Client, job_id: str, verdict: Verdict) -> str | None:
 
 def stderr_tail(client: Client, state: JobState) -> str:
     size = next((output.size for output in state.results if output.path == "stderr"), 0)
-    chunks = client.read_stream(state.id, "stderr", max(0, size - _TAIL_BYTES)) if size else ()
+    chunks = client.read_stream(state.id, "stderr", max(0, size - TAIL_BYTES)) if size else ()
     return b"".join(chunks).decode(errors="replace")

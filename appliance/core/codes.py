@@ -107,6 +107,8 @@ NOT_OPENED = (
     Code.GAUGE_NOT_PER_UNIT,
     Code.CLIMB_NOT_OPENED,
 )
+# A request that a person stopped before it was admitted.
+TURNED_DOWN = (Code.JOB_REJECTED, Code.JOB_CANCELLED)
 SUCCESSES = frozenset({Code.EXECUTION_COMPLETED, *_OF_PERMITS})
 EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in (*_OF_PERMITS, *NOT_OPENED))
 REFUSALS = tuple(code for code in Code if code.step < 10 or code in NOT_OPENED)

@@ -11,6 +11,8 @@ from appliance.core.route import Manifest
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import OutputLimit
 
+# How much of the end of stderr a caller should give.
+TAIL_BYTES = 8 << 10
 # An earlier line is more likely a warning that the job lived through.
 _LAST_LINES = 40
 # So is whatever comes before a Python traceback, unless that points back to another error or to a child's.

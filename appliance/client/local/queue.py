@@ -11,7 +11,7 @@ from pathlib import Path
 from appliance.client.local.held import with_decisions
 from appliance.client.local.outbox import read_heartbeats
 from appliance.client.views import JobState, Pending, WaitsFor
-from appliance.core.codes import Code, Refusal
+from appliance.core.codes import TURNED_DOWN, Code, Refusal
 from appliance.core.grant import GrantTerms
 from appliance.core.job import Kind, Request
 from appliance.core.model import is_name
@@ -169,7 +169,7 @@ def read_pending(home: Home, job_id: str, age_seconds: float = 0) -> Pending | N
         if (is_known := has_records(home, job_id)) and admitted_state(home, job_id, outputs=False):
             return None
         if is_known and (refusal := standing_refusal(home, job_id)):
-            if refusal.code in (Code.JOB_REJECTED, Code.JOB_CANCELLED):
+            if refusal.code in TURNED_DOWN:
                 return None
             problem = problem or f"{refusal.code}: {refusal.detail}"
     except Damaged as damage:

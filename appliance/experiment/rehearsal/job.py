@@ -10,14 +10,12 @@ from appliance.client.selection import select
 from appliance.core.codes import ApplianceError
 from appliance.core.published import Identity
 from appliance.core.route import Manifest
-from appliance.core.walls import wall_advice
+from appliance.core.walls import TAIL_BYTES, wall_advice
 from appliance.home.tree import Progress
 from appliance.sandbox.engine import Engine
 from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
 from appliance.sandbox.rehearsal import rehearse
 from appliance.sandbox.runner import Outcome
-
-_STDERR_TAIL_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class RehearsedJob:
         """Which wall of the sandbox it seems to have hit, if any."""
         outcome, stderr = self.outcome, self.results / "stderr"
         with stderr.open("rb") as stream:
-            stream.seek(max(0, stderr.stat().st_size - _STDERR_TAIL_BYTES))
+            stream.seek(max(0, stderr.stat().st_size - TAIL_BYTES))
             tail = stream.read().decode(errors="replace")
         return wall_advice(
             outcome.code, tail, self.manifest, exit_code=outcome.exit_code, output_limit=outcome.output_limit

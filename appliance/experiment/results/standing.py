@@ -8,11 +8,10 @@ from appliance.client.views import ClosingProgress
 from appliance.climb import earlier
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.climb.signed_plan import VERSION, SignedPlan
-from appliance.core.codes import Code
+from appliance.core.codes import TURNED_DOWN, Code
 from appliance.core.verdict import Baseline, Verdict
 
 Status = Literal["pending", "opening", "not_opened", "open", "suspended", "closed"]
-_TURNED_DOWN = Code.JOB_REJECTED, Code.JOB_CANCELLED
 
 
 def runs_baseline_first(signed: SignedPlan) -> bool:
@@ -54,7 +53,7 @@ class Standing:
 
     @property
     def status(self) -> Status:
-        if self.verdict and not self.verdict.ok and (self.is_admitted or self.verdict.code in _TURNED_DOWN):
+        if self.verdict and not self.verdict.ok and (self.is_admitted or self.verdict.code in TURNED_DOWN):
             return "not_opened"
         if self.closing:
             return "closed"
