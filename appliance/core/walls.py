@@ -18,8 +18,6 @@ _LAST_LINES = 40
 # So is whatever comes before a Python traceback, unless that points back to another error or to a child's.
 _TRACEBACK = "Traceback (most recent call last):"
 _POINTS_BACK = re.compile("above exception|CalledProcessError")
-# As dash and bash complain of a word that ends in one.
-_CARRIAGE_RETURN = re.compile(r"Illegal option -\r|\r: (not found|invalid option)|\\r': command not found")
 _KILLED_BY_SIGBUS = 135
 
 
@@ -49,8 +47,6 @@ def wall_advice(
         return None
     if exit_code == _KILLED_BY_SIGBUS:
         return _bus_error(manifest)
-    if _CARRIAGE_RETURN.search(stderr_tail):
-        return "The job's shell script has Windows line ends. Save it with LF alone, and send it again."
     text = "\n".join(stderr_tail.splitlines()[-_LAST_LINES:])
     if _TRACEBACK in text and not _POINTS_BACK.search(text):
         text = text.rpartition(_TRACEBACK)[2]
@@ -163,6 +159,10 @@ def _too_many_inputs(manifest: Manifest) -> str:
     )
 
 
+def _line_ends(manifest: Manifest) -> str:
+    return "The job's shell script seems to have Windows line ends. Save it with LF alone, and send it again."
+
+
 _MISSING_MODULE = re.compile(
     r"(?:No module named|Cannot find (?:module|package)) '?([\w-]{1,64})(?:'|$)", re.A
 )
@@ -184,5 +184,7 @@ _SIGNS = (
     ),
     (r"^MemoryError|OutOfMemoryError: Java heap|heap out of memory|Unable to allocate \d|bad_alloc", _memory),
     (r"Bus error|SIGBUS", _bus_error),
+    # A carriage return that a shell prints as it is ends the line there. Otherwise it is quoted as $'\r'.
+    (r"Illegal option -(o pipefail)?$|^: (not found|invalid option)|\$'[^']{0,80}\\r'", _line_ends),
     (r"^the inputs could not be linked into /work", _too_many_inputs),
 )

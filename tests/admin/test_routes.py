@@ -144,12 +144,18 @@ def test_a_rehearsal_says_that_it_lacks_the_route_s_data_set(in_process, succeed
 
 
 @pytest.mark.parametrize("program", ["sh", "bash"])
-@pytest.mark.parametrize("script", ["set -e\nls\n", "ls\n"])
+@pytest.mark.parametrize("script", ["set -e\nls\n", "ls\n", "ls /tmp\n"])
 def test_a_script_with_windows_line_ends_is_told_so(in_process, command, tmp_path, program, script):
     words = "rehearse", "--image", IMAGE, "--input", tmp_path, "--", program, "/input/run.sh"
     (tmp_path / "run.sh").write_text(script, newline="\r\n")
     code, _, said = command(in_process.home, *words)
     assert code == 1 and "line ends" in said
+
+
+def test_line_ends_that_a_job_lived_through_do_not_hide_its_wall(in_process, command):
+    script = "ls\r\npython3 -c 'import absent'"
+    code, _, said = command(in_process.home, "rehearse", "--image", IMAGE, "--", "sh", "-c", script)
+    assert code == 1 and "image build" in said and "line ends" not in said
 
 
 def test_a_rehearsal_gets_the_files_that_a_job_would(in_process, shell, tmp_path):
