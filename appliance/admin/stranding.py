@@ -9,6 +9,7 @@ from appliance.core.job import Request
 from appliance.core.published import Identity
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest
+from appliance.home import guarded
 from appliance.home.clock import now
 from appliance.home.layout import Home
 from appliance.home.log import Damaged
@@ -51,8 +52,11 @@ def removal_consequences(home: Home, route: str) -> list[str]:
         for receipt in open_receipts(home)
         if any(manifest.name == route for manifest in receipt.routes.values())
     ]
-    queued = (request.id for request in queued_requests(home) if route in _routes_of(home, request))
-    if waiting := [job_id for job_id in queued if not _was_rejected(home, job_id)]:
+    waiting = [request.id for request in queued_requests(home) if route in _routes_of(home, request)]
+    # A receipt overturns a rejection, and its file's name need not say whose it is.
+    if not any(name.endswith(".receipt") for name in guarded.names(home, home.inbox)):
+        waiting = [job_id for job_id in waiting if not _was_rejected(home, job_id)]
+    if waiting:
         more = f" and {len(waiting) - _MOST_NAMED} more" if len(waiting) > _MOST_NAMED else ""
         said.append(f"these queued requests can no longer run: {', '.join(waiting[:_MOST_NAMED])}{more}")
     return said

@@ -52,6 +52,14 @@ def test_it_names_all_that_it_voids_and_changes_nothing_unless_told(appliance, c
     appliance.cli("verify")
 
 
+def test_it_names_a_rejected_job_whose_receipt_now_waits(appliance, command):
+    appliance.cli("reject", job_id := appliance.submit(), "--reason", "no")
+    appliance.cli("drain")
+    appliance.drop(appliance.sign(appliance.fields(job_id)))
+    code, _, said = command(appliance.home, "route", "remove", "python")
+    assert code == 1 and job_id in said
+
+
 def test_an_image_stays_held_while_another_route_needs_it(idle, succeeds):
     succeeds(idle.home, "route", "add", "other", "--image", IMAGE, "--", *PYTHON)
     succeeds(idle.home, "route", "remove", "python")
