@@ -48,16 +48,24 @@ def _default_name() -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", os.environ.get("SUDO_USER") or getpass.getuser()).lstrip("._-")
 
 
+def _keep_login(client: Path, url: str, name: str, key: Path) -> None:
+    """Change only the key, if the token `name` is the caller's own login as an operator here."""
+    shown = subprocess.run([client, "login", "--json"], capture_output=True, **as_caller())
+    login = {} if shown.returncode else json.loads(shown.stdout)
+    if (login.get("url"), login.get("name"), login.get("role")) != (url, name, "operator"):
+        raise SetupError(
+            f"the key is trusted, but there is already a token named {name}. Give another --name or, if "
+            f"that token is yours and is lost, first run `./admin token revoke {name}`"
+        )
+    if subprocess.run([client, "login", "--key", key], **as_caller()).returncode:
+        raise SetupError("the key is trusted, but your login still signs with the one before it")
+
+
 def _log_in(stack: Stack, client: Path, name: str, key: Path) -> None:
     """Issue an operator's token and have the client keep it. A token that was not kept is revoked."""
     url = stack.url("gateway")
     if name in (json.loads(line)["name"] for line in stack.admin("token", "list", "--json").splitlines()):
-        if subprocess.run([client, "pending", "--url", url], capture_output=True, **as_caller()).returncode:
-            raise SetupError(
-                f"the key is trusted, but there is already a token named {name}. Give another --name or, if "
-                f"that token is yours and is lost, first run `./admin token revoke {name}`"
-            )
-        print("You are already logged in.")
+        _keep_login(client, url, name, key)
         return
     token = stack.admin("token", "add", name, "--role", "operator")
     try:

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli.common import note, note_warning
+from appliance.cli.common import JsonOption, note, note_warning, print_json
 from appliance.client.connecting import current_login, log_in
 from appliance.client.login import login_path, remove_login, token_in
+from appliance.core.canonical import canonical
 from appliance.core.codes import ApplianceError
 from appliance.core.text import printable
 from appliance.home.bounded import TooLong, read_bounded
@@ -46,6 +47,7 @@ def login(
             help="The SSH key that you sign with. Only its path is kept.",
         ),
     ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Keep a gateway's address, your token and your key for later commands. With no URL, say who you are.
 
@@ -56,7 +58,10 @@ def login(
     if key and not address:
         saved = log_in(saved.url, saved.token, key)
     signing = f", signing with {saved.key}" if saved.key else ""
-    print(printable(f"Logged in to {saved.url} as {saved.name} ({saved.role}){signing}"))
+    if as_json:
+        print_json(canonical({"url": saved.url, "name": saved.name, "role": saved.role, "key": saved.key}))
+    else:
+        print(printable(f"Logged in to {saved.url} as {saved.name} ({saved.role}){signing}"))
     # Said now, and not only once a review has been read.
     for fault, path in key_faults(key) if key else ():
         if fault not in _MAY_STILL_SIGN:

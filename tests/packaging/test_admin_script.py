@@ -120,6 +120,7 @@ def test_a_token_that_the_client_did_not_keep_is_revoked(admin, remote, tmp_path
 
 def test_enrolling_under_the_name_of_another_s_token_leaves_that_token_alone(admin, remote, tmp_path):
     admin("token", "add", "taken", "--role", "viewer")
+    admin("enroll", f"{remote.key}.pub", "--name", "mine", XDG_CONFIG_HOME=str(tmp_path))
     before = admin("token", "list").stdout
     refused = admin("enroll", f"{remote.key}.pub", "--name", "taken", XDG_CONFIG_HOME=str(tmp_path), code=1)
     assert "./admin token revoke taken" in refused.stderr and admin("token", "list").stdout == before

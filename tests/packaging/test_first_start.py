@@ -1,5 +1,6 @@
 """A fresh clone, from a bare `docker compose up` to a signed job."""
 
+import json
 import re
 
 import pytest
@@ -38,7 +39,9 @@ def test_the_log_names_the_command_that_leads_to_a_signed_job(clone):
 
 def test_enrolling_again_keeps_the_login(clone):
     before = clone.run("./admin", "token", "list")
-    clone.run("./admin", "enroll", f"{clone.root.parent / 'my key'}.pub")
+    for key in (clone.root.parent / "my key", make_key(clone.root.parent / "next key")):
+        clone.run("./admin", "enroll", f"{key}.pub")
+        assert json.loads(clone.run("appliance", "login", "--json"))["key"] == str(key)
     assert clone.run("./admin", "token", "list") == before
     assert run_hello(clone, "again") == "Hello from the sandbox!\n"
 
