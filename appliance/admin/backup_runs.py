@@ -7,7 +7,7 @@ from pathlib import Path
 
 from appliance.admin.meter import Meter
 from appliance.core.held import OUTCOME_FILE
-from appliance.core.job import Job, check_path
+from appliance.core.job import Job, check_path, digest_files
 from appliance.core.verdict import Output, Verdict
 from appliance.home.files import digest_file, remove
 from appliance.home.held import Lost, inventory_path, read_inventory
@@ -74,7 +74,9 @@ class _Run:
             remove(self._target.input)
             with suppress(BadTree, FileNotFoundError):
                 found = self._meter.copy_tree(self._home, source, self._target.input)
-                if found == files or (self._is_pruned and set(found) <= set(files)):
+                paths = {file.path for file in found}
+                kept = [file for file in files if file.path in paths or not self._is_pruned]
+                if digest_files(found) == digest_files(kept):
                     return True
         return not files or (self._is_pruned and not os.path.lexists(self._source.input))
 

@@ -13,7 +13,7 @@ from appliance.admin.leftovers import sweep
 from appliance.admin.prune import discard_entry, files_of, free, size_of
 from appliance.admin.replaced import replaced_homes
 from appliance.core.codes import ApplianceError
-from appliance.core.job import FROM_FOLDER, MAX_REQUEST_BYTES, Job, parse_request
+from appliance.core.job import FROM_FOLDER, MAX_REQUEST_BYTES, Job, digest_files, parse_request
 from appliance.core.model import is_name, require_name
 from appliance.core.verdict import Admission
 from appliance.home import guarded
@@ -172,6 +172,6 @@ class _Eraser:
         if os.path.lexists(case / "input" / FROM_FOLDER / job_id):
             return True
         with suppress(FileNotFoundError, BadTree, ValueError), guarded.folder(self._home, case) as parent:
-            files = Job.read(guarded.read(self._home, place.job(job_id).job)).files
-            return any(snapshot(name, parent=parent) == files for name in os.listdir(parent))
+            content = digest_files(Job.read(guarded.read(self._home, place.job(job_id).job)).files)
+            return any(digest_files(snapshot(name, parent=parent)) == content for name in os.listdir(parent))
         return False

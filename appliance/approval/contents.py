@@ -101,7 +101,7 @@ class Contents:
             return "new"
         if old.digest != file.digest:
             return "changed"
-        return "same" if old == file else "mode"
+        return "same" if old.executable == file.executable else "mode"
 
     def size(self, file: File) -> int:
         return (self.folder / file.path).stat().st_size
@@ -229,3 +229,5 @@ class Contents:
         self.omitted.unlisted = sum(len(names) - len(names[:limit]) for names in (rows, self.removed))
         if self.omitted.unlisted:
             yield f"CUT      {self.omitted.unlisted} more NOT LISTED"
+        if rows and self.job.is_timed:
+            yield from self.screen.fact("  times  ", "signed as well, but neither shown nor compared")

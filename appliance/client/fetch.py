@@ -118,7 +118,7 @@ def download(transport: Transport, job_id: str, target: Path, progress: Progress
 def _save_inputs(transport: Transport, job_id: str, files: list[File], receiver: Receiver) -> None:
     contents = transport.read_across([(job_id, file.path) for file in files], inputs=True)
     for file, chunks in zip(files, contents, strict=True):
-        receiver.save(file.path, chunks, file.digest, file.executable)
+        receiver.save(file.path, chunks, file.digest, file.executable, file.mtime)
 
 
 def _fetch_winner(transport: Transport, climb_id: str, target: Path, progress: Progress | None) -> list[str]:

@@ -99,11 +99,13 @@ class Selection:
                 target = self.links.get(file.path)
                 yield file, tally.read(replace(file, path=target) if target else file)
 
-    def snapshot(self, target: Path | None = None, progress: Progress | None = None) -> list[File]:
-        """Hash the files, and copy them into the folder `target` if it is given."""
+    def snapshot(
+        self, target: Path | None = None, progress: Progress | None = None, *, timed: bool = False
+    ) -> list[File]:
+        """Hash the files, and copy them into the folder `target` if given, as `home.tree.snapshot` does."""
         if target and not target.is_dir():
             make_folder(target)
-        return [take_file(file, chunks, target) for file, chunks in self.read(progress)]
+        return [take_file(file, chunks, target, timed) for file, chunks in self.read(progress)]
 
     def notes(self, of: str = "") -> list[str]:
         """What was left out, why, and how to send it, a sentence each. `of` names the folder."""

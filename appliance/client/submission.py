@@ -14,7 +14,7 @@ from appliance.client.transport import Transport
 from appliance.client.views import IdTaken, NotFound
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.entry import missing_scripts
-from appliance.core.job import FROM_FOLDER, File, Job, Kind, Request
+from appliance.core.job import FROM_FOLDER, File, Job, Kind, Request, current_version, digest_files
 from appliance.core.model import require_name
 from appliance.home.tree import Progress
 
@@ -43,7 +43,7 @@ def new_request(
     job_id = f"{kind}-{os.urandom(5).hex()}" if id is None else require_name(id)
     fields = {"kind": kind, "id": job_id, "route": require_name(route), "submitter": submitter}
     try:
-        request = Request.parse({"schema_version": 1, "text": text, **fields})
+        request = Request.parse({"schema_version": current_version(kind), "text": text, **fields})
     except ValueError as error:
         raise Refusal(Code.JOB_MALFORMED, str(error)) from None
     if kind in ("job", "climb", "grant") and route not in (routes := sorted(transport.identity().routes)):
@@ -81,14 +81,14 @@ def submit_job(
     with _gathered(transport, input, from_jobs, progress) as (selection, brought):
         warnings += _unsound(transport, from_jobs)
         paths = selection.paths if selection else []
-        files = _hashed(selection, progress) if holding else []
+        files = _hashed(request, selection, progress) if holding else []
         holder_file = holding.sign(transport, request, files) if holding else None
         try:
             enqueue(transport, request, selection, progress, holder_file)
         except IdTaken:
             if not retry:
                 raise
-            _require_same(transport, request, files if holding else _hashed(selection, progress))
+            _require_same(transport, request, files if holding else _hashed(request, selection, progress))
             unused = []
             if holding and transport.state(request.id).waits_for == "person":
                 unused = [
@@ -99,8 +99,8 @@ def submit_job(
     return Submission(request, grant_id, False, paths, brought, warnings)
 
 
-def _hashed(selection: Selection | None, progress: Progress | None) -> list[File]:
-    return selection.snapshot(progress=progress) if selection else []
+def _hashed(request: Request, selection: Selection | None, progress: Progress | None) -> list[File]:
+    return selection.snapshot(progress=progress, timed=request.is_timed) if selection else []
 
 
 @contextmanager
@@ -135,22 +135,19 @@ def _unsound(transport: Transport, from_jobs: Sequence[str]) -> list[str]:
     return said
 
 
+def _job_with(transport: Transport, job_id: str) -> Job | None:
+    """None if it is malformed, or another agent's."""
+    for _ in range(2):  # One that leaves the queue as it is read is then in the outbox.
+        with suppress(Refusal, NotFound):
+            return transport.job(job_id)
+    return None
+
+
 def _require_same(transport: Transport, request: Request, files: list[File]) -> None:
-    """Raise `IdTaken` unless the job that has this id has this content. Who submitted it does not count."""
-
-    def digest_by(submitter: str) -> str:
-        return Job.of(request.model_copy(update={"submitter": submitter}), files).to_digest()
-
-    try:
-        earlier = transport.job(request.id)
-        is_same = earlier.to_digest() == digest_by(earlier.submitter)
-    except (Refusal, NotFound):
-        # It has just left the queue, its files have been pruned, or it is another agent's.
-        admission = None
-        with suppress(NotFound):
-            admission = transport.state(request.id).admission
-        is_same = admission is not None and admission.job_digest == digest_by(admission.submitter)
-    if not is_same:
+    """Raise `IdTaken` unless the job that has this id has this content, whatever its submitter and times."""
+    earlier = _job_with(transport, request.id)
+    content = request.kind, request.route, request.text, digest_files(files)
+    if not earlier or (earlier.kind, earlier.route, earlier.text, digest_files(earlier.files)) != content:
         raise IdTaken(
             f"the id {request.id} is taken by a job that is another's, or has another route, text or files; "
             "choose another id, or give none"

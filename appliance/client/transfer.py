@@ -119,7 +119,14 @@ class Receiver:
             if self._is_new:
                 self._target.rmdir()
 
-    def save(self, path: str, chunks: Iterable[bytes], digest: str, executable: bool = False) -> None:
+    def save(
+        self,
+        path: str,
+        chunks: Iterable[bytes],
+        digest: str,
+        executable: bool = False,
+        mtime: int | None = None,
+    ) -> None:
         """Write one file, which must turn out to have `digest`."""
         *folders, name = parts = safe_parts(path)
         place, hasher = self._partial, hashlib.sha256()
@@ -149,6 +156,8 @@ class Receiver:
             raise ApplianceError(f"{path[:200]!r} arrived with the digest {found}, but should have {digest}")
         if executable:
             place.chmod(place.stat().st_mode | 0o100)
+        if mtime is not None:
+            os.utime(place, (mtime, mtime))
 
 
 def _move(source: Path, place: Path) -> None:

@@ -108,13 +108,13 @@ class _Export:
             if folder == layout.CLOSING:
                 continue
             for file in read_job(files, admission, folder).files:
-                digests[job_id, folder, "input/" + file.path] = file.digest, file.executable
+                digests[job_id, folder, "input/" + file.path] = file.digest, file.executable, file.mtime
             self.write(*job_file)
             state = held.get(job_id)
             for output in state.results if state else verdict.outputs or []:
-                digests[job_id, folder, output.path] = output.digest, False
+                digests[job_id, folder, output.path] = output.digest, False, None
             if state and state.releases and verdict.commitments:
-                digests[job_id, folder, COMMITMENTS] = verdict.commitments, False
+                digests[job_id, folder, COMMITMENTS] = verdict.commitments, False, None
         for (name, chunks), terms in zip(self.streams(list(digests)), digests.values(), strict=True):
             self.receiver.save(name, chunks, *terms)
 

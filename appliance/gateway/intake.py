@@ -16,7 +16,7 @@ from appliance.client.local.queue import SIGNED_KINDS
 from appliance.client.local.staging import require_free
 from appliance.core.canonical import load_json
 from appliance.core.codes import Code, Refusal
-from appliance.core.job import Kind, Request
+from appliance.core.job import Kind, Request, current_version
 from appliance.core.model import NAME_PATTERN, Name
 from appliance.core.receipt import MAX_RECEIPT_BYTES
 from appliance.gateway.access import ApiCaller, Caller
@@ -34,7 +34,12 @@ _FORM = {
     "additionalProperties": False,
     "properties": {
         "text": {"type": "string", "description": "Arrives on the job's stdin. For a `grant`, its terms."},
-        "file": {"type": "array", "items": _BINARY, "description": "`filename` is a percent-encoded path."},
+        "file": {
+            "type": "array",
+            "items": _BINARY,
+            "description": "`filename` is a percent-encoded path. "
+            f"The part's `{wire.MTIME_HEADER}` header may give its time, in whole seconds since 1970.",
+        },
         "executable": {"type": "array", "items": _BINARY, "description": "A file that may be executed."},
         "holder": {**_BINARY, "description": "`holder.sig`, which puts the job under a grant."},
     },
@@ -91,7 +96,9 @@ def _proposal(
                 f"`appliance route update {route} --allow-grants`",
             )
     job_id = id or f"{kind}-{os.urandom(5).hex()}"
-    request = Request(schema_version=1, kind=kind, id=job_id, route=route, submitter=caller.token.name)
+    request = Request(
+        schema_version=current_version(kind), kind=kind, id=job_id, route=route, submitter=caller.token.name
+    )
     caller.view.check_request(request)
     require_free(caller.gateway.home, job_id)
     return request
@@ -101,13 +108,20 @@ Proposal = Annotated[Request, Depends(_proposal)]
 
 
 @router.post("/jobs", status_code=201, openapi_extra=_body("multipart/form-data", _FORM, required=False))
-async def submit(caller: ApiCaller, request: Proposal, http: HttpRequest) -> wire.Queued:
+async def submit(
+    caller: ApiCaller,
+    request: Proposal,
+    http: HttpRequest,
+    schema_version: Annotated[
+        int | None, Query(ge=1, description="By default 2 for a job with no `holder`, and otherwise 1.")
+    ] = None,
+) -> wire.Queued:
     """Queue a job, a plan, a candidate, a request to close or one for a grant, in the token's name."""
     name, limits = caller.token.name, caller.limits
     with caller.gateway.uploads.admit(
         name, per_minute=limits.uploads_per_minute, at_once=limits.open_uploads
     ):
-        upload = Upload(caller, request)
+        upload = Upload(caller, request, schema_version)
         try:
             length = int(http.headers.get("Content-Length", 0))
             await run_sync(upload.begin, http.headers.get("Content-Type", ""), length)

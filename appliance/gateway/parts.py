@@ -8,18 +8,20 @@ from collections.abc import Callable
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from appliance.client.http.wire import MTIME_HEADER
 from appliance.core.job import MAX_PATH_BYTES
 from appliance.gateway.problems import Denied
 
 Write = Callable[[bytes], None]
+OpenPart = Callable[[str, bytes | None, bytes | None], Write]
 
 NOT_MULTIPART = "the body should be multipart/form-data, with a boundary"
 
 
 class Parts:
-    """`open_part` is given each part's name and filename, and returns the function that takes its bytes."""
+    """`open_part` is given each part's name, filename and time, and returns the function for its bytes."""
 
-    def __init__(self, content_type: str, open_part: Callable[[str, bytes | None], Write]) -> None:
+    def __init__(self, content_type: str, open_part: OpenPart) -> None:
         media_type, options = parse_options_header(content_type)
         if media_type != b"multipart/form-data" or not options.get(b"boundary"):
             raise Denied(415, NOT_MULTIPART)
@@ -56,7 +58,8 @@ class Parts:
             raise Denied(400, "send each part as it is, with no Content-Transfer-Encoding")
         options = parse_options_header(self._headers.get(b"content-disposition"))[1]
         name = options.get(b"name", b"").decode(errors="replace")
-        self._write: Write = self._open_part(name, options.get(b"filename"))
+        mtime = self._headers.get(MTIME_HEADER.lower().encode())
+        self._write: Write = self._open_part(name, options.get(b"filename"), mtime)
 
     def _on_end(self) -> None:
         self._ended = True

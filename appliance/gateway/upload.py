@@ -2,17 +2,19 @@
 
 import fcntl
 import os
+import re
 import shutil
 import threading
 from contextlib import suppress
 from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
+from appliance.client.http.wire import MTIME_HEADER
 from appliance.client.local.staging import Staging, check_holder_size
 from appliance.climb.signed_plan import PLAN_FILE
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms
-from appliance.core.job import MAX_TEXT_BYTES, Request, check_path
+from appliance.core.job import FIXED_MTIME, MAX_TEXT_BYTES, Request, check_path, clamp_mtime, current_version
 from appliance.gateway.access import Caller
 from appliance.gateway.owners import terms_in
 from appliance.gateway.parts import NOT_MULTIPART, Parts, Write
@@ -63,11 +65,22 @@ def _checked_path(filename: bytes | None) -> str:
         raise _malformed(f"{path[:200]!r}: {error}") from None
 
 
+def _checked_mtime(header: bytes | None) -> int:
+    if header is None:
+        return FIXED_MTIME
+    if not re.fullmatch(rb"-?[0-9]{1,20}", header.strip()):
+        raise _malformed(f"{MTIME_HEADER}: should be whole seconds since 1970")
+    return clamp_mtime(int(header))
+
+
 class Upload:
     """Call `begin`, `feed` for each chunk, `finish`, and always `close`. Each of them blocks."""
 
-    def __init__(self, caller: Caller, request: Request) -> None:
-        self._caller, self._request = caller, request
+    def __init__(self, caller: Caller, request: Request, version: int | None) -> None:
+        """`version` is the `schema_version` that the sender named, if any."""
+        if version and version > current_version(request.kind):
+            raise _malformed(f"schema_version: a {request.kind} has no version {version}")
+        self._caller, self._request, self._version = caller, request, version
         self._quota, self._limits = caller.gateway.quota, caller.limits
         # At shutdown a request is cancelled without waiting for its thread.
         self._busy = threading.Lock()
@@ -91,10 +104,10 @@ class Upload:
     def _charge(self, size: int) -> None:
         self._quota.charge(self, size, self._limits, self._discard)
 
-    def _open_part(self, name: str, filename: bytes | None) -> Write:
+    def _open_part(self, name: str, filename: bytes | None, mtime: bytes | None) -> Write:
         self._close_file()
         if name in ("file", "executable"):
-            self._open_file(_checked_path(filename), executable=name == "executable")
+            self._open_file(_checked_path(filename), _checked_mtime(mtime), executable=name == "executable")
             return self._write_file
         if name not in ("text", "holder"):
             raise _malformed(f"{name[:80]!r} is not a known part: use text, file, executable or holder")
@@ -103,7 +116,7 @@ class Upload:
         self._fields[name] = bytearray()
         return self._write_text if name == "text" else self._write_holder
 
-    def _open_file(self, path: str, *, executable: bool) -> None:
+    def _open_file(self, path: str, mtime: int, *, executable: bool) -> None:
         assert self._staging
         if self._request.kind == "grant":
             raise _malformed("a grant carries no files")
@@ -112,7 +125,7 @@ class Upload:
         check_size(0, self._entries, self._limits)
         self._charge(names * NAME_COST)
         try:
-            self._file = self._staging.create(path, executable=executable)
+            self._file = self._staging.create(path, executable=executable, mtime=mtime)
         except FileExistsError:
             raise _malformed(f"{path[:200]!r} is given twice, or clashes with another path") from None
 
@@ -154,7 +167,9 @@ class Upload:
                 text = self._fields.get("text", b"").decode()
             except UnicodeDecodeError:
                 raise _malformed("text: is not UTF-8; put other bytes in a file") from None
-            request = self._request.model_copy(update={"text": text})
+            # A holder's signature covers the version, so there the default must never change.
+            version = self._version or (1 if "holder" in self._fields else self._request.schema_version)
+            request = self._request.model_copy(update={"text": text, "schema_version": version})
             if request.kind == "grant":
                 GrantTerms.of(request)
             self._charge(len(request.to_bytes()) + 1)

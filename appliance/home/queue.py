@@ -62,11 +62,15 @@ def read_holder_file(queue: Path, job_id: str) -> bytes | None:
 
 
 def snapshot_job(queue: Path, job_id: str, target: Path | None, progress: Progress | None = None) -> Job:
-    """A queued job as it is now, with its files copied to the new folder `target` if given."""
+    """A queued job as it is now, with its files copied to the new folder `target` if given.
+
+    Each copy has the time that the job lists for it, or else `FIXED_MTIME`.
+    """
     with open_entry(queue, job_id) as entry:
         request = _request_in(entry, job_id)
         if _holds(entry, "input"):
-            return Job.of(request, snapshot("input", target, parent=entry, progress=progress))
+            files = snapshot("input", target, parent=entry, progress=progress, timed=request.is_timed)
+            return Job.of(request, files)
     if target:
         make_folder(target)
     return Job.of(request, [])

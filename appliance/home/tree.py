@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from appliance.core.codes import ApplianceError
-from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
+from appliance.core.job import FIXED_MTIME, MAX_FILES, MAX_INPUT_BYTES, File, check_path, clamp_mtime
 from appliance.home.files import can_open_folders, set_mode
 
 # Called with the bytes done so far and the bytes in all.
@@ -126,6 +126,7 @@ class Listed:
     path: str
     size: int
     executable: bool
+    mtime: int
 
 
 @dataclass
@@ -189,7 +190,8 @@ def _listed(entry: os.DirEntry[str], path: str) -> Listed:
     if not stat.S_ISREG(status.st_mode):
         what = "a link" if stat.S_ISLNK(status.st_mode) else "a device, pipe or socket"
         raise BadTree(f"{path!r} is {what}: only regular files count; remove it or copy it in")
-    return Listed(path, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+    mtime = clamp_mtime(status.st_mtime_ns // 10**9)
+    return Listed(path, status.st_size, bool(status.st_mode & stat.S_IXUSR), mtime)
 
 
 def read_listed(root: Folder, file: Listed) -> Iterator[bytes]:
@@ -232,8 +234,8 @@ def _make_folders(path: Path) -> None:
         make_folder(path)
 
 
-def take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> File:
-    """Hash a file, and write it under the folder `target` if that is given."""
+def take_file(file: Listed, chunks: Iterator[bytes], target: Path | None, timed: bool) -> File:
+    """Hash a file, and write it under the folder `target` if that is given. `timed` is as for `snapshot`."""
     hasher = hashlib.sha256()
     with ExitStack() as stack:
         copy = None
@@ -247,7 +249,13 @@ def take_file(file: Listed, chunks: Iterator[bytes], target: Path | None) -> Fil
             hasher.update(chunk)
             if copy:
                 copy.write(chunk)
-    return File(path=file.path, digest="sha256:" + hasher.hexdigest(), executable=file.executable)
+    if target:
+        mtime = file.mtime if timed else FIXED_MTIME
+        os.utime(place, (mtime, mtime))
+    digest = "sha256:" + hasher.hexdigest()
+    return File(
+        path=file.path, digest=digest, executable=file.executable, mtime=file.mtime if timed else None
+    )
 
 
 def snapshot(
@@ -258,9 +266,11 @@ def snapshot(
     progress: Progress | None = None,
     max_files: int = MAX_FILES,
     max_bytes: int = MAX_INPUT_BYTES,
+    timed: bool = False,
 ) -> list[File]:
     """Hash the files under `source`, sorted by path, and copy them to the new folder `target` if given.
 
+    With `timed` each file is listed and copied with its own time. Without, a copy gets `FIXED_MTIME`.
     Every cap is met, and `progress(0, total)` has returned, before anything is written.
     """
     with open_root(source, parent) as root:
@@ -268,4 +278,4 @@ def snapshot(
         tally = Tally(root, found.size, progress)
         if target:
             make_folder(target)
-        return [take_file(file, tally.read(file), target) for file in found.files]
+        return [take_file(file, tally.read(file), target, timed) for file in found.files]

@@ -8,7 +8,7 @@ from pathlib import Path
 from appliance.client import ApplianceError, Client, Selection
 from appliance.client.transfer import Receiver
 from appliance.core.canonical import digest_bytes
-from appliance.core.job import MAX_INPUT_BYTES, Request
+from appliance.core.job import FIXED_MTIME, MAX_INPUT_BYTES, Request
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def written(files: dict[str, str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as private:
         with Receiver(Path(private), MAX_INPUT_BYTES) as receiver:
             for path, text in files.items():
-                receiver.save(path, [data := text.encode()], digest_bytes(data))
+                receiver.save(path, [data := text.encode()], digest_bytes(data), mtime=FIXED_MTIME)
         yield Path(private)
 
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
+from appliance.client.http.wire import MTIME_HEADER
 from appliance.client.selection import Selection
 from appliance.home.tree import Listed, Progress
 
@@ -45,7 +46,8 @@ class Form:
             parts.append(("holder", (None, holder_file)))
         for file in files.files if files else ():
             content = _LazyFile(file, self._read_next)
-            parts.append(("executable" if file.executable else "file", (quote(file.path), content, _BINARY)))
+            part = quote(file.path), content, _BINARY, {MTIME_HEADER: str(file.mtime)}
+            parts.append(("executable" if file.executable else "file", part))
         encoded = httpx.Request("POST", "/", files=parts)
         assert isinstance(encoded.stream, httpx.SyncByteStream)
         self._stream = encoded.stream

@@ -85,7 +85,7 @@ class HttpTransport(Connection, Transport):
         form = Form(request.text, files, progress, holder_file)
         # httpx reads no answer until it has sent the whole body.
         self._ask_for_room(request, form.length, files.entries if files else 0)
-        self.call(wire.Queued, "/jobs", form, **_target(request))
+        self.call(wire.Queued, "/jobs", form, **_target(request), schema_version=request.schema_version)
 
     # The inbox
 

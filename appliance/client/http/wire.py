@@ -19,6 +19,8 @@ from appliance.core.model import Model, Name
 from appliance.core.verdict import Admission
 
 API = "/api/v1"
+# On the part of an uploaded file: its modification time, in whole seconds since 1970.
+MTIME_HEADER = "Mtime"
 MAX_HOLD_SECONDS = 60
 MAX_PROOFS = 400
 MAX_JOB_ROWS = 1000

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from appliance.client.views import IdTaken
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import MAX_HOLDER_BYTES
-from appliance.core.job import Request
+from appliance.core.job import FIXED_MTIME, Request
 from appliance.home.layout import Home
 from appliance.home.queue import HOLDER_FILE, REQUEST_FILE
 from appliance.home.tree import open_folder
@@ -47,6 +47,7 @@ class Staging:
     def __init__(self, home: Home, prefix: str) -> None:
         self._home, self._name = home, prefix + os.urandom(8).hex()
         self._folders: set[str] = set()
+        self._mtimes: dict[str, int] = {}
         self._published = False
         with ExitStack() as stack:
             self._queue = stack.enter_context(open_folder(home.queue))
@@ -71,14 +72,20 @@ class Staging:
         above = ("/".join(parts[:depth]) for depth in range(1, len(parts)))
         return [folder for folder in above if folder not in self._folders]
 
-    def create(self, path: str, *, executable: bool = False) -> BinaryIO:
+    def create(self, path: str, *, executable: bool = False, mtime: int = FIXED_MTIME) -> BinaryIO:
         """A new input file, at a path that has been checked. Raises FileExistsError if the name is in use."""
         for folder in self.missing_folders(path):
             self._make_folder(folder)
+        self._mtimes[path] = mtime
         return self._create(f"input/{path}", 0o755 if executable else 0o644)
 
     def seal(self, request: Request, holder_file: bytes | None) -> None:
-        """Write the request, and let the worker, another user in the queue's group, read and delete it."""
+        """Write the request, and let the worker, another user in the queue's group, read and delete it.
+
+        Each input file must have been closed, since it gets its time now.
+        """
+        for path, mtime in self._mtimes.items():
+            os.utime(f"input/{path}", (mtime, mtime), dir_fd=self.descriptor)
         if holder_file is not None:
             with self._create(HOLDER_FILE, 0o644) as file:
                 file.write(holder_file)

@@ -71,7 +71,7 @@ class LocalTransport(Transport):
             raise ApplianceError(f"cannot write to {self.home.queue}: {error.strerror}") from None
         with closing(staging):
             for file, chunks in files.read(progress) if files else ():
-                with staging.create(file.path, executable=file.executable) as copy:
+                with staging.create(file.path, executable=file.executable, mtime=file.mtime) as copy:
                     copy.writelines(chunks)
             staging.seal(request, holder_file)
             staging.publish(request.id)
