@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.admin.meter import Meter
-from appliance.core.held import OUTCOME_FILE
 from appliance.core.job import Job, check_path, digest_files
+from appliance.core.results import RESULT_FILES, RESULT_FOLDERS
 from appliance.core.verdict import Output, Verdict
 from appliance.home.files import digest_file, remove
 from appliance.home.held import Lost, inventory_path, read_inventory
@@ -31,9 +31,12 @@ def copy_runs(home: Home, copy: Home, ledger: Ledger, meter: Meter) -> Iterator[
 
 def _inside(path: str) -> str:
     """A result's path, as the worker recorded it. Raises ValueError if it leads out of the run's folder."""
-    if path in ("stdout", "stderr", OUTCOME_FILE):
-        return path
-    return "output/" + check_path(path.removeprefix("output/"))
+    if path not in RESULT_FILES:
+        folder, _, inner = path.partition("/")
+        if folder not in RESULT_FOLDERS:
+            raise ValueError(f"no run has a result in {folder}")
+        check_path(inner)
+    return path
 
 
 class _Run:

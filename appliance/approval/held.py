@@ -29,6 +29,7 @@ from appliance.core.held import MAX_RELEASED_FILES, Inventory
 from appliance.core.job import Job
 from appliance.core.published import Identity
 from appliance.core.receipt import MAX_RECEIPT_BYTES, SignedReceipt, parse_receipt
+from appliance.core.results import find_named
 from appliance.core.verdict import HeldFile, Verdict
 from appliance.home.chunks import ChunkReader
 from appliance.home.room import require_room
@@ -163,10 +164,8 @@ class HeldResults:
 
     def named(self, name: str) -> list[HeldFile]:
         """The file of this path, or those in the folder of this path. `output/` may be left off."""
-        name = name.removeprefix("./").removeprefix("/").removesuffix("/")
-        for path in (name, f"output/{name}"):
-            if found := [file for file in self.inventory.files if f"{file.path}/".startswith(f"{path}/")]:
-                return found
+        if found := find_named(sorted(self.inventory.files, key=lambda file: file.path), name):
+            return found
         held = some([quote(file.path) for file in self.inventory.files])
         raise ApplianceError(f"{self.job.id} has no held file {quote(name)}. It has {held}")
 

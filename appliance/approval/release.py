@@ -20,6 +20,7 @@ from appliance.approval.terminal import Declined, print_rows, prompt, tell, tell
 from appliance.core.codes import ApplianceError
 from appliance.core.job import File, Job, sort_files
 from appliance.core.receipt import SignedReceipt
+from appliance.core.results import is_unfinished
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import HeldFile
 
@@ -95,6 +96,8 @@ class Release:
         yield from contents.omitted.warnings()
         if contents.omitted.binary:
             yield "To open a picture or another binary file, answer s, or give --save DIR."
+        if unfinished := [quote(file.path) for file in self.files if is_unfinished(file.path)]:
+            yield f"The run was cut short, so these may be incomplete: {some(unfinished)}."
         if self.results.verdict.grant or self.results.job.kind != "job":
             yield "UNREAD CODE may have made these files, and can hide data in what looks like a summary."
         yield (

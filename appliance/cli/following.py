@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 
-from appliance.cli.common import note
+from appliance.cli.common import note, note_warning
 from appliance.cli.progress import Ticker
 from appliance.client import Client, JobState, Verdict, advice
+from appliance.client.fetch import unfinished_warnings
 from appliance.client.held import held_standing
 from appliance.client.views import Stream
 from appliance.core.text import printable
@@ -20,6 +21,11 @@ def outcome(verdict: Verdict) -> str:
 def note_advice(client: Client, state: JobState) -> None:
     if said := state.verdict and advice.next_step(client, state.id, state.verdict):
         note(printable(said))
+
+
+def note_unfinished(job_id: str, paths: Iterable[str]) -> None:
+    for warning in unfinished_warnings(job_id, paths):
+        note_warning(warning)
 
 
 class StreamWriter:

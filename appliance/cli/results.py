@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import JsonOption, TimeoutOption, note, open_client, print_json
-from appliance.cli.following import Narrator, note_advice, outcome, show_stream
+from appliance.cli.following import Narrator, note_advice, note_unfinished, outcome, show_stream
 from appliance.cli.progress import copying
 from appliance.cli.tables import print_table
 from appliance.client import Status, Verdict, advice
@@ -73,15 +73,26 @@ def fetch(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="DIR", help="A new or empty folder. Default: ./ID")
     ] = None,
+    unfinished: Annotated[
+        bool,
+        typer.Option(
+            "--unfinished",
+            help="Copy what a running job has printed so far, and recent copies of its small files. "
+            "The folder is then ./ID-unfinished by default.",
+        ),
+    ] = False,
 ) -> None:
     """Copy a run's stdout, stderr and output/, or a climb's winner, and print the folder.
 
     Each file is checked against the digest on record. Of held results, it gets those that are released.
+    Files that may be incomplete, because the run was cut short, go in unfinished/.
     """
-    target = out or Path(job_id)
+    target = out or Path(f"{job_id}-unfinished" if unfinished else job_id)
     with open_client() as client, copying("Fetching") as progress:
-        paths = client.fetch(job_id, target, progress)
-    note(f"Files fetched, each with the digest on record: {len(paths)}")
+        paths = (client.fetch_unfinished if unfinished else client.fetch)(job_id, target, progress)
+    how = "with no digest on record yet" if unfinished else "each with the digest on record"
+    note(f"Files fetched, {how}: {len(paths)}")
+    note_unfinished(job_id, paths)
     print(target)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from appliance.cli.common import SubmitterOption, TimeoutOption, login, note, open_client
-from appliance.cli.following import Narrator, note_advice, outcome
+from appliance.cli.following import Narrator, note_advice, note_unfinished, outcome
 from appliance.cli.progress import copying
 from appliance.cli.submit import (
     FromOption,
@@ -73,4 +73,5 @@ def run(
             folder = fetch.deliver(client.transport, state, out, progress)
     if folder:
         note(f"The outputs are in {printable(str(folder))}")
+    note_unfinished(state.id, (file.path for file in state.results))
     raise typer.Exit(0 if state.ok else 1)

@@ -32,9 +32,9 @@ FromOption = Annotated[
     list[str] | None,
     typer.Option(
         "--from",
-        metavar="JOB",
-        help="Put that job's stdout, stderr and output/ under /input/from/JOB/; of held results, only "
-        "the released files. Repeatable.",
+        metavar="JOB[:PATH]",
+        help="Put that job's stdout, stderr and output/ under /input/from/JOB/, or only the file or folder "
+        "PATH; of held results, only the released files. Repeatable.",
     ),
 ]
 GrantOption = Annotated[

@@ -86,9 +86,10 @@ class Client:
         Of the folder `input`, ignored files, strays and credentials are left out. That, and anything else
         that is amiss, is said in a `SubmitWarning`. To look before sending, pass what `select` returns.
 
-        A plain job gets the outputs of each of `from_jobs` under `from/JOB/`. It is signed under an open
-        grant that this user holds on the route: `grant` may name one, or be False to ask a person. With
-        `retry`, a taken id is no error if its job has the same route, text and files.
+        A plain job gets the results of each of `from_jobs` under `from/JOB/`, copied inside the appliance.
+        `JOB:PATH` names one file or folder of them. The job is signed under an open grant that this user
+        holds on the route: `grant` may name one, or be False to ask a person. With `retry`, a taken id is
+        no error if its job has the same route, text and files, whatever their times.
         """
         request = submission.new_request(self.transport, kind, route, id, text, submitter)
         if kind == "job":
@@ -222,9 +223,17 @@ class Client:
         """Copy a run's outputs, or a climb's winner, to a new or empty folder. Returns the paths written.
 
         No file appears until all have been checked against the digests on record. Of held results it gets
-        those that are released, and may add them to a folder that has an earlier release.
+        those that are released, and may add them to a folder that has an earlier release. A file under
+        `unfinished/` may be incomplete, because the run was cut short.
         """
         return fetch.fetch(self.transport, job_id, target, progress)
+
+    def fetch_unfinished(self, job_id: str, target: Path, progress: Progress | None = None) -> list[str]:
+        """Copy a running job's streams so far, and recent copies of its small files, to a new folder.
+
+        Returns the paths written. The files go under `unfinished/`. Nothing has a digest on record yet.
+        """
+        return fetch.fetch_unfinished(self.transport, job_id, target, progress)
 
     def files(self, job_id: str) -> list[PublishedFile]:
         """All that is published in `outbox/jobs/ID`, sorted by path."""

@@ -1,38 +1,60 @@
 """Copy a job's results or inputs to a folder, checking each file against the digest on record."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from appliance.client.held import held_standing
-from appliance.client.selection import RESULT_NAMES, results_in
+from appliance.client.selection import results_in, some_of
 from appliance.client.transfer import Receiver, in_the_way, is_free, is_partial, safe_parts
 from appliance.client.transport import Transport
 from appliance.client.views import STREAMS, JobState, NotFound
 from appliance.climb.records import AttemptVerdict
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, Job, digest_files
+from appliance.core.results import RESULT_NAMES, is_unfinished
 from appliance.core.verdict import Output
 from appliance.home.files import digest_file
 from appliance.home.records import read_record
 from appliance.home.tree import BadTree, Progress, survey
 
 
-def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> list[str]:
-    """`Client.fetch`."""
-    state = transport.state(job_id)
+def require_results(state: JobState) -> list[Output]:
+    """A run's results as they are on record. Raises, with the cause, if it has none to give."""
+    job_id = state.id
     if state.verdict is None:
+        so_far = f", and `appliance fetch {job_id} --unfinished` copies what it has written so far"
         raise ApplianceError(
             f"{job_id} is still {state.phase}; `appliance wait {job_id}` waits for its verdict"
+            + (so_far if state.shows_progress else "")
         )
-    if state.verdict.code is Code.CLIMB_OPENED:
-        return _fetch_winner(transport, job_id, target, progress)
     if not state.results or state.is_pruned:
         if state.verdict.held:
             raise ApplianceError(held_standing(state))
         raise ApplianceError(f"{job_id} has no outputs: {state.verdict.code}: {state.verdict.detail}")
     if stray := {safe_parts(output.path)[0] for output in state.results} - RESULT_NAMES:
         raise ApplianceError(f"{min(stray)!r} is listed among the results of {job_id}, but no run has that")
-    outputs = (rest := _still_to_fetch(state, target)) or state.results
+    return state.results
+
+
+def outputs_are_gone(job_id: str, cause: NotFound) -> NotFound:
+    return NotFound(f"the outputs of {job_id} are gone, and may have been pruned: {cause}")
+
+
+def unfinished_warnings(job_id: str, paths: Iterable[str]) -> list[str]:
+    """One sentence if any of these results is unfinished, and otherwise none."""
+    listed = some_of(filter(is_unfinished, paths), 3)
+    return [f"these files of {job_id} are unfinished, and may be incomplete: {listed}"] if listed else []
+
+
+def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> list[str]:
+    """`Client.fetch`."""
+    state = transport.state(job_id)
+    if state.verdict and state.verdict.code is Code.CLIMB_OPENED:
+        return _fetch_winner(transport, job_id, target, progress)
+    results = require_results(state)
+    outputs = (rest := _still_to_fetch(state, target)) or results
     total = sum(output.size for output in outputs)
     try:
         with Receiver(target, total, progress, total, adding=bool(rest)) as receiver:
@@ -40,8 +62,35 @@ def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | 
             for output, chunks in zip(outputs, contents, strict=True):
                 receiver.save(output.path, chunks, output.digest)
     except NotFound as error:
-        raise NotFound(f"the outputs of {job_id} are gone, and may have been pruned: {error}") from None
+        raise outputs_are_gone(job_id, error) from None
     return [output.path for output in outputs]
+
+
+def fetch_unfinished(transport: Transport, job_id: str, target: Path, progress: Progress | None) -> list[str]:
+    """`Client.fetch_unfinished`."""
+    _require_progress(transport.state(job_id))
+    saved = []
+    with Receiver(target, MAX_INPUT_BYTES, progress) as receiver:
+        for path in (file.path for file in transport.files(job_id)):
+            if path in STREAMS or is_unfinished(path):
+                try:
+                    first = next(chunks := transport.read(job_id, path), b"")
+                except NotFound:
+                    continue  # The job has deleted it since, or has ended.
+                receiver.save(path, chain([first], chunks), None)
+                saved.append(path)
+    return saved
+
+
+def _require_progress(state: JobState) -> None:
+    if state.phase == "finished":
+        raise ApplianceError(f"{state.id} has ended; `appliance fetch {state.id}` gets all of its results")
+    if not state.admission:
+        raise ApplianceError(f"{state.id} is {state.phase}, and has written nothing")
+    if state.admission.held:
+        raise ApplianceError(f"{state.id} is running on private data, so all that it writes is held")
+    if not state.shows_progress:
+        raise ApplianceError(f"{state.id} is not a plain job, so it shows no unfinished files")
 
 
 def _still_to_fetch(state: JobState, target: Path) -> list[Output]:

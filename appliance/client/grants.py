@@ -83,7 +83,7 @@ class Holding(NamedTuple):
     nonce: str
 
     def sign(self, transport: Transport, request: Request, files: list[File]) -> bytes:
-        """`holder.sig` for a job. The caller hashed `files` itself: no digest here is the other side's."""
+        """`holder.sig` for a job. Of the digests, only those of earlier results are the other side's."""
         bearer = transport.bearer()
         named = request.model_copy(update={"submitter": bearer.name}) if bearer else request
         statement = {

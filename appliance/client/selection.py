@@ -15,6 +15,7 @@ from appliance.client.ignoring import GIT_RULES, OWN_RULES, Rules, as_base, last
 from appliance.client.transfer import is_partial
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import MAX_FILES, MAX_INPUT_BYTES, File, check_path
+from appliance.core.results import RESULT_NAMES
 from appliance.core.text import printable
 from appliance.home.tree import (
     BadTree,
@@ -33,7 +34,6 @@ _STRAYS = {
     *(".DS_Store", "__MACOSX", "Thumbs.db"),
 }
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-RESULT_NAMES = {"stdout", "stderr", "output", "outcome.json"}
 
 
 class SubmitWarning(UserWarning):
@@ -89,7 +89,7 @@ class Selection:
     @property
     def entries(self) -> int:
         """How many files and folders will arrive."""
-        return len(self.files) + len({folder for path in self.paths for folder in _folders_of(path)})
+        return count_entries(self.paths)
 
     def read(self, progress: Progress | None = None) -> Iterator[tuple[Listed, Iterator[bytes]]]:
         """Each file with its content, which is opened when first read. Use each up before the next."""
@@ -242,6 +242,11 @@ def _resolved(path: Path) -> Path:
 def _folders_of(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def count_entries(paths: Collection[str]) -> int:
+    """How many files and folders it takes to hold these files."""
+    return len(paths) + len({folder for path in paths for folder in _folders_of(path)})
 
 
 def _usual_reason(path: str, is_folder: bool, *, is_top: bool) -> Reason | None:

@@ -1,20 +1,17 @@
 """Queueing a job: bringing in earlier outputs, signing under a grant, and retrying."""
 
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from appliance.client import grants
-from appliance.client.fetch import fetch
+from appliance.client import bringing, grants
 from appliance.client.selection import Selection, check_candidate, check_text, some_of
 from appliance.client.transport import Transport
-from appliance.client.views import IdTaken, NotFound
-from appliance.core.codes import ApplianceError, Code, Refusal
+from appliance.client.views import Brought, IdTaken, NotFound
+from appliance.core.codes import Code, Refusal
 from appliance.core.entry import missing_scripts
-from appliance.core.job import FROM_FOLDER, File, Job, Kind, Request, current_version, digest_files
+from appliance.core.job import File, Job, Kind, Request, current_version, digest_files
 from appliance.core.model import require_name
 from appliance.home.tree import Progress
 
@@ -58,12 +55,13 @@ def enqueue(
     files: Selection | None,
     progress: Progress | None,
     holder_file: bytes | None,
+    brought: Sequence[Brought] = (),
 ) -> None:
     """Queue a request, unless its text holds a secret or it is a candidate with a data set's labels."""
     check_text(request.text, transport.token)
     if files and request.kind == "candidate":
         check_candidate(files)
-    transport.transmit(request, files, progress, holder_file)
+    transport.transmit(request, files, brought, progress, holder_file)
 
 
 def submit_job(
@@ -78,61 +76,34 @@ def submit_job(
 ) -> Submission:
     """`Client.submit` for a plain job. The caller passes on the notes of `input`."""
     holding, warnings = grants.choose(transport, request.route, grant)
-    with _gathered(transport, input, from_jobs, progress) as (selection, brought):
-        warnings += _unsound(transport, from_jobs)
-        paths = selection.paths if selection else []
-        files = _hashed(request, selection, progress) if holding else []
-        holder_file = holding.sign(transport, request, files) if holding else None
-        try:
-            enqueue(transport, request, selection, progress, holder_file)
-        except IdTaken:
-            if not retry:
-                raise
-            _require_same(transport, request, files if holding else _hashed(request, selection, progress))
-            unused = []
-            if holding and transport.state(request.id).waits_for == "person":
-                unused = [
-                    f"{request.id} is not put under the grant {holding.grant_id}; for that, give it a new id"
-                ]
-            return Submission(request, None, True, paths, brought, unused)
+    earlier = bringing.choose(transport, from_jobs)
+    bringing.require_fit(input.files if input else [], earlier.files)
+    brought = [file.path for file in earlier.files]
+    paths = (input.paths if input else []) + brought
+    files = list_files(input, earlier.files, progress) if holding else []
+    holder_file = holding.sign(transport, request, files) if holding else None
+    try:
+        enqueue(transport, request, input, progress, holder_file, earlier.files)
+    except IdTaken:
+        if not retry:
+            raise
+        _require_same(transport, request, files if holding else list_files(input, earlier.files, progress))
+        unused = []
+        if holding and transport.state(request.id).waits_for == "person":
+            unused = [
+                f"{request.id} is not put under the grant {holding.grant_id}; for that, give it a new id"
+            ]
+        return Submission(request, None, True, paths, brought, unused)
     grant_id = holding.grant_id if holding else None
-    return Submission(request, grant_id, False, paths, brought, warnings)
+    return Submission(request, grant_id, False, paths, brought, warnings + earlier.warnings)
 
 
-def _hashed(request: Request, selection: Selection | None, progress: Progress | None) -> list[File]:
-    return selection.snapshot(progress=progress, timed=request.is_timed) if selection else []
-
-
-@contextmanager
-def _gathered(
-    transport: Transport, input: Selection | None, from_jobs: Sequence[str], progress: Progress | None
-) -> Iterator[tuple[Selection | None, list[str]]]:
-    """The input together with the earlier jobs' outputs, and the latter's paths."""
-    if not from_jobs:
-        yield input, []
-        return
-    with tempfile.TemporaryDirectory(prefix="appliance-") as private:
-        folder, brought = Path(private, "input"), []
-        if input:
-            input.snapshot(folder, progress)
-        for job_id in dict.fromkeys(from_jobs):
-            place = f"{FROM_FOLDER}/{require_name(job_id)}"
-            if (folder / place).exists() or (folder / FROM_FOLDER).is_file():
-                raise ApplianceError(f"the input is in the way of {place}, where the outputs of {job_id} go")
-            brought += [f"{place}/{path}" for path in fetch(transport, job_id, folder / place, progress)]
-        yield Selection.assembled(folder), brought
-
-
-def _unsound(transport: Transport, from_jobs: Sequence[str]) -> list[str]:
-    """A warning for each of the earlier jobs that did not succeed, or of which only released files come."""
-    said = []
-    for state in map(transport.state, dict.fromkeys(from_jobs)):
-        if state.verdict and not state.verdict.ok:
-            said.append(f"{state.id} ended as {state.verdict.code}, so its outputs may be incomplete")
-        if state.verdict and state.verdict.held:
-            released = some_of(file.path for file in state.results)
-            said.append(f"the results of {state.id} are held, so only the released files come: {released}")
-    return said
+def list_files(
+    input: Selection | None, brought: Sequence[Brought], progress: Progress | None = None
+) -> list[File]:
+    """A plain job's files: its own, which are hashed here, and earlier results with the digests on record."""
+    own = input.snapshot(progress=progress, timed=True) if input else []
+    return own + [file.to_file() for file in brought]
 
 
 def _job_with(transport: Transport, job_id: str) -> Job | None:

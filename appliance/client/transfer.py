@@ -123,11 +123,11 @@ class Receiver:
         self,
         path: str,
         chunks: Iterable[bytes],
-        digest: str,
+        digest: str | None,
         executable: bool = False,
         mtime: int | None = None,
     ) -> None:
-        """Write one file, which must turn out to have `digest`."""
+        """Write one file, which must turn out to have `digest` if one is on record."""
         *folders, name = parts = safe_parts(path)
         place, hasher = self._partial, hashlib.sha256()
         if any(map(is_partial, parts)):
@@ -152,7 +152,7 @@ class Receiver:
                 file.write(chunk)
                 if self._progress:
                     self._progress(self._done, self._total)
-        if (found := "sha256:" + hasher.hexdigest()) != digest:
+        if digest is not None and (found := "sha256:" + hasher.hexdigest()) != digest:
             raise ApplianceError(f"{path[:200]!r} arrived with the digest {found}, but should have {digest}")
         if executable:
             place.chmod(place.stat().st_mode | 0o100)

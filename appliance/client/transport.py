@@ -6,6 +6,7 @@ from typing import Protocol
 from appliance.client.selection import Selection
 from appliance.client.views import (
     Bearer,
+    Brought,
     ClimbOutline,
     GrantState,
     JobRow,
@@ -47,7 +48,12 @@ class Transport(Protocol):
         return
 
     def transmit(
-        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+        self,
+        request: Request,
+        files: Selection | None,
+        brought: Sequence[Brought],
+        progress: Progress | None,
+        holder_file: bytes | None,
     ) -> None:
         """Queue a request, whole or not at all. Only `submission.enqueue`, which checks it, calls this."""
 

@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, Tag
 
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import ApplianceError, Code
-from appliance.core.job import Kind
+from appliance.core.job import FIXED_MTIME, FROM_FOLDER, File, Kind
 from appliance.core.model import Model, Name, Nonce, Time, added_later, parse_time
 from appliance.core.published import Awaited, WorkerStatus
 from appliance.core.verdict import Admission, Output, Verdict
@@ -103,6 +103,12 @@ class JobState(Model):
         return bool(
             verdict and verdict.ok and (self.results or not verdict.held or verdict.kind == "attempt")
         )
+
+    @property
+    def shows_progress(self) -> bool:
+        """Whether it is a running job whose small files are mirrored to `unfinished/`."""
+        admission = self.admission
+        return bool(admission and not self.verdict and admission.job_kind == "job" and not admission.held)
 
     @property
     def results(self) -> list[Output]:
@@ -226,6 +232,25 @@ class PublishedFile(Model):
 
     path: str
     size: int
+
+
+class Brought(NamedTuple):
+    """A result of an earlier job, which a new job gets among its files at `path`."""
+
+    job_id: str
+    result: Output
+
+    @property
+    def path(self) -> str:
+        return f"{FROM_FOLDER}/{self.job_id}/{self.result.path}"
+
+    @property
+    def size(self) -> int:
+        return self.result.size
+
+    def to_file(self) -> File:
+        """As the new job lists it."""
+        return File(path=self.path, digest=self.result.digest, executable=False, mtime=FIXED_MTIME)
 
 
 class Content(NamedTuple):

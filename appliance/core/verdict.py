@@ -33,7 +33,7 @@ class Signer(Model):
 
 
 class Output(Model):
-    """`stdout`, `stderr` or `output/PATH`."""
+    """`stdout`, `stderr`, `output/PATH` or, for a file that may be incomplete, `unfinished/PATH`."""
 
     path: str
     digest: Digest

@@ -12,6 +12,7 @@ from appliance.client import Client, NotFound
 from appliance.core.codes import ApplianceError
 from appliance.core.job import MAX_DEPTH
 from appliance.core.model import explain, require_name
+from appliance.core.results import is_unfinished
 from appliance.core.text import printable
 from appliance.home.bounded import join_bounded
 from appliance.home.tree import BadTree, Folder, Progress, Skip, open_root, read_listed, survey
@@ -111,7 +112,9 @@ class Files:
             sizes = {file.path: file.size for file in client.files(job_id)}
         except NotFound:
             sizes = {}
-        small = [path for path, size in sizes.items() if size <= _SMALL_BYTES][:_MAX_SMALL_FILES]
+        # While a job runs, an unfinished file may grow or vanish.
+        small = [path for path, size in sizes.items() if size <= _SMALL_BYTES and not is_unfinished(path)]
+        del small[_MAX_SMALL_FILES:]
         fetched: dict[str, bytes] = {}
 
         def chunks(name: str) -> Iterable[bytes]:

@@ -13,8 +13,8 @@ from appliance.client.waiting import poll
 from appliance.climb import earlier
 from appliance.climb.records import ClosingVerdict
 from appliance.core.codes import ApplianceError
-from appliance.core.held import OUTCOME_FILE
 from appliance.core.model import is_name
+from appliance.core.results import RESULT_NAMES
 from appliance.core.verdict import Admission, Record, Restoration, Verdict
 from appliance.evidence.copies import Copies
 from appliance.evidence.files import MAX_FAULTS_SHOWN, BadEvidence, Files, agree, blaming
@@ -29,7 +29,7 @@ from appliance.ledger.notes import Checkpoint
 # A worker may be between two of its writes, or `prune` between two of its deletions.
 PATIENCE_SECONDS = 1
 # In the folder of a held run, what a release adds. The names are those of files, or of folders.
-_OF_RELEASES = {"stdout", "stderr", "output", OUTCOME_FILE, COMMITMENTS, "releases"}
+_OF_RELEASES = {*RESULT_NAMES, COMMITMENTS, "releases"}
 _T = TypeVar("_T")
 
 
@@ -144,6 +144,12 @@ class _Outbox:
             files.unread.clear()  # A release's files come before its verdict.
         files.finish()
 
+    def check_still_held(self, job_id: str, files: Files) -> None:
+        """A held run shows nothing while it runs. It may have ended since the checkpoint."""
+        if (folder := _folder(job_id)) + "verdict.json" not in files.sizes:
+            files.unread = _of_releases(files, folder)
+            files.finish()
+
     def check_climb(self, climb_id: str) -> None:
         if home := self.client.home:
             # The client refuses a damaged folder as a whole, and here the file at fault is to be named.
@@ -168,6 +174,8 @@ class _Outbox:
             yield partial(
                 self.in_job, job_id, partial(self.copies.check_job, job_id=job_id, folder=_folder(job_id))
             )
+        for job_id in (each.job_id for each in self.walk.unsettled.values() if each.held):
+            yield partial(self.in_job, job_id, partial(self.check_still_held, job_id))
         for job_id, run in self.walk.held.items():
             yield partial(self.in_job, job_id, partial(self.check_released, run))
         for climb_id in self.copies.of_climbs:

@@ -6,6 +6,7 @@ from appliance.climb import earlier
 from appliance.climb.records import Confirmation
 from appliance.climb.signed_plan import VERSION
 from appliance.core.codes import NOT_OPENED
+from appliance.core.results import is_unfinished
 from appliance.core.verdict import Output
 from appliance.evidence.bundle import Proven, ProvenClimb
 from appliance.evidence.outbox import Summary
@@ -79,6 +80,7 @@ def of_bundle(proven: Proven) -> tuple[str, Rows]:
         rows.append(("not shown", "another use of the slot, or a revocation left out: verify the whole log"))
     exited = "" if verdict.exit_code is None else f", exit code {verdict.exit_code}"
     rows.append(("outcome", f"{verdict.code}{exited}"))
+    rows += _file_rows("unfinished", [file for file in verdict.outputs or () if is_unfinished(file.path)])
     if verdict.held:
         rows.append(("held", f"its results come from private data, and are bound by {verdict.commitments}"))
     for release in proven.releases:

@@ -23,6 +23,7 @@ from appliance.client.local.transport import LocalTransport
 from appliance.client.selection import Selection
 from appliance.client.transport import JobFile
 from appliance.client.views import (
+    Brought,
     ClimbOutline,
     Content,
     Fault,
@@ -75,7 +76,12 @@ class AgentView(View):
         return name
 
     def transmit(
-        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+        self,
+        request: Request,
+        files: Selection | None,
+        brought: Sequence[Brought],
+        progress: Progress | None,
+        holder_file: bytes | None,
     ) -> None:
         raise Denied(403, "an agent queues a request only by uploading it")
 

@@ -174,7 +174,7 @@ async def files(caller: ApiCaller, id: Name) -> wire.FileList:
 
 @router.get("/jobs/{id}/file", response_class=Attachment)
 def published_file(caller: ApiCaller, id: Name, path: FilePath, offset: Index = 0) -> Attachment:
-    """One of those files, such as `stdout` or `output/PATH`."""
+    """One of those files, such as `stdout`, `output/PATH` or `unfinished/PATH`."""
     return download(caller, caller.view.read(id, path, offset), path)
 
 

@@ -9,6 +9,7 @@ import anyio
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Query
 from fastapi import Request as HttpRequest
+from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from appliance.client.http import wire
@@ -41,6 +42,11 @@ _FORM = {
             f"The part's `{wire.MTIME_HEADER}` header may give its time, in whole seconds since 1970.",
         },
         "executable": {"type": "array", "items": _BINARY, "description": "A file that may be executed."},
+        "from": {
+            "type": "string",
+            "description": "Earlier results to copy to `from/JOB/`: a percent-encoded `JOB` or `JOB:PATH` "
+            "on each line.",
+        },
         "holder": {**_BINARY, "description": "`holder.sig`, which puts the job under a grant."},
     },
 }
@@ -51,11 +57,15 @@ def _body(media_type: str, schema: dict[str, Any], *, required: bool = True) -> 
     return {"requestBody": {"required": required, "content": {media_type: {"schema": schema}}}}
 
 
+def _require_serving(caller: Caller) -> None:
+    if caller.gateway.is_stopping():
+        raise Denied(503, "the gateway is stopping, and has kept nothing of this request; send it again")
+
+
 async def _receive(http: HttpRequest, caller: Caller) -> Message:
     seconds = caller.limits.upload_idle_seconds
     for _ in range(seconds):
-        if caller.gateway.is_stopping():
-            raise Denied(503, "the gateway is stopping, and has kept nothing of this request; send it again")
+        _require_serving(caller)
         with anyio.move_on_after(1):
             return await http.receive()
     raise Denied(408, f"nothing arrived for {seconds} seconds (upload_idle_seconds)")
@@ -127,6 +137,11 @@ async def submit(
             await run_sync(upload.begin, http.headers.get("Content-Type", ""), length)
             async for chunk in _chunks(http, caller):
                 await run_sync(upload.feed, chunk)
+            await run_sync(upload.end_body)
+            while await run_sync(upload.copy_more):
+                _require_serving(caller)
+                if await http.is_disconnected():
+                    raise ClientDisconnect
             await run_sync(upload.finish)
         finally:
             with anyio.CancelScope(shield=True):

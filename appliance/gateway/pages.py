@@ -22,6 +22,7 @@ from appliance.client.http import wire
 from appliance.core.codes import ApplianceError
 from appliance.core.job import Job
 from appliance.core.model import Name, parse_time
+from appliance.core.results import is_unfinished
 from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 from appliance.core.verdict import Verdict
@@ -154,6 +155,7 @@ def _job_page(view: View, job_id: str) -> HTMLResponse:
             _excerpt(view, job_id, name, sizes[name]) for name in ("stdout", "stderr") if sizes.get(name)
         ],
         outputs=[(path, size) for path, size in sizes.items() if path.startswith("output/")],
+        unfinished=[(path, size) for path, size in sizes.items() if is_unfinished(path)],
         evidence=[name for name in ("verdict.json", "receipt", "attestation.json") if name in sizes],
     )
 

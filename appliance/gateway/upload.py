@@ -5,20 +5,31 @@ import os
 import re
 import shutil
 import threading
+from collections.abc import Generator
 from contextlib import suppress
 from typing import BinaryIO
 from urllib.parse import unquote_to_bytes
 
+from appliance.client import bringing
 from appliance.client.http.wire import MTIME_HEADER
 from appliance.client.local.staging import Staging, check_holder_size
+from appliance.client.selection import count_entries
 from appliance.climb.signed_plan import PLAN_FILE
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import GrantTerms
-from appliance.core.job import FIXED_MTIME, MAX_TEXT_BYTES, Request, check_path, clamp_mtime, current_version
+from appliance.core.job import (
+    FIXED_MTIME,
+    MAX_FILES,
+    MAX_TEXT_BYTES,
+    Request,
+    check_path,
+    clamp_mtime,
+    current_version,
+)
 from appliance.gateway.access import Caller
 from appliance.gateway.owners import terms_in
 from appliance.gateway.parts import NOT_MULTIPART, Parts, Write
-from appliance.gateway.problems import Denied
+from appliance.gateway.problems import Denied, log
 from appliance.gateway.quota import NAME_COST
 from appliance.gateway.settings import GatewayLimits
 from appliance.home.layout import Home
@@ -28,6 +39,7 @@ from appliance.home.tree import open_folder
 ENTRY_COST = 3 * NAME_COST
 
 _PREFIX = ".upload-"
+_MAX_FROM_BYTES = 16 << 20
 
 
 def sweep(home: Home) -> None:
@@ -55,10 +67,14 @@ def _malformed(detail: str) -> Refusal:
     return Refusal(Code.JOB_MALFORMED, detail)
 
 
+def _unquoted(data: bytes) -> str:
+    return unquote_to_bytes(data).decode(errors="surrogateescape")
+
+
 def _checked_path(filename: bytes | None) -> str:
     if filename is None:
         raise _malformed("a file's part needs a filename: its path under /input")
-    path = unquote_to_bytes(filename).decode(errors="surrogateescape")
+    path = _unquoted(filename)
     try:
         return check_path(path)
     except ValueError as error:
@@ -74,7 +90,10 @@ def _checked_mtime(header: bytes | None) -> int:
 
 
 class Upload:
-    """Call `begin`, `feed` for each chunk, `finish`, and always `close`. Each of them blocks."""
+    """Call `begin`, `feed` for each chunk, `end_body`, `copy_more` until it is false, and `finish`.
+
+    Always call `close`. Each of them blocks.
+    """
 
     def __init__(self, caller: Caller, request: Request, version: int | None) -> None:
         """`version` is the `schema_version` that the sender named, if any."""
@@ -87,6 +106,7 @@ class Upload:
         self._parts: Parts | None = None
         self._staging: Staging | None = None
         self._file: BinaryIO | None = None
+        self._copying: Generator[int, None, None] | None = None
         self._fields: dict[str, bytearray] = {}
         self._received = self._entries = 0
 
@@ -109,12 +129,13 @@ class Upload:
         if name in ("file", "executable"):
             self._open_file(_checked_path(filename), _checked_mtime(mtime), executable=name == "executable")
             return self._write_file
-        if name not in ("text", "holder"):
-            raise _malformed(f"{name[:80]!r} is not a known part: use text, file, executable or holder")
+        writers = {"text": self._write_text, "holder": self._write_holder, "from": self._write_from}
+        if name not in writers:
+            raise _malformed(f"{name[:80]!r} is not a known part: use text, file, executable, from or holder")
         if name in self._fields:
             raise _malformed(f"{name}: is given twice")
         self._fields[name] = bytearray()
-        return self._write_text if name == "text" else self._write_holder
+        return writers[name]
 
     def _open_file(self, path: str, mtime: int, *, executable: bool) -> None:
         assert self._staging
@@ -143,6 +164,11 @@ class Upload:
         self._fields["holder"] += data
         check_holder_size(self._fields["holder"])
 
+    def _write_from(self, data: bytes) -> None:
+        self._fields["from"] += data
+        if len(self._fields["from"]) > _MAX_FROM_BYTES:
+            raise Denied(413, f"from: is longer than {_MAX_FROM_BYTES} bytes; bring fewer files")
+
     def _close_file(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -156,13 +182,36 @@ class Upload:
                 raise Denied(415, NOT_MULTIPART)
             self._parts.feed(chunk)
 
+    def end_body(self) -> None:
+        with self._busy:
+            if self._parts:
+                self._parts.finish()
+            self._close_file()
+            if references := bytes(self._fields.pop("from", b"")).split(maxsplit=MAX_FILES):
+                self._begin_copying(references)
+
+    def _begin_copying(self, references: list[bytes]) -> None:
+        """Earlier results count against the queue's quota, but not against the limits on an upload."""
+        assert self._staging
+        if self._request.kind != "job" or len(references) > MAX_FILES:
+            raise _malformed(f"from: is only for a plain job, and takes at most {MAX_FILES} references")
+        view = self._caller.view
+        brought = bringing.choose(view, map(_unquoted, references)).files
+        names = count_entries([file.path for file in brought])
+        self._charge(sum(file.size for file in brought) + names * NAME_COST)
+        self._copying = self._staging.bring(view, brought)
+        earlier = ", ".join(dict.fromkeys(file.job_id for file in brought))
+        log.info("%s asks for results of %s in %s", self._request.submitter, earlier, self._request.id)
+
+    def copy_more(self) -> bool:
+        """Copy a chunk of the earlier results. Returns False once none is left."""
+        with self._busy:
+            return self._copying is not None and next(self._copying, None) is not None
+
     def finish(self) -> None:
         with self._busy:
             staging = self._staging
             assert staging
-            if self._parts:
-                self._parts.finish()
-            self._close_file()
             try:
                 text = self._fields.get("text", b"").decode()
             except UnicodeDecodeError:
@@ -191,6 +240,8 @@ class Upload:
     def _discard(self) -> None:
         with suppress(OSError):
             self._close_file()
+            if self._copying:
+                self._copying.close()
         staging, self._staging = self._staging, None
         if staging:
             staging.close()

@@ -21,7 +21,7 @@ from appliance.home.log import Listed
 
 
 def is_for_operators(home: Home, path: str) -> bool:
-    """Whether a path in a job's folder is the encrypted copy of held results, or any unfinished file."""
+    """Whether a path in a job's folder is the encrypted copy of held results, or a draft of any file."""
     name = path.partition("/")[0].casefold()
     return name.startswith(".") or name == home.job("any").encrypted.name
 

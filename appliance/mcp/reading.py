@@ -8,6 +8,7 @@ from contextlib import suppress
 from mcp_types import ImageContent
 
 from appliance.client import Client, JobState, NotFound
+from appliance.core.results import is_unfinished
 from appliance.core.verdict import Output
 from appliance.home.bounded import TooLong, join_bounded
 from appliance.mcp.sizes import ROOM, Result, cost, first_that_fit, most_that_fit, present
@@ -139,8 +140,10 @@ def show_run(client: Client, job_id: str, outputs: list[Output]) -> Result:
     stderr = _excerpt(client, job_id, streams["stderr"], room) if "stderr" in streams else ""
     room = max(_LEAST_BYTES, _STREAMS_BYTES - cost(stderr))
     stdout = _excerpt(client, job_id, streams["stdout"], room) if "stdout" in streams else ""
-    listed = first_that_fit(({"path": file.path, "size": file.size} for file in files), _LIST_BYTES)
+    # Half a picture would be no valid image, so only whole files are shown.
     pictures = _pictures(client, job_id, files)
+    files += [output for output in outputs if is_unfinished(output.path)]
+    listed = first_that_fit(({"path": file.path, "size": file.size} for file in files), _LIST_BYTES)
     return {
         "stdout": stdout,
         "stderr": stderr,

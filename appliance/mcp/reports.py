@@ -4,15 +4,19 @@ from appliance.client import Client, JobState, Verdict, advice
 from appliance.client.held import held_standing
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.core.codes import NOT_OPENED, Code
+from appliance.core.results import is_unfinished
 from appliance.experiment.render import wording
 from appliance.experiment.results.overview import read_overview, read_plan_to_explain
 from appliance.mcp.reading import show_run, stderr_end
 from appliance.mcp.sizes import Result, paged, present
 
 
-def waiting(client: Client, state: JobState, next_call: str) -> Result:
+def waiting(client: Client, state: JobState, next_call: str, offset: int = 0) -> Result:
+    """Where it stands, with a page of the files that a running job has written so far."""
     refusal = advice.awaited_refusal(client, state)
-    return present(waits_for_plan=state.waits_for_plan, plan_refusal=refusal and refusal.code.value) | {
+    head: Result = present(
+        waits_for_plan=state.waits_for_plan, plan_refusal=refusal and refusal.code.value
+    ) | {
         "id": state.id,
         "phase": state.phase,
         "waits_for": state.waits_for,
@@ -20,6 +24,11 @@ def waiting(client: Client, state: JobState, next_call: str) -> Result:
         "problems": client.status().problems,
         "next": f"{advice.standing(state, refusal=refusal)}. {next_call}",
     }
+    published = client.files(state.id) if state.shows_progress else []
+    if not (files := [file for file in published if is_unfinished(file.path)]):
+        return head
+    head["next"] += " The `unfinished` files may be incomplete, and read_result reads them."
+    return paged(head, "unfinished", files[offset:], offset, "wait_for_job", lambda file: file.model_dump())
 
 
 def held(state: JobState) -> Result:
@@ -67,6 +76,8 @@ def _ended(client: Client, state: JobState, verdict: Verdict) -> Result:
             steps.append("No attempt was spent. Change the files, and call try_candidate again.")
     elif verdict.code in NOT_OPENED:
         said["answer"] = read_overview(client, state.id).answer.model_dump(mode="json")
+    if any(is_unfinished(file.path) for file in state.results):
+        steps.append("The files under unfinished/ may be incomplete, since the run was cut short.")
     said |= present(next=" ".join(filter(None, steps)))
     return {"id": state.id, "phase": state.phase, "ok": verdict.ok} | said
 

@@ -1,6 +1,7 @@
 """A grant from its request to the morning after, by the commands, over a real gateway and worker."""
 
 import json
+import os
 import shlex
 
 import pytest
@@ -100,3 +101,17 @@ def test_a_grant_that_could_never_open_is_not_queued(agent, shared):
         result = agent("grant", "request", *arguments, "--jobs", 1, "--id", "never")
         assert result.returncode == 1 and words in result.stderr
     assert not (shared.home.queue / "never").exists()
+
+
+def test_a_holder_signs_for_a_jobs_times_and_for_earlier_results(agent, gateway, shared, tmp_path):
+    client = gateway.client("agent")
+    shared.approve(grant := client.request_grant("night", jobs=2, seconds=600).id)
+    assert client.wait(grant, 120).ok
+    first = client.submit("night", input=write_files(tmp_path / "first", {"main.py": "print(42)"}))
+    assert client.wait(first, 120).ok
+
+    code = f"import os\nprint(open('/input/from/{first}/stdout').read(), os.stat('/input/main.py').st_mtime)"
+    os.utime(write_files(tmp_path / "second", {"main.py": code}) / "main.py", (1234567, 1234567))
+    second = client.submit("night", input=tmp_path / "second", from_jobs=[f"{first}:stdout"])
+    assert client.wait(second, 120).grant.id == grant
+    assert shared.stdout(second).split() == ["42", "1234567.0"]

@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -421,3 +422,10 @@ def test_a_plan_that_the_appliance_would_refuse_is_not_offered_for_signing(unser
     with pytest.raises(Refusal, match=r"deadline: .* has passed") as refusal:
         unserved.review(submit_plan(unserved, deadline="2020-01-01T00:00:00Z"))
     assert refusal.value.code is Code.JOB_MALFORMED
+
+
+def test_a_file_with_only_another_time_is_the_same(unserved):
+    unserved.approved({"main.py": "print(1)\n"})
+    job_id = unserved.submit({"main.py": "print(1)\n"})
+    os.utime(unserved.home.queue / job_id / "input/main.py", (1, 1))
+    assert "Files: 1 same." in flat(" ".join(unserved.review(job_id)))

@@ -75,7 +75,7 @@ def test_run_leaves_out_follows_fetches_and_can_be_repeated_and_built_on(shared,
 
     (shared.home.job(first).output / "table").write_text("43")
     changed = run("submit", "python", "--id", (third := new_id()), "--from", first, **side)
-    assert changed.returncode == 1 and "arrived with the digest" in changed.stderr
+    assert changed.returncode == 1 and "no longer has the digest on record" in changed.stderr
     assert not (shared.home.queue / third).exists()
 
 

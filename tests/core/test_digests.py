@@ -41,7 +41,7 @@ def test_the_canonical_form_matches_the_public_vectors(name):
 @given(requests, file_lists)
 def test_a_jobs_digest_is_that_of_the_documented_object_with_files_in_utf8_order(request, listed):
     ordered = sorted(listed, key=lambda file: file.path.encode())
-    value = dict(request) | {"files": [dict(file) for file in ordered]}
+    value = dict(request) | {"files": [file.model_dump() for file in ordered]}
     assert Job.of(request, listed).to_digest() == "sha256:" + hashlib.sha256(canonical(value)).hexdigest()
 
 

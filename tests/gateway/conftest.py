@@ -1,5 +1,6 @@
 import pytest
 
+from appliance.client import connect
 from appliance.home.files import remove
 from tests.gateway.browser import chromium
 from tests.gateway.support import UNPRIVILEGED, bare_home, change_identity
@@ -25,6 +26,12 @@ def gateway(_shared_gateway):
         remove(path)
     change_identity(home)
     assert "Traceback" not in _shared_gateway.log()[logged:]
+
+
+@pytest.fixture(params=["home", "url"])
+def alice(request, gateway):
+    """A client of the submitter of planted jobs, over each transport."""
+    return connect(gateway.home.root) if request.param == "home" else gateway.client("agent", "alice")
 
 
 @pytest.fixture

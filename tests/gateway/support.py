@@ -10,18 +10,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from appliance.client.http.wire import API
+from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code
 from appliance.core.grant import GrantTerms
 from appliance.core.job import Job, Request
 from appliance.core.model import format_time
 from appliance.core.published import Identity, Metrics
 from appliance.core.receipt import Receipt, SignedReceipt
-from appliance.core.verdict import Admission, UnderGrant, Verdict
+from appliance.core.verdict import Admission, Output, UnderGrant, Verdict
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 from appliance.trust.sshsig import fingerprint
 from tests.client.unserved import MANIFEST
-from tests.support.home import stamp
+from tests.support.home import stamp, write_files
 
 WORKER = GID = 10001
 # With no capability, modes bind uid 0 as they bind anyone. Another uid may be unable to read this Python.
@@ -147,9 +148,25 @@ def open_grant(home, grant_id, job_ids=(), audience="test", **terms):
     return grant
 
 
-def part(data, filename=None, name="file"):
+def plant_run(home, job_id, results, code=Code.EXECUTION_COMPLETED, **admitted):
+    """A job of alice's with these files in its folder. With no `code` it is still running."""
+    folder = home.job(job_id)
+    write_files(folder.path, results)
+    folder.admission.write_bytes(admission_of(job_id, **admitted).to_bytes())
+    job = Job(schema_version=1, id=job_id, route="python", submitter="alice", files=[])
+    folder.job.write_bytes(job.to_bytes())
+    if code:
+        outputs = [
+            Output(path=path, digest=digest_bytes(data), size=len(data)) for path, data in results.items()
+        ]
+        publish(home, verdict_of(job_id, code, outputs=outputs))
+    return folder
+
+
+def part(data, filename=None, name="file", mtime=None):
     names = f'name="{name}"' + ("" if filename is None else f'; filename="{filename}"')
-    return f"--B\r\nContent-Disposition: form-data; {names}\r\n\r\n".encode() + data + b"\r\n"
+    timed = "" if mtime is None else f"Mtime: {mtime}\r\n"
+    return f"--B\r\nContent-Disposition: form-data; {names}\r\n{timed}\r\n".encode() + data + b"\r\n"
 
 
 class SlowUpload:

@@ -54,10 +54,10 @@ def test_a_folder_arrives_byte_for_byte_and_comes_back_the_same(gateway, tmp_pat
     client.submit("python", id="job", text="é\r\n\0", input=source, progress=lambda *step: seen.append(step))
 
     job = snapshot_job(gateway.home.queue, "job", None)
-    assert (job.text, job.files) == ("é\r\n\0", snapshot(source))
+    assert (job.text, job.files) == ("é\r\n\0", snapshot(source, timed=True))
     assert seen[-1][0] == seen[-1][1] > 3 << 20
     assert client.download("job", tmp_path / "copy") == job
-    assert snapshot(tmp_path / "copy") == job.files
+    assert snapshot(tmp_path / "copy", timed=True) == job.files
 
 
 def test_an_upload_holds_one_file_open_at_a_time(gateway, tmp_path):

@@ -8,10 +8,11 @@ from appliance.evidence.bundle import verify_bundle
 from appliance.evidence.export import export
 from appliance.evidence.files import BadEvidence, Files
 from appliance.evidence.trusted import ApplianceKey, Operators
+from appliance.home.files import remove
 from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
 from tests.support.gateway import Gateway
-from tests.support.home import write_files
+from tests.support.home import eventually, write_files
 from tests.support.private import await_held, release_fields, run_held, traces
 from tests.survival.faulty import verify
 
@@ -107,3 +108,23 @@ def test_a_private_climb_s_bundle_has_the_releases_of_its_attempts(private, tmp_
     assert [each.job_id for each in check(private, tmp_path / "bundle").releases] == [attempt]
     assert (tmp_path / "bundle/attempts/0/stdout").read_text() == "hello\n"
     verify(private.home.root)
+
+
+def test_a_running_job_may_show_unfinished_files_unless_it_is_held(private):
+    sleeper = "import time\ntime.sleep(60)"
+    for route in ("python", "private"):
+        private.approve(job_id := private.submit(sleeper, route=route))
+        eventually(private.home.job(job_id).admission.exists)
+        private.await_checkpoint()
+        planted = write_files(private.home.job(job_id).path / "unfinished", {"loss.csv": "0.9"})
+        if route == "python":
+            assert verify(private.home.root).unsettled == 1
+        else:
+            with pytest.raises(BadEvidence) as raised:
+                verify(private.home.root)
+            assert [fault.split(":")[0] for fault in raised.value.faults] == [
+                f"jobs/{job_id}/unfinished/loss.csv"
+            ]
+        remove(planted)
+        private.client.cancel(job_id, 120)
+        private.wait(job_id)

@@ -100,6 +100,26 @@ def test_the_agent_gets_the_table_and_not_the_rows_beside_it(private, place, tmp
     assert b"rows.csv" not in private.home.entries.read_bytes()
 
 
+def test_no_reference_brings_a_file_that_is_held_or_shows_its_name(private, gateway):
+    job_id = run_held(private, submitter="agent")
+    release(private, job_id, "--file", "table.csv", "--yes")
+    eventually(lambda: private.client.state(job_id).releases)
+    held = ("rows.csv", "output/rows.csv", "stderr", "held.age", "../../../state/results", "job.json")
+    for role in ("agent", "operator"):
+        http = gateway.http(role)
+        for path in held:
+            reply = http.post("/jobs?route=python", files={"from": (None, f"{job_id}:{path}")})
+            assert (reply.status_code, reply.json()["detail"].endswith("It has output/table.csv")) == (
+                404,
+                True,
+            )
+        later = http.post("/jobs?route=python", files={"from": (None, f"{job_id}\n{job_id}:output")}).json()
+        assert [file.path for file in private.client.job(later["id"]).files] == [
+            f"from/{job_id}/output/table.csv"
+        ]
+    assert leaks(private.home) == [] and MARKER not in gateway.log()
+
+
 def test_a_job_may_have_several_releases_and_a_later_job_gets_only_what_is_released(private):
     job_id = run_held(private)
     with pytest.raises(ApplianceError):

@@ -18,7 +18,7 @@ from appliance.home.layout import Home
 from appliance.trust.root import read_settings
 from tests.climb.climber import Climber, solver
 from tests.support.folders import contents
-from tests.support.home import eventually
+from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD, FaultyAppliance, filled, verify
 
 pytestmark = pytest.mark.engine
@@ -288,3 +288,11 @@ def test_a_backup_holds_what_was_withdrawn_and_no_holders_signature_or_reserve(i
     assert [path.name for path in backup.rglob("*") if path.name.endswith(("reserve", ".sig"))] == []
     assert sorted(os.listdir(new.queue / "granted")) == ["input", "job.json"]
     assert os.listdir(new.withdrawn) == ["unwanted"]
+
+
+def test_a_queued_job_keeps_its_times_and_so_its_digest(idle, tmp_path):
+    os.utime(write_files(tmp_path / "project", {"main.py": ""}) / "main.py", (1234567, 1234567))
+    job = idle.client.job(idle.client.submit("python", input=tmp_path / "project"))
+    back_up(idle.home, tmp_path / "backup")
+    restore(Home(tmp_path / "new"), tmp_path / "backup")
+    assert connect(tmp_path / "new").job(job.id) == job and job.files[0].mtime == 1234567

@@ -20,10 +20,17 @@ from appliance.home.bounded import TooLong, join_bounded
 _Reply = TypeVar("_Reply", bound=Model)
 
 # Describing a job means hashing it, and the largest takes minutes on a slow disk.
-_TIMEOUT = httpx.Timeout(600, connect=10)
+_SILENCE_SECONDS = 600
+# The slowest copy of earlier results that is waited for.
+_COPIED_BYTES_PER_SECOND = 1 << 20
 _RATE_LIMIT_PATIENCE_SECONDS = 120
 _RESTART_PATIENCE_SECONDS = 20
 _MAX_REPLY_BYTES = 256 << 20
+
+
+def _timeout(content: bytes | Form | None) -> httpx.Timeout:
+    copying = content.brought_bytes / _COPIED_BYTES_PER_SECOND if isinstance(content, Form) else 0
+    return httpx.Timeout(_SILENCE_SECONDS, connect=10, read=_SILENCE_SECONDS + copying)
 
 
 def _body(response: httpx.Response) -> bytes:
@@ -50,7 +57,6 @@ def _open_pool(address: httpx.URL, token: str) -> httpx.Client:
         return httpx.Client(
             base_url=str(address).rstrip("/") + wire.API,
             headers={"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"},
-            timeout=_TIMEOUT,
             # Given a transport, httpx reads no proxy variable. A tunnel's near end never needs one.
             transport=httpx.HTTPTransport(**options) if _is_loopback(address.host) else None,
             **options,
@@ -138,7 +144,7 @@ class Connection:
         try:
             while True:
                 request = self._http.build_request(
-                    method, path, params=params, content=content, headers=headers
+                    method, path, params=params, content=content, headers=headers, timeout=_timeout(content)
                 )
                 with closing(self._send(request)) as response:
                     if response.is_success:

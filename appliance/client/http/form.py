@@ -1,7 +1,7 @@
 """A job's text and files as a `multipart/form-data` body, with one file open at a time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -9,6 +9,7 @@ import httpx
 
 from appliance.client.http.wire import MTIME_HEADER
 from appliance.client.selection import Selection
+from appliance.client.views import Brought
 from appliance.home.tree import Listed, Progress
 
 _SEND_BYTES = 1 << 20
@@ -38,12 +39,22 @@ class Form:
     """Can be iterated again, so that a request turned away by a rate limit can be repeated."""
 
     def __init__(
-        self, text: str, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+        self,
+        text: str,
+        files: Selection | None,
+        brought: Sequence[Brought],
+        progress: Progress | None,
+        holder_file: bytes | None,
     ) -> None:
         self._files, self._progress = files, progress
         parts: list[tuple[str, Any]] = [("text", (None, text.encode()))]
         if holder_file is not None:
             parts.append(("holder", (None, holder_file)))
+        if brought:
+            references = (f"{file.job_id}:{quote(file.result.path)}" for file in brought)
+            parts.append(("from", (None, "\n".join(references).encode())))
+        # What the gateway copies before it answers.
+        self.brought_bytes = sum(file.size for file in brought)
         for file in files.files if files else ():
             content = _LazyFile(file, self._read_next)
             part = quote(file.path), content, _BINARY, {MTIME_HEADER: str(file.mtime)}

@@ -14,6 +14,7 @@ from appliance.client.selection import Selection
 from appliance.client.transport import JobFile, Transport
 from appliance.client.views import (
     Bearer,
+    Brought,
     ClimbOutline,
     GrantState,
     IdTaken,
@@ -79,10 +80,15 @@ class HttpTransport(Connection, Transport):
             self.whole("/room", **_target(request), bytes=size, files=entries)
 
     def transmit(
-        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+        self,
+        request: Request,
+        files: Selection | None,
+        brought: Sequence[Brought],
+        progress: Progress | None,
+        holder_file: bytes | None,
     ) -> None:
         """The gateway sets `submitter` to the token's name."""
-        form = Form(request.text, files, progress, holder_file)
+        form = Form(request.text, files, brought, progress, holder_file)
         # httpx reads no answer until it has sent the whole body.
         self._ask_for_room(request, form.length, files.entries if files else 0)
         self.call(wire.Queued, "/jobs", form, **_target(request), schema_version=request.schema_version)

@@ -7,16 +7,20 @@ import errno
 import os
 import shutil
 import time
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
-from appliance.client.views import IdTaken
+from appliance.client.bringing import read_checked, require_fit
+from appliance.client.transport import Transport
+from appliance.client.views import Brought, IdTaken
 from appliance.core.codes import Code, Refusal
 from appliance.core.grant import MAX_HOLDER_BYTES
 from appliance.core.job import FIXED_MTIME, Request
 from appliance.home.layout import Home
 from appliance.home.queue import HOLDER_FILE, REQUEST_FILE
-from appliance.home.tree import open_folder
+from appliance.home.room import require_room
+from appliance.home.tree import open_folder, survey
 
 
 def _taken(job_id: str) -> IdTaken:
@@ -42,7 +46,7 @@ def check_holder_size(holder_file: bytes | bytearray) -> None:
 
 
 class Staging:
-    """Call `create` for each input, then `seal` and `publish`, and always `close`."""
+    """Call `create` for each input, then `bring`, `seal` and `publish`, and always `close`."""
 
     def __init__(self, home: Home, prefix: str) -> None:
         self._home, self._name = home, prefix + os.urandom(8).hex()
@@ -78,6 +82,21 @@ class Staging:
             self._make_folder(folder)
         self._mtimes[path] = mtime
         return self._create(f"input/{path}", 0o755 if executable else 0o644)
+
+    def bring(self, transport: Transport, brought: Sequence[Brought]) -> Generator[int, None, None]:
+        """Copy in earlier results, as `transport` gives them. Yields the bytes done, after each chunk."""
+        if not brought:
+            return
+        with open_folder("input", self.descriptor) as folder:
+            require_fit(survey(folder).files, brought)
+        require_room(self._home.queue, sum(file.size for file in brought))
+        done = 0
+        for file in brought:
+            # Made before its source is opened, so that `prune ID` either finds this copy or prevents it.
+            with self.create(file.path) as copy:
+                yield done
+                for chunk in read_checked(transport, file):
+                    yield (done := done + copy.write(chunk))
 
     def seal(self, request: Request, holder_file: bytes | None) -> None:
         """Write the request, and let the worker, another user in the queue's group, read and delete it.

@@ -23,6 +23,7 @@ from appliance.client.local.status import read_status
 from appliance.client.selection import Selection
 from appliance.client.transport import JobFile, Transport
 from appliance.client.views import (
+    Brought,
     ClimbOutline,
     Content,
     GrantState,
@@ -61,7 +62,12 @@ class LocalTransport(Transport):
         self.home, self.live_grants, self.backlog = home, LiveGrants(home), Backlog(home)
 
     def transmit(
-        self, request: Request, files: Selection | None, progress: Progress | None, holder_file: bytes | None
+        self,
+        request: Request,
+        files: Selection | None,
+        brought: Sequence[Brought],
+        progress: Progress | None,
+        holder_file: bytes | None,
     ) -> None:
         check_holder_size(holder_file or b"")
         require_free(self.home, request.id)
@@ -73,6 +79,10 @@ class LocalTransport(Transport):
             for file, chunks in files.read(progress) if files else ():
                 with staging.create(file.path, executable=file.executable, mtime=file.mtime) as copy:
                     copy.writelines(chunks)
+            total = sum(file.size for file in brought)
+            for done in staging.bring(self, brought):
+                if progress:
+                    progress(done, total)
             staging.seal(request, holder_file)
             staging.publish(request.id)
 

@@ -59,7 +59,7 @@ class BaseTools:
                 "next": f"It is being sent. {next_call}",
             }
         if not state.verdict:
-            return reports.waiting(self._client, state, next_call)
+            return reports.waiting(self._client, state, next_call, offset)
         self._retries.forget_on_delivery(job_id)
         if show:
             return reports.shown(self._client, state, state.verdict)

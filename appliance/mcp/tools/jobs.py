@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.client import ApplianceError, Selection, TimedOut, grants, submission
+from appliance.client import ApplianceError, Selection, TimedOut, bringing, grants, submission
 from appliance.client.fetch import deliver, require_out
 from appliance.core.canonical import digest_value
 from appliance.core.job import Request, digest_files
@@ -15,8 +15,8 @@ from appliance.mcp.tools.base import BaseTools, Files, Folder, Offset, Seconds
 FromJobs = Annotated[
     list[str] | None,
     Field(
-        description="Earlier jobs. A job's `output/PATH` arrives as /input/from/JOB/output/PATH. "
-        "Of held results, only the released files do."
+        description="Earlier jobs, as JOB, or JOB:PATH for one file or folder. A job's `output/PATH` "
+        "arrives as /input/from/JOB/output/PATH. Of held results, only the released files do."
     ),
 ]
 Grant = Annotated[str, Field(description="A grant's id. By default, any that you hold on the route is used.")]
@@ -34,12 +34,8 @@ class JobTools(BaseTools):
         self, request: Request, selection: Selection, from_jobs: list[str], grant: str | bool
     ) -> Request:
         """The request, under the id of an earlier call's job if this call repeats that one."""
-        brought = {
-            job_id: [file.digest for file in self._client.state(job_id).results] for job_id in from_jobs
-        }
-        content = digest_value(
-            [request.route, request.text, digest_files(selection.snapshot()), brought, grant]
-        )
+        files = submission.list_files(selection, bringing.choose(self._transport, from_jobs).files)
+        content = digest_value([request.route, request.text, digest_files(files), grant])
 
         def has_grant() -> bool:
             return grant is True and grants.choose(self._transport, request.route, grant)[0] is not None
@@ -124,6 +120,7 @@ class JobTools(BaseTools):
         """Wait for the verdict on a job, grant, plan or candidate, and list its files.
 
         If `verdict` is null there is none yet, and `waits_for` may say why: a `person`, or a `slot`.
+        A running job's progress files are listed in `unfinished`, and read_result reads them.
         """
         return self._report(id, self._wait(id, seconds), show=show, offset=offset)
 

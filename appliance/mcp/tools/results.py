@@ -1,14 +1,16 @@
-"""The tools that get a finished job's results."""
+"""The tools that get a job's results."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from appliance.client import NotFound
+from appliance.client.fetch import unfinished_warnings
+from appliance.core.results import is_unfinished
 from appliance.mcp import reports
 from appliance.mcp.calls import current_call
 from appliance.mcp.reading import PAGE_BYTES, read_page
-from appliance.mcp.sizes import Result, first_that_fit
+from appliance.mcp.sizes import Result, first_that_fit, present
 from appliance.mcp.tools.base import BaseTools, Offset, Seconds
 
 _FETCHED_NAMES_BYTES = 4000
@@ -35,14 +37,16 @@ class ResultTools(BaseTools):
     ) -> Result:
         """A page of `stdout`, `stderr` or `output/PATH`. If `next_offset` is not null there is more.
 
+        `unfinished/PATH` is a file of a running job, or of one that was cut short, and may be incomplete.
         A picture comes as an image. In text, bytes that are not UTF-8 come as \\xNN.
         """
         try:
-            return read_page(self._client, id, path, offset, max_bytes)
+            page = read_page(self._client, id, path, offset, max_bytes)
         except NotFound as error:
             if held := reports.held(self._client.state(id)):
                 raise NotFound(f"{error}. {held['next']}") from None
             raise
+        return page | ({"unfinished": True} if is_unfinished(path) else {})
 
     def fetch_results(self, id: str, folder: str) -> Result:
         """Save a run's outputs, or a climb's winner, to a new folder inside the server's root folder.
@@ -53,4 +57,5 @@ class ResultTools(BaseTools):
         (call := current_call()).tell(id, "is being fetched")
         paths = self._client.fetch(id, target, call.stop_if_cancelled)
         listed = first_that_fit(paths, _FETCHED_NAMES_BYTES)
-        return {"folder": str(target), "files": listed, "files_not_listed": len(paths) - len(listed)}
+        result = {"folder": str(target), "files": listed, "files_not_listed": len(paths) - len(listed)}
+        return result | present(warnings=unfinished_warnings(id, paths))
