@@ -5,7 +5,12 @@
  * A transition holds at most one of the code's transactions or renames. Its STEP names the function under
  * `appliance` that it stands for, so a counterexample reads as a list of calls. Any thread may move next, so
  * each can be as slow as it likes. Where the code polls, the model waits.
+ *
+ * takeover.pml has what lies between step 9 and the verdict. Here a spend has no keeper, so a worker that was
+ * taken for dead may still launch and settle. That allows more than the code does.
  */
+
+#include "common.h"
 
 /* ---- Promises ------------------------------------------------------------------------------------------ */
 
@@ -13,18 +18,16 @@
 #define NOTHING_RUNS_TWICE 0
 #define NOTHING_RUNS_UNSPENT 1
 #define NOTHING_RUNS_UNPUBLISHED 2
-#define THE_INPUT_IS_WHOLE 3
-#define THE_BUDGET_HOLDS 4
-#define AT_MOST_ONE_VERDICT 5
-#define AT_LEAST_ONE_VERDICT 6
-#define EVERY_VERDICT_IS_PUBLISHED 7
-#define NO_OUTCOME_LOST_WITHOUT_A_FAULT 8
-#define EVERY_ARRIVAL_IS_ANSWERED 9
-#define NO_ARRIVAL_IS_LOGGED_TWICE 10
-#define THE_CHECKPOINT_IS_SOUND 11
-#define NO_SPEND_AFTER_REVOCATION 12
-#define NO_START_AFTER_REVOCATION 13
-#define NO_START_AFTER_THE_VERDICT 14
+#define THE_BUDGET_HOLDS 3
+#define AT_MOST_ONE_VERDICT 4
+#define AT_LEAST_ONE_VERDICT 5
+#define EVERY_VERDICT_IS_PUBLISHED 6
+#define NO_TAKEOVER_WITHOUT_A_FAULT 7
+#define EVERY_ARRIVAL_IS_ANSWERED 8
+#define NO_ARRIVAL_IS_LOGGED_TWICE 9
+#define THE_CHECKPOINT_IS_SOUND 10
+#define NO_SPEND_AFTER_REVOCATION 11
+#define NO_START_AFTER_REVOCATION 12
 
 /* ---- Protections --------------------------------------------------------------------------------------- */
 
@@ -44,44 +47,21 @@
 #define DISCARD_LAST 12
 #define KEY_RECHECK 13
 #define CANCELLED_CHECK 14
-#define SETTLED_CHECK 15
-#define SETTLE_ONCE 16
-#define HELD_CHECK 17
-#define OWN_RECOVERY 18
-#define TAKEOVER 19
-#define NO_RERUN 20
-#define SPARED_COPY 21
-#define STALE_RELEASE 22
-#define REPUBLISHING 23
-#define PUBLISH_LOCK 24
-#define CHECKPOINT_LAST 25
+#define SETTLE_ONCE 15
+#define HELD_CHECK 16
+#define OWN_RECOVERY 17
+#define TAKEOVER 18
+#define STALE_RELEASE 19
+#define REPUBLISHING 20
+#define PUBLISH_LOCK 21
+#define CHECKPOINT_LAST 22
 
 /* ---- Settings ------------------------------------------------------------------------------------------ */
 
-/* `init` reads them from the environment, so that one compiled verifier serves every search. */
 hidden byte drops;          /* files in the inbox, all holding the same one-time receipt: 0 to 2 */
 hidden byte tickets;        /* jobs queued under one open grant: 0 to 3 */
 hidden byte most_faults;    /* crashes, silences and broken commits, in all */
-hidden int checked;         /* the set of promises to check */
-hidden int removed;         /* the set of protections to take out */
 #define BUDGET 2            /* the grant's slots */
-
-/* Sets are bits. */
-#define BIT(n) (1 << (n))
-#define HAS(set, n) (((set) & BIT(n)) != 0)
-#define ADD(set, n) set = set | BIT(n)
-#define REMOVE(set, n) set = set & ~BIT(n)
-
-#define OFF(protection) HAS(removed, protection)
-#define ON(protection) (!OFF(protection))
-#define PROMISE(name, holds) assert(!HAS(checked, name) || (holds))
-
-/* A search reports each of these lines when it first gets there, which shows that none is dead. */
-#define REACHED c_code { { static int said; if (!said) printf("reached line %d\n", said = __LINE__); } }
-#define STEP(function) REACHED; printf("> worker %d: ", w); printf(function); printf("\n")
-#define SHARED_STEP(function) REACHED; printf("> "); printf(function); printf("\n")
-#define FAULT(what) faults++; STEP(what)
-#define POSSIBLE(outcome, when) if :: (when) -> REACHED :: else fi
 
 /* ---- State --------------------------------------------------------------------------------------------- */
 
@@ -114,13 +94,13 @@ byte overtaken;             /* those of them whose place in the log another has 
 /* The shared home. */
 bool key_revoked;           /* config/revoked_keys lists the key that signed the receipt and the grant */
 bool withdrawn;             /* the grant's marker in state/ */
-byte attested, published;   /* jobs with an attestation.json, and with a verdict.json */
+byte published;             /* jobs with a verdict.json */
 byte checkpoint;            /* the entries that it covers */
 
 /* The workers. */
 mtype = {
     Idle, Claimed, Unanswered, Examined, Spending, Spent, Admitted, Wanted, Ended, Settling,
-    Refused, Answered, Done, Orphaned, Clearing, Projecting, Attested
+    Refused, Answered, Done, Orphaned, Projecting
 }
 mtype at[2] = Idle;         /* where the slot's thread is, */
 byte arrival[2], slot[2];   /* and what it has in hand */
@@ -130,7 +110,6 @@ mtype publisher[2] = Idle;  /* whoever holds the publishing lock; the second is 
 byte batch[2];              /* the entries that it has read */
 byte silent;                /* workers that the other takes for dead */
 byte gone;                  /* workers that are dead, and never come back */
-byte torn;                  /* workers whose copy of their job has lost files */
 byte asking;                /* with no REPUBLISHING: workers that have written, and not died since */
 byte faults;
 
@@ -138,7 +117,6 @@ byte faults;
 byte jobs_run, slots_run;
 byte answered;              /* arrivals that were admitted or refused, in the log or outside it */
 byte past_revocation;       /* workers that began step 9 after a revocation, and went on */
-byte past_verdict;          /* likewise, after their job's verdict was published */
 
 /* Inside a worker's process, `w` is its number. */
 #define OTHER (1 - w)
@@ -210,7 +188,7 @@ inline release_claim() {
     if :: claimant[CLAIM_OF(MINE)] == w -> claimant[CLAIM_OF(MINE)] = NOBODY :: else fi
 }
 
-inline forget_the_run() { slot[w] = 0; REMOVE(torn, w); REMOVE(past_revocation, w); REMOVE(past_verdict, w) }
+inline forget_the_run() { slot[w] = 0; REMOVE(past_revocation, w) }
 
 inline slot_moves() {
     if
@@ -247,25 +225,20 @@ inline slot_moves() {
     /* Step 9. A job that stops here has still spent its slot, and gets its verdict. */
     :: at[w] == Admitted -> STEP("worker.boundary.Boundary._check_sandbox");
         if
-        :: (ON(KEY_RECHECK) && key_revoked) || (ON(CANCELLED_CHECK) && IS_CANCELLED) ||
-                (ON(SETTLED_CHECK) && HAS(attested, JOB)) ->
+        :: (ON(KEY_RECHECK) && key_revoked) || (ON(CANCELLED_CHECK) && IS_CANCELLED) ->
             forget_the_run(); at[w] = Ended
         :: else ->
             if :: key_revoked || IS_CANCELLED -> ADD(past_revocation, w) :: else fi;
-            if :: HAS(published, JOB) -> ADD(past_verdict, w) :: else fi;
             at[w] = Wanted
         fi
 
-    /* Step 10, with whatever files the copy holds by now. The job runs for as long as this stays `Ended`. */
+    /* Step 10. The worker follows the job for as long as this stays `Ended`. */
     :: at[w] == Wanted -> STEP("sandbox.runner.Sandbox.launch");
         PROMISE(NOTHING_RUNS_TWICE, !HAS(slots_run, slot[w]) && !HAS(jobs_run, JOB));
         PROMISE(NOTHING_RUNS_UNSPENT, HAS(slots, slot[w]) && HAS(entries, JOB));
         PROMISE(NOTHING_RUNS_UNPUBLISHED, HAS(checkpoint, JOB));
-        PROMISE(THE_INPUT_IS_WHOLE, !HAS(torn, w));
         PROMISE(NO_START_AFTER_REVOCATION, !HAS(past_revocation, w));
-        PROMISE(NO_START_AFTER_THE_VERDICT, !HAS(past_verdict, w));
         POSSIBLE("a job that is past step 9 starts after a revocation", key_revoked || IS_CANCELLED);
-        POSSIBLE("a job that is past step 9 starts after its verdict", HAS(published, JOB));
         ADD(slots_run, slot[w]); ADD(jobs_run, JOB);
         forget_the_run(); at[w] = Ended
 
@@ -314,46 +287,39 @@ inline slot_moves() {
 #define IS_STALE(c) (claimant[c] == OTHER -> HAS(silent, OTHER) : \
     claimant[c] == w && (at[w] == Idle || CLAIM_OF(MINE) != (c)))
 
-inline suspect(j) { STEP("worker.service.Worker._is_orphan"); orphan[w] = j; upkeep[w] = Orphaned }
+inline suspect(j) { STEP("worker.record.recovery.find_orphans"); orphan[w] = j; upkeep[w] = Orphaned }
 inline drop_claim(c) { if :: IS_STALE(c) -> claimant[c] = NOBODY :: else fi }
 
-inline commit_lost() {
-    PROMISE(NO_OUTCOME_LOST_WITHOUT_A_FAULT, faults > 0);
+/* Whichever verdict it is: the real outcome, not started, or indeterminate. */
+inline commit_recovered() {
+    PROMISE(NO_TAKEOVER_WITHOUT_A_FAULT, faults > 0);
     POSSIBLE("a worker settles its own spend after a fault", spender[orphan[w]] == w);
     POSSIBLE("a dead worker's spend is taken over", spender[orphan[w]] == OTHER && HAS(gone, OTHER));
     POSSIBLE("a running job is taken over", OTHER_IS_AT(Ended, orphan[w]) && HAS(jobs_run, orphan[w]));
     COMMIT_VERDICT(orphan[w]);
-    if
-    :: ON(SPARED_COPY) -> orphan[w] = 0; upkeep[w] = Idle
-    :: else -> upkeep[w] = Clearing
-    fi
+    orphan[w] = 0; upkeep[w] = Idle
 }
 
 inline upkeep_moves() {
     if
-    :: upkeep[w] == Orphaned -> STEP("worker.record.recovery.settle_orphans");
+    :: upkeep[w] == Orphaned -> STEP("worker.boundary.Boundary.resume");
         if
         :: !NEEDS_A_VERDICT(orphan[w]) -> orphan[w] = 0; upkeep[w] = Idle
-        :: OFF(NO_RERUN) && at[w] == Idle -> MINE = spent_for[orphan[w]]; at[w] = Admitted; upkeep[w] = Idle
-        :: NEEDS_A_VERDICT(orphan[w]) && ON(HEAD_LOCK) -> commit_lost()
+        :: NEEDS_A_VERDICT(orphan[w]) && ON(HEAD_LOCK) -> commit_recovered()
         :: else -> ADD(writing, 2 + w); upkeep[w] = Settling
         fi
     :: OFF(HEAD_LOCK) && upkeep[w] == Settling -> STEP("ledger.transaction.Transaction.settle");
         if
         :: LOST_ITS_PLACE(2 + w) -> upkeep[w] = Orphaned
-        :: else -> commit_lost()
+        :: else -> commit_recovered()
         fi;
         LEAVE(2 + w)
-    /* A copy is deleted file by file, and a worker that only seemed dead may be about to load it. */
-    :: OFF(SPARED_COPY) && upkeep[w] == Clearing -> STEP("home.files.remove");
-        if :: OTHER_IS_AT(Wanted, orphan[w]) -> ADD(torn, OTHER) :: else fi;
-        orphan[w] = 0; upkeep[w] = Idle
     fi
 }
 
 /* ---- A worker, and what can befall it ------------------------------------------------------------------ */
 
-/* Its job dies with it, the database undoes its transactions, and the kernel drops its locks. */
+/* The database undoes its transactions, and the kernel drops its locks. */
 inline crash() {
     LEAVE(w); LEAVE(2 + w); REMOVE(asking, w);
     forget_the_run(); at[w] = Idle; MINE = 0; upkeep[w] = Idle; orphan[w] = 0;
@@ -410,7 +376,7 @@ end:
 
 /*
  * Any thread of any living worker, once it has the lock. Each write asks for it, and so does every round of
- * upkeep. Of the files that it writes, only a verdict's two and the checkpoint matter here.
+ * upkeep. Of the files that it writes, only a verdict's and the checkpoint matter here.
  */
 #define UNWRITTEN(p) ((batch[p] >> 4) & ~published)
 #define FIRST(set) (HAS(set, 0) -> 0 : (HAS(set, 1) -> 1 : (HAS(set, 2) -> 2 : 3)))
@@ -428,10 +394,7 @@ inline publisher_moves(p) {
         checkpoint = batch[p]; batch[p] = 0; publisher[p] = Idle
     :: publisher[p] == Projecting && UNWRITTEN(p) != 0 ->
         SHARED_STEP("worker.record.projection._project_verdict");
-        ADD(attested, FIRST(UNWRITTEN(p))); publisher[p] = Attested
-    :: publisher[p] == Attested ->
-        SHARED_STEP("worker.record.projection.put");
-        published = published | (attested & BIT(FIRST(UNWRITTEN(p)))); publisher[p] = Projecting
+        ADD(published, FIRST(UNWRITTEN(p)))
     fi
 }
 

@@ -1,34 +1,31 @@
-"""model/protocol.pml as text, and Spin's verifier for it."""
+"""The models in model/ as text, and Spin's verifier for each."""
 
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 CHECKOUT = Path(__file__).parents[2]
-MODEL = CHECKOUT / "model" / "protocol.pml"
-TEXT = MODEL.read_text()
 
 
-def _numbered(heading):
-    section = TEXT.split(f"/* ---- {heading} ")[1].split("/* ---- ")[0]
-    return {name: int(number) for name, number in re.findall(r"#define (\w+) (\d+)", section)}
+class Model:
+    def __init__(self, name):
+        self.path = CHECKOUT / "model" / f"{name}.pml"
+        self.text = self.path.read_text()
+        self.promises, self.protections = self._numbered("Promises"), self._numbered("Protections")
+        # By number: the lines that report when a search gets to them.
+        self.watched = {
+            number: line.strip()
+            for number, line in enumerate(self.text.splitlines(), 1)
+            if re.search(r'\b(STEP|SHARED_STEP|SUPERVISOR|FAULT|POSSIBLE)\("', line)
+        }
 
+    def __str__(self):
+        return self.path.stem
 
-PROMISES, PROTECTIONS = _numbered("Promises"), _numbered("Protections")
-# By number: the lines that report when a search gets to them.
-WATCHED = {
-    number: line.strip()
-    for number, line in enumerate(TEXT.splitlines(), 1)
-    if re.search(r'\b(STEP|SHARED_STEP|FAULT|POSSIBLE)\("', line)
-}
-
-
-class Bounds(NamedTuple):
-    drops: int
-    tickets: int
-    faults: int
+    def _numbered(self, heading):
+        section = self.text.split(f"/* ---- {heading} ")[1].split("/* ---- ")[0]
+        return {name: int(number) for name, number in re.findall(r"#define (\w+) (\d+)", section)}
 
 
 @dataclass(frozen=True)
@@ -42,18 +39,23 @@ class Search:
 
 
 class Verifier:
-    def __init__(self, folder, memory_mib=4096):
-        self._folder = folder
-        subprocess.run(["spin", "-a", MODEL], cwd=folder, check=True)
+    def __init__(self, model, folder, memory_mib=4096):
+        self._model, self._folder = model, folder
+        subprocess.run(["spin", "-a", model.path], cwd=folder, check=True)
         # Every state is stored whole, and no interleaving is skipped.
         options = ["-O2", "-w", "-DNOREDUCE", "-DNOFAIR", f"-DMEMLIM={memory_mib}"]
         subprocess.run(["gcc", *options, "-o", "pan", "pan.c"], cwd=folder, check=True)
 
-    def search(self, bounds, *, removed=(), checked=PROMISES, cycles=False, depth=1000):
-        """Raises if the search was cut short. `cycles` makes a run that never ends an error too."""
+    def search(self, bounds, *, removed=(), checked=None, cycles=False, depth=1000):
+        """Check every promise, or those in `checked`. Raises if the search was cut short.
+
+        `cycles` makes a run that never ends an error too.
+        """
+        model = self._model
+        checked = model.promises if checked is None else checked
         settings = {name.upper(): value for name, value in bounds._asdict().items()}
-        settings["REMOVED"] = sum(1 << PROTECTIONS[name] for name in removed)
-        settings["CHECKED"] = sum(1 << PROMISES[name] for name in checked)
+        settings["REMOVED"] = sum(1 << model.protections[name] for name in removed)
+        settings["CHECKED"] = sum(1 << model.promises[name] for name in checked)
         table = "-w24" if cycles else "-w20"
         said = self._pan(settings, "-n", table, f"-m{depth}", *(["-a"] if cycles else []))
         assert "Full statespace search" in said, said
@@ -64,7 +66,7 @@ class Verifier:
             error and error[1],
             int(re.search(r"(\d+) states, stored", said)[1]),
             {int(number) for number in re.findall(r"reached line (\d+)", said)},
-            re.findall(r"^> (.*)", self._pan(settings, "-S", "-r", f"{MODEL.name}.trail"), re.MULTILINE)
+            re.findall(r"^> (.*)", self._pan(settings, "-S", "-r", f"{model.path.name}.trail"), re.MULTILINE)
             if error
             else [],
         )
