@@ -9,7 +9,7 @@ ENTRYPOINT ["appliance"]
 CMD ["serve"]
 # ssh-keygen refuses to run for a uid that has no passwd entry.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends openssh-client python3 \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends e2fsprogs openssh-client python3 \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
     && groupadd --gid 10001 appliance \
     && useradd --uid 10001 --gid appliance --no-log-init --home-dir /tmp --shell /usr/sbin/nologin worker \
@@ -18,7 +18,7 @@ RUN apt-get update \
 # pip, the compiler and the host's certificates stay in the next two stages, which are never shipped.
 FROM python AS libraries
 # `make` puts the host's CA bundle beside the locks, for networks that inspect TLS.
-COPY hatch_build.py appliance/sandbox/supervisor.c images/appliance/prepare.sh \
+COPY hatch_build.py appliance/sandbox/supervisor/* images/appliance/prepare.sh \
     requirements/build.txt requirements/worker.txt requirements/gateway.txt requirements/*.crt /inputs/
 RUN sh /inputs/prepare.sh
 

@@ -1,4 +1,4 @@
-"""Compile the sandbox's supervisor into the wheel, for each platform that a job's image can have."""
+"""Compile the sandbox's two programs into the wheel, for each platform that a job's image can have."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ SANDBOX = Path(__file__).parent / "appliance" / "sandbox"
 TARGETS = {"amd64": "x86_64-linux-musl", "arm64": "aarch64-linux-musl"}
 # Only libc's headers are used: the program makes its own system calls.
 FLAGS = [
-    "-Os",
+    "-O2",
     "-s",
     "-static",
     "-nostdlib",
@@ -30,9 +30,11 @@ def compile_supervisors() -> None:
     headers = Path(ziglang.__file__).parent / "lib" / "libc" / "include"
     for architecture, target in TARGETS.items():
         includes = [f"-isystem{headers / folder}" for folder in (target, "generic-musl")]
-        output = SANDBOX / "bin" / f"supervisor-{architecture}"
-        command = [*zig, "cc", "-target", target, *FLAGS, *includes, SANDBOX / "supervisor.c", "-o", output]
-        subprocess.run(command, check=True)
+        for source in (SANDBOX / "supervisor").glob("*.c"):
+            output = SANDBOX / "bin" / f"{source.stem}-{architecture}"
+            subprocess.run(
+                [*zig, "cc", "-target", target, *FLAGS, *includes, source, "-o", output], check=True
+            )
 
 
 class CompileSupervisors(BuildHookInterface):

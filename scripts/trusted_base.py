@@ -35,7 +35,8 @@ def main() -> None:
         if "--list" in sys.argv:
             for path in sorted(files):
                 print(f"  {len(path.read_text().splitlines()):4} {path.relative_to(PACKAGE)}")
-    print(f"the supervisor: {len((PACKAGE / 'sandbox/supervisor.c').read_text().splitlines())} lines of C")
+    sources = (PACKAGE / "sandbox/supervisor").iterdir()
+    print(f"the supervisor: {sum(len(path.read_text().splitlines()) for path in sources)} lines of C")
 
 
 if __name__ == "__main__":

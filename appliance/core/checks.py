@@ -1,5 +1,6 @@
 """The boundary's comparisons. Each returns nothing or refuses."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from appliance.core.codes import Code, Refusal
@@ -8,6 +9,7 @@ from appliance.core.model import format_time, parse_time
 from appliance.core.receipt import Receipt
 from appliance.core.route import Manifest, differences
 from appliance.core.settings import Settings
+from appliance.core.units import format_size
 
 SIGN_AGAIN = "review and sign it again"
 
@@ -61,6 +63,20 @@ def check_manifest(signed: Manifest, routes: dict[str, Manifest], next_step: str
             Code.ROUTE_MANIFEST_MISMATCH,
             f"the route {signed.name} is not as it was signed, in: {changed}",
             next_step,
+        )
+
+
+def check_inputs_fit(manifest: Manifest, sizes: Iterable[int], entries: int) -> None:
+    """Refuse files of these sizes, in so many files and folders, if /work has no room for their copy."""
+    limits = manifest.limits
+    if manifest.has_work_folder and (taken := limits.room_taken(sizes, entries)) > limits.room_for_inputs:
+        update = f"appliance route update {manifest.name}"
+        raise Refusal(
+            Code.JOB_MALFORMED,
+            f"its files take {format_size(taken)} when they are copied to /work, and the route "
+            f"{manifest.name} has room for {format_size(limits.room_for_inputs)}",
+            f"the admin can give it more with `{update} --disk SIZE`, or have it read them in place with "
+            f"`{update} --workdir /input`",
         )
 
 

@@ -76,6 +76,7 @@ class Code(StrEnum):
     EXECUTION_OUT_OF_MEMORY = "EXECUTION_OUT_OF_MEMORY", 10
     EXECUTION_OUTPUT_LIMIT = "EXECUTION_OUTPUT_LIMIT", 10
     EXECUTION_CANCELLED = "EXECUTION_CANCELLED", 10
+    EXECUTION_NOT_STARTED = "EXECUTION_NOT_STARTED", 10
     EXECUTION_INDETERMINATE = "EXECUTION_INDETERMINATE", 10
     SCORER_FAILED = "SCORER_FAILED", 10
     CLIMB_OPENED = "CLIMB_OPENED", 10
@@ -109,6 +110,8 @@ NOT_OPENED = (
 )
 # A request that a person stopped before it was admitted.
 TURNED_DOWN = (Code.JOB_REJECTED, Code.JOB_CANCELLED)
+# A spend that a fault of the appliance cut short.
+LOST = (Code.EXECUTION_NOT_STARTED, Code.EXECUTION_INDETERMINATE)
 SUCCESSES = frozenset({Code.EXECUTION_COMPLETED, *_OF_PERMITS})
 EXECUTIONS = tuple(code for code in Code if code.step == 10 and code not in (*_OF_PERMITS, *NOT_OPENED))
 REFUSALS = tuple(code for code in Code if code.step < 10 or code in NOT_OPENED)
@@ -149,3 +152,7 @@ class Unavailable(ApplianceError):
         super().__init__(detail)
         self.part = part
         self.step = step  # of the boundary, if it was met there
+
+
+class Busy(Unavailable):
+    """Another job has the device or the room that this one needs. It waits its turn, and nothing is wrong."""

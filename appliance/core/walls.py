@@ -67,10 +67,11 @@ def _ask(manifest: Manifest, option: str) -> str:
 
 
 def _memory(manifest: Manifest) -> str:
-    return (
-        f"The job ran out of memory: the route allows {format_size(manifest.limits.memory_bytes)}, and the "
-        f"files that it writes count too. Work in smaller pieces, or {_ask(manifest, '--memory SIZE')}."
-    )
+    allowed = f"The job ran out of memory: the route allows {format_size(manifest.limits.memory_bytes)}"
+    advice = f"Work in smaller pieces, or {_ask(manifest, '--memory SIZE')}"
+    if manifest.limits.disk_bytes:
+        return f"{allowed}. {advice}."
+    return f"{allowed}, and the files that it writes count too. {advice}, or for `--disk SIZE` to hold them."
 
 
 def _output(limit: OutputLimit, manifest: Manifest) -> str:
@@ -84,41 +85,47 @@ def _output(limit: OutputLimit, manifest: Manifest) -> str:
         )
     if limit == "path":
         return "The job left a path that is too deep or too long for any route. Pack the files in an archive."
-    return f"The job's files are larger than the route's {size}. Keep scratch files in /tmp, or {more_bytes}."
+    if manifest.limits.output_bytes >= manifest.limits.disk_bytes > 0:
+        return _disk(manifest)
+    more = more_bytes if manifest.limits.disk_bytes else f"{more_bytes}, or for `--disk SIZE`"
+    return f"The job's files are larger than the route's {size}. Keep scratch files in /tmp, or {more}."
 
 
 def _network(manifest: Manifest) -> str:
-    advice = (
+    return (
         "The sandbox has no network. Send data as input files, and ask the admin to put packages in the "
         "route's image with `appliance image build`."
     )
-    if manifest.policy_version == 1:
-        advice += f" Nor does localhost resolve here: use 127.0.0.1, or {_ask(manifest, '--policy 2')}."
-    return advice
 
 
 def _read_only(manifest: Manifest) -> str:
     if manifest.has_work_folder:
         return (
             "The job wrote to a read-only path. It can write only in its working directory (/work), /output "
-            "and /tmp. Inputs are links into /input, which is read-only: to change one, replace it with a "
-            "copy, and tell a tool that writes beside its source where to write, as with `javac -d .`."
+            "and /tmp. /input is read-only, so use the copy of the inputs in /work."
         )
-    option = "--policy 2 --workdir /work" if manifest.policy_version == 1 else "--workdir /work"
     return (
         "The job wrote to a read-only path. Write results to /output and scratch files to /tmp. For a "
-        f"writable working directory, {_ask(manifest, option)}."
+        f"writable working directory, {_ask(manifest, '--workdir /work')}."
+    )
+
+
+def _disk(manifest: Manifest) -> str:
+    return (
+        f"The job filled its disk: /work, /output and /tmp share {format_size(manifest.limits.disk_bytes)}. "
+        f"Delete files as you go, or {_ask(manifest, '--disk SIZE')}."
     )
 
 
 def _space(manifest: Manifest) -> str:
-    limits = manifest.limits
+    if (limits := manifest.limits).disk_bytes:
+        return _disk(manifest)
     places = [f"/tmp holds {format_size(limits.tmp_bytes)} (--tmp)"]
     if limits.shm_bytes:
         places.append(f"/dev/shm {format_size(limits.shm_bytes)} (--shm)")
     return (
         f"The job filled a folder: {', '.join(places)} and its output {format_size(limits.output_bytes)} "
-        f"(--output). Delete files as you go, or {_ask(manifest, '--tmp SIZE')} or the like."
+        f"(--output). Delete files as you go, or {_ask(manifest, '--disk SIZE')}."
     )
 
 
@@ -152,13 +159,6 @@ def _package(module: str, manifest: Manifest) -> str:
     )
 
 
-def _too_many_inputs(manifest: Manifest) -> str:
-    return (
-        "The job has too many input files for the route's memory. Pack them in an archive, or "
-        f"{_ask(manifest, '--memory SIZE')}."
-    )
-
-
 def _line_ends(manifest: Manifest) -> str:
     return "The job's shell script seems to have Windows line ends. Save it with LF alone, and send it again."
 
@@ -186,5 +186,4 @@ _SIGNS = (
     (r"Bus error|SIGBUS", _bus_error),
     # A carriage return that a shell prints as it is ends the line there. Otherwise it is quoted as $'\r'.
     (r"Illegal option -(o pipefail)?$|^: (not found|invalid option)|\$'[^']{0,80}\\r'", _line_ends),
-    (r"^the inputs could not be linked into /work", _too_many_inputs),
 )

@@ -1,1 +1,1 @@
-"""The sealed container: its policy, its supervisor and the engine calls around them."""
+"""The sealed container: its supervisor, the protocol and the pool, over a back end that knows the engine."""

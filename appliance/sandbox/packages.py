@@ -5,11 +5,14 @@ import re
 import tempfile
 from pathlib import Path
 
+from appliance.core.codes import Refusal
 from appliance.core.route import Manifest
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import find_pins
-from appliance.sandbox.pinning import make_limits
+from appliance.sandbox.backend import Backend
+from appliance.sandbox.pinning import find_pins, make_limits
 from appliance.sandbox.rehearsal import rehearse
+
+# Where an image that `image build` makes has its Python.
+PYTHON = "/usr/bin/python3"
 
 _LISTING = """
 import importlib.metadata
@@ -19,12 +22,12 @@ for found in importlib.metadata.distributions():
 _LINE = re.compile(rb"^package ([A-Za-z0-9][\w.-]{0,99}) ([0-9][\w.+!-]{0,63})$", re.MULTILINE)
 
 
-def list_packages(engine: Engine, manifest: Manifest, scratch: Path) -> dict[str, str]:
+def list_packages(backend: Backend, manifest: Manifest, scratch: Path) -> dict[str, str]:
     """Versions by name, for the route's Python or else `python3` on its PATH. Empty if there is neither."""
     python, interpreter = manifest.argv[0], manifest.interpreter
     if not re.fullmatch(r"(python|pypy)[\d.]*", posixpath.basename(python)):
         python, search = "python3", manifest.env.get("PATH", "")
-        found, _ = find_pins(engine, manifest.image, [python], manifest.workdir, search, {})
+        found, _ = find_pins(backend, manifest.image, [python], manifest.workdir, search, {})
         if found is None:
             return {}
         interpreter = found
@@ -32,11 +35,15 @@ def list_packages(engine: Engine, manifest: Manifest, scratch: Path) -> dict[str
         update={
             "argv": [python, "-c", _LISTING],
             "interpreter": interpreter,
+            "device": None,
             "limits": make_limits(wall_seconds=60, memory_bytes=256 << 20, output_bytes=256 << 10),
         }
     )
     with tempfile.TemporaryDirectory(dir=scratch) as results:
-        rehearse(engine, listing, Path(results), scratch=scratch)
+        try:
+            rehearse(backend, listing, Path(results), scratch=scratch)
+        except Refusal:  # The sandbox's user cannot start that Python.
+            return {}
         lines = _LINE.findall(Path(results, "stdout").read_bytes())
     # Of two with one name, the first is the one that Python imports.
     versions = {name.decode(): version.decode() for name, version in reversed(lines)}

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,8 +16,10 @@ from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.route import Manifest
 from appliance.home.files import remove
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec
+from appliance.sandbox import protocol
+from appliance.sandbox.backend import SANDBOX_LABEL, Backend
+from appliance.sandbox.runner import Sandbox, require_free_device
+from appliance.sandbox.work import Spec
 
 IDLE_SECONDS = 900
 MAX_PARKED = 32
@@ -38,15 +40,17 @@ class _Shelf:
 class Pool:
     """`size` sandboxes for each spec in use. With a size of 0, each is made when it is asked for."""
 
-    def __init__(self, engine: Engine, work: Path, worker: str, size: int) -> None:
+    def __init__(self, backend: Backend, work: Path, worker: str, size: int) -> None:
         self.size = size
-        self._engine, self._work, self._worker = engine, work, worker
+        self._backend, self._work, self._worker = backend, work, worker
         self._folder = work / worker / "sandboxes"
         self._lock = threading.Condition()
         self._shelves: dict[object, _Shelf] = {}
         # Whatever carries our labels and is not in here has been left behind.
         self._live: set[str] = set()
         self._leased: set[Sandbox] = set()
+        # Or two jobs that want one device could each see the other, and both wait.
+        self._device_turn = threading.Lock()
         self._backlog = threading.Semaphore(MAX_PARKED)
         # Jobs wait for makers, so there are enough to keep the cores busy. Removals at once only cost more.
         cores = len(os.sched_getaffinity(0))
@@ -57,7 +61,7 @@ class Pool:
 
     @cached_property
     def _labels(self) -> dict[str, str]:
-        home = digest_bytes(os.fsencode(self._engine.host_path(self._work)))[-16:]
+        home = digest_bytes(os.fsencode(self._backend.host_path(self._work)))[-16:]
         return {_HOME_LABEL: home, _WORKER_LABEL: self._worker}
 
     @contextmanager
@@ -73,23 +77,52 @@ class Pool:
     def lease(self, spec: Spec) -> Iterator[Sandbox]:
         """A sandbox that no job has touched, just seen to have no departures. It never returns to the pool.
 
-        Raises `Unavailable` if not even a fresh one is right.
+        It has its device and its room on disk. Raises `Unavailable` if not even a fresh one is right.
         """
         with self._lock:
             shelf = self._shelf(spec)
-        sandbox = self._take(shelf)
-        if sandbox is None:
-            sandbox = self._make(spec)
-            if faults := self._vet(sandbox):
-                raise Unavailable("engine", f"the engine did not apply the sandbox policy: {faults}")
+        with self._device_turn if spec.manifest.device else nullcontext():
+            sandbox = self._take(shelf) or self._make_vetted(spec)
+            try:
+                sandbox.reserve()
+            except BaseException:
+                self._destroy(sandbox)
+                raise
+        try:
+            with self._lent(sandbox):
+                yield sandbox
+        finally:
+            # Refilled only now, so that starting containers takes no CPU from a short job.
+            self._fill(shelf)
+
+    def adopt(
+        self, worker: str, sandbox_id: str, boot_id: str, manifest: Manifest
+    ) -> AbstractContextManager[Sandbox]:
+        """A sandbox that `worker` parked, in its present life or an earlier one. It can never be launched."""
+        folder = self._work / worker / "sandboxes" / sandbox_id
+        (sandbox := Sandbox(self._backend, Spec(manifest), folder, self._labels)).adopt(boot_id)
+        self._live.add(sandbox.id)
+        return self._lent(sandbox)
+
+    @contextmanager
+    def _lent(self, sandbox: Sandbox) -> Iterator[Sandbox]:
         self._leased.add(sandbox)
         try:
             yield sandbox
         finally:
             self._leased.discard(sandbox)
-            # Refilled only now, so that starting containers takes no CPU from a short job.
-            self._fill(shelf)
-            self._discard(sandbox)
+            if sandbox.is_handed_over:
+                sandbox.link.hang_up()
+                self._live.discard(sandbox.id)
+            else:
+                sandbox.acknowledge()
+                self._discard(sandbox)
+
+    def _make_vetted(self, spec: Spec) -> Sandbox:
+        require_free_device(self._backend, spec.manifest)
+        if faults := self._vet(sandbox := self._make(spec)):
+            raise Unavailable("engine", f"the engine did not apply the sandbox policy: {faults}")
+        return sandbox
 
     def _take(self, shelf: _Shelf) -> Sandbox | None:
         """The first sandbox, parked or about to be, that is still right. Those before it are discarded."""
@@ -124,12 +157,12 @@ class Pool:
 
     def _shelf(self, spec: Spec) -> _Shelf:
         # A sandbox that is not to be pooled gets a shelf that nobody keeps.
-        shelf = self._shelves.setdefault(spec.key, _Shelf(spec)) if spec.pooled else _Shelf(spec)
+        shelf = self._shelves.setdefault(spec.key, _Shelf(spec)) if spec.is_pooled else _Shelf(spec)
         shelf.used_at = time.monotonic()
         return shelf
 
     def _make(self, spec: Spec) -> Sandbox:
-        sandbox = Sandbox(self._engine, spec, self._folder, self._labels)
+        sandbox = Sandbox.fresh(self._backend, spec, self._folder, self._labels)
         self._live.add(sandbox.id)
         try:
             sandbox.park()
@@ -216,19 +249,36 @@ class Pool:
         for sandbox in self._leased.copy():
             sandbox.show_job()
 
-    def sweep(self, others: Container[str | None] = ()) -> None:
-        """Remove what this worker, or one of the dead `others`, left on the engine."""
-        containers, volumes = self._engine.labelled({_HOME_LABEL: self._labels[_HOME_LABEL]})
-        for found, delete in (
-            (containers, self._engine.remove_container),
-            (volumes, self._engine.remove_volume),
-        ):
-            for name, labels in found.items():
-                owner = labels.get(_WORKER_LABEL)
-                if owner in others or (owner == self._worker and labels.get(SANDBOX_LABEL) not in self._live):
-                    delete(name)
-        for folder in list(self._folder.glob("*/")):
-            if folder.is_dir() and folder.name not in self._live:
+    def beat(self) -> None:
+        """Tell each supervisor that its worker lives. One that is being followed knows that already."""
+        with self._lock:
+            parked = [sandbox for shelf in self._shelves.values() for sandbox in shelf.parked]
+        for sandbox in (*parked, *self._leased.copy()):
+            sandbox.link.tell(protocol.HEARTBEAT)
+
+    def is_here(self, sandbox_id: str) -> bool:
+        """Whether this engine has anything of a sandbox, running or not."""
+        return bool(self._backend.parts({_HOME_LABEL: self._labels[_HOME_LABEL], SANDBOX_LABEL: sandbox_id}))
+
+    def sweep(
+        self, recorded: Callable[[], Container[str | None]], is_dead: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        """Remove what this worker, or a dead one, has left, but for the `recorded` sandboxes.
+
+        Those are asked for last, so that one which is launched or handed over meanwhile is among them.
+        """
+        parts = self._backend.parts({_HOME_LABEL: self._labels[_HOME_LABEL]})
+        owners = {part.labels[_WORKER_LABEL] for part in parts if _WORKER_LABEL in part.labels}
+        swept = {owner for owner in owners if owner == self._worker or is_dead(owner)}
+        parts = [part for part in parts if part.labels.get(_WORKER_LABEL) in swept]
+        parts = [part for part in parts if part.labels.get(SANDBOX_LABEL) not in self._live]
+        folders = [path for path in self._folder.glob("*/") if path.is_dir() and path.name not in self._live]
+        spared = recorded() if parts or folders else ()
+        for part in parts:
+            if part.labels.get(SANDBOX_LABEL) not in spared:
+                part.remove()
+        for folder in folders:
+            if folder.name not in spared:
                 remove(folder)
 
     def hurry(self) -> None:

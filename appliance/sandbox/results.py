@@ -1,176 +1,119 @@
-"""A run's streams and files, written and hashed as they arrive, within the route's limits."""
+"""A run's streams and files on our own disk. Nothing is written to the room that is kept for verdicts."""
 
 import hashlib
+import io
 import os
-import struct
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from appliance.core.job import check_path
-from appliance.core.route import Limits
 from appliance.core.verdict import Output
+from appliance.home.files import remove
 from appliance.home.room import require_room
-from appliance.home.tree import OUR_FAULTS
-from appliance.sandbox.channel import CLASH, DATA, END, EXIT, FILE, SKIPPED, STDERR, STDOUT, Broken
+from appliance.home.tree import snapshot
+from appliance.sandbox.listing import Ask, JobFile
+from appliance.sandbox.protocol import MOST_BODY, Printed
+from appliance.sandbox.work import Lost
 
-# The limits that a job's files can pass, as the supervisor numbers them.
-TOO_MANY_BYTES, TOO_MANY_FILES, TOO_DEEP, TOO_LONG = 1, 2, 3, 4
+STREAMS = ("stdout", "stderr")
+# The folders of a run's files: those that are whole, and those that may not be.
+OUTPUT, UNFINISHED = "output", "unfinished"
 
 _BLOCK_BYTES = 4096
 # What a file's entry adds to the copies of the verdict, apart from its name, and how many copies there are.
 _ENTRY_BYTES, _VERDICT_COPIES = 1024, 6
-# The disk is looked at once for this many bytes, so a short run is stored whenever it can be.
+# So little is stored with no look at the disk, so that a short run is stored whenever it can be.
 _UNCHECKED_BYTES = 64 << 10
-# The most that one run may keep in the worker's memory.
-MAX_BUFFERED_BYTES = 128 << 20
-
-
-@dataclass(frozen=True)
-class Exit:
-    """How the job's main process ended, as the supervisor saw it."""
-
-    status: int
-    ending: int
-    oom_kills: int
-    micros: int
-
-    @property
-    def code(self) -> int:
-        code = os.waitstatus_to_exitcode(self.status)
-        return code if code >= 0 else 128 - code
 
 
 def _open_plain(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o644)
 
 
-class _Sink:
-    """One stream or file under `folder`. What the disk has not yet taken stays in `unwritten`."""
+def _describe(name: str, file: io.FileIO) -> Output:
+    """The size is that of the bytes hashed, though the file may still be growing."""
+    file.seek(0)
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Output(path=name, digest=f"sha256:{digest}", size=file.tell())
 
-    def __init__(self, folder: Path, path: str, name: str) -> None:
-        self.folder, self.unwritten = folder, bytearray()
-        # None until the file is made.
-        self.inode: int | None = None
-        self._path, self._name, self._size, self._hash = folder / path, name, 0, hashlib.sha256()
 
-    def flush(self) -> None:
+def describe_output(folder: Path, name: str) -> Output:
+    with (folder / name).open("rb", 0) as file:
+        return _describe(name, file)
+
+
+class Streams:
+    """What a job has printed. A worker that takes the run over goes on where the files end."""
+
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._most_bytes = folder, most_bytes
+        self._files = [open(folder / name, "a+b", 0, opener=_open_plain) for name in STREAMS]  # noqa: SIM115
+
+    def sizes(self) -> list[int]:
+        return [os.fstat(file.fileno()).st_size for file in self._files]
+
+    def add(self, streams: Sequence[Printed]) -> None:
         """If it fails, it can be called again."""
-        if self.inode is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-        with open(self._path, "wb" if self.inode is None else "ab", 0, opener=_open_plain) as file:
-            inode = os.fstat(file.fileno()).st_ino
-            if self.inode not in (None, inode):
-                raise Broken("another worker has settled the run, and kept a copy of its output")
-            self.inode = inode
-            while self.unwritten:
-                written = file.write(self.unwritten[: 1 << 20])
-                self._hash.update(self.unwritten[:written])
-                self._size += written
-                del self.unwritten[:written]
-
-    def output(self) -> Output:
-        return Output(path=self._name, digest="sha256:" + self._hash.hexdigest(), size=self._size)
-
-
-def _shown(name: bytes) -> str:
-    return name[:80].decode(errors="backslashreplace")
-
-
-class Results:
-    """Writes the streams to `folder` and the files to `output`. It trusts no path or size it is sent.
-
-    `take` raises the OSError of a full disk rather than use the room that is kept for verdicts. With
-    `buffers`, it keeps up to `MAX_BUFFERED_BYTES` in memory instead, for a later `flush`.
-    """
-
-    def __init__(self, folder: Path, output: Path, limits: Limits, *, buffers: bool = False) -> None:
-        self._output, self._buffers = output, buffers
-        self._streams = {STDOUT: _Sink(folder, "stdout", "stdout"), STDERR: _Sink(folder, "stderr", "stderr")}
-        for stream in self._streams.values():
-            stream.flush()
-        output.mkdir(exist_ok=True)
-        self._files: list[_Sink] = []
-        self._file: _Sink | None = None
-        self._unflushed: dict[_Sink, None] = {}
-        self._stream_room = self._file_room = limits.output_bytes
-        self._files_left = limits.output_files
-        self._unchecked_bytes = self._verdict_bytes = self._buffered_bytes = 0
-        self.streams_overflowed = False
-        self.limit_passed = 0
-        self.skipped: list[str] = []
-        self.clashes: list[str] = []
-        self.exit: Exit | None = None
-
-    def take(self, kind: int, body: bytes) -> None:
-        if kind in self._streams:
-            kept = body[: self._stream_room]
-            self._stream_room -= len(kept)
-            self.streams_overflowed |= len(kept) < len(body)
-            self._store(self._streams[kind], kept)
-        elif kind == DATA and self._file:
-            kept = body[: self._file_room]
-            self._file_room -= len(kept)
-            if len(kept) < len(body):
-                self.limit_passed = TOO_MANY_BYTES
-            self._store(self._file, kept)
-        elif kind in (FILE, SKIPPED):
-            self._begin_file(body, regular=kind == FILE)
-        elif kind == CLASH:
-            self.clashes.append(_shown(body))
-        elif kind == EXIT:
-            self.exit = Exit(*struct.unpack("<4q", body))
-        elif kind == END:
-            self.limit_passed = self.limit_passed or body[0]
-
-    def _begin_file(self, name: bytes, *, regular: bool) -> None:
-        self._file = None
-        self._files_left -= 1
-        if self._files_left < 0:
-            self.limit_passed = TOO_MANY_FILES
-            return
-        try:
-            path = check_path(name.decode())
-        except ValueError:
-            regular = False
-        if regular:
-            self._verdict_bytes += _ENTRY_BYTES + _VERDICT_COPIES * len(name)
-            # A block for the file, and one for each folder above it, which may be new.
-            self._unchecked_bytes += _BLOCK_BYTES * len(path.split("/"))
-            self._file = _Sink(self._output, path, f"output/{path}")
-            self._files.append(self._file)
-            self._store(self._file, b"")
-        else:
-            self.skipped.append(_shown(name))
-
-    def _store(self, sink: _Sink, data: bytes) -> None:
-        sink.unwritten += data
-        self._unflushed[sink] = None
-        self._unchecked_bytes += len(data)
-        try:
-            self.flush()
-        except OSError as error:
-            self._buffered_bytes += len(data)
-            if (
-                not self._buffers
-                or error.errno not in OUR_FAULTS
-                or self._buffered_bytes > MAX_BUFFERED_BYTES
-            ):
-                raise
-
-    def flush(self) -> None:
-        """Write all that has been taken. If it fails, it can be called again."""
-        while self._unflushed:
-            sink = next(iter(self._unflushed))
-            if self._unchecked_bytes >= _UNCHECKED_BYTES:
-                require_room(sink.folder, self._unchecked_bytes + self._verdict_bytes)
-                self._unchecked_bytes = 0
-            sink.flush()
-            del self._unflushed[sink]
-        self._buffered_bytes = 0
+        for file, printed in zip(self._files, streams, strict=True):
+            while (stored := file.seek(0, os.SEEK_END) - printed.offset) < len(printed.data):
+                if stored < 0:
+                    raise Lost("some of what it printed has been deleted")
+                if (total := sum(self.sizes()) + len(printed.data) - stored) > self._most_bytes:
+                    raise Lost("its sandbox sent more than a job may print")
+                if total > _UNCHECKED_BYTES:
+                    require_room(self._folder, len(printed.data))
+                file.write(printed.data[stored:])
 
     def outputs(self) -> list[Output]:
-        """What is on disk."""
-        files = sorted(
-            (sink.output() for sink in self._files if sink.inode is not None), key=lambda file: file.path
-        )
-        return [*(sink.output() for sink in self._streams.values()), *files]
+        return [_describe(name, file) for name, file in zip(STREAMS, self._files, strict=True)]
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+
+def _cost(file: JobFile) -> int:
+    """With a block for each folder above it, which may be new, and with its entry in the verdict."""
+    name = file.path.encode()
+    return file.size + _BLOCK_BYTES * len(name.split(b"/")) + _ENTRY_BYTES + _VERDICT_COPIES * len(name)
+
+
+def store_files(ask: Ask, files: Sequence[JobFile], folder: Path, shown_as: str) -> list[Output]:
+    """Make `folder` hold these files of a dead job and no others. If it fails, it can be called again."""
+    remove(folder)
+    folder.mkdir(parents=True)
+    if (needed := sum(map(_cost, files))) > _UNCHECKED_BYTES:
+        require_room(folder, needed)
+    chunks = ask(request for file in files for request in file.requests())
+    outputs = [_store_file(file, chunks, folder, shown_as) for file in files]
+    return sorted(outputs, key=lambda output: output.path)
+
+
+def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: str) -> Output:
+    (path := folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+    hasher = hashlib.sha256()
+    with open(path, "xb", opener=_open_plain) as copy:
+        for offset in range(0, file.size, MOST_BODY):
+            if len(chunk := next(chunks)) != min(MOST_BODY, file.size - offset):
+                raise Lost("one of its files could not be read")
+            if offset:  # Others may have filled the disk meanwhile.
+                require_room(folder, len(chunk))
+            hasher.update(chunk)
+            copy.write(chunk)
+    return Output(path=f"{shown_as}/{file.path}", digest="sha256:" + hasher.hexdigest(), size=file.size)
+
+
+def outputs_of_lost_run(folder: Path) -> list[Output]:
+    """What a run that was cut short has left in its folder. None of its files is known to be whole."""
+    if any((folder / OUTPUT).glob("*")):
+        remove(folder / UNFINISHED)
+        (folder / OUTPUT).rename(folder / UNFINISHED)
+    names = [name for name in STREAMS if (folder / name).exists()]
+    outputs = [describe_output(folder, name) for name in names]
+    if (folder / UNFINISHED).exists():
+        for file in snapshot(folder / UNFINISHED, max_bytes=1 << 44):
+            with suppress(FileNotFoundError):
+                size = (folder / UNFINISHED / file.path).stat().st_size
+                outputs.append(Output(path=f"{UNFINISHED}/{file.path}", digest=file.digest, size=size))
+    return outputs

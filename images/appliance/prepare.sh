@@ -22,7 +22,7 @@ END
 
 compile_supervisors() {
     /usr/bin/python3 -m pip install --no-compile --target /build --require-hashes -r build.txt
-    install -D supervisor.c appliance/sandbox/supervisor.c
+    install -D --target-directory=appliance/sandbox/supervisor ./*.[ch]
     PYTHONPATH=/build /usr/bin/python3 hatch_build.py
     # The compiler has 20,000 files, which would slow every later step.
     rm -r /build/ziglang

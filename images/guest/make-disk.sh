@@ -7,7 +7,7 @@ mmdebstrap --variant=minbase --skip=chroot/mount \
     --aptopt='APT::Install-Recommends "false"' \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
     --include=linux-image-cloud-amd64,systemd-sysv,dbus,udev,apparmor,ca-certificates \
-    --include=docker.io,docker-cli,docker-buildx,docker-compose,make,openssh-client,procps \
+    --include=docker.io,docker-cli,docker-buildx,docker-compose,e2fsprogs,make,openssh-client,procps \
     --include=python3-venv,python3-pytest,python3-pytest-timeout,python3-hypothesis \
     trixie $root ${DEBIAN_MIRROR:-}
 
@@ -23,10 +23,10 @@ chroot $root sh -euc '
     systemctl mask serial-getty@ttyS0 apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer fstrim.timer
 '
 
-mkdir -p $root/etc/docker
+mkdir -p $root/etc/docker $root/etc/cdi
 cat >$root/etc/docker/daemon.json <<'END'
 {
-  "features": {"containerd-snapshotter": true},
+  "features": {"containerd-snapshotter": true, "cdi": true},
   "default-ulimits": {
     "memlock": {"Name": "memlock", "Soft": -1, "Hard": -1},
     "nofile": {"Name": "nofile", "Soft": 1024, "Hard": 524288}

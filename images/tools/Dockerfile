@@ -14,7 +14,7 @@ RUN cat /etc/ssl/certs/ca-certificates.crt $(find /requirements -name '*.crt') >
         --no-deps --require-hashes -r /requirements/build.txt -r /requirements/tools.txt \
     && rm -r /requirements
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends pgbouncer \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends e2fsprogs pgbouncer \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 ENV PATH=/opt/tools/bin:/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin LANG=C.UTF-8 \
     PIP_CERT=/etc/ssl/certs/ca-certificates.crt PIP_DISABLE_PIP_VERSION_CHECK=1

@@ -5,9 +5,8 @@ import hashlib
 import json
 import posixpath
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import docker
@@ -15,22 +14,14 @@ import docker.errors
 
 from appliance.core.codes import Code, Refusal
 from appliance.core.route import Pin
-from appliance.sandbox.engine import TIMEOUT_SECONDS, Engine
+from appliance.sandbox.backend import TIMEOUT_SECONDS, Image
+from appliance.sandbox.docker.engine import Engine
 from appliance.sandbox.policy import is_own_path
 
 # Go's file mode keeps the type in its top bits; the three special permission bits sit among them.
 _TYPE_BITS = 0xFFF80000 & ~(1 << 23 | 1 << 22 | 1 << 20)
 # By image ID. An `lru_cache` would keep each `Engine` alive, with its connections.
 _volumes: dict[str, tuple[str, ...]] = {}
-
-
-@dataclass(frozen=True)
-class Image:
-    id: str
-    platform: str
-    env: dict[str, str]
-    workdir: str
-    volumes: tuple[str, ...]
 
 
 def not_present(reference: str) -> Refusal:
@@ -41,21 +32,24 @@ def not_present(reference: str) -> Refusal:
     )
 
 
-def inspect_image(engine: Engine, reference: str) -> Image:
+def _inspect(engine: Engine, reference: str) -> Any:
     with engine.calling() as api:
         try:
-            found = api.inspect_image(reference)
+            return api.inspect_image(reference)
         except docker.errors.APIError as error:
             if not error.is_client_error():
                 raise
             raise not_present(reference) from None
+
+
+def inspect_image(engine: Engine, reference: str) -> Image:
+    found = _inspect(engine, reference)
     config = found.get("Config") or {}
     return Image(
         id=found["Id"],
         platform=f"{found['Os']}/{found['Architecture']}",
         env={name: value for name, _, value in (pair.partition("=") for pair in config.get("Env") or ())},
         workdir=config.get("WorkingDir") or "",
-        volumes=tuple(config.get("Volumes") or ()),
     )
 
 
@@ -72,7 +66,7 @@ def untag(engine: Engine, tag: str) -> None:
 def volumes_of(engine: Engine, image_id: str) -> tuple[str, ...]:
     """An image's `VOLUME`s. An ID names its content, so the engine is asked once."""
     if image_id not in _volumes:
-        _volumes[image_id] = inspect_image(engine, image_id).volumes
+        _volumes[image_id] = tuple((_inspect(engine, image_id).get("Config") or {}).get("Volumes") or ())
     return _volumes[image_id]
 
 
@@ -83,21 +77,26 @@ class ImageFiles:
         self._api = api
         self._url = f"{api.base_url}/v{api.api_version}/containers/{container}/archive"
 
-    def stat(self, path: str) -> dict[str, Any] | None:
+    def _stat(self, path: str) -> dict[str, Any] | None:
         """The engine's description of what is at `path`, or None if nothing is."""
         reply = self._api.head(self._url, params={"path": path}, timeout=TIMEOUT_SECONDS)
         header = reply.headers.get("X-Docker-Container-Path-Stat")
         return json.loads(base64.b64decode(header)) if header else None
 
+    def exists(self, path: str) -> bool:
+        return self._stat(path) is not None
+
+    def is_link(self, path: str) -> bool:
+        return bool((self._stat(path) or {}).get("linkTarget"))
+
     def pin(self, path: str, *, executable: bool) -> Pin | None:
-        """The regular file that `path` leads to, if the image holds one that a job would see."""
-        if is_own_path(posixpath.normpath(path)) or not self.stat(path):
+        if is_own_path(posixpath.normpath(path)) or not self._stat(path):
             return None
         resolved = "/"
         for part in filter(None, path.split("/")):
             resolved = posixpath.normpath(posixpath.join(resolved, part))
-            resolved = (self.stat(resolved) or {}).get("linkTarget") or resolved
-        found = self.stat(resolved)
+            resolved = (self._stat(resolved) or {}).get("linkTarget") or resolved
+        found = self._stat(resolved)
         if not found or is_own_path(resolved) or found["mode"] & _TYPE_BITS:
             return None
         if executable and not found["mode"] & 0o111:
@@ -128,15 +127,3 @@ def files_of(engine: Engine, image: str, labels: Mapping[str, str]) -> Iterator[
             yield ImageFiles(api, container)
         finally:
             engine.remove_container(container)
-
-
-def find_pins(
-    engine: Engine, image: str, argv: Sequence[str], workdir: str, search: str, labels: Mapping[str, str]
-) -> tuple[Pin | None, Pin | None]:
-    """The interpreter that `argv` starts, and the first of its arguments that is a file in the image."""
-    folders = [""] if "/" in argv[0] else search.split(":")
-    programs = [posixpath.join(workdir, folder, argv[0]) for folder in folders]
-    scripts = [posixpath.join(workdir, word) for word in argv[1:] if word[:1] != "-" and 0 < len(word) < 1024]
-    with files_of(engine, image, labels) as files:
-        interpreter = next(filter(None, (files.pin(path, executable=True) for path in programs)), None)
-        return interpreter, next(filter(None, (files.pin(path, executable=False) for path in scripts)), None)

@@ -16,8 +16,8 @@ import urllib3.exceptions
 from docker.transport import UnixHTTPAdapter
 
 from appliance.core.codes import Unavailable
+from appliance.sandbox.backend import TIMEOUT_SECONDS
 
-TIMEOUT_SECONDS = 20
 _CONNECTIONS = 64
 
 
@@ -45,8 +45,6 @@ def _read_to_end(events: Iterable[object]) -> None:
 
 
 class Engine:
-    """Connects on first use, so that a worker can start, and say so, while the engine is down."""
-
     def __init__(self, timeout: int = TIMEOUT_SECONDS) -> None:
         self._timeout = timeout
         self._api: docker.APIClient | None = None

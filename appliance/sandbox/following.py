@@ -1,0 +1,184 @@
+"""Following a launched job to its end, and bringing its results home.
+
+A fault of the engine or of our own disk is waited out, since the supervisor keeps everything meanwhile.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
+from appliance.core.verdict import Output
+from appliance.home.files import remove
+from appliance.home.tree import OUR_FAULTS
+from appliance.sandbox import disk, ending, policy, protocol
+from appliance.sandbox.link import TICK_SECONDS, Gone
+from appliance.sandbox.listing import JobFile, Listing, list_files
+from appliance.sandbox.mirror import Mirror
+from appliance.sandbox.protocol import Ending, Phase, Request, Status
+from appliance.sandbox.results import OUTPUT, UNFINISHED, Streams, outputs_of_lost_run, store_files
+from appliance.sandbox.work import Handover, Lost, Outcome, Work
+
+if TYPE_CHECKING:
+    from appliance.sandbox.runner import Sandbox
+
+T = TypeVar("T")
+
+# How long a supervisor may be silent before that counts as a fault.
+_SILENT_SECONDS = 10
+_RETRY_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(self, sandbox: "Sandbox", work: Work) -> None:
+        self._sandbox, self._work, self._manifest = sandbox, work, sandbox.spec.manifest
+        self._is_cancelled, self._asked_at = False, time.monotonic()
+        # From when a silent supervisor is given up. A job that has been taken over may have less time left.
+        self._due_at = time.monotonic() + work.wall_seconds + self._manifest.limits.grace_seconds
+        self._engine_up_since: float | None = None
+
+    def follow(self) -> Outcome:
+        """How it ended, whatever goes wrong. Only `Handover` is raised."""
+        work = self._work
+        try:
+            streams = self._retry_transient(lambda: Streams(work.results, self._manifest.limits.output_bytes))
+            with closing(streams):
+                status = self._watch(streams)
+                if self._manifest.device:
+                    self._retry_transient(self._sandbox.container.free_device)
+                if status.phase is Phase.RETIRED:
+                    detail = ending.not_started("its launch was cut off on the way to its sandbox")
+                    return Outcome(Code.EXECUTION_NOT_STARTED, detail, outputs=streams.outputs())
+                return self._collect(status, streams.outputs())
+        except Handover:
+            raise
+        except Exception as error:
+            return self._give_up(error)
+
+    def _watch(self, streams: Streams) -> Status:
+        mirror = Mirror(self._work.results, self._manifest) if self._work.is_mirrored else None
+        while True:
+            if self._is_cancelled:  # Again each time, since a connection may have broken.
+                self._sandbox.link.tell(protocol.STOP)
+            (body,) = self._ask([protocol.watch(*streams.sizes())])
+            status = protocol.read_status(body)
+            self._retry_transient(lambda: streams.add(status.streams))  # noqa: B023
+            if status.is_over:
+                return status
+            if mirror and status.phase is Phase.RUNNING:
+                mirror.tend(self._ask)
+
+    def _collect(self, status: Status, printed: list[Output]) -> Outcome:
+        manifest = self._manifest
+        # Comparing /work with large inputs takes a supervisor some time, in which it is silent.
+        self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
+        # A job that was stopped before its program began has only parts of its inputs in /work.
+        found = list_files(self._ask, manifest, is_dead=True) if status.seconds else Listing()
+        cut = (
+            set(protocol.Place) if status.ending is Ending.ABANDONED else ending.cut_places(status, manifest)
+        )
+        whole = [file for file in found.files if file.place not in cut]
+        outputs = self._store(whole, [file for file in found.files if file.place in cut])
+        code, detail, limit = ending.judge(status, found, manifest, self._work.wall_seconds)
+        return Outcome(code, detail, status.exit_code, status.seconds, printed + outputs, output_limit=limit)
+
+    def _store(self, whole: list[JobFile], unfinished: list[JobFile]) -> list[Output]:
+        work = self._work
+        disk.free_results_room(self._sandbox.folder)
+        outputs = self._retry_transient(
+            lambda: store_files(self._ask, whole, work.output or work.results / OUTPUT, OUTPUT)
+        )
+        if unfinished and not work.output:
+            folder = work.results / UNFINISHED
+            return outputs + self._retry_transient(
+                lambda: store_files(self._ask, unfinished, folder, UNFINISHED)
+            )
+        remove(work.results / UNFINISHED)
+        return outputs
+
+    def _give_up(self, error: Exception) -> Outcome:
+        sandbox, limits = self._sandbox, self._manifest.limits
+        code, detail = Code.EXECUTION_INDETERMINATE, ending.unknown(_describe_fault(error))
+        if isinstance(error, Gone):
+            with suppress(Unavailable):
+                if sandbox.container.was_out_of_memory():
+                    code, detail = Code.EXECUTION_OUT_OF_MEMORY, ending.out_of_memory(limits)
+        if isinstance(error, Lost) and limits.disk_bytes and not self._work.output:
+            self._salvage()
+        sandbox.may_still_run = True
+        # Hanging up would leave it running, until its container is removed.
+        sandbox.link.tell(protocol.ACKNOWLEDGE)
+        return Outcome(code, detail, outputs=outputs_of_lost_run(self._work.results))
+
+    def _salvage(self) -> None:
+        """Take the files from the disk of a sandbox that has died. The mirror stays if there are none."""
+        self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
+        try:
+            self._retry_transient(self._sandbox.reopen)
+            if files := list_files(self._ask, self._manifest, is_dead=True).files:
+                self._store(files, [])
+        except (Lost, ApplianceError, OSError) as error:
+            log.warning("%s: its disk could not be read: %s", self._work.job_id, _describe_fault(error))
+
+    def _ask(self, requests: Iterable[Request]) -> Iterator[bytes]:
+        for body in self._sandbox.link.ask(requests, self._waiting):
+            self._engine_up_since = None
+            self._check_cancelled()
+            yield body
+
+    def _check_cancelled(self) -> None:
+        if time.monotonic() - self._asked_at >= TICK_SECONDS / 2:
+            self._asked_at = time.monotonic()
+            if self._work.cancelled() and not self._is_cancelled:
+                self._is_cancelled = True
+                self._due_at = min(self._due_at, time.monotonic() + self._manifest.limits.grace_seconds)
+
+    def _waiting(self) -> None:
+        """Give a silent supervisor up only if its job should be over, and the engine is not to blame."""
+        self._check_cancelled()
+        if time.monotonic() - self._sandbox.link.heard_at < _SILENT_SECONDS:
+            return
+        try:
+            self._sandbox.backend.ping()
+        except Unavailable as fault:
+            self._engine_up_since = None
+            self._stall(fault)
+            return
+        self._engine_up_since = self._engine_up_since or time.monotonic()
+        if time.monotonic() > max(self._due_at, self._engine_up_since + _SILENT_SECONDS):
+            raise Lost("its sandbox stopped answering")
+
+    def _stall(self, fault: Unavailable) -> None:
+        """A cancellation ends any wait."""
+        if self._work.cancelled():
+            raise Lost(str(fault))
+        self._work.stalled(fault)
+
+    def _retry_transient(self, action: Callable[[], T]) -> T:
+        while True:
+            try:
+                return action()
+            except Unavailable as fault:
+                self._stall(fault)
+            except OSError as error:
+                if error.errno not in OUR_FAULTS:
+                    raise
+                job_id = self._work.job_id
+                self._stall(
+                    Unavailable("disk", f"the results of {job_id} cannot be stored: {error.strerror}")
+                )
+            time.sleep(_RETRY_SECONDS)
+
+
+def _describe_fault(error: Exception) -> str:
+    """Words that are safe to publish."""
+    if isinstance(error, Lost | Refusal | Unavailable):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"its output could not be stored ({error.strerror})"
+    log.error("a run could not be followed", exc_info=error)
+    return f"a fault ({type(error).__name__})"
