@@ -19,6 +19,8 @@ class JobFolder:
         self.stdout = path / "stdout"
         self.stderr = path / "stderr"
         self.output = path / "output"
+        # Files that may be incomplete: copies while it runs, and after that whatever its verdict lists.
+        self.unfinished = path / "unfinished"
         self.attestation = path / "attestation.json"
         self.verdict = path / "verdict.json"  # final; written last, and never replaced
         self.refusal = path / "refusal.json"  # the latest refusal that spent nothing
@@ -122,6 +124,10 @@ class Home:
     def job_copy(self, worker: str, claim: str) -> Path:
         """Where a worker keeps its private copy of a job, from step 6 until the verdict."""
         return self.work / worker / "cases" / digest_bytes(claim.encode())[-32:]
+
+    def sandboxes(self, worker: str) -> Path:
+        """ID/: the inputs and any disk of each sandbox that a worker has made."""
+        return self.work / worker / "sandboxes"
 
     def grant(self, grant_id: str) -> GrantFolder:
         return GrantFolder(self.grants / require_name(grant_id))

@@ -62,6 +62,10 @@ class Peers:
         silent = {name: beat for name, (beat, since) in self._beats.items() if now - since > lease_seconds}
         self.dead = Dead(self._database, silent)
 
+    def silent_seconds(self, name: str) -> float:
+        """For how long we have seen no new beat of a worker."""
+        return time.monotonic() - seen[1] if (seen := self._beats.get(name)) else 0
+
     def is_for_another(self, images: Collection[str]) -> bool:
         """Whether we lack one of these images, and another worker has them all."""
         holders = {name for name, held in self._images.items() if held.issuperset(images)}

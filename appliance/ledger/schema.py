@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -33,6 +33,8 @@ entries = Table(
 
 # `slot` is "" for a receipt itself, a number for a grant's job or a climb's attempt, or "close". A spend is
 # `open` until it has its verdict; `result` holds that of an attempt whose turn to be decided has not come.
+# `keeper` is the worker that may launch for it and settle it, and `launches` has each of its sandboxes before
+# that is launched. An earlier version left both null.
 spends = Table(
     "spends",
     metadata,
@@ -45,6 +47,8 @@ spends = Table(
     Column("job", LargeBinary, nullable=False),
     Column("result", LargeBinary),
     Column("open", Boolean, nullable=False, index=True),
+    Column("keeper", Text),
+    Column("launches", LargeBinary),
 )
 
 climbs = Table(

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
+from appliance.core.model import Model, Name
 from appliance.core.verdict import Admission, Record
 from appliance.ledger import merkle
 from appliance.ledger.database import Connection
@@ -16,7 +17,7 @@ R = TypeVar("R", bound=Record)
 _HEAD = "SELECT audience, size, length, frontier FROM head"
 _ENTRIES = "SELECT position, body, start, hashes, root, claim FROM entries"
 _FROM_POSITION = "WHERE position >= ? ORDER BY position LIMIT ?"
-_SPENDS = "SELECT admission, claim, receipt, job, result, open FROM spends"
+_SPENDS = "SELECT admission, claim, receipt, job, result, open, keeper, launches FROM spends"
 _BATCH_BYTES = 1 << 20
 
 
@@ -31,14 +32,48 @@ class Row(NamedTuple):
     claim: str | None
 
 
+class Launch(Model):
+    """One life of the sandbox that `worker` parked for a run on this route."""
+
+    worker: Name
+    sandbox: Name
+    boot_id: str
+    route: Name
+
+
+class _Launches(Model):
+    by_run: dict[str, Launch]
+
+
 @dataclass(frozen=True)
 class Spend:
     admission: Admission
     claim: str
     receipt: bytes
     job: bytes
+    keeper: str
+    # By run: all that may have been launched. None if that is not known.
+    launches: dict[str, Launch] | None
     result: bytes | None = None
     open: bool = True
+
+    @property
+    def job_id(self) -> str:
+        return self.admission.job_id
+
+
+def _read_spend(
+    admission: bytes,
+    claim: str,
+    receipt: bytes,
+    job: bytes,
+    result: bytes | None,
+    is_open: int,
+    keeper: str | None,
+    launches: bytes | None,
+) -> Spend:
+    admitted, by_run = Admission.read(admission), _Launches.read(launches).by_run if launches else None
+    return Spend(admitted, claim, receipt, job, keeper or admitted.worker, by_run, result, bool(is_open))
 
 
 class Transaction:
@@ -131,20 +166,38 @@ class Transaction:
     def spend(self, slot: str, admission: Admission, claim: str, receipt: bytes, job: bytes) -> Spend:
         """The table's keys refuse a second spend even if every check before this one were wrong."""
         admission, body = self._append(admission, claim)
-        row = admission.nonce, slot, admission.job_id, claim, body, receipt, job
+        row = admission.nonce, slot, admission.job_id, claim, body, receipt, job, admission.worker
         self.connection.run(
-            "INSERT INTO spends (nonce, slot, job_id, claim, admission, receipt, job, open) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, TRUE)",
+            "INSERT INTO spends (nonce, slot, job_id, claim, admission, receipt, job, keeper, launches, "
+            "open) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, TRUE)",
             *row,
+            _Launches(by_run={}).model_dump_json().encode(),
         )
-        return Spend(admission, claim, receipt, job)
+        return Spend(admission, claim, receipt, job, admission.worker, {})
+
+    def is_kept(self, spend: Spend) -> bool:
+        """Whether a spend is still to be settled, and by the worker that this copy of it names."""
+        current = self.spend_of(spend.job_id)
+        return bool(current and current.open and not current.result and current.keeper == spend.keeper)
+
+    def record_launch(self, spend: Spend, run: str, launch: Launch) -> Spend | None:
+        """Returns the spend as it then is, or None if it has been taken over. Then launch nothing."""
+        if not self.is_kept(spend):
+            return None
+        launches = _Launches(by_run=(spend.launches or {}) | {run: launch})
+        stored = launches.model_dump_json().encode()
+        self.connection.run("UPDATE spends SET launches = ? WHERE job_id = ?", stored, spend.job_id)
+        return replace(spend, launches=launches.by_run)
+
+    def take_over(self, spend: Spend, worker: str) -> bool:
+        """Make `worker` its keeper, unless anything about it has changed since it was read."""
+        if self.spend_of(spend.job_id) != spend:
+            return False
+        self.connection.run("UPDATE spends SET keeper = ? WHERE job_id = ?", worker, spend.job_id)
+        return True
 
     def _spends(self, where: str, *values: str) -> list[Spend]:
-        rows = self.connection.run(f"{_SPENDS} WHERE {where}", *values)
-        return [
-            Spend(Admission.read(admission), claim, receipt, job, result, bool(is_open))
-            for admission, claim, receipt, job, result, is_open in rows
-        ]
+        return [_read_spend(*row) for row in self.connection.run(f"{_SPENDS} WHERE {where}", *values)]
 
     def find_spend(self, nonce: str, slot: str = "") -> Spend | None:
         return found[0] if (found := self._spends("nonce = ? AND slot = ?", nonce, slot)) else None

@@ -2,13 +2,14 @@
 
 Steps 1 to 10 stand here in order, and `Boundary.present` goes through them. Any doubt refuses. A fault of the
 appliance's own makes the work wait. What one kind of permit adds to a step is in `permits/`.
+`Boundary.resume` takes up step 10 where an earlier worker left it.
 """
 
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,25 +17,38 @@ from typing import TypeVar
 from appliance.core import checks
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.core.job import Job
 from appliance.core.model import format_time, parse_time
-from appliance.core.receipt import SignedReceipt, parse_receipt
+from appliance.core.receipt import Receipt, SignedReceipt, parse_receipt
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.clock import now
 from appliance.home.files import is_marked, remove
 from appliance.home.layout import Home
 from appliance.home.queue import snapshot_job
 from appliance.home.room import is_full, require_room, while_there_is_room
-from appliance.ledger.transaction import Spend, Transaction
-from appliance.sandbox.channel import Broken
+from appliance.ledger.transaction import Launch, Spend, Transaction
+from appliance.sandbox.ending import not_started
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import Outcome, Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Handover, Outcome, Spec, Work
 from appliance.trust.keygen import require_signers, verify_signers
 from appliance.trust.readers import require_reader
 from appliance.trust.root import TrustRoot, read_trust_root
 from appliance.worker.condition import Clock
 from appliance.worker.faults import TRANSIENT, describe_fault, step
-from appliance.worker.permits import rules_for, ticket_rules
-from appliance.worker.permits.slots import Copy, NotYet, Permit, Presentation, Site, Slot, Take, Ticket
+from appliance.worker.permits import resumed_slot, rules_for, ticket_rules
+from appliance.worker.permits.slots import (
+    Copy,
+    NotYet,
+    Permit,
+    Presentation,
+    RunName,
+    Settlement,
+    Site,
+    Slot,
+    Take,
+    Ticket,
+)
 from appliance.worker.permits.spent import check_never_run, check_not_cancelled, check_unspent, is_cancelled
 from appliance.worker.record.recorder import Recorder
 from appliance.worker.record.refusals import Refusals
@@ -98,6 +112,11 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
                 check_not_cancelled(site.home, transaction, ticket.kind, ticket.id)
         if ticket:
             _check_ticket(site, permit, ticket)
+    with step(7):  # Asked early, so that a job is not copied again and again while it waits for its turn.
+        if ticket.kind != "close" if ticket else receipt.kind == "job":
+            for manifest in receipt.routes.values():
+                if permit.root.routes.get(manifest.name) == manifest:
+                    site.routes.check_free(manifest)
     with step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
         remove(folder)
         folder.mkdir(parents=True)
@@ -209,21 +228,34 @@ def forfeit(transaction: Transaction, ticket: Ticket, take: Take) -> Admission:
     return _admit(transaction, take, admission, ticket.claim, opening.receipt, job.to_bytes()).admission
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Spent:
-    """What steps 9 and 10 work from. `parked` holds the sandbox that was leased before the spend, if any."""
+    """What steps 9 and 10 work from."""
 
     presentation: Presentation
-    permit: Permit
+    receipt: Receipt
     slot: Slot
-    admission: Admission
-    parked: list[Sandbox]
-    leases: ExitStack
+    spend: Spend
+    copy: Copy
+    # None for a spend that has been taken over, until its receipt has passed steps 1 to 7 again.
+    permit: Permit | None
+    # The sandbox that was leased before the spend, if any, with its lease.
+    parked: tuple[Sandbox, ExitStack] | None = None
+    # Of a spend that has been taken over: the sandboxes that were on record for it.
+    found: dict[str, Sandbox] = field(default_factory=dict)
+    # Those and any launched here. Each keeps its results, and `leases` keeps it, until there is a verdict.
+    recorded: list[Sandbox] = field(default_factory=list)
+    leases: ExitStack = field(default_factory=ExitStack)
+
+    def drop_parked(self) -> None:
+        parked, self.parked = self.parked, None
+        if parked:
+            parked[1].close()
 
 
 class Boundary:
     def __init__(self, site: Site, worker: str, pool: Pool, recorder: Recorder, clock: Clock) -> None:
-        # Set when the worker is told to stop: whatever waits after its spend then gives up.
+        # Set when the worker is told to stop: nothing more is spent, and whatever waits gives up.
         self.stopping = threading.Event()
         self._site, self._home, self._worker = site, site.home, worker
         self._pool, self._recorder, self._clock = pool, recorder, clock
@@ -233,38 +265,74 @@ class Boundary:
         folder, permit = self._home.job_copy(self._worker, presentation.claim), None
         if presentation.ticket and presentation.ticket.runs_alone:
             self._pool.wait_until_idle()  # It is timed, and clearing up after another run would slow it.
-        with ExitStack() as leases:
-            leases.callback(remove, folder)
+        with ExitStack() as until_spent, ExitStack() as lease:
+            until_spent.callback(remove, folder)
             try:
                 permit = verify(self._home, presentation.data)  # steps 1 to 4
                 copy, slot = examine(self._site, permit, presentation, folder)  # steps 5 to 7
                 with step(7):
                     first = slot.first_sandbox
-                    parked = [leases.enter_context(self._pool.lease(first))] if first else []
+                    parked = (lease.enter_context(self._pool.lease(first)), lease) if first else None
                 with step(8):
                     spend = self._spend(presentation, permit, copy, slot)
             except Refusal as refusal:
                 return self._refuse(presentation, permit, refusal)
+            until_spent.pop_all()
+            return self._carry_out(_Spent(presentation, permit.receipt, slot, spend, copy, permit, parked))
 
-            spent = _Spent(presentation, permit, slot, spend.admission, parked, leases)
-            has_begun = False
+    def resume(self, presentation: Presentation, spend: Spend) -> Verdict:
+        """Follow the sandboxes that are on record for a spend which this worker has taken over."""
+        assert spend.launches
+        receipt = parse_receipt(spend.receipt).receipt
+        copy = Copy(Job.read(spend.job), self._home.job_copy(spend.admission.worker, spend.claim))
+        spent = _Spent(presentation, receipt, resumed_slot(self._site, spend, copy), spend, copy, None)
+        manifests = {manifest.name: manifest for manifest in receipt.routes.values()}
+        adopting = {
+            name: self._pool.adopt(launch.worker, launch.sandbox, launch.boot_id, manifests[launch.route])
+            for name, launch in spend.launches.items()
+        }
+        spent.found = {name: spent.leases.enter_context(each) for name, each in adopting.items()}
+        spent.recorded += spent.found.values()
+        return self._carry_out(spent)
+
+    def _carry_out(self, spent: _Spent) -> Verdict:
+        """From the spend to its verdict. Raises `NotYet` if that is left to another worker."""
+        with spent.leases, ExitStack() as unless_left:
+            unless_left.callback(remove, spent.copy.folder)
             try:
+                settlement = self._perform(spent)
+                return self._recorder.settle(spent.spend, settlement, spent.copy.input)
+            except Handover:
+                if self._is_settled(spent):
+                    log.warning("%s was already settled by another worker", spent.spend.job_id)
+                else:
+                    log.warning("%s is left for the next worker", spent.spend.job_id)
+                    unless_left.pop_all()
+                    for sandbox in spent.recorded:
+                        sandbox.is_handed_over = True
+                raise NotYet from None
+
+    def _perform(self, spent: _Spent) -> Settlement:
+        try:
+            if not spent.found:
                 # Published first, so that a ledger rolled back past this spend fails the checkpoint.
                 self._retry_transient(spent, 8, self._recorder.publisher.publish)
-                presentation.on_spent()
-                for spec in slot.later_sandboxes:
-                    self._pool.warm(spec)
-                has_begun = True
-                settlement = slot.perform(partial(self._run, spent))  # steps 9 and 10, for each of its runs
-            except Exception as error:
-                log.warning("%s was spent and could not be finished", copy.job.id, exc_info=True)
-                # A permit may allow another run after an interruption, so no job may be able to cause one.
-                settlement = self._recorder.lost(spend, describe_fault(error), interrupted=not has_begun)
-            return self._recorder.settle(spend, settlement, copy.input)
+            spent.presentation.on_spent()
+            for spec in spent.slot.later_sandboxes:
+                self._pool.warm(spec)
+            return spent.slot.perform(partial(self._run, spent))  # steps 9 and 10, for each of its runs
+        except Handover:
+            raise
+        except Exception as error:
+            log.warning("%s was spent and could not be finished", spent.spend.job_id, exc_info=True)
+            # A permit may allow another run after an interruption, so no job may be able to cause one.
+            return self._recorder.lost(spent.spend, describe_fault(error), interrupted=False)
 
     def _spend(self, presentation: Presentation, permit: Permit, copy: Copy, slot: Slot) -> Spend:
         """Step 8: one transaction, on disk before anything starts."""
         receipt, job, stored = permit.receipt, copy.job, permit.signed.to_bytes()
+        if self.stopping.is_set():
+            raise NotYet  # A kill may follow, and must not come between a spend and its launch.
         self._recorder.publisher.check_ready()
         # A large copy takes time, in which the admin may have paused, revoked or changed a route.
         check_not_paused(self._home)
@@ -304,41 +372,72 @@ class Boundary:
             _check_enough_signers(permit)
             _check_manifests(permit)
         for manifest in permit.receipt.routes.values():
-            if manifest.dataset:
-                self._site.routes.datasets.check_privacy(manifest.dataset)
+            for pin in manifest.data_sets:
+                self._site.routes.datasets.check_privacy(pin)
         _confirm(slot, root)
         return permit
 
     def _run(
-        self, spent: _Spent, spec: Spec, input: Path, text: bytes, results: Path, **folders: Path
+        self,
+        spent: _Spent,
+        name: RunName,
+        spec: Spec,
+        input: Path,
+        text: bytes,
+        results: Path,
+        *,
+        answers: Path | None = None,
+        output: Path | None = None,
     ) -> Outcome:
         """Steps 9 and 10."""
-        seconds = min(spent.permit.receipt.max_wall_seconds, spec.manifest.limits.wall_seconds)
-        must_stop, job_id = partial(self._must_stop, spent), spent.admission.job_id
-        work = Work(job_id, input, text, seconds, results, must_stop, spent.slot.retry_write, **folders)
+        work = Work(
+            spent.spend.job_id,
+            input,
+            text,
+            min(spent.receipt.max_wall_seconds, spec.manifest.limits.wall_seconds),
+            results,
+            cancelled=partial(self._must_stop, spent),
+            stalled=self._wait_out,
+            answers=answers,
+            output=output,
+            is_mirrored=name == "job" and not spent.spend.admission.held,
+        )
+        if name in spent.found:
+            outcome = spent.found[name].follow(work)
+        elif spent.found:  # Its spend has been taken over, and this run had not begun.
+            outcome = Outcome(Code.EXECUTION_NOT_STARTED, not_started("its worker was cut off"))
+        else:
+            outcome = self._launch(spent, name, spec, work)
+        # A scorer alone gets another sandbox, and only once it is certain that it has never run.
+        while name == "scorer" and outcome.code is Code.EXECUTION_NOT_STARTED and spent.recorded:
+            outcome = self._launch(spent, name, spec, work)
+        return outcome
+
+    def _launch(self, spent: _Spent, name: RunName, spec: Spec, work: Work) -> Outcome:
         try:
-            launch = self._retry_transient(spent, 9, partial(self._check_sandbox, spent, spec, work))
+            sandbox = self._retry_transient(spent, 9, partial(self._check_sandbox, spent, name, spec, work))
         except Refusal as refusal:
             cancelled = refusal.code is Code.JOB_CANCELLED
             code = Code.EXECUTION_CANCELLED if cancelled else Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
-            return Outcome(code, f"nothing ran, and the nonce is spent: {refusal.detail}")
+            return Outcome(code, not_started(refusal.detail))
         except Unavailable as error:
-            return Outcome(
-                Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, f"nothing ran, and the nonce is spent: {error}"
-            )
+            return Outcome(Code.EXECUTION_NOT_STARTED, not_started(error))
         # Step 10: run once. Whatever happens from here on, it is not tried again.
-        return launch()
+        return sandbox.launch(work)
 
-    def _check_sandbox(self, spent: _Spent, spec: Spec, work: Work) -> Callable[[], Outcome]:
-        """Step 9: compare the manifest with the container about to be launched. Returns step 10."""
+    def _check_sandbox(self, spent: _Spent, name: RunName, spec: Spec, work: Work) -> Sandbox:
+        """Step 9: compare the manifest with the container about to be launched, load it, and record it."""
+        assert spent.permit
         for folder in (self._home.state, self._home.outbox):
             require_room(folder, 0)
         with ExitStack() as lease:
             if spent.parked and spent.parked[0].spec == spec:
-                sandbox = spent.parked.pop()
+                (sandbox, its_lease), spent.parked = spent.parked, None
+                lease.enter_context(its_lease.pop_all())
             else:
+                spent.drop_parked()
                 sandbox = lease.enter_context(self._pool.lease(spec))
-            if sandbox.spec.manifest not in spent.permit.receipt.routes.values():
+            if sandbox.spec.manifest not in spent.receipt.routes.values():
                 raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, "it is not one that was signed")
             self._reconfirm(spent.permit, spent.slot)
             departures = sandbox.departures()
@@ -348,30 +447,59 @@ class Boundary:
                 detail = f"the container differs from the manifest in: {', '.join(departures)}"
                 raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, detail)
             self._check_wanted(spent)
-            results = sandbox.load(work)
+            sandbox.load(work)
+            self._record(spent, name, sandbox)
             spent.leases.enter_context(lease.pop_all())
-        return partial(sandbox.launch, work, results)
+        return sandbox
+
+    def _record(self, spent: _Spent, name: RunName, sandbox: Sandbox) -> None:
+        """Its boot id is on disk before the launch, so that a later worker can tell it from any other."""
+        route = sandbox.spec.manifest.name
+        launch = Launch(worker=self._worker, sandbox=sandbox.id, boot_id=sandbox.link.boot_id, route=route)
+        try:
+            with self._site.ledger.writing() as transaction:
+                recorded = transaction.record_launch(spent.spend, name, launch)
+        except Unavailable:
+            sandbox.retire()  # The commit may only have seemed to fail.
+            raise
+        if not recorded:
+            raise Handover
+        spent.spend = recorded
+        spent.recorded.append(sandbox)
 
     # What steps 8 to 10 ask while they wait or run.
 
     def _is_cancelled(self, spent: _Spent) -> bool:
-        """Whether the run, or its permit, has been cancelled."""
-        admission, receipt = spent.admission, spent.permit.receipt
-        named = (admission.job_kind, admission.job_id), (receipt.kind, receipt.job_id)
-        return any(is_cancelled(self._home, kind, name) for kind, name in named)
+        """Whether the run, its permit, or what waits for a comparison's run has been cancelled."""
+        admission, receipt = spent.spend.admission, spent.receipt
+        named = (
+            (admission.job_kind, admission.job_id),
+            (receipt.kind, receipt.job_id),
+            ("run", admission.run_for),
+        )
+        return any(name and is_cancelled(self._home, kind, name) for kind, name in named)
 
     def _is_settled(self, spent: _Spent) -> bool:
-        """Whether another worker has taken this one for dead, and given the spend its verdict."""
-        return self._home.job(spent.admission.job_id).attestation.exists()
-
-    def _check_wanted(self, spent: _Spent) -> None:
-        if self._is_cancelled(spent) or self._is_settled(spent):
-            raise Refusal(Code.JOB_CANCELLED, "it was cancelled")
+        """Whether the ledger shows that another worker has given the spend its result."""
+        with suppress(Refusal, Unavailable), self._site.ledger.reading() as transaction:
+            current = transaction.spend_of(spent.spend.job_id)
+            return bool(current and (current.result or not current.open))
+        return False
 
     def _must_stop(self, spent: _Spent) -> bool:
-        if self._is_settled(spent):
-            raise Broken("another worker took this one for dead and settled the run")
+        if self._home.job(spent.spend.job_id).attestation.exists():
+            raise Handover  # Another worker has taken this one for dead.
         return self._is_cancelled(spent)
+
+    def _check_wanted(self, spent: _Spent) -> None:
+        if self._must_stop(spent):
+            raise Refusal(Code.JOB_CANCELLED, "it was cancelled")
+
+    def _wait_out(self, fault: Unavailable) -> None:
+        """A launched job loses nothing by waiting for the next worker."""
+        if self.stopping.is_set():
+            raise Handover
+        self._recorder.report(fault)
 
     def _retry_transient(self, spent: _Spent, number: int, action: Callable[[], T]) -> T:
         """Do a part of a step that launches nothing, retrying while the appliance is at fault."""
@@ -379,17 +507,21 @@ class Boundary:
         while True:
             try:
                 with step(number):
-                    if has_waited:
+                    if has_waited or not spent.permit:
                         self._examine_again(spent)
                     return action()
             except (Refusal, Unavailable) as fault:
-                if not _will_pass(fault, spent.presentation) or self.stopping.wait(_RETRY_SECONDS):
+                if not _will_pass(fault, spent.presentation):
+                    raise
+                if self.stopping.wait(_RETRY_SECONDS):
+                    if spent.recorded:
+                        raise Handover from fault
                     raise
                 if isinstance(fault, Unavailable):
                     self._recorder.report(fault)
             self._check_wanted(spent)
             has_waited = True
-            spent.parked.clear()
+            spent.drop_parked()
 
     def _examine_again(self, spent: _Spent) -> None:
         """Steps 1 to 7 once more, but for the copy, which is private. Nothing read before a wait is used."""
@@ -402,6 +534,7 @@ class Boundary:
             checks.check_current(permit.receipt, now(), permit.root.settings)
         _check_routes(self._site, permit)
         _confirm(spent.slot, permit.root)
+        spent.permit = permit
 
     def _refuse(self, presentation: Presentation, permit: Permit | None, refusal: Refusal) -> Verdict:
         """Record a refusal from before the spend. A ticket's may instead wait, or end what it was for."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
-from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.core.codes import Busy, Code, Refusal, Unavailable
 from appliance.core.published import Part, WorkerStatus
 from appliance.home.files import write_atomic
 from appliance.home.layout import Home
@@ -85,6 +85,8 @@ class Condition:
 
     def report(self, error: Unavailable) -> None:
         """A failure met by one receipt. It is shown for a while, and holds no other receipt back."""
+        if isinstance(error, Busy):
+            return
         part = cast(Part, error.part)
         if self.problems().get(part) is None:
             log.warning("%s: %s", part, error)

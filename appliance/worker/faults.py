@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from appliance.core.codes import Code, Refusal, Unavailable
+from appliance.sandbox.work import Handover
 from appliance.worker.condition import storage_fault
 from appliance.worker.permits.slots import NotYet
 
@@ -41,10 +42,10 @@ def step(number: int) -> Iterator[None]:
     """Fail closed: a fault in our own storage makes the receipt wait, and an unforeseen one refuses it."""
     try:
         yield
-    except (Refusal, NotYet):
+    except (Refusal, NotYet, Handover):
         raise
     except Unavailable as error:
-        raise Unavailable(error.part, str(error), number) from error
+        raise type(error)(error.part, str(error), number) from error
     except OSError as error:
         raise Unavailable("disk", str(storage_fault(error)), number) from error
     except Exception as error:

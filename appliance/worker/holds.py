@@ -5,45 +5,36 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
-import docker.errors
-
 from appliance.core.codes import ApplianceError, Refusal
-from appliance.core.holds import holder, tag_in
+from appliance.core.holds import holder
 from appliance.home.layout import Home
 from appliance.home.permits import open_climbs
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import untag
+from appliance.sandbox.backend import Backend
 from appliance.trust.root import read_route, read_routes, route_files
 
 
 class Holds:
     """Each method raises `Unavailable` if the engine fails."""
 
-    def __init__(self, home: Home, engine: Engine) -> None:
-        self._home, self._engine = home, engine
+    def __init__(self, home: Home, backend: Backend) -> None:
+        self._home, self._backend = home, backend
         self._was_spare: set[str] = set()
 
     @cached_property
     def _repository(self) -> str:
-        return holder(self._engine.host_path(self._home.config))
+        return holder(self._backend.host_path(self._home.config))
 
     def held(self) -> set[str]:
         """The IDs of the images that have this home's tag."""
-        with self._engine.calling() as api:
-            found = api.images(name=self._repository)
-        return {
-            image["Id"]
-            for image in found
-            if tag_in(self._repository, image["Id"]) in (image["RepoTags"] or ())
-        }
+        return self._backend.held_images(self._repository)
 
     def hold(self) -> set[str]:
         """Hold the image of each route that can be read, if the engine has it. Returns all that is held."""
         held = self.held()
         for path in route_files(self._home):
-            with suppress(Refusal), self._engine.calling() as api, suppress(docker.errors.NotFound):
-                if (image := read_route(path).image) not in held:
-                    api.tag(image, *tag_in(self._repository, image).split(":"))
+            with suppress(Refusal):
+                image = read_route(path).image
+                if image not in held and self._backend.hold_image(self._repository, image):
                     held.add(image)
         return held
 
@@ -60,7 +51,7 @@ class Holds:
 
     def let_go(self, images: Iterable[str]) -> None:
         for image in images:
-            untag(self._engine, tag_in(self._repository, image))
+            self._backend.let_go_of_image(self._repository, image)
 
     def tend(self) -> None:
         """Hold, and let go of what was spare at the last call too: an editor may move a file for a moment."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from appliance.core.codes import ApplianceError, NoSigners, Refusal, Unavailable
@@ -22,7 +23,8 @@ from appliance.home.layout import Home
 from appliance.home.locks import locked, without_workers
 from appliance.ledger.peers import Peers
 from appliance.ledger.store import Ledger
-from appliance.sandbox.engine import Engine
+from appliance.sandbox import policy
+from appliance.sandbox.backend import open_backend
 from appliance.sandbox.pool import Pool
 from appliance.trust.root import read_settings, read_trust_root
 from appliance.worker.boundary import Boundary
@@ -33,15 +35,16 @@ from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.intake.queue import Queue, clear_if_finished
 from appliance.worker.intake.timetable import EmptyPool, Timetable
-from appliance.worker.permits import climb_rules
+from appliance.worker.permits import climb_rules, resumed_presentation
 from appliance.worker.permits.slots import Site
 from appliance.worker.record.recorder import Recorder
-from appliance.worker.record.recovery import clear_dead_worker, clear_leftovers, settle_orphans
+from appliance.worker.record.recovery import Recovery
 from appliance.worker.record.reserve import keep_reserve, using_reserve
 from appliance.worker.routes import Routes
 
 _SWEEP_SECONDS = 10
 _HOLD_SECONDS = 30
+_BEATS_IN_PATIENCE = 20
 _LONGEST_REST_SECONDS = 60
 _PING_TIMEOUT_SECONDS = 5
 _MAX_SIGNED_JOBS = 1000
@@ -59,18 +62,21 @@ class Worker:
         self._ledger = Ledger(home, settings.database_url)
         self._peers = Peers(self._ledger.database, name) if settings.database_url else None
         self._recorder = Recorder(home, self._ledger, self._condition.report)
-        engine, self._impatient_engine = Engine(), Engine(_PING_TIMEOUT_SECONDS)
-        self._pool = Pool(engine, home.work, name, settings.pool_size)
-        self._holds = Holds(home, self._impatient_engine)
-        self._routes = Routes(home, engine, self._pool.labels)
+        backend, self._impatient_backend = open_backend(), open_backend(_PING_TIMEOUT_SECONDS)
+        self._pool = Pool(backend, home.work, name, settings.pool_size)
+        self._holds = Holds(home, self._impatient_backend)
+        self._routes = Routes(home, backend, self._pool.labels)
         site = Site(home, self._ledger, self._routes, self._condition.report)
         self._boundary = Boundary(site, name, self._pool, self._recorder, clock)
-        refusing = Boundary(site, name, EmptyPool(engine, home.work, name, 0), self._recorder, clock)
+        refusing = Boundary(site, name, EmptyPool(backend, home.work, name, 0), self._recorder, clock)
         self._timetable = Timetable(self._boundary, refusing)
         self._inbox, self._queue = Inbox(home), Queue(home, self._expect)
         self._handlers = Handlers(home, self._inbox, self._timetable, self._recorder, self._peers)
         self._dispatcher = Dispatcher(
             home, self._inbox, self._queue, self._handlers, self._timetable, self._condition, settings
+        )
+        self._recovery = Recovery(
+            home, self._recorder, name, self._peers, self._handlers.claims, self._pool.is_here
         )
         self._manifests: dict[str, Manifest] = {}
         self._awaits_first_key = False
@@ -90,12 +96,13 @@ class Worker:
         self._greet_peers()
         with self._condition.probing("ledger"):
             self._recover()
-            clear_leftovers(self._home, self._name)
+            self._recovery.clear_leftovers()
         # Apart, so that an engine or a database that hangs does not silence the heartbeat that says so.
         rounds: list[tuple[Callable[[], None], float]] = [
             (self._beat, HEARTBEAT_SECONDS / 2),
             (self._watch_engine, HEARTBEAT_SECONDS),
             (self._keep_sandboxes, 0.25),
+            (self._pool.beat, policy.PATIENCE_SECONDS / _BEATS_IN_PATIENCE),
             (self._keep_images, _HOLD_SECONDS),
             (self._keep_records, 2),
             (self._keep_climbs, 0),
@@ -115,8 +122,8 @@ class Worker:
         for thread in threads:
             thread.join()
         self._pool.close()
-        with suppress(Unavailable):  # then the next worker sweeps
-            self._pool.sweep()
+        with suppress(Unavailable, Refusal):  # then the next worker sweeps
+            self._pool.sweep(self._recorded_sandboxes)
         self._flush()
         self._beat()
         self._ledger.close()
@@ -177,10 +184,9 @@ class Worker:
 
     def _watch_engine(self) -> None:
         with self._condition.probing("engine"):
-            self._impatient_engine.ping()
+            self._impatient_backend.ping()
             if self._peers:
-                with self._impatient_engine.calling() as api:
-                    present = set(api.images(quiet=True, all=True))
+                present = self._impatient_backend.image_ids()
                 self._images = present & {manifest.image for manifest in self._manifests.values()}
 
     def _expect(self, route: str) -> None:
@@ -204,7 +210,13 @@ class Worker:
             self._pool.show_jobs()
             if time.monotonic() >= self._sweep_at:
                 self._sweep_at = time.monotonic() + _SWEEP_SECONDS
-                self._pool.sweep(self._peers.dead if self._peers else ())
+                with suppress(Refusal):  # The ledger is damaged, which `_keep_records` reports.
+                    self._pool.sweep(self._recorded_sandboxes, self._recovery.is_dead)
+
+    def _recorded_sandboxes(self) -> set[str]:
+        with self._ledger.reading() as transaction:
+            unfinished = transaction.unfinished_spends()
+        return {launch.sandbox for spend in unfinished for launch in (spend.launches or {}).values()}
 
     def _keep_images(self) -> None:
         if self._dispatcher.is_timing():
@@ -221,24 +233,19 @@ class Worker:
     def _recover(self) -> None:
         with using_reserve(self._home):
             self._recorder.publisher.publish()
-            settle_orphans(self._home, self._recorder, self._is_orphan, self._is_peer)
+            for spend in self._recovery.recover():
+                with self._ledger.reading() as transaction:
+                    presentation = resumed_presentation(transaction, spend)
+                self._dispatcher.tell(partial(self._dispatcher.resume, presentation, spend))
         keep_reserve(self._home)
         self._recorder.publisher.publish_identity()
-
-    def _is_peer(self, worker: str) -> bool:
-        return self._peers is not None and worker != self._name
-
-    def _is_orphan(self, worker: str, claim: str) -> bool:
-        if self._peers and self._is_peer(worker):
-            return worker in self._peers.dead
-        return claim not in self._handlers.claims()
 
     def _keep_records(self) -> None:
         with self._condition.probing("ledger"):
             dead = list(self._peers.dead.last_beats) if self._peers else []
             self._recover()
             for name in dead:
-                clear_dead_worker(self._home, name)
+                self._recovery.clear_dead_worker(name)
 
     def _keep_climbs(self) -> None:
         self._handlers.climb_moved.clear()
@@ -298,9 +305,11 @@ def serve(home: Home, name: str) -> None:
     shared, advice = settings.database_url is not None, ", or move the ledger to PostgreSQL to have several"
     taken = f"a worker named {name} is already serving {home.root}; give this one another --name"
     with without_workers(home, shared=shared, advice=advice), locked(folder / "lock", taken):
-        # The last run's copy of the supervisor may be from another version.
-        for stale in (folder / "tmp", folder / "sandboxes"):
+        remove(folder / "tmp")
+        (folder / "tmp").mkdir()
+        home.sandboxes(name).mkdir(exist_ok=True)
+        # The last life's supervisor may be of another version. Its sandboxes' folders are left to the sweep.
+        for stale in filter(Path.is_file, list(home.sandboxes(name).iterdir())):
             remove(stale)
-            stale.mkdir()
         tempfile.tempdir = str(folder / "tmp")
         Worker(home, name, settings).serve()

@@ -16,13 +16,14 @@ from inotify_simple import INotify, flags  # type: ignore[import-untyped]
 from appliance.core.codes import Refusal, Unavailable
 from appliance.core.settings import Settings
 from appliance.home.layout import Home
+from appliance.ledger.transaction import Spend
 from appliance.worker.condition import Condition, storage_fault
 from appliance.worker.intake.handlers import Handlers
 from appliance.worker.intake.inbox import Inbox
 from appliance.worker.intake.queue import Lane, Queue
 from appliance.worker.intake.ration import Ration
 from appliance.worker.intake.timetable import AFTER_THE_CLOSING, Timetable, TooLong
-from appliance.worker.permits.slots import NotYet, Ticket
+from appliance.worker.permits.slots import NotYet, Presentation, Ticket
 
 POLL_SECONDS = 0.25
 _SOON_SECONDS, _RETRY_SECONDS, _STUCK_SECONDS = 0.1, 1, 30
@@ -77,6 +78,8 @@ class Dispatcher:
         self._comparing: dict[str, Ticket] = {}
         # The climbs whose comparisons were put off until after a timed closing.
         self._put_off: set[str] = set()
+        # By claim: the runs that have been taken over, each with its ticket if it has one.
+        self._resumed: dict[str, Ticket | None] = {}
         self._own_slotless: list[Ticket] = []
         self._other_is_busy = self._notice_is_busy = False
         self._inbox_scan_at = self._queue_scan_at = 0.0
@@ -145,7 +148,8 @@ class Dispatcher:
 
     def is_timing(self) -> bool:
         """From any thread: whether a timed closing has the worker to itself."""
-        return any(ticket.runs_alone for ticket in self._comparing.copy().values())
+        tickets = *self._comparing.copy().values(), *self._resumed.copy().values()
+        return any(ticket and ticket.runs_alone for ticket in tickets)
 
     def waiting_closings(self) -> list[Ticket]:
         """From any thread: the next run of each timed closing that waits to have the worker to itself."""
@@ -243,6 +247,25 @@ class Dispatcher:
                 self._own_slotless.append(ticket)
         # Those that were waiting keep their places.
         self._comparisons = {name: runs[name] for name in (*self._comparisons, *runs) if name in runs}
+
+    def resume(self, presentation: Presentation, spend: Spend) -> None:
+        """Follow a run that has been taken over. It is running already, so it waits for no free slot."""
+        if self.stopping or spend.claim in self._resumed:
+            return
+        slot, ticket = object(), presentation.ticket
+        self._resumed[spend.claim] = ticket
+        self.slots[slot] = ticket.permit_id if ticket and ticket.kind == "run" else spend.job_id
+
+        def ended() -> None:
+            del self._resumed[spend.claim], self.slots[slot]
+
+        def work() -> None:
+            self._try(
+                partial(self._handlers.resume, presentation, spend)
+            )  # If it must wait, it is found again.
+            self.tell(ended)
+
+        self._threads.submit(work)
 
     def _start_comparison(self) -> bool:
         untimed = (each for each in self._comparisons.values() if not each.runs_alone)

@@ -19,11 +19,13 @@ from appliance.home.layout import Home
 from appliance.home.queue import read_holder_file, read_request
 from appliance.home.records import read_record
 from appliance.ledger.peers import Peers
+from appliance.ledger.transaction import Spend
 from appliance.worker.intake.inbox import REJECTION, Arrival, Inbox
 from appliance.worker.intake.queue import clear_if_finished, clear_refused, drop_holder_file, plan_called_off
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import NotYet, Presentation, Ticket
 from appliance.worker.record.recorder import Recorder
+from appliance.worker.record.recovery import rescue_input
 from appliance.worker.record.refusals import Refusals
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Presenter(Protocol):
     """The boundary, or the timetable that stands before it."""
 
     def present(self, presentation: Presentation) -> Verdict: ...
+
+    def resume(self, presentation: Presentation, spend: Spend) -> Verdict: ...
 
 
 class Handlers:
@@ -204,6 +208,18 @@ class Handlers:
                     self._after(
                         self._boundary.present(Presentation(name, opening.receipt, ticket.claim, ticket))
                     )
+
+    def resume(self, presentation: Presentation, spend: Spend) -> None:
+        """Follow a run that an earlier worker launched."""
+        with self._working_on(spend.claim):
+            with self._recorder.ledger.reading() as transaction:
+                if transaction.spend_of(spend.job_id) != spend:
+                    return
+            log.info("%s: taken over, with its sandbox as it is", spend.job_id)
+            rescue_input(self._home, spend)
+            verdict = self._boundary.resume(presentation, spend)
+        self.climb_moved.set()
+        self._after(verdict)
 
     def _is_plan_queued(self, ticket: Ticket) -> bool:
         with suppress(Refusal):

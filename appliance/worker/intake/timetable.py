@@ -11,13 +11,14 @@ from datetime import timedelta
 from typing import NoReturn
 
 from appliance.core.codes import Refusal
-from appliance.core.model import format_time
+from appliance.core.model import format_time, parse_time
 from appliance.core.published import Awaited
 from appliance.core.receipt import Receipt, parse_receipt
 from appliance.core.verdict import Verdict
 from appliance.home.clock import now
+from appliance.ledger.transaction import Spend
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import Spec
+from appliance.sandbox.work import Spec
 from appliance.worker.boundary import Boundary
 from appliance.worker.permits.slots import NotYet, Presentation, Ticket
 
@@ -77,6 +78,17 @@ class Timetable:
             return self._boundary.present(replace(presentation, on_spent=spent))
         finally:
             self._running.pop(presentation.claim, None)
+
+    def resume(self, presentation: Presentation, spend: Spend) -> Verdict:
+        """`Boundary.resume`. What runs already is waited for, whatever its limit."""
+        receipt, ticket = parse_receipt(spend.receipt).receipt, presentation.ticket
+        gone = int((now() - parse_time(spend.admission.time)).total_seconds())
+        seconds = max(most_seconds(receipt, ticket) - max(gone, 0), 0)
+        self._running[spend.claim] = _Running(time.monotonic() + seconds, _shown(receipt, ticket, seconds))
+        try:
+            return self._boundary.resume(presentation, spend)
+        finally:
+            del self._running[spend.claim]
 
     def _may_start(self, ticket: Ticket | None, ends: float) -> bool:
         if not self.is_reserved or (ticket and (ticket.runs_alone or ticket.ends_pair)):

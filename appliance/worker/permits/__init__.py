@@ -8,9 +8,10 @@ from typing import Literal, Protocol
 
 from appliance.core.codes import Refusal
 from appliance.core.job import Job
+from appliance.core.receipt import Receipt, parse_receipt
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.layout import Home
-from appliance.ledger.transaction import Transaction
+from appliance.ledger.transaction import Spend, Transaction
 from appliance.worker.permits.slots import Copy, Ending, Permit, Presentation, Settlement, Site, Slot, Ticket
 
 
@@ -51,6 +52,30 @@ class ClimbRules(TicketRules, Protocol):
 
     def own_tickets(self, home: Home, transaction: Transaction) -> list[Ticket]:
         """Each comparison's next run, and the closing of each climb that is due or cancelled."""
+
+    def resumed_ticket(self, transaction: Transaction, admission: Admission) -> Ticket:
+        """The ticket that an attempt or a run was spent for."""
+
+    def resumed_slot(self, site: Site, receipt: Receipt, admission: Admission, copy: Copy) -> Slot:
+        """Its slot again, for a worker that has taken it over."""
+
+
+def resumed_presentation(transaction: Transaction, spend: Spend) -> Presentation:
+    """What was presented for a spend that has launched a sandbox."""
+    admission, ticket = spend.admission, None
+    if admission.climb_id:
+        ticket = climb_rules().resumed_ticket(transaction, admission)
+    elif admission.grant:
+        ticket = Ticket(admission.job_id, "job", admission.grant.id)
+    return Presentation(admission.receipt_name, spend.receipt, spend.claim, ticket)
+
+
+def resumed_slot(site: Site, spend: Spend, copy: Copy) -> Slot:
+    """Its slot again. Nothing is checked: what was launched is collected, whatever has changed since."""
+    from appliance.worker.permits import job
+
+    make = climb_rules().resumed_slot if spend.admission.climb_id else job.resumed_slot
+    return make(site, parse_receipt(spend.receipt).receipt, spend.admission, copy)
 
 
 def rules_for(kind: Literal["job", "release", "grant", "climb"]) -> Rules:

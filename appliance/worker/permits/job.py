@@ -1,8 +1,9 @@
 """A job's receipt has one slot: run it."""
 
-from appliance.core.codes import Code, Refusal
-from appliance.sandbox.policy import most_inputs
+from appliance.core.receipt import Receipt
+from appliance.core.verdict import Admission
 from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Settlement, Site, Slot, Ticket
+from appliance.worker.routes import check_inputs_fit
 
 
 def job_without_files(site: Site, permit: Permit, ticket: Ticket | None) -> None:
@@ -10,16 +11,21 @@ def job_without_files(site: Site, permit: Permit, ticket: Ticket | None) -> None
 
 
 def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy) -> Slot:
-    spec, job = site.routes.spec(permit.receipt.routes["job"]), copy.job
-    if len(job.files) > (most := most_inputs(spec.manifest)):
-        cause = f"it has {len(job.files)} files, and the route has memory for {most}"
-        raise Refusal(Code.JOB_MALFORMED, cause, "pack them into one")
+    manifest = permit.receipt.routes["job"]
+    check_inputs_fit(manifest, copy.input)
+    return _slot(site, permit.receipt, copy, presentation.arrived, is_held=manifest.is_private)
 
-    is_held = spec.manifest.is_private
+
+def resumed_slot(site: Site, receipt: Receipt, admission: Admission, copy: Copy) -> Slot:
+    return _slot(site, receipt, copy, 0, is_held=admission.held)
+
+
+def _slot(site: Site, receipt: Receipt, copy: Copy, arrived: float, *, is_held: bool) -> Slot:
+    spec, job = site.routes.spec(receipt.routes["job"]), copy.job
 
     def perform(run: Run) -> Settlement:
-        outcome = run(spec, copy.input, job.text.encode(), site.home.results_of(job.id, held=is_held))
-        return Settlement.of(outcome, presentation.arrived)
+        results = site.home.results_of(job.id, held=is_held)
+        return Settlement.of(run("job", spec, copy.input, job.text.encode(), results), arrived)
 
     return Slot(
         take=lambda transaction, moment: ("", {}), perform=perform, first_sandbox=spec, is_held=is_held

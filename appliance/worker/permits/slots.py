@@ -18,7 +18,7 @@ from appliance.core.verdict import Admission, Baseline, Output, OutputLimit, Rel
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Transaction
-from appliance.sandbox.runner import Outcome, RetryWrite, Spec
+from appliance.sandbox.work import Outcome, Spec
 from appliance.trust.root import TrustRoot
 from appliance.worker.routes import Routes
 
@@ -160,11 +160,29 @@ class Settlement(Model):
         )
 
 
-class Run(Protocol):
-    """Steps 9 and 10, as the boundary lends them to a slot whose spend is on disk."""
+# Each of a slot's sandboxes has a name of its own.
+RunName = Literal["job", "warm-up", "candidate", "scorer"]
 
-    def __call__(self, spec: Spec, input: Path, text: bytes, results: Path, **folders: Path) -> Outcome:
-        """The arguments are those of `Work`; `folders` may be its `answers` and `output`."""
+
+class Run(Protocol):
+    """Steps 9 and 10, as the boundary lends them to a slot whose spend is on disk.
+
+    A worker that takes a spend over performs its slot again, and is given the outcome of each run that was
+    launched before. So a slot must come to the same result when it is performed twice.
+    """
+
+    def __call__(
+        self,
+        name: RunName,
+        spec: Spec,
+        input: Path,
+        text: bytes,
+        results: Path,
+        *,
+        answers: Path | None = None,
+        output: Path | None = None,
+    ) -> Outcome:
+        """The later arguments are those of `Work`."""
 
 
 # In step 8's transaction, at the moment given: refuse, or return the slot's name among the nonce's, and the
@@ -186,8 +204,6 @@ class Slot:
     first_sandbox: Spec | None = None
     # Worth parking now, for the permit's later slots.
     later_sandboxes: tuple[Spec, ...] = ()
-    # For a slot whose results must wait for the disk, since losing them would cost more than the slot.
-    retry_write: RetryWrite | None = None
     # Whether it can read private data. That is recorded with the spend, and its results are then held.
     is_held: bool = False
     # Refuse if the trust root, read again, no longer allows it.

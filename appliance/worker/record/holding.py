@@ -1,6 +1,5 @@
 """What a run on private data leaves in `state/`, and the little that its verdict may say."""
 
-import hashlib
 import os
 import secrets
 from contextlib import suppress
@@ -13,7 +12,7 @@ from appliance.core.verdict import Admission, HeldFile, Output
 from appliance.home.files import remove, sync, sync_files, write_atomic
 from appliance.home.held import inventory_path
 from appliance.home.layout import Home
-from appliance.home.tree import snapshot
+from appliance.sandbox.results import describe_output, outputs_of_lost_run
 from appliance.worker.permits.slots import Settlement
 
 _LEAST_COMMITMENTS = 16
@@ -25,7 +24,7 @@ def hold(home: Home, admission: Admission, settlement: Settlement) -> Settlement
     if not (settlement.outputs or folder.exists()):
         return settlement  # No sandbox was loaded, so its words are the worker's own.
     folder.mkdir(parents=True, exist_ok=True)
-    outputs = [*(settlement.outputs or outputs_in(folder)), _keep_outcome(folder, settlement)]
+    outputs = [*(settlement.outputs or outputs_of_lost_run(folder)), _keep_outcome(folder, settlement)]
     files = [HeldFile(**dict(output), salt=secrets.token_hex(32)) for output in outputs]
     missing = padded(len(files), _LEAST_COMMITMENTS) - len(files)
     inventory = Inventory(
@@ -58,19 +57,4 @@ def _keep_outcome(folder: Path, settlement: Settlement) -> Output:
     with suppress(FileExistsError):
         os.link(draft, folder / OUTCOME_FILE)
     remove(draft)
-    return _output_so_far(folder, OUTCOME_FILE)
-
-
-def outputs_in(folder: Path) -> list[Output]:
-    """The streams and files that a run which was cut short has left in its folder."""
-    names = [name for name in ("stdout", "stderr") if (folder / name).exists()]
-    if (folder / "output").exists():
-        names += [f"output/{found.path}" for found in snapshot(folder / "output", max_bytes=1 << 44)]
-    return [_output_so_far(folder, name) for name in names]
-
-
-def _output_so_far(folder: Path, name: str) -> Output:
-    """The size is that of the bytes hashed, though the file may still be growing."""
-    with (folder / name).open("rb") as file:
-        digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-        return Output(path=name, digest=digest, size=file.tell())
+    return describe_output(folder, OUTCOME_FILE)

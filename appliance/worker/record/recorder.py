@@ -19,11 +19,14 @@ from appliance.home.files import remove, sync_files, write_atomic
 from appliance.home.layout import Home, JobFolder
 from appliance.ledger.store import Ledger
 from appliance.ledger.transaction import Spend, Transaction
+from appliance.sandbox.ending import not_started, unknown
+from appliance.sandbox.results import outputs_of_lost_run
+from appliance.sandbox.work import Handover
 from appliance.worker.condition import storage_fault
 from appliance.worker.permits import climb_rules
 from appliance.worker.permits.slots import Settlement
 from appliance.worker.record.encryption import EncryptedCopies
-from appliance.worker.record.holding import hold, outputs_in
+from appliance.worker.record.holding import hold
 from appliance.worker.record.publisher import Publisher
 from appliance.worker.record.releasing import publish_release
 from appliance.worker.record.reserve import using_reserve
@@ -81,11 +84,12 @@ class Recorder:
         admission = spend.admission
         if admission.job_kind in _DECIDED:
             return Settlement(code=_DECIDED[admission.job_kind], detail="open")
-        detail = f"the outcome is unknown: {cause}; it will not be run again"
+        if spend.launches == {} and admission.job_kind != "close":
+            return Settlement(code=Code.EXECUTION_NOT_STARTED, detail=not_started(cause), interrupted=True)
         has_published = admission.job_kind != "close" and not admission.held
-        outputs = outputs_in(self._home.job(admission.job_id).path) if has_published else None
+        outputs = outputs_of_lost_run(self._home.job(admission.job_id).path) if has_published else None
         return Settlement(
-            code=Code.EXECUTION_INDETERMINATE, detail=detail, outputs=outputs, interrupted=interrupted
+            code=Code.EXECUTION_INDETERMINATE, detail=unknown(cause), outputs=outputs, interrupted=interrupted
         )
 
     def settle(self, spend: Spend, settlement: Settlement, input: Path) -> Verdict:
@@ -101,14 +105,18 @@ class Recorder:
             time.sleep(_RETRY_SECONDS)
 
     def try_settle(self, spend: Spend, settlement: Settlement, input: Path) -> Verdict:
-        """Give a spend its verdict. If the ledger is damaged, keep the result for recovery, and refuse."""
+        """Give a spend its verdict. If the ledger is damaged, keep the result for recovery, and refuse.
+
+        Raises `Handover` if another worker has taken the spend over, and has yet to settle it.
+        """
         admission, kept = spend.admission, self._home.kept_settlement(spend.admission.job_id)
         settlement = self._hold_or_release(spend, settlement)
 
         def settle_once(transaction: Transaction) -> Verdict:
-            current = transaction.spend_of(admission.job_id)
-            if current and current.open and not current.result:
+            if transaction.is_kept(spend):
                 return _add_verdict(transaction, admission, settlement)
+            if (current := transaction.spend_of(admission.job_id)) and current.open and not current.result:
+                raise Handover
             log.warning("%s was already settled; its result here was %s", admission.job_id, settlement.code)
             return verdict_on(admission, settlement)
 

@@ -9,6 +9,7 @@ from appliance.core.codes import Code, Refusal, with_next_step
 from appliance.core.job import Job
 from appliance.core.verdict import Commitment
 from appliance.home.clock import now
+from appliance.home.files import remove
 from appliance.home.queue import snapshot_job
 from appliance.home.room import while_there_is_room
 from appliance.home.tree import snapshot
@@ -20,6 +21,7 @@ from appliance.worker.permits.climb.opened import OpenedClimb, answers, check_op
 from appliance.worker.permits.climb.referee import MethodRefusal
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
+from appliance.worker.routes import check_inputs_fit
 
 
 def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
@@ -32,12 +34,17 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 
 
 def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
-    job, dataset, digests = copy.job, climb.signed_plan.dataset, _commit(climb, copy.job)
+    check_inputs_fit(climb.receipt.routes["candidate"], copy.input)
     climb.copy_from_plan("scorer", copy)
-    data.check_open_set(climb.site, climb.signed_plan, quickly=True)
-    is_held = climb.signed_plan.is_private
+    return slot_of(climb, copy, arrived, is_held=climb.signed_plan.is_private)
+
+
+def slot_of(climb: OpenedClimb, copy: Copy, arrived: float, *, is_held: bool) -> Slot:
+    """The slot of a candidate whose files, and the scorer's, are in `copy`."""
+    job, dataset, digests = copy.job, climb.signed_plan.dataset, _commit(climb, copy.job)
 
     def confirm(root: TrustRoot) -> None:
+        data.check_open_set(climb.site, climb.signed_plan, quickly=True)
         if dataset:
             climb.site.routes.datasets.check_privacy(dataset)
 
@@ -51,7 +58,8 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
 
     def perform(run: Run) -> Settlement:
         results = climb.site.home.results_of(job.id, held=is_held)
-        scored = climb.score(run, copy, copy.input, "open", seed=climb.signed_plan.seed, results=results)
+        marks = climb.site.home.scoring / job.id / "open"
+        scored = climb.score(run, copy, copy.input, marks, seed=climb.signed_plan.seed, results=results)
         scores, outputs = scored.scores, scored.candidate.outputs
         # The best can only rise, so this publishes the answer of every attempt that will be accepted.
         if (
@@ -59,7 +67,8 @@ def slot_for(climb: OpenedClimb, copy: Copy, arrived: float) -> Slot:
             and scores
             and decide(climb.signed_plan.plan, scores.gauges, climb.state.best).accepted
         ):
-            snapshot(answers(copy, "open"), results / "output", progress=while_there_is_room(results))
+            remove(results / "output")
+            snapshot(answers(copy), results / "output", progress=while_there_is_room(results))
         else:
             outputs = [output for output in outputs if output.path in ("stdout", "stderr")]
         changes: dict[str, Any] = {"code": scored.code, "detail": scored.detail, "outputs": outputs}

@@ -4,22 +4,22 @@ from appliance.climb.scoring import DATA_FOLDERS, Role
 from appliance.climb.signed_plan import SignedPlan
 from appliance.core.receipt import Receipt
 from appliance.core.route import DatasetPin
-from appliance.sandbox.runner import Spec
+from appliance.sandbox.work import Spec
 from appliance.worker.permits.slots import Site
 
 
 def specs(
     site: Site, receipt: Receipt, signed_plan: SignedPlan, dataset: DatasetPin | None
 ) -> dict[Role, Spec]:
-    """The candidate's sandbox sees only the inputs, and the scorer's only the labels."""
+    """Of `dataset`, the candidate's sandbox sees only the inputs, and the scorer's only the labels."""
     found = {}
     for role, part in DATA_FOLDERS.items():
         folder = site.routes.datasets.folder(dataset.name) / part if dataset else None
-        if signed_plan.needs_no_data and folder and not folder.is_dir():
-            folder = None
-        found[role] = Spec(
-            receipt.routes[role], folder, role == "scorer", pooled=dataset == signed_plan.dataset
-        )
+        manifest = receipt.routes[role]
+        folders = site.routes.data_folders(manifest, in_climb=True)
+        if folder and (folder.is_dir() or not signed_plan.needs_no_data):
+            folders["/data"] = folder
+        found[role] = Spec(manifest, folders, role == "scorer", may_wait=dataset == signed_plan.dataset)
     return found
 
 

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from appliance.climb.numbers import PUBLISHED_DIGITS
 from appliance.climb.scoring import MAX_SCORER_BYTES, Role, ScoredRun, run_and_score
-from appliance.climb.signed_plan import VERSION, SignedPlan, files_under, stdin_for
+from appliance.climb.signed_plan import SignedPlan, files_under, stdin_for
 from appliance.core.checks import check_bound
 from appliance.core.codes import Code, Refusal
 from appliance.core.job import File, Job, digest_files
@@ -22,11 +22,11 @@ from appliance.home.layout import Home
 from appliance.home.room import while_there_is_room
 from appliance.home.tree import OUR_FAULTS, BadTree, snapshot
 from appliance.ledger.store import Ledger
-from appliance.sandbox.runner import Outcome, Spec
+from appliance.sandbox.work import Outcome, Spec
 from appliance.worker.condition import storage_fault
 from appliance.worker.permits.climb import data, store
 from appliance.worker.permits.climb.store import Climb
-from appliance.worker.permits.slots import Copy, Permit, Run, Site
+from appliance.worker.permits.slots import Copy, Run, Site
 from appliance.worker.permits.spent import is_cancelled
 
 T = TypeVar("T")
@@ -41,10 +41,11 @@ def check_open(climb: Climb) -> None:
 
 def why_stopped(home: Home, climb: Climb) -> Refusal | None:
     """Why the climb, or the comparison that it is making, may run nothing more."""
-    if climb.version != VERSION:
+    if climb.is_outdated:
         return Refusal(
             Code.SCHEMA_VERSION_NOT_ACCEPTED,
-            "its plan is of a version that no longer runs, and `climb start` on its folder opens a successor",
+            "its plan or its routes are of a version that no longer runs, and `climb start` on its folder "
+            "opens a successor",
         )
     if climb.failed_to_open:
         return Refusal(Code.CLIMB_NOT_OPENED, f"the climb {climb.id} did not pass the checks of its opening")
@@ -69,6 +70,7 @@ def _plan_job(ledger: Ledger, climb_id: str) -> tuple[Job, str, frozenset[str]]:
 def copy_published(source: Path, target: Path, digest: str) -> None:
     """Copy files that an earlier spend published, and check that they are still the ones on record."""
     files: list[File] = []
+    remove(target)
     with suppress(BadTree):
         files = snapshot(source, target, progress=while_there_is_room(target.parent))
     if digest_files(files) != digest:
@@ -89,12 +91,12 @@ class OpenedClimb:
     listed_paths: frozenset[str]
 
     @classmethod
-    def load(cls, site: Site, permit: Permit) -> Self:
+    def load(cls, site: Site, receipt: Receipt) -> Self:
         with site.ledger.reading() as transaction:
-            state, signed_plan = store.get(transaction, permit.receipt.job_id)
+            state, signed_plan = store.get(transaction, receipt.job_id)
         plan_job, digest, listed_paths = _plan_job(site.ledger, state.id)
-        check_bound(permit.receipt, plan_job, digest)
-        return cls(site, permit.receipt, state, signed_plan, plan_job, listed_paths)
+        check_bound(receipt, plan_job, digest)
+        return cls(site, receipt, state, signed_plan, plan_job, listed_paths)
 
     def specs(self, dataset: DatasetPin | None) -> dict[Role, Spec]:
         return data.specs(self.site, self.receipt, self.signed_plan, dataset)
@@ -126,45 +128,42 @@ class OpenedClimb:
         run: Run,
         copy: Copy,
         method: Path | None,
-        name: str,
+        marks: Path,
         *,
         seed: int,
         is_sealed: bool = False,
         warm_up: bool = False,
-        results: Path | None = None,
+        results: Path,
     ) -> ScoredRun[Outcome]:
-        """Run `method` and then the scorer, or with no method the scorer alone, on `answers(copy, name)`.
+        """Run `method` and then the scorer, or with no method the scorer alone, on `answers(copy)`.
 
-        Their messages stay private, unless the method's go to `results`. A `warm_up` is an unscored run of
-        the same method just before, so that the run that counts finds the caches as this method leaves them,
-        and not as its rival did.
+        The method's messages go to `results`, and all that is the scorer's to `marks`. A `warm_up` is an
+        unscored run of the same method just before, so that the run that counts finds the caches as this
+        method leaves them, and not as its rival did.
         """
-        terms, private = self.signed_plan, self.site.home.scoring / copy.job.id
+        terms, written = self.signed_plan, answers(copy)
         specs = self.specs(data.for_closing(terms) if is_sealed else terms.dataset)
-        messages, written = results or private / f"{name}-candidate", answers(copy, name)
 
         def run_role(role: Role) -> Outcome:
             if role == "scorer":
-                return run(
-                    specs[role], copy.folder / "scorer", stdin_for(seed), private / name, answers=written
-                )
+                return run(role, specs[role], copy.folder / "scorer", stdin_for(seed), marks, answers=written)
             if not method:
                 return Outcome(Code.EXECUTION_COMPLETED, "its answer was stored")
             if warm_up:
-                outcome = run(specs[role], method, stdin_for(terms.seed), messages, output=written)
+                outcome = run("warm-up", specs[role], method, stdin_for(terms.seed), results, output=written)
                 if outcome.code is not Code.EXECUTION_COMPLETED:
                     return outcome
-                remove(written)
-            return run(specs[role], method, stdin_for(seed), messages, output=written)
+                for folder in (written, results):
+                    remove(folder)
+            return run(role, specs[role], method, stdin_for(seed), results, output=written)
 
         def read(path: str) -> bytes | None:
-            file = private / name / path
-            return read_bounded(file, MAX_SCORER_BYTES) if file.is_file() else None
+            return read_bounded(marks / path, MAX_SCORER_BYTES) if (marks / path).is_file() else None
 
         if is_sealed:  # Few `digits` guard the open set. Sealed figures keep theirs.
             terms = terms.model_copy(update={"digits": max(terms.digits, PUBLISHED_DIGITS)})
         return run_and_score(terms, self.signed_plan.plan, run_role, read)
 
 
-def answers(copy: Copy, name: str) -> Path:
-    return copy.folder / f"{name}-answers"
+def answers(copy: Copy) -> Path:
+    return copy.folder / "answers"

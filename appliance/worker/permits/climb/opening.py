@@ -14,6 +14,7 @@ from appliance.climb.signed_plan import (
 )
 from appliance.core.codes import Code, Refusal
 from appliance.core.model import parse_time
+from appliance.core.route import POLICY_VERSION
 from appliance.home.bounded import read_bounded
 from appliance.home.clock import now
 from appliance.home.datasets import published_datasets
@@ -22,11 +23,15 @@ from appliance.trust.readers import require_reader
 from appliance.worker.permits.climb import data, room, schedule, seen, store
 from appliance.worker.permits.climb.store import Climb
 from appliance.worker.permits.slots import Copy, Permit, Settlement, Site, Slot
+from appliance.worker.routes import check_inputs_fit
 
 
 def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
     receipt, signed_plan = permit.receipt, _read_plan(copy)
     _check_fit(site, permit, signed_plan)
+    for name, role in ("scorer", "scorer"), ("baseline", "candidate"):
+        if (copy.input / name).is_dir():
+            check_inputs_fit(receipt.routes[role], copy.input / name)
     if signed_plan.is_private:
         require_reader(permit.root, now())
     sealed = signed_plan.sealed
@@ -44,6 +49,7 @@ def slot_for(site: Site, permit: Permit, copy: Copy) -> Slot:
             deadline=signed_plan.deadline,
             budget=signed_plan.attempts,
             version=signed_plan.schema_version,
+            policy_version=POLICY_VERSION,
             is_timed=signed_plan.is_timed,
             comparison=schedule.for_opening(copy.job.id, signed_plan) if sealed else None,
         )

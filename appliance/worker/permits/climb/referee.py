@@ -8,8 +8,8 @@ from appliance.climb.exact import not_verified
 from appliance.climb.limits import LIMITS
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
 from appliance.climb.rematch import needs_rematch, rule
-from appliance.climb.signed_plan import VERSION, SignedPlan
-from appliance.core.codes import Code, Refusal
+from appliance.climb.signed_plan import SignedPlan
+from appliance.core.codes import LOST, Code, Refusal
 from appliance.core.job import File, Job, digest_files
 from appliance.core.model import to_the_minute
 from appliance.core.verdict import Admission, Commitment, Verdict
@@ -90,14 +90,15 @@ def _settle_run(
     assert comparison and comparison.todo[0].id == admission.job_id
     shown = Settlement(code=Code.COMPARISON_RUN_ENDED, detail=f"a run for {comparison.owner}")
     if settlement.interrupted:
-        shown = Settlement(code=Code.EXECUTION_INDETERMINATE, detail=f"{shown.detail}, lost to a fault")
+        code = settlement.code if settlement.code in LOST else Code.EXECUTION_NOT_STARTED
+        shown = Settlement(code=code, detail=f"{shown.detail}, lost to a fault")
     verdict = verdict_on(admission, shown).model_copy(update={"time": to_the_minute(now())})
     verdict = transaction.settle(verdict, admission.job_id)
 
     has_failed = settlement.code is not Code.COMPARISON_RUN_ENDED
     # A rival's failure never counts against the challenger: a leader scores 0, and a baseline is run again.
     is_rivals = not comparison.todo[0].is_challenger and settlement.code is not Code.EXECUTION_CANCELLED
-    if climb.version != VERSION:
+    if climb.is_outdated:
         _fail(transaction, climb, "an upgrade cut its runs short", Code.SCHEMA_VERSION_NOT_ACCEPTED)
     elif settlement.interrupted or (has_failed and is_rivals and comparison.kind == "sealed"):
         if again := schedule.with_pair_replaced(comparison, signed_plan):

@@ -7,7 +7,6 @@ from pathlib import Path
 from appliance.climb.scoring import RESULT_FILE
 from appliance.climb.signed_plan import SignedPlan
 from appliance.core.receipt import Receipt
-from appliance.home.files import remove
 from appliance.home.layout import Home
 from appliance.home.room import MIN_FREE_BYTES
 
@@ -19,8 +18,8 @@ _BYTES_PER_UNIT = 64
 
 
 def for_one_run(receipt: Receipt) -> int:
-    """For each sandbox's files, and as much for what it prints, so that no method can fill the disk."""
-    return sum(2 * route.limits.output_bytes for route in receipt.routes.values())
+    """For each sandbox's disk, its files, and as much for what it prints, so that no method can fill ours."""
+    return sum(route.limits.disk_bytes + 2 * route.limits.output_bytes for route in receipt.routes.values())
 
 
 def shortage(home: Home, receipt: Receipt, signed_plan: SignedPlan, units: int) -> str | None:
@@ -38,16 +37,11 @@ def shortage(home: Home, receipt: Receipt, signed_plan: SignedPlan, units: int) 
     return None
 
 
-def trim(folder: Path) -> None:
-    """Of what a sandbox has left in `folder`, keep only the end of each message."""
-    for path in list((folder / "output").glob("*")):
-        if path != folder / RESULT_FILE or not path.is_file():
-            remove(path)
-    for path in filter(Path.is_file, (folder / name for name in ("stdout", "stderr", RESULT_FILE))):
-        if path.stat().st_size > _KEPT_BYTES:
-            with path.open("r+b") as file:
-                file.seek(-_KEPT_BYTES, os.SEEK_END)
-                end = file.read()
-                file.seek(0)
-                file.write(end)
-                file.truncate()
+def keep_ends(source: Path, target: Path) -> None:
+    """Of what a sandbox has left in `source`, copy only the end of each message."""
+    for name in ("stdout", "stderr", RESULT_FILE):
+        if (source / name).is_file():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with (source / name).open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_BYTES))
+                (target / name).write_bytes(file.read())

@@ -1,5 +1,7 @@
 """One run of a comparison, which spends a slot of its own. Its records do not say which method it was."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -14,15 +16,19 @@ from appliance.climb.scoring import FAULT_FILE, ScoredRun
 from appliance.climb.tally import Tally
 from appliance.core.codes import Code
 from appliance.core.model import to_the_minute
+from appliance.core.route import DatasetPin
 from appliance.home.files import remove, sync, write_atomic
 from appliance.home.layout import Home
 from appliance.home.room import require_room
 from appliance.ledger.transaction import Transaction
-from appliance.sandbox.runner import Outcome
+from appliance.sandbox.work import Outcome
 from appliance.worker.permits.climb import data, room, store
 from appliance.worker.permits.climb.opened import OpenedClimb, answers, copy_published, why_stopped
 from appliance.worker.permits.climb.store import Climb, Comparison
 from appliance.worker.permits.slots import Copy, NotYet, Run, Settlement, Slot, Ticket
+
+# The folders of the scorer's messages, and of the method's.
+_MESSAGES = ("run", "run-candidate")
 
 
 def next_runs(home: Home, transaction: Transaction) -> list[Ticket]:
@@ -32,7 +38,7 @@ def next_runs(home: Home, transaction: Transaction) -> list[Ticket]:
             "run",
             state.id,
             is_own=True,
-            runs_alone=comparison.kind == "sealed" and state.is_timed,
+            runs_alone=state.is_timing,
             needs_slot=not why_stopped(home, state),
             ends_pair=any(run.pair == comparison.todo[0].pair for run in comparison.done),
         )
@@ -60,17 +66,51 @@ def check_ticket(climb: OpenedClimb, ticket: Ticket) -> None:
 
 
 def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
-    signed_plan, comparison = climb.signed_plan, _in_hand(climb.state, copy.job.id)
-    planned = comparison.todo[0]
-    dataset = data.for_closing(signed_plan) if planned.is_sealed else signed_plan.dataset
-    if dataset and dataset != signed_plan.dataset:
-        data.check(climb.site, dataset, sealed=True)
-    else:
-        data.check_open_set(climb.site, signed_plan, quickly=True)
+    comparison = _in_hand(climb.state, copy.job.id)
+    _check_data(climb, comparison)
     method = _copy_method(climb, comparison, copy)
     climb.copy_from_plan("scorer", copy)
     require_room(copy.folder, room.for_one_run(climb.receipt))
-    has_engine_left = climb.site.routes.watch_engine()
+    has_engine_left = climb.site.routes.backend.watch()
+    return _slot(climb, comparison, copy, method, warm_up=climb.state.is_timing, is_blameless=has_engine_left)
+
+
+def resumed_slot(climb: OpenedClimb, copy: Copy) -> Slot:
+    """A method is never launched again, so it needs no files. No method can make a worker die."""
+    comparison = _in_hand(climb.state, copy.job.id)
+    method = None if comparison.kind == "exact" else copy.folder / "method"
+    slot = _slot(climb, comparison, copy, method, warm_up=False, is_blameless=lambda: True)
+
+    def perform(run: Run) -> Settlement:
+        if not method:
+            climb.retry_write(partial(_copy_method, climb, comparison, copy))
+        return slot.perform(run)
+
+    return replace(slot, perform=perform, confirm=lambda root: _check_data(climb, comparison))
+
+
+def _dataset(climb: OpenedClimb, comparison: Comparison) -> DatasetPin | None:
+    return data.for_closing(climb.signed_plan) if comparison.todo[0].is_sealed else climb.signed_plan.dataset
+
+
+def _check_data(climb: OpenedClimb, comparison: Comparison) -> None:
+    if (dataset := _dataset(climb, comparison)) and dataset != climb.signed_plan.dataset:
+        data.check(climb.site, dataset, sealed=True)
+    else:
+        data.check_open_set(climb.site, climb.signed_plan, quickly=True)
+
+
+def _slot(
+    climb: OpenedClimb,
+    comparison: Comparison,
+    copy: Copy,
+    method: Path | None,
+    *,
+    warm_up: bool,
+    is_blameless: Callable[[], bool],
+) -> Slot:
+    """`is_blameless` says whether a run whose outcome is unknown was lost by no act of its method."""
+    planned = comparison.todo[0]
 
     def take(transaction: Transaction, moment: datetime) -> tuple[str, dict[str, Any]]:
         _in_hand(store.get(transaction, climb.state.id)[0], planned.id)
@@ -78,18 +118,25 @@ def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
         return planned.id, fields
 
     def perform(run: Run) -> Settlement:
-        is_timed = comparison.kind == "sealed" and climb.state.is_timed
+        marks, results = (copy.folder / name for name in _MESSAGES)
         scored = climb.score(
-            run, copy, method, "run", seed=planned.seed, is_sealed=planned.is_sealed, warm_up=is_timed
+            run,
+            copy,
+            method,
+            marks,
+            seed=planned.seed,
+            is_sealed=planned.is_sealed,
+            warm_up=warm_up,
+            results=results,
         )
         # Of the method's sandbox or the scorer's.
-        was_not_launched = scored.code is Code.ROUTE_CHANGED_AFTER_AUTHORIZATION
-        if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and has_engine_left()):
+        was_not_launched = scored.code in (Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, Code.EXECUTION_NOT_STARTED)
+        if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and is_blameless()):
             return Settlement(code=scored.code, detail=scored.detail, interrupted=True)
-        return climb.retry_write(partial(_settlement, climb, comparison, scored))
+        return climb.retry_write(partial(_settlement, climb, comparison, copy, scored))
 
-    first = climb.specs(dataset)["candidate" if method else "scorer"]
-    return Slot(take=take, perform=perform, first_sandbox=first, retry_write=climb.retry_write)
+    first = climb.specs(_dataset(climb, comparison))["candidate" if method else "scorer"]
+    return Slot(take=take, perform=perform, first_sandbox=first)
 
 
 def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path | None:
@@ -97,7 +144,7 @@ def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path
     state, is_challenger = climb.state, comparison.todo[0].is_challenger
     if comparison.kind == "exact":
         assert state.winner_id and state.winner_answer
-        copy_published(climb.site.home.job(state.winner_id).output, answers(copy, "run"), state.winner_answer)
+        copy_published(climb.site.home.job(state.winner_id).output, answers(copy), state.winner_answer)
         return None
     if comparison.kind == "rematch":
         attempt_id = comparison.owner if is_challenger else state.winner_id
@@ -125,11 +172,13 @@ def _fault(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Outcome
     return None
 
 
-def _settlement(climb: OpenedClimb, comparison: Comparison, scored: ScoredRun[Outcome]) -> Settlement:
+def _settlement(
+    climb: OpenedClimb, comparison: Comparison, copy: Copy, scored: ScoredRun[Outcome]
+) -> Settlement:
     planned, scores = comparison.todo[0], scored.scores
     folder = climb.site.home.scoring / planned.id
-    for name in ("run", "run-candidate"):
-        room.trim(folder / name)
+    for name in _MESSAGES:
+        room.keep_ends(copy.folder / name, folder / name)
     if fault := _fault(climb, comparison, scored):
         folder.mkdir(parents=True, exist_ok=True)
         words = fault.words if scores else f"{fault.words}: {scored.detail}"

@@ -7,9 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from appliance.climb.records import AttemptVerdict, Novelty
-from appliance.climb.signed_plan import SignedPlan
+from appliance.climb.signed_plan import VERSION, SignedPlan
 from appliance.core.canonical import load_json
 from appliance.core.model import Model
+from appliance.core.route import POLICY_VERSION
 from appliance.ledger.transaction import Transaction
 
 _ATTEMPTS = "SELECT body FROM entries WHERE kind = 'attempt' AND position >= ? ORDER BY position LIMIT 1000"
@@ -49,6 +50,8 @@ class Climb(Model):
     budget: int
     # Of its plan. A state that does not say is of an earlier version.
     version: int = 0
+    # Of its routes, likewise.
+    policy_version: int = 0
     is_timed: bool = False
     # The id under which the appliance itself would close it. It is secret until then, so nobody can take it.
     closing_id: str = Field(default_factory=lambda: f"close-{os.urandom(8).hex()}")
@@ -72,6 +75,15 @@ class Climb(Model):
     # In an exact problem, the digest of the files that the winner wrote.
     winner_answer: str | None = None
     comparison: Comparison | None = None
+
+    @property
+    def is_outdated(self) -> bool:
+        return (self.version, self.policy_version) != (VERSION, POLICY_VERSION)
+
+    @property
+    def is_timing(self) -> bool:
+        """Whether the comparison in hand is timed, and so must have a worker to itself."""
+        return self.is_timed and self.comparison is not None and self.comparison.kind == "sealed"
 
     @property
     def leader_id(self) -> str | None:
