@@ -47,7 +47,7 @@ services:
     deploy:
       replicas: 0
 
-  # One-shot, as root. `up` runs `init`, which leaves an existing home as it is. `./admin` runs the rest.
+  # One-shot, as root. `up` runs `init`, which upgrades an existing home. `./admin` runs the rest.
   admin:
     <<: *sealed
     image: appliance-admin:local
@@ -85,7 +85,7 @@ services:
       APPLIANCE_WORKER_NAME: ${WORKER_NAME:-worker}
     depends_on: *after-init
     network_mode: none
-    # SIGTERM lets running jobs finish.
+    # SIGTERM lets running jobs finish. After a kill they go on for 10 minutes, for the next worker to take over.
     stop_grace_period: ${DRAIN_TIMEOUT:-1h}
     volumes:
       - config:/appliance/config:ro

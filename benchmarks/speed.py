@@ -15,16 +15,17 @@ from pathlib import Path
 
 import psutil
 
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Spec, Work
 from benchmarks.rivals import docker_run, llm_sandbox
 from benchmarks.timing import appears, compare, judge, p95, ratio_interval, seconds, side_by_side
 from tests.climb.climber import Climber
 from tests.support.home import Appliance, eventually, launched_under, write_files
 
 SLOTS = 4
-ENGINE = Engine()
+ENGINE = Docker()
 # Enough for a pool to refill and for the engine to finish removing, so that each round starts idle.
 REST_SECONDS = 0.6
 DOCKER_RUN = "`docker run --rm` (fresh container)"
@@ -110,7 +111,7 @@ def throughput(appliance: Appliance, files: Path, jobs: int, rounds: int) -> boo
             raise RuntimeError(outcome.detail)
 
     def sandbox_alone() -> None:
-        sandbox = Sandbox(ENGINE, Spec(manifest), appliance.folder / "alone", {})
+        sandbox = Sandbox.fresh(ENGINE, Spec(manifest), appliance.folder / "alone", {})
         sandbox.park()
         run_in(sandbox)
         sandbox.destroy()

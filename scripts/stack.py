@@ -16,6 +16,10 @@ PLUGIN = ("docker", "compose")
 STANDALONE = ("docker-compose",)
 
 _START_SECONDS = 120
+# A worker that is being replaced spends nothing more, launches what it has spent for, and is then killed.
+_HANDOVER_SECONDS = 10
+# About the longest that a client can wait on a socket.
+_DRAIN_SECONDS = 24 * 86400
 _PAGES = {"gateway": 8470, "prometheus": 9090, "grafana": 3000}
 
 
@@ -86,12 +90,16 @@ class Stack:
 
     def start(self, signer: str | None) -> None:
         """Start every service, and trust the public key `signer`."""
-        say("Starting the stack; a worker that is being replaced first finishes its jobs")
-        self.compose("up", "--detach", "--no-build")
+        say("Starting the stack; any running jobs go on")
+        self.compose("up", "--detach", "--no-build", f"--timeout={_HANDOVER_SECONDS}")
         if signer is not None:
             self.admin("signer", "add", "-", stdin=signer)
         for service in ("worker", "gateway"):
             self._wait_until_healthy(service)
+
+    def stop_worker(self) -> None:
+        say("Stopping the worker, once any running jobs have ended; `appliance status` lists them")
+        self.compose("stop", f"--timeout={_DRAIN_SECONDS}", "worker")
 
     def destroy(self) -> None:
         """Remove the containers, the home and its tags. `settings` must name the project."""

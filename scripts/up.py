@@ -11,20 +11,33 @@ from scripts.host import ROOT, SetupError, run_main, say
 from scripts.prepare import prepare, write_env
 from scripts.stack import Stack
 
+_ENDED = {
+    "climb": (
+        "These open climbs will end with no answer. A sealed set stays unspent, unless its climb's "
+        "closing has already begun. `appliance climb start` on the same folder opens a successor:"
+    ),
+    "grant": "These open grants will be void:",
+    "receipt": "The receipts that wait for these jobs will be void, so they must be approved again:",
+}
 
-def confirm_upgrade(stack: Stack, *, yes: bool) -> None:
-    """Name the open climbs that the new version will end, and go on only if the admin agrees."""
-    if not (climbs := stack.admin("outdated").split()):
-        return
-    say("This version does not run the plans of these open climbs, and will end them with no answer:")
-    say("".join(f"  {climb}\n" for climb in climbs))
-    say("A sealed set stays unspent, unless its climb's closing has already begun.")
-    say("`appliance climb start` on the same folder opens a successor.")
-    if not (yes or _agrees("End them and upgrade?")):
+
+def confirm_upgrade(stack: Stack, *, yes: bool) -> bool:
+    """Name what the new version will end, and go on only if the admin agrees.
+
+    Returns whether the sandbox's policy changes, in which case running jobs must end first.
+    """
+    outdated = [line.split() for line in stack.admin("outdated").splitlines()]
+    if routes := [name for kind, name in outdated if kind == "route"]:
+        say(f"This version has a new sandbox policy, and pins these routes again: {', '.join(routes)}")
+    for kind, heading in _ENDED.items():
+        if names := [name for each, name in outdated if each == kind]:
+            say("".join([f"{heading}\n", *(f"  {name}\n" for name in names)]))
+    if len(outdated) > len(routes) and not (yes or _agrees("End them and upgrade?")):
         raise SetupError(
-            "nothing was restarted. To get their answers first, run `appliance climb close ID` while the "
-            "earlier version still serves. To end them, run `make up YES=1`"
+            "nothing was restarted. To get a climb's answer first, run `appliance climb close ID` while the "
+            "earlier version still serves. To end them all, run `make up YES=1`"
         )
+    return bool(routes)
 
 
 def _agrees(question: str) -> bool:
@@ -50,17 +63,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--signer", type=Path, metavar="KEY.pub", help="trust this key to approve jobs")
     parser.add_argument("--down", action="store_true", help="stop the appliance, and keep its data")
-    parser.add_argument("--yes", action="store_true", help="upgrade without asking, even if that ends climbs")
+    parser.add_argument("--yes", action="store_true", help="upgrade without asking, whatever that ends")
     options = parser.parse_args()
     stack = Stack({})
     if options.down:
-        say("Stopping, once any running jobs have ended")
+        stack.stop_worker()
         stack.compose("down")
         return
 
     key = read_public_key(options.signer) if options.signer else None
     write_env(ROOT / ".env", prepare())
-    confirm_upgrade(stack, yes=options.yes)
+    if confirm_upgrade(stack, yes=options.yes):
+        stack.stop_worker()
     stack.start(key)
     print(f"\nThe appliance is running:\n{stack.pages()}", *next_steps(stack, options.signer), sep="\n\n")
 

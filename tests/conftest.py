@@ -8,8 +8,8 @@ from hypothesis import settings
 
 from appliance.core.codes import Unavailable
 from appliance.core.holds import holders_under
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import untag
+from appliance.sandbox.docker import Docker
+from appliance.sandbox.docker.image import untag
 from tests.support.home import Appliance
 from tests.support.postgres import Postgres
 
@@ -55,7 +55,7 @@ def _own_config(tmp_path_factory):
 def _no_tags_left(tmp_path_factory):
     """For the homes that tests make by hand, as by `restore`. A run of pure tests may have no engine."""
     yield
-    engine = Engine()
+    engine = Docker()
     with suppress(Unavailable), engine.calling() as api:
         ours = holders_under(engine.host_path(tmp_path_factory.getbasetemp()))
         for image in api.images(name=f"{ours}*"):

@@ -6,7 +6,7 @@ from appliance.admin.access import open_ledger, require_home
 from appliance.core.codes import Refusal
 from appliance.core.published import Health
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import open_backend
 from appliance.trust.root import read_settings
 from appliance.worker.health import health_state
 from appliance.worker.intake.inbox import Inbox
@@ -29,4 +29,4 @@ def check_receipt(home: Home, receipt: bytes | None) -> Health:
             return Health(state="TAMPERED", code=refusal.code, step=refusal.step, detail=refusal.detail)
         receipt = arrival.data
     with open_ledger(home, database_url(home)) as ledger:
-        return health_state(home, ledger, Routes(home, Engine()), receipt)
+        return health_state(home, ledger, Routes(home, open_backend()), receipt)

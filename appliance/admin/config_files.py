@@ -23,7 +23,7 @@ from appliance.core.route import Manifest
 from appliance.home.clock import now
 from appliance.home.config import editing, write_config
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import open_backend
 from appliance.trust import root
 from appliance.trust.readers import could_sign, usable_readers
 from appliance.trust.signers import KRL_MAGIC
@@ -158,7 +158,7 @@ def _consequences(home: Home, draft: Home, name: str, old: bytes, new: bytes) ->
         with suppress(Refusal):
             before = _read_manifest(route, home)
         if after != before:
-            check_route(home, Engine(), after)
+            check_route(home, open_backend(), after)
         yield from change_consequences(home, before or after, after)
 
 

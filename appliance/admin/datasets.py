@@ -185,7 +185,7 @@ def _retire(home: Home, folder: Path, stored: StoredDataset) -> None:
 
 def _routes_using(home: Home, name: str) -> Iterator[str]:
     for route, manifest in read_routes(home).items():
-        if manifest.dataset and manifest.dataset.name == name:
+        if any(pin.name == name for pin in manifest.data_sets):
             yield f"the route {route}; run `appliance route remove {route}`, or give it another set"
 
 
@@ -232,7 +232,7 @@ def in_progress(home: Home) -> Iterator[tuple[str, bool, set[str] | None]]:
 def _used_by(home: Home, job_id: str) -> set[str] | None:
     try:
         receipt = parse_receipt(guarded.read(home, home.job(job_id).receipt, MAX_RECEIPT_BYTES)).receipt
-        used = {manifest.dataset.name for manifest in receipt.routes.values() if manifest.dataset}
+        used = {pin.name for manifest in receipt.routes.values() for pin in manifest.data_sets}
         if receipt.kind == "climb":
             used.update(plan_pins(home, home.job(receipt.job_id).input))
     except (Refusal, BadTree, FileNotFoundError, ValueError):

@@ -8,22 +8,20 @@ import stat
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
 
 from appliance.admin.access import open_ledger
+from appliance.admin.capacity import disk_warnings, memory_warnings
 from appliance.admin.check import database_url
 from appliance.admin.health import check_published_log, workers
-from appliance.admin.memory import memory_warnings
 from appliance.admin.routes import check_route
-from appliance.admin.upgrade import outdated_climbs
+from appliance.admin.upgrade import outdated
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
 from appliance.home.clock import now
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import Backend, Finding, open_backend
 from appliance.trust import root
 from appliance.trust.keygen import VERIFIER
 from appliance.trust.readers import usable_readers
@@ -33,15 +31,7 @@ from appliance.worker.holds import Holds
 
 _MIN_OPENSSH = (8, 7)
 _OPENSSH_WITH_UTC_TIMES = (9, 1)
-_MIN_API = (1, 41)
 _LOW_DISK_BYTES = 1 << 30
-_LIMITS = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "warn", "FAIL"]
-    text: str
 
 
 Findings = Iterator[Finding]
@@ -60,36 +50,6 @@ def _openssh() -> Findings:
             "warn",
             f"{match[0]} cannot read a time that ends in Z, in allowed_signers or in verify-time; "
             "upgrade to 9.1, or leave the Z out: the appliance reads such a time as UTC",
-        )
-
-
-def _untried_engines(info: dict[str, Any], version: dict[str, Any]) -> Findings:
-    see = 'see "Other engines" in docs/deploying.md'
-    if any("name=selinux" in option for option in info["SecurityOptions"] or ()):
-        yield Finding("warn", f"SELinux keeps containers from the engine's socket and bound folders; {see}")
-    if info.get("DockerRootDir", "").startswith("/var/snap/"):
-        yield Finding("warn", f"snap's Docker cannot start a container with no-new-privileges; {see}")
-    if any("Podman" in part["Name"] for part in version.get("Components") or ()):
-        yield Finding("warn", f"Podman describes a sandbox otherwise than step 9 expects; {see}")
-
-
-def _engine(engine: Engine) -> Findings:
-    with engine.calling() as api:
-        info, version = api.info(), api.version()
-    if tuple(map(int, version["ApiVersion"].split("."))) < _MIN_API or info["OSType"] != "linux":
-        raise ApplianceError(
-            f"Docker {version['Version']} for {info['OSType']}: use 20.10 or later, for Linux"
-        )
-    yield Finding("ok", f"Docker {version['Version']}")
-    yield from _untried_engines(info, version)
-    for key, limit in _LIMITS.items():
-        if not info.get(key):
-            yield Finding("FAIL", f"the engine cannot enforce a {limit} limit; enable that cgroup controller")
-    if not any(
-        "seccomp" in option and "unconfined" not in option for option in info["SecurityOptions"] or ()
-    ):
-        yield Finding(
-            "FAIL", "the engine applies no seccomp profile, so no job runs; turn its default back on"
         )
 
 
@@ -185,29 +145,30 @@ def _published_log(home: Home) -> Findings:
 
 
 def _climbs(home: Home) -> Findings:
-    for climb_id in outdated_climbs(home):
+    for climb_id in (name for kind, name in outdated(home) if kind == "climb"):
         yield Finding(
             "warn",
-            f"the open climb {climb_id} has a plan of an earlier version, so the worker will end it; "
+            f"the open climb {climb_id} is of an earlier version, so the worker will end it; "
             "`appliance climb start` on its folder opens a successor",
         )
 
 
-def _route(home: Home, engine: Engine, manifest: Manifest) -> Findings:
+def _route(home: Home, backend: Backend, manifest: Manifest) -> Findings:
     try:
-        check_route(home, engine, manifest)
+        check_route(home, backend, manifest)
     except ApplianceError as error:
         raise ApplianceError(f"the route {manifest.name}: {error}") from None
     yield Finding("ok", f"the route {manifest.name}, and a sandbox for it")
-    if manifest.image not in Holds(home, engine).held():
+    yield from (Finding("warn", warning) for warning in disk_warnings(home, manifest))
+    if manifest.image not in Holds(home, backend).held():
         yield Finding(
             "warn", f"a rebuild could delete the image of the route {manifest.name}; a worker would hold it"
         )
 
 
-def _memory(home: Home, engine: Engine, manifests: list[Manifest]) -> Findings:
+def _memory(home: Home, backend: Backend, manifests: list[Manifest]) -> Findings:
     with suppress(Refusal):  # reported with the trust root
-        for warning in memory_warnings(engine, manifests, root.read_settings(home).slots):
+        for warning in memory_warnings(backend, manifests, root.read_settings(home).slots):
             yield Finding("warn", warning)
 
 
@@ -237,9 +198,9 @@ def _readable(home: Home, read: Callable[[Home], object]) -> Findings:
 
 def examine(home: Home | None, *readers: Callable[[Home], object]) -> Findings:
     """`readers` read the files of `config/` that are not the worker's, and raise for a faulty one."""
-    engine = Engine()
+    backend = open_backend()
     yield from _tried(_openssh())
-    yield from (about_engine := list(_tried(_engine(engine))))
+    yield from (about_engine := list(_tried(backend.examine())))
     if home is None:
         yield Finding("warn", "no home was examined; give --home, or set APPLIANCE_HOME")
         return
@@ -265,5 +226,5 @@ def examine(home: Home | None, *readers: Callable[[Home], object]) -> Findings:
         with suppress(ApplianceError):  # a file that cannot be read is reported with the trust root
             manifests.append(root.read_route(path).manifest)
     for manifest in manifests:
-        yield from _tried(_route(home, engine, manifest))
-    yield from _tried(_memory(home, engine, manifests))
+        yield from _tried(_route(home, backend, manifest))
+    yield from _tried(_memory(home, backend, manifests))

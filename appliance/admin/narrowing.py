@@ -217,8 +217,9 @@ def _narrow_route(
     name: str, data: bytes, sets: dict[str, StoredDataset], trusted: Home | None, withheld: Withheld
 ) -> bytes:
     route = before = Route.parse_toml(data)
-    if route.dataset and route.dataset.name in sets and sets[route.dataset.name].private:
-        route = with_privacy(route, True)
+    for pin in before.data_sets:
+        if pin.name in sets and sets[pin.name].private:
+            route = with_privacy(route, pin.name, True)
     still_allows = False
     with suppress(*UNREADABLE):
         latest = Route.parse_toml(_read(trusted, name))

@@ -1,6 +1,6 @@
 """Making a data set private or public."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +10,7 @@ from appliance.admin.routes import save_route
 from appliance.admin.stranding import Confirm, describe_stranded, open_receipts
 from appliance.core.codes import ApplianceError, Refusal
 from appliance.core.receipt import Receipt
-from appliance.core.route import DatasetPin, Route
+from appliance.core.route import DatasetPin, Route, dataset_fields
 from appliance.core.verdict import Admission
 from appliance.home import guarded
 from appliance.home.config import editing, with_room
@@ -27,25 +27,27 @@ class Changed:
     faults: list[str] = field(default_factory=list)
 
 
-def _is_stale(pin: DatasetPin | None, name: str, private: bool) -> bool:
-    return pin is not None and pin.name == name and pin.private != private
+def _is_stale(pins: Iterable[DatasetPin], name: str, private: bool) -> bool:
+    return any(pin.name == name and pin.private != private for pin in pins)
 
 
-def with_privacy(route: Route, private: bool) -> Route:
-    """The same route, but for what it says of its data set's privacy."""
-    pin = route.dataset and route.dataset.model_copy(update={"private": private})
-    return route.model_copy(update={"dataset": pin})
+def with_privacy(route: Route, name: str, private: bool) -> Route:
+    """The same route, but for what it says of this data set's privacy."""
+    pins = [
+        pin.model_copy(update={"private": private}) if pin.name == name else pin for pin in route.data_sets
+    ]
+    return route.model_copy(update=dataset_fields(pins))
 
 
 def stranded_by(home: Home, name: str, *, private: bool) -> list[Receipt]:
     """The open climbs and grants that can run nothing while the set has this privacy."""
 
     def is_stranded(receipt: Receipt) -> bool:
-        pins = [manifest.dataset for manifest in receipt.routes.values()]
+        pins = [pin for manifest in receipt.routes.values() for pin in manifest.data_sets]
         # A plan that was signed for a private set goes on, and holds its results, when the set is public.
         if private and receipt.kind == "climb":
             pins += plan_pins(home, home.job(receipt.job_id).input).values()
-        return any(_is_stale(pin, name, private) for pin in pins)
+        return _is_stale(pins, name, private)
 
     return list(filter(is_stranded, open_receipts(home)))
 
@@ -78,8 +80,8 @@ def set_privacy(home: Home, name: str, *, private: bool, confirm: Confirm = lamb
             except Refusal as refusal:
                 changed.faults.append(refusal.detail)
                 continue
-            if _is_stale(route.dataset, name, private):
-                save_route(home, with_privacy(route, private))
+            if _is_stale(route.data_sets, name, private):
+                save_route(home, with_privacy(route, name, private))
                 changed.routes.append(route.name)
     if not changed.faults:
         with_room(home, partial(republish, home))

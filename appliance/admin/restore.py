@@ -24,6 +24,7 @@ from appliance.admin.replaced import Replaced
 from appliance.admin.settling import settle_all
 from appliance.admin.setup import claim_root, make_folders, make_parts
 from appliance.admin.unpacking import Source
+from appliance.admin.upgrade import upgrade_routes
 from appliance.core.codes import ApplianceError, Unavailable
 from appliance.core.model import format_time
 from appliance.core.verdict import Restoration
@@ -34,7 +35,7 @@ from appliance.home.files import digest_file, sync, sync_file_system, write_atom
 from appliance.home.layout import Home
 from appliance.home.tree import Progress
 from appliance.ledger.store import Ledger
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import open_backend
 from appliance.trust.root import read_routes, read_settings
 from appliance.worker.holds import Holds
 from appliance.worker.permits.spent import is_cancelled
@@ -60,6 +61,8 @@ class Restored:
     assumed_sealed: list[str] = field(default_factory=list)
     changed_config: list[str] = field(default_factory=list)
     left_postgres: bool = False
+    # A sentence for each route that had an earlier sandbox policy.
+    upgraded: list[str] = field(default_factory=list)
     # By route. None if the engine could not be asked.
     missing_images: dict[str, str] | None = None
     # Queued at the backup, and left out because they have since ended. Those in `gap.admitted` are too.
@@ -111,6 +114,7 @@ def restore(
         sync(home.state)
         sweep(home)
         restored.changed_config = _changed_config(home, old)
+    restored.upgraded = list(upgrade_routes(home))
     with suppress(Unavailable):
         restored.missing_images = _missing_images(home)
     return restored
@@ -237,5 +241,5 @@ def _describe_gap(restored: Restored) -> str:
 
 def _missing_images(home: Home) -> dict[str, str]:
     """Those that the engine has are held."""
-    held = Holds(home, Engine()).hold()
+    held = Holds(home, open_backend()).hold()
     return {name: route.image for name, route in read_routes(home).items() if route.image not in held}

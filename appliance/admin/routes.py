@@ -15,10 +15,9 @@ from appliance.core.route import DatasetPin, Manifest, Route
 from appliance.home import guarded
 from appliance.home.config import editing, remove_config, with_room, write_config
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import Backend, open_backend
 from appliance.sandbox.packages import list_packages
-from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
-from appliance.sandbox.policy import POLICY_VERSIONS
+from appliance.sandbox.pinning import make_limits, pin_route
 from appliance.sandbox.rehearsal import try_sandbox
 from appliance.trust.root import read_file
 from appliance.worker.holds import Holds
@@ -36,11 +35,12 @@ class RouteOptions:
     limits: dict[str, int] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     workdir: str | None = None
-    dataset: str | None = None
+    # In an update, no names take the data sets away, and "" the device.
+    datasets: list[str] | None = None
     runtime: str | None = None
     signers: int | None = None
-    policy: int | None = None
     allow_grants: bool | None = None
+    device: str | None = None
 
 
 def _read_route(home: Home, name: str) -> Route:
@@ -49,9 +49,7 @@ def _read_route(home: Home, name: str) -> Route:
     return read_file(home.route(name), Route.parse_toml)
 
 
-def _pin_dataset(home: Home, name: str | None) -> DatasetPin | None:
-    if not name:
-        return None
+def _pin_dataset(home: Home, name: str) -> DatasetPin:
     if not (stored := list_datasets(home).get(name)):
         raise ApplianceError(f"there is no data set {name}; store it with `appliance dataset add {name} DIR`")
     if stored.sealed:
@@ -59,25 +57,25 @@ def _pin_dataset(home: Home, name: str | None) -> DatasetPin | None:
     return stored.pin(name)
 
 
-def _pin(home: Home, name: str, options: RouteOptions) -> Route:
+def pin(home: Home, name: str, options: RouteOptions) -> Route:
     """The route, once this engine has shown that it can park its sandbox."""
-    engine, policy = Engine(), options.policy or DEFAULT_POLICY
+    backend = open_backend()
     route = pin_route(
-        engine,
+        backend,
         name,
         options.image or "",
         options.argv or (),
-        limits=make_limits(policy, **options.limits),
+        limits=make_limits(**options.limits),
         env=options.env,
         workdir=options.workdir,
-        dataset=_pin_dataset(home, options.dataset),
+        datasets=[_pin_dataset(home, each) for each in options.datasets or ()],
+        device=options.device or None,
         runtime=options.runtime or "runc",
         signers=1 if options.signers is None else options.signers,
-        policy_version=policy,
     )
     with guarded.private_folder(home, home.state) as scratch:
-        try_sandbox(engine, route.manifest, scratch)
-        packages = list_packages(engine, route.manifest, scratch)
+        try_sandbox(backend, route.manifest, scratch)
+        packages = list_packages(backend, route.manifest, scratch)
     return route.model_copy(
         update={
             "chosen": _chosen(options),
@@ -87,13 +85,13 @@ def _pin(home: Home, name: str, options: RouteOptions) -> Route:
     )
 
 
-def check_route(home: Home, engine: Engine, manifest: Manifest) -> None:
+def check_route(home: Home, backend: Backend, manifest: Manifest) -> None:
     """Raise unless the worker would accept this manifest, and the engine can park a sandbox for it."""
-    if manifest.dataset:
+    if manifest.data_sets:
         list_datasets(home)  # It refuses what the route's check must not open.
-    Routes(home, engine).check(manifest)
+    Routes(home, backend).check(manifest)
     with guarded.private_folder(home, home.state) as scratch:
-        try_sandbox(engine, manifest, scratch)
+        try_sandbox(backend, manifest, scratch)
 
 
 def _chosen(options: RouteOptions) -> list[str]:
@@ -111,7 +109,7 @@ def save_route(home: Home, route: Route) -> None:
     write_config(home, home.route(route.name), route_file(route))
 
 
-def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:
+def save_if_current(home: Home, old: Route | None, new: Route) -> bool:
     """Save a route unless its file or its data set has changed since `new` was made from them.
 
     Pinning and asking take too long to be done under the lock.
@@ -119,7 +117,7 @@ def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:
     with editing(home):
         if (_read_route(home, new.name) if home.route(new.name).exists() else None) != old:
             return False
-        if new.dataset and _pin_dataset(home, new.dataset.name) != new.dataset:
+        if any(_pin_dataset(home, each.name) != each for each in new.data_sets):
             return False
         save_route(home, new)
     republish(home)
@@ -128,14 +126,14 @@ def _save_if_current(home: Home, old: Route | None, new: Route) -> bool:
 
 def _hold(home: Home, replaced: Set[str]) -> None:
     """After the route is saved, or a worker could take the new tag for a spare one."""
-    holds = Holds(home, Engine())
+    holds = Holds(home, open_backend())
     holds.let_go(holds.spare(holds.hold() & replaced))
 
 
 def add_route(home: Home, name: str, options: RouteOptions) -> Route:
     """Adding a route that is already there, exactly as asked for, changes nothing."""
     while True:
-        route = _pin(home, name, options)
+        route = pin(home, name, options)
         if home.route(name).exists():
             existing = _read_route(home, name)
             if (existing.manifest, existing.allow_grants) == (route.manifest, route.allow_grants):
@@ -143,34 +141,31 @@ def add_route(home: Home, name: str, options: RouteOptions) -> Route:
             raise ApplianceError(
                 f"there is already a route {name}; change it with `appliance route update {name}`"
             )
-        if _save_if_current(home, None, route):
+        if save_if_current(home, None, route):
             _hold(home, set())
             return route
 
 
-def _merge(old: Route, options: RouteOptions) -> RouteOptions:
+def with_choices(old: Route, options: RouteOptions) -> RouteOptions:
     """What the admin once chose, with `options` on top."""
-    policy = options.policy or old.policy_version
-    if policy not in POLICY_VERSIONS:
-        raise ApplianceError(f"{old.name} has the unknown sandbox policy {policy}; give --policy")
-    # Unless they were chosen, these are worked out again from the memory limit and the policy.
-    derived = {"output_bytes", "tmp_bytes"}
-    if old.policy_version >= 2:
-        derived.add("shm_bytes")
+    # Unless they were chosen, these are worked out again from the memory, the disk and the policy.
+    derived = {"output_bytes", "tmp_bytes", "shm_bytes", "grace_seconds"}
     limits = {key: value for key, value in old.limits if f"limits.{key}" in old.chosen or key not in derived}
     if old.policy_version == 1 and not old.limits.shm_bytes:
         # That policy's default, which an earlier update may have listed as chosen.
-        del limits["shm_bytes"]
+        limits.pop("shm_bytes", None)
+    if old.limits.disk_bytes:
+        limits.pop("tmp_bytes", None)  # It is the disk's size.
     return RouteOptions(
         image=options.image or old.image_ref,
         argv=options.argv or old.argv,
         limits=limits | options.limits,
         env={key: value for key, value in old.env.items() if f"env.{key}" in old.chosen} | options.env,
         workdir=options.workdir or (old.workdir if "workdir" in old.chosen else None),
-        dataset=old.dataset.name if old.dataset and options.dataset is None else options.dataset,
+        datasets=[each.name for each in old.data_sets] if options.datasets is None else options.datasets,
+        device=old.device if options.device is None else options.device,
         runtime=options.runtime or old.runtime,
         signers=old.signers if options.signers is None else options.signers,
-        policy=policy,
         allow_grants=old.allow_grants if options.allow_grants is None else options.allow_grants,
     )
 
@@ -193,10 +188,10 @@ def update_route(
         return old, new
     while True:
         old = _read_route(home, name)
-        new = _pin(home, name, _merge(old, options))
+        new = pin(home, name, with_choices(old, options))
         if consequences := change_consequences(home, old.manifest, new.manifest):
             confirm(consequences)
-        if _save_if_current(home, old, new):
+        if save_if_current(home, old, new):
             _hold(home, {old.image})
             return old, new
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from appliance.admin.datasets import read_plan
 from appliance.climb import earlier
 from appliance.climb.scoring import FAULT_FILE, RESULT_FILE
-from appliance.core.codes import NOT_OPENED, ApplianceError, Code
+from appliance.core.codes import LOST, NOT_OPENED, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
 from appliance.home import guarded
 from appliance.home.layout import Home
@@ -157,7 +157,7 @@ def why_none_kept(home: Home, scoring: Scoring) -> str:
         return "any runs that it made have ids of their own, which `appliance log --all` lists"
     if scoring.id == owner.job_id and verdict.code not in (Code.EXECUTION_COMPLETED, Code.SCORER_FAILED):
         return f"no scorer ran; `appliance logs {scoring.id} --stderr` shows what the candidate printed"
-    if verdict.code is Code.EXECUTION_INDETERMINATE:
+    if verdict.code in LOST:
         return "the run was lost to a fault"
     if home.climb_attestation(owner.climb_id or owner.route).exists():
         return "its messages have been pruned"

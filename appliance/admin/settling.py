@@ -1,5 +1,7 @@
 """Ending what a restored ledger had open, before it takes a new audience."""
 
+from dataclasses import replace
+
 from appliance.core.codes import Code
 from appliance.home.layout import Home
 from appliance.worker.boundary import forfeit
@@ -15,7 +17,8 @@ def settle_all(home: Home, recorder: Recorder) -> tuple[list[str], list[str]]:
     for spend in unfinished:
         job_id = spend.admission.job_id
         cause = "it was running when the backup that has been restored was made"
-        lost = recorder.lost(spend, cause, interrupted=True)
+        # It may have been launched since the backup.
+        lost = recorder.lost(replace(spend, launches=None), cause, interrupted=True)
         verdict = recorder.try_settle(spend, lost, home.job(job_id).input)
         if Code.EXECUTION_INDETERMINATE in (lost.code, verdict.code):
             indeterminate.append(job_id)

@@ -5,7 +5,6 @@ import pwd
 from pathlib import Path
 
 from appliance.admin.access import hand_over, require_root, take_over
-from appliance.admin.images import PYTHON
 from appliance.admin.leftovers import sweep_scratch
 from appliance.admin.routes import RouteOptions, add_route
 from appliance.core.codes import ApplianceError, Refusal
@@ -15,6 +14,7 @@ from appliance.home.layout import Home
 from appliance.home.tree import open_folder
 from appliance.ledger import keys
 from appliance.ledger.store import Ledger
+from appliance.sandbox.packages import PYTHON
 from appliance.trust.root import check_ownership, path_faults, read_file, read_settings, route_files
 from appliance.trust.signers import parse_allowed_signers
 from appliance.worker.record.publisher import Publisher

@@ -63,7 +63,8 @@ class Grant:
     def facts(self, receipt: Receipt) -> Iterator[tuple[str, str]]:
         terms, manifest = self.terms, receipt.routes["job"]
         left = parse_time(terms.ends_at) - parse_time(receipt.issued_at)
-        data = f"all of the data set {manifest.dataset.name}, " if manifest.dataset else ""
+        data = "".join(f"all of the data set {pin.name}, " for pin in manifest.data_sets)
+        data += f"the device {manifest.device}, " if manifest.device else ""
         wall = receipt.max_wall_seconds
         yield "Holder", self.holder
         yield "Jobs", f"up to {terms.jobs}, each for at most {format_duration(wall)}"

@@ -23,7 +23,7 @@ from appliance.core.units import format_duration, format_size
 _Fact = tuple[str, str]
 
 
-def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
+def _manifest_facts(manifest: Manifest, *, in_climb: bool) -> Iterator[_Fact]:
     limits = manifest.limits
     yield "Image", manifest.image
     yield "Argv", " ".join(map(quote, manifest.argv))
@@ -33,9 +33,17 @@ def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
     for label, pin in (("Program", manifest.interpreter), ("Script", manifest.script)):
         if pin:
             yield label, f"{quote(pin.path)} {pin.digest}"
-    if manifest.dataset:
-        yield "Data set", f"{manifest.dataset.name} {manifest.dataset.digest}"
-        yield "Results", "held: the set is private" if manifest.is_private else "NOT HELD: the set is public"
+    for data_set in manifest.data_sets:
+        yield "Data set", f"{data_set.name} {data_set.digest}"
+    if manifest.is_private:
+        yield "Results", f"held: {'a' if manifest.datasets else 'the'} set is private"
+    elif manifest.data_sets and not in_climb:
+        yield "Results", f"NOT HELD: {'the sets are' if manifest.datasets else 'the set is'} public"
+    if manifest.device:
+        yield (
+            "Device",
+            f"{manifest.device}. The host's driver, and all that it adds, is outside the image's digest",
+        )
     yield (
         "Runtime",
         f"{manifest.runtime}, {quote(manifest.platform)}, sandbox policy {manifest.policy_version}",
@@ -46,8 +54,11 @@ def _manifest_facts(manifest: Manifest) -> Iterator[_Fact]:
         f"{limits.cpu_millis / 1000:g} CPU",
         f"{limits.processes} processes",
         f"{format_size(limits.output_bytes)} output in {limits.output_files} files",
-        f"{format_size(limits.tmp_bytes)} /tmp",
+        f"{format_size(limits.disk_bytes)} disk"
+        if limits.disk_bytes
+        else f"{format_size(limits.tmp_bytes)} /tmp",
         f"{format_size(limits.shm_bytes)} /dev/shm",
+        f"{format_duration(limits.grace_seconds)} grace",
     ]
     yield "Limits", ", ".join(amounts)
 
@@ -89,7 +100,7 @@ class Review:
             yield from self.screen.part("Grant", [("Purpose", grant.terms.purpose or "none is given")])
         for role, manifest in signed.receipt.routes.items():
             title = f"Route {manifest.name}" + ("" if role == "job" else f", for the {role}")
-            yield from self.screen.part(title, _manifest_facts(manifest))
+            yield from self.screen.part(title, _manifest_facts(manifest, in_climb=role != "job"))
         yield from self.summary(signed)
 
     def summary(self, signed: SignedReceipt) -> Iterator[str]:

@@ -9,6 +9,7 @@ import typer
 from appliance.admin import signers
 from appliance.admin.access import require_admin
 from appliance.cli.common import note, open_home
+from appliance.core.text import printable
 from appliance.home.layout import Home
 
 app = typer.Typer()
@@ -51,14 +52,16 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Make a home. One that exists keeps its identity and ledger, and only gains the signers."""
-    from appliance.admin import setup
+    """Make a home. One that exists keeps its identity and ledger, gains the signers, and is upgraded."""
+    from appliance.admin import setup, upgrade
 
     keys = [key for path in signer or () for key in read_key_file(path)]
     signers.check_signers(keys)
     opened = open_home()
     made = setup.init(opened, setup.parse_owner(worker), python_image)
     note(f"made the home {opened.root}" if made else f"{opened.root} is already a home")
+    for sentence in upgrade.upgrade_routes(opened):
+        note(printable(sentence))
     if keys:
         add_keys(opened, keys)
     elif setup.has_no_signer(opened):

@@ -81,6 +81,7 @@ def _consequences(done: restoring.Restored) -> list[tuple[str, list[str]]]:
     return [
         ("running at the backup, and now indeterminate", done.indeterminate),
         ("climbs ended", done.ended),
+        ("routes of an earlier version", done.upgraded),
         (
             "admitted after the backup and now off the record, so a new receipt would repeat them",
             done.gap.admitted,

@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from appliance.admin.access import unserved
-from appliance.admin.images import DEFAULT_BASE, PYTHON, build_image, check_request
+from appliance.admin.images import DEFAULT_BASE, build_image, check_request
 from appliance.approval.screen import count
 from appliance.cli.admin import admin_home
 from appliance.cli.common import note, open_home
 from appliance.cli.progress import Ticker
 from appliance.core.codes import ApplianceError
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import open_backend
+from appliance.sandbox.packages import PYTHON
 from appliance.worker.holds import Holds
 
 app = typer.Typer()
@@ -42,11 +43,11 @@ def build(
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     note("the packages' installers run as root in a container, with this host's network")
-    engine = Engine()
+    backend = open_backend()
     if os.environ.get("APPLIANCE_HOME"):
-        Holds(open_home(), engine).hold()  # The build may take the tag of an image that a route pins.
+        Holds(open_home(), backend).hold()  # The build may take the tag of an image that a route pins.
     with Ticker() as ticker:
-        built = build_image(engine, tag, base, pip, apt, lambda line: ticker.show(lambda: line[:120]))
+        built = build_image(backend, tag, base, pip, apt, lambda line: ticker.show(lambda: line[:120]))
     print(built, flush=True)
     route = re.split("[:@]", tag.rpartition("/")[2])[0][:64]
     argv = f"{PYTHON} /input/main.py" if pip or base == DEFAULT_BASE else "COMMAND..."
@@ -56,7 +57,7 @@ def build(
 @image.command()
 def release() -> None:
     """Let go of a home's images before you delete it. The engine deletes each that has no other name."""
-    holds = Holds(opened := admin_home(), Engine())
+    holds = Holds(opened := admin_home(), open_backend())
     with unserved(opened):
         holds.let_go(held := holds.held())
     if kept := holds.held():

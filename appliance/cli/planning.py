@@ -105,6 +105,12 @@ def rehearse(
         typer.Option(metavar="DIR", help="Has inputs/ and labels/. Default: dataset/ by the plan."),
     ] = None,
     sealed: SealedFolder = None,
+    datasets: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Has a folder for each data set of the routes' own, as /datasets does."
+        ),
+    ] = None,
     image: Annotated[
         str | None, typer.Option(metavar="REF", help=f"Default: the route's, or else {IMAGE}.")
     ] = None,
@@ -135,7 +141,7 @@ def rehearse(
         "scorer": Overrides(scorer_image or image, _words(scorer_command or command), timeout, memory),
     }
     folder = PlanFolder.read(path, dataset=dataset, sealed=sealed)
-    rehearsal = Rehearsal(folder, candidates or [], _identity_or_why_not(), overrides)
+    rehearsal = Rehearsal(folder, candidates or [], _identity_or_why_not(), overrides, datasets)
     for line in rehearsal.run(runs):
         print(line, flush=True)
     for warning in rehearsal.warnings():

@@ -14,18 +14,21 @@ from appliance.cli.following import show_stream
 from appliance.cli.progress import Ticker, copying
 from appliance.cli.route_options import (
     Cpus,
+    Device,
+    Disk,
     Env,
+    Grace,
     Image,
     Memory,
     Output,
     OutputFiles,
-    Policy,
     Processes,
     Runtime,
     Shm,
     Timeout,
     Tmp,
     Workdir,
+    given_device,
     given_limits,
     given_variables,
 )
@@ -74,10 +77,12 @@ def rehearse(
     output_files: OutputFiles = None,
     tmp: Tmp = None,
     shm: Shm = None,
+    disk: Disk = None,
+    device: Device = None,
+    grace: Grace = None,
     env: Env = None,
     workdir: Workdir = None,
     runtime: Runtime = None,
-    policy: Policy = None,
 ) -> None:
     """Run files in the real sandbox on your own engine, with no receipt and no record."""
     limits, variables = given_limits(context.params), given_variables(env)
@@ -85,9 +90,9 @@ def rehearse(
         raise typer.BadParameter(f"--text may be at most {MAX_TEXT_BYTES} bytes")
     if image:
         route = stand_in_route(
-            image, words, limits, variables, workdir=workdir, runtime=runtime, policy=policy
+            image, words, limits, variables, workdir=workdir, runtime=runtime, device=given_device(device)
         )
-    elif limits or variables or workdir or runtime or policy:
+    elif limits or variables or workdir or runtime or device:
         raise typer.BadParameter("a route is rehearsed as it is; to try other settings, give --image")
     elif len(words) != 1:
         raise typer.BadParameter("give a route's name, or --image REF -- ARGV...")

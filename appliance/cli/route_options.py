@@ -20,22 +20,39 @@ Timeout = Annotated[int | None, typer.Option(parser=parse_duration, metavar="SEC
 Memory = Annotated[int | None, _size("No swap. Default: 1g.")]
 Cpus = Annotated[float | None, typer.Option(min=0.01, max=1024, help="Default: 1.")]
 Processes = Annotated[int | None, typer.Option(help="Processes and threads. Default: 256.")]
-Output = Annotated[int | None, _size("Of what is printed, and again of the files. Default: memory / 4.")]
+Output = Annotated[
+    int | None, _size("Of what is printed, and again of the files. Default: memory / 4, or the disk.")
+]
 OutputFiles = Annotated[int | None, typer.Option(help="Files and folders of output. Default: 10000.")]
-Tmp = Annotated[int | None, _size("Of /tmp. Default: memory / 2.")]
-Shm = Annotated[int | None, _size("Of /dev/shm. Default: memory / 4, or none under policy 1.")]
+Tmp = Annotated[int | None, _size("Of /tmp, with no disk. Default: memory / 2.")]
+Shm = Annotated[int | None, _size("Of /dev/shm. Default: memory / 4.")]
 Env = Annotated[
     list[str] | None, typer.Option(metavar="K=V", help="Shown to all who can read the outbox. Repeatable.")
 ]
 Workdir = Annotated[str | None, typer.Option(metavar="DIR", help="Default: the image's, or /work.")]
-Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="A data set, read-only at /data.")]
+Disk = Annotated[
+    int | None, _size("Keep /work, /output and /tmp on a disk of this size. Default: 0, in memory.")
+]
+Grace = Annotated[
+    int | None,
+    typer.Option(parser=parse_duration, metavar="SECONDS", help="From SIGTERM to SIGKILL. Default: 5s."),
+]
+Device = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A CDI device, such as nvidia.com/gpu=0, or '' for none."),
+]
+Dataset = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="A data set, read-only at /data, or at /data/NAME if there are several. In an update, give all "
+        "that stay, or '' for none.",
+    ),
+]
 Runtime = Annotated[
     str | None, typer.Option(metavar="NAME", help="An OCI runtime, such as runsc. Default: runc.")
 ]
 Signers = Annotated[int | None, typer.Option(help="How many distinct keys must sign. Default: 1.")]
-Policy = Annotated[
-    int | None, typer.Option(min=1, max=2, metavar="1|2", help="The sandbox's policy. Default: 2.")
-]
 AllowGrants = Annotated[
     bool | None,
     typer.Option(
@@ -53,15 +70,25 @@ _LIMIT_OPTIONS = {
     "output_files": "output_files",
     "tmp": "tmp_bytes",
     "shm": "shm_bytes",
+    "disk": "disk_bytes",
+    "grace": "grace_seconds",
 }
 
 
 def given_limits(options: dict[str, Any]) -> dict[str, int]:
     """The limits that were given, by their names in a manifest."""
     given = {field: options.get(option) for option, field in _LIMIT_OPTIONS.items()}
+    if options["disk"] and options["tmp"]:
+        raise typer.BadParameter("with --disk, /tmp is on that disk; leave out --tmp")
     if options["cpus"] is not None:
         given["cpu_millis"] = round(options["cpus"] * 1000)
     return {field: value for field, value in given.items() if value is not None}
+
+
+def given_device(names: list[str] | None) -> str | None:
+    if names and names[1:]:
+        raise typer.BadParameter("a route has one --device; for every GPU, give nvidia.com/gpu=all")
+    return names[0] if names else None
 
 
 def given_variables(pairs: list[str] | None) -> dict[str, str]:

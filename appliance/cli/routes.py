@@ -21,12 +21,14 @@ from appliance.cli.route_options import (
     Argv,
     Cpus,
     Dataset,
+    Device,
+    Disk,
     Env,
+    Grace,
     Image,
     Memory,
     Output,
     OutputFiles,
-    Policy,
     Processes,
     Runtime,
     Shm,
@@ -34,11 +36,12 @@ from appliance.cli.route_options import (
     Timeout,
     Tmp,
     Workdir,
+    given_device,
     given_limits,
     given_variables,
 )
 from appliance.core.model import require_name
-from appliance.core.route import Manifest, Route, differences
+from appliance.core.route import POLICY_VERSION, Manifest, Route, differences
 from appliance.core.text import printable
 from appliance.core.units import format_duration, format_size
 
@@ -69,17 +72,19 @@ def _pin(
     output_files: OutputFiles = None,
     tmp: Tmp = None,
     shm: Shm = None,
+    disk: Disk = None,
+    device: Device = None,
+    grace: Grace = None,
     env: Env = None,
     workdir: Workdir = None,
     dataset: Dataset = None,
     runtime: Runtime = None,
     signers: Signers = None,
-    policy: Policy = None,
     allow_grants: AllowGrants = None,
     yes: YesOption = False,
 ) -> None:
     from appliance.admin import routes
-    from appliance.admin.memory import route_warnings
+    from appliance.admin.capacity import route_warnings
     from appliance.cli.admin import admin_home
 
     adding = context.info_name == "add"
@@ -91,10 +96,10 @@ def _pin(
         limits=given_limits(context.params),
         env=given_variables(env),
         workdir=workdir,
-        dataset=dataset,
+        datasets=list(filter(None, dataset)) if dataset else None,
         runtime=runtime,
         signers=signers,
-        policy=policy,
+        device=given_device(device),
         allow_grants=allow_grants,
     )
     opened = admin_home()
@@ -105,6 +110,8 @@ def _pin(
         ask = partial(confirm, f"update the route {name}", yes=yes)
         before, pinned = routes.update_route(opened, require_name(name), options, ask)
         _note_update(before, pinned)
+    if pinned.datasets:
+        note(f"its jobs see the data sets at {', '.join(f'/data/{pin.name}' for pin in pinned.datasets)}")
     if pinned.is_private:
         note(
             f"{name} mounts private data, so its results are held until an operator runs `appliance release`"
@@ -158,11 +165,17 @@ def _summary(manifest: Manifest, *, allows_grants: bool) -> str:
     facts = [format_duration(manifest.limits.wall_seconds), format_size(manifest.limits.memory_bytes)]
     if manifest.signers > 1:
         facts.append(f"{manifest.signers} signers")
-    if manifest.dataset:
-        facts.append(f"data {manifest.dataset.name}")
+    if manifest.limits.disk_bytes:
+        facts.append(f"{format_size(manifest.limits.disk_bytes)} disk")
+    if manifest.device:
+        facts.append(manifest.device)
+    if manifest.data_sets:
+        facts.append(f"data {' and '.join(pin.name for pin in manifest.data_sets)}")
     if manifest.is_private:
         facts.append("results held")
     if allows_grants:
         facts.append("allows grants")
     line = f"{manifest.name}  {manifest.image[:19]}  {', '.join(facts)}  {shlex.join(manifest.argv)}"
-    return f"{line}  (policy 1)" if manifest.policy_version == 1 else line
+    return (
+        line if manifest.policy_version == POLICY_VERSION else f"{line}  (policy {manifest.policy_version})"
+    )

@@ -82,11 +82,11 @@ def doctor() -> None:
 
 @app.command()
 def outdated() -> None:
-    """List the open climbs whose plans this version does not run, and which its worker will end.
+    """List the routes that this version will pin again, and the climbs, grants and receipts that it will end.
 
     It changes nothing, so it is safe while an earlier version serves.
     """
-    from appliance.admin.upgrade import outdated_climbs
+    from appliance.admin import upgrade
 
-    for climb_id in outdated_climbs(open_home()):
-        print(climb_id)
+    for kind, name in upgrade.outdated(open_home()):
+        print(kind, name)

@@ -108,7 +108,7 @@ def _closing_terms(signed: SignedPlan) -> Iterator[tuple[str, str]]:
 
 
 def privacy(signed: SignedPlan) -> str:
-    """Whether the open set is private, and what follows."""
+    """Whether what its runs can read is private, and what follows."""
     if signed.is_private:
         return "private: what candidates print is held until a person releases it; gauges are published"
     return "public: what candidates print is published"
@@ -127,7 +127,7 @@ def terms(signed: SignedPlan) -> list[tuple[str, str]]:
         *([("Most runs", most_runs)] if signed.schema_version == VERSION else []),
         ("Routes", f"candidate {signed.candidate_route}, scorer {signed.scorer_route}"),
         ("Data set", f"{dataset.name} {dataset.digest}" if dataset else "none"),
-        *([("Privacy", privacy(signed))] if dataset else []),
+        *([("Privacy", privacy(signed))] if dataset or signed.is_private else []),
         ("Seed", str(signed.seed)),
         *(("Gauge", f"{name}: {describe_gauge(gauge)}") for name, gauge in plan.gauges.items()),
         *(("Guard", f"{name}: {guard.in_words}") for name, guard in plan.guards.items()),

@@ -10,7 +10,7 @@ from appliance.climb.numbers import rounded, written
 from appliance.climb.plan import WALL_SECONDS, Plan
 from appliance.climb.scores import Scores, gather
 from appliance.climb.signed_plan import Terms
-from appliance.core.codes import Code
+from appliance.core.codes import LOST, Code
 
 Role = Literal["candidate", "scorer"]
 # The part of a data set that each sees at /data.
@@ -24,7 +24,7 @@ FAULT_FILE = "fault"
 
 _TOO_LONG = f"the scorer printed more than {MAX_SCORER_BYTES} bytes"
 _NOT_THE_SCORERS = (
-    Code.EXECUTION_INDETERMINATE,
+    *LOST,
     Code.EXECUTION_CANCELLED,
     Code.ROUTE_CHANGED_AFTER_AUTHORIZATION,
 )

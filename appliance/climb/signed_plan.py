@@ -92,6 +92,8 @@ class SignedPlan(Terms):
     deadline: Time
     candidates: Annotated[list[Digest], Field(max_length=MAX_LISTED, default_factory=list)]
     sealed: Sealed | None = None
+    # Whether either route mounts a private data set of its own.
+    private_routes: bool = added_later(False)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -110,7 +112,7 @@ class SignedPlan(Terms):
     @property
     def is_private(self) -> bool:
         """Whether what its candidates print is held. The sealed set does not count."""
-        return self.dataset is not None and self.dataset.private
+        return self.private_routes or (self.dataset is not None and self.dataset.private)
 
     @property
     def is_timed(self) -> bool:
@@ -133,7 +135,9 @@ class SignedPlan(Terms):
     def _publishes_nothing_private(self) -> Self:
         for field, shown in ("feedback", "the scorer's messages"), ("exact", "the accepted answers"):
             if self.is_private and getattr(self, field):
-                raise ValueError(f"{field}: would publish {shown}, and the open data set is private")
+                raise ValueError(
+                    f"{field}: would publish {shown}, and a data set of the climb or of its routes is private"
+                )
         return self
 
     @model_validator(mode="after")
@@ -227,6 +231,13 @@ def check_version(signed_plan: SignedPlan) -> None:
         )
 
 
+def check_privacy(signed_plan: SignedPlan, *routes: Manifest) -> None:
+    """Raises ValueError unless the plan is right about its routes' own data sets."""
+    if signed_plan.private_routes != any(route.is_private for route in routes):
+        found = "none" if signed_plan.private_routes else "one"
+        raise ValueError(f"private_routes: of its routes' data sets, {found} is private now; plan it again")
+
+
 def check_fit(
     signed_plan: SignedPlan, routes: Mapping[str, Manifest], datasets: Mapping[str, Dataset], now: datetime
 ) -> None:
@@ -239,8 +250,12 @@ def check_fit(
         if name not in routes:
             known = ", ".join(sorted(routes)) or "none yet; the admin adds one with `appliance route add`"
             raise ValueError(f"{field}: there is no route {name}. Routes: {known}")
-        if routes[name].dataset:
-            raise ValueError(f"{field}: {name} mounts a data set of its own at /data, where the climb's goes")
+        for own in routes[name].data_sets:
+            if signed_plan.dataset and own.digest == signed_plan.dataset.digest:
+                raise ValueError(
+                    f"{field}: {name} mounts {own.name}, which is the climb's open set, labels and all"
+                )
+    check_privacy(signed_plan, routes[signed_plan.candidate_route], routes[signed_plan.scorer_route])
     pins = [("dataset", signed_plan.dataset, False)] if signed_plan.dataset else []
     if signed_plan.sealed and signed_plan.sealed.dataset:
         pins.append(("sealed.dataset", signed_plan.sealed.dataset, True))

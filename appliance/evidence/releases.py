@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from appliance.core.canonical import digest_bytes
-from appliance.core.codes import Code
+from appliance.core.codes import LOST, Code
 from appliance.core.held import Commitments
 from appliance.core.model import parse_time, to_the_minute
 from appliance.core.receipt import Receipt
@@ -14,7 +14,7 @@ from appliance.evidence.settled import MAX_DOCUMENT_BYTES, Settled
 COMMITMENTS = "commitments.json"
 
 # The ways in which a spend can end before any sandbox is loaded, and so with nothing to hold.
-_OF_NO_RUN = (Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, Code.EXECUTION_CANCELLED, Code.EXECUTION_INDETERMINATE)
+_OF_NO_RUN = (Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, Code.EXECUTION_CANCELLED, *LOST)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from appliance.climb.signed_plan import (
     PLAN_FILE,
     VERSION,
     SignedPlan,
+    check_privacy,
     commit,
     read_signed_plan,
 )
@@ -168,4 +169,5 @@ def start_replay(files: Files, folder: str, plan_job: Job, receipt: Receipt) -> 
         if (PLAN_FILE, digest_bytes(data)) not in ((file.path, file.digest) for file in plan_job.files):
             raise ValueError("was changed: it is not the plan that was signed")
         signed_plan = read_signed_plan(plan_job, data)
+        check_privacy(signed_plan, *receipt.routes.values())
     return Replay(signed_plan, plan_job, receipt.routes["scorer"])

@@ -5,7 +5,7 @@ A run's records name no method and hold no gauge. They show that no run was made
 
 from dataclasses import dataclass
 
-from appliance.core.codes import Code
+from appliance.core.codes import LOST, Code
 from appliance.core.verdict import Admission, Verdict
 
 
@@ -62,7 +62,7 @@ class Runs:
 
     def add(self, owner_id: str | None, admission: Admission, verdict: Verdict) -> None:
         first, last = admission.log_index or 0, verdict.log_index or 0
-        is_lost = verdict.code is Code.EXECUTION_INDETERMINATE
+        is_lost = verdict.code in LOST
         if not (owner_id and (is_lost or verdict.code is Code.COMPARISON_RUN_ENDED)):
             raise ValueError("is not the verdict of a comparison's run")
         if admission.job_id in self._ids:

@@ -8,7 +8,7 @@ import pytest
 from appliance.admin import doctor
 from appliance.core.model import format_time
 from appliance.home.clock import now
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from tests.breaker.signed_job import OTHER_DIGEST, public
 from tests.support.home import IMAGE
 from tests.support.users import command_as_worker, unprivileged
@@ -116,7 +116,7 @@ def test_an_engine_with_seccomp_off_is_a_failure(monkeypatch, options):
 
 def engine_says(monkeypatch, **changes):
     """`Components` is of the engine's version, and the rest of its info."""
-    with Engine().calling() as api:
+    with Docker().calling() as api:
         info, version = api.info() | changes, api.version() | changes
     monkeypatch.setattr(type(api), "info", lambda _: info)
     monkeypatch.setattr(type(api), "version", lambda *_, **__: version)

@@ -7,7 +7,7 @@ import pytest
 
 from appliance.core.holds import holder, holders_under, tag_in
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from appliance.worker.holds import Holds
 from scripts.base import is_present
 from scripts.host import run
@@ -52,7 +52,7 @@ def pinned(named, idle):
 
 @pytest.fixture
 def holds(idle):
-    return Holds(idle.home, Engine())
+    return Holds(idle.home, Docker())
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from appliance.core.codes import Code
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from appliance.worker.holds import Holds
 from tests.climb.climber import Climber
 from tests.support.home import IMAGE, PYTHON, engine, eventually
@@ -24,7 +24,7 @@ def test_a_removed_route_runs_nothing_keeps_nothing_and_its_past_still_verifies(
     assert appliance.present(receipt).code is Code.ROUTE_UNKNOWN
     assert not appliance.is_spent(fields["nonce"])
     eventually(lambda: not appliance.containers(), "the parked sandboxes to go")
-    assert Holds(home, Engine()).held() == set()
+    assert Holds(home, Docker()).held() == set()
     appliance.cli("verify")
     appliance.cli("export", past.job_id, "--out", bundle := tmp_path / "bundle")
     appliance.cli("verify", bundle, "--appliance", home.identity, "--signers", home.allowed_signers)
@@ -63,9 +63,9 @@ def test_it_names_a_rejected_job_whose_receipt_now_waits(appliance, command):
 def test_an_image_stays_held_while_another_route_needs_it(idle, succeeds):
     succeeds(idle.home, "route", "add", "other", "--image", IMAGE, "--", *PYTHON)
     succeeds(idle.home, "route", "remove", "python")
-    assert Holds(idle.home, Engine()).held() == {engine().images.get(IMAGE).id}
+    assert Holds(idle.home, Docker()).held() == {engine().images.get(IMAGE).id}
     succeeds(idle.home, "route", "remove", "other")
-    assert Holds(idle.home, Engine()).held() == set()
+    assert Holds(idle.home, Docker()).held() == set()
 
 
 def test_a_malformed_route_can_be_removed_with_no_engine(idle, fails):

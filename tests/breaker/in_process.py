@@ -7,7 +7,7 @@ import shutil
 from appliance.home.files import remove
 from appliance.ledger.store import Ledger
 from appliance.sandbox import runner
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from appliance.sandbox.pool import Pool
 from appliance.trust.root import read_routes, read_settings
 from appliance.worker.boundary import Boundary
@@ -34,7 +34,7 @@ class Parts:
     """A worker's boundary, without its inbox or upkeep."""
 
     def __init__(self, home, name="in_process"):
-        self.home, self.ledger, docker = home, Ledger(home), Engine()
+        self.home, self.ledger, docker = home, Ledger(home), Docker()
         self._log = logging.FileHandler(home.root.parent / f"{name}.log")
         _log_folders.add(home.root.parent)
         runner.log.setLevel(logging.INFO)

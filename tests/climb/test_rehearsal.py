@@ -16,7 +16,7 @@ from appliance.climb.scores import gather
 from appliance.experiment.rehearsal.power import estimate
 from appliance.experiment.rehearsal.routes import Overrides, choose_route
 from appliance.experiment.templates import ARGV, write_template
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.docker import Docker
 from tests.climb.starters import add_patients, edit, improve
 from tests.support.home import IMAGE, write_files
 
@@ -276,7 +276,7 @@ def test_options_win_over_a_published_route_and_a_stand_in_says_why(shared):
     identity = identity.model_copy(update={"routes": {"python": route, "elsewhere": elsewhere}})
 
     def choose(name="python", image=None, argv=None, seconds=None, memory=None):
-        return choose_route(Engine(), name, identity, Overrides(image, argv, seconds, memory))
+        return choose_route(Docker(), name, identity, Overrides(image, argv, seconds, memory))
 
     assert (choose().manifest, choose().gap) == (route, None)
     changed = choose(argv=["python3", "other.py"], seconds=7, memory=16 << 20)

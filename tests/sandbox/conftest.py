@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from appliance.core.route import Manifest
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import SANDBOX_LABEL
+from appliance.sandbox.docker import Docker
 from appliance.sandbox.pinning import make_limits, pin_route
-from appliance.sandbox.policy import POLICY_VERSIONS
-from appliance.sandbox.runner import SANDBOX_LABEL, Outcome, Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Outcome, Spec, Work
 from tests.sandbox.images import Images
 from tests.support.home import IMAGE, PYTHON, write_files
 
@@ -31,30 +32,27 @@ class Ran:
     def stderr(self):
         return (self.folder / "stderr").read_text()
 
+    def _files_in(self, name):
+        found = (path for path in (self.folder / name).rglob("*") if not path.is_dir())
+        return {str(path.relative_to(self.folder / name)): path.read_bytes() for path in found}
+
     @property
     def files(self):
-        output = self.folder / "output"
-        found = (path for path in output.rglob("*") if not path.is_dir())
-        return {str(path.relative_to(output)): path.read_bytes() for path in found}
+        return self._files_in("output")
+
+    @property
+    def unfinished(self):
+        return self._files_in("unfinished")
 
 
 @pytest.fixture(scope="session")
 def docker():
-    return Engine()
+    return Docker()
 
 
 @pytest.fixture(scope="session")
-def pythons(docker):
-    """The Python route under each policy."""
-    return {
-        version: pin_route(docker, "python", IMAGE, PYTHON, policy_version=version).manifest
-        for version in POLICY_VERSIONS
-    }
-
-
-@pytest.fixture
-def python(pythons):
-    return pythons[2]
+def python(docker):
+    return pin_route(docker, "python", IMAGE, PYTHON).manifest
 
 
 @pytest.fixture
@@ -65,38 +63,23 @@ def images():
 
 @pytest.fixture
 def run(docker, python, tmp_path):
-    """Run `code` in a real sandbox, then see that nothing is left of it. Limits go by a manifest's names."""
+    """Run `code` in a real sandbox, then see that nothing is left of it. Limits go by a manifest's names.
+
+    `work` has further fields of the `Work`.
+    """
     numbers = itertools.count()
 
-    def running(
-        code="",
-        *,
-        manifest=python,
-        text=b"",
-        files=None,
-        data=None,
-        cancelled=lambda: False,
-        retry_write=None,
-        **limits,
-    ):
+    def running(code="", *, manifest=python, text=b"", files=None, data=None, work=None, **limits):
         folder = tmp_path / f"run-{next(numbers)}"
-        limits = make_limits(
-            manifest.policy_version, **{"memory_bytes": 128 << 20, "wall_seconds": 100} | limits
-        )
-        sandbox = Sandbox(docker, Spec(manifest.model_copy(update={"limits": limits}), data), folder, {})
+        limits = make_limits(**{"memory_bytes": 128 << 20, "wall_seconds": 100} | limits)
+        spec = Spec(manifest.model_copy(update={"limits": limits}), {"/data": data} if data else {})
+        sandbox = Sandbox.fresh(docker, spec, folder, {})
         inputs = write_files(folder / "input", {"main.py": "import os, sys, time\n" + code} | (files or {}))
         try:
             sandbox.park()
-            work = Work(
-                "job",
-                inputs,
-                text,
-                limits.wall_seconds,
-                folder / "results",
-                cancelled,
-                retry_write=retry_write,
+            outcome = sandbox.run(
+                Work("job", inputs, text, limits.wall_seconds, folder / "results", **work or {})
             )
-            outcome = sandbox.run(work)
         finally:
             sandbox.destroy()
         assert docker.labelled({SANDBOX_LABEL: sandbox.id}) == ({}, {})

@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from appliance.core.codes import Unavailable
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.runner import Sandbox, Spec
+from appliance.sandbox.docker import Docker
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Spec
 from tests.support.home import engine
 from tests.support.proxy import EngineProxy
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.engine
 
 @pytest.fixture
 def container(docker, python, tmp_path):
-    (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
+    (sandbox := Sandbox.fresh(docker, Spec(python), tmp_path, {})).park()
     yield f"appliance-{sandbox.id}"
     sandbox.destroy()
 
@@ -32,7 +33,7 @@ def test_an_inspection_is_the_sdks(docker, container):
 def test_an_inspection_waits_for_an_engine_that_is_away_and_works_once_it_is_back(container, monkeypatch):
     with EngineProxy() as proxy:
         monkeypatch.setenv("DOCKER_HOST", proxy.url)
-        docker = Engine(timeout=10)
+        docker = Docker(timeout=10)
         for fault, words in (proxy.cut, "cannot be reached"), (proxy.hang, "does not answer"):
             assert docker.inspect(container)["State"]["Running"]
             fault()
@@ -57,5 +58,5 @@ def test_an_error_from_an_engine_over_tcp_is_not_taken_for_an_inspection(monkeyp
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
         with pytest.raises(Unavailable, match=r"the Docker engine failed: .*no layer"):
-            Engine().inspect("any")
+            Docker().inspect("any")
         server.shutdown()

@@ -8,8 +8,8 @@ import pytest
 
 from appliance.core.canonical import digest_bytes
 from appliance.core.codes import ApplianceError
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import volumes_of
+from appliance.sandbox.docker import Docker
+from appliance.sandbox.docker.image import volumes_of
 from appliance.sandbox.pinning import DEFAULT_ENVIRONMENT, pin_route
 from tests.sandbox.images import program
 from tests.sandbox.test_policy import weaken, writable_mounts
@@ -22,7 +22,7 @@ def pinned(docker, image, *argv, **options):
 
 
 def test_learning_an_images_volumes_keeps_no_connection_to_the_engine_alive(images):
-    asked = weakref.ref(engine := Engine())
+    asked = weakref.ref(engine := Docker())
     assert volumes_of(engine, images.make({"file": b""}, "VOLUME /kept")) == ("/kept",)
     del engine
     gc.collect()

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from appliance.core.codes import Unavailable
+from appliance.sandbox.backend import SANDBOX_LABEL
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import SANDBOX_LABEL, Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Spec, Work
 from appliance.trust.root import read_settings
 from appliance.worker.boundary import Boundary
 from appliance.worker.service import Worker
@@ -105,7 +107,7 @@ def test_an_image_that_is_deleted_after_a_run_is_refused_unspent_on_each_of_its_
 
 
 def test_the_connection_to_a_sandbox_never_serves_another_call(docker, python, tmp_path):
-    sandbox = Sandbox(docker, Spec(python), tmp_path, {})
+    sandbox = Sandbox.fresh(docker, Spec(python), tmp_path, {})
     try:
         sandbox.park()
         connection = sandbox._channel._socket
@@ -121,7 +123,7 @@ def test_a_container_without_seccomp_is_never_leased_and_departs_at_step_9(
 ):
     # The config asks for what the engine reports, so only the container's own evidence can tell.
     weaken(monkeypatch, without_seccomp)
-    pool, sandbox = Pool(docker, tmp_path, "worker", 0), Sandbox(docker, Spec(python), tmp_path, {})
+    pool, sandbox = Pool(docker, tmp_path, "worker", 0), Sandbox.fresh(docker, Spec(python), tmp_path, {})
     try:
         with pytest.raises(Unavailable, match="no seccomp filter"), pool.lease(Spec(python)):
             pass
@@ -265,7 +267,7 @@ def test_a_lease_makes_its_own_sandbox_if_the_one_on_its_way_never_comes(held_up
 
 def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_path, monkeypatch):
     monkeypatch.setattr("appliance.sandbox.runner._EXIT_SECONDS", 60)
-    sandbox = Sandbox(docker, Spec(python), tmp_path, {})
+    sandbox = Sandbox.fresh(docker, Spec(python), tmp_path, {})
     sandbox.park()
     wanted = {"label": f"{SANDBOX_LABEL}={sandbox.id}", "event": ["kill", "die", "destroy"]}
     with closing(engine().api.events(filters=wanted, decode=True)) as events:
@@ -296,7 +298,7 @@ def test_a_lease_gives_up_on_faulty_sandboxes_though_more_are_always_on_their_wa
 def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_removal(docker, python, tmp_path):
     # It floods, so its supervisor is stuck in a write and does not hear the request to stop.
     inputs = write_files(tmp_path / "input", {"main.py": "while True: print('x' * 9999)"})
-    (sandbox := Sandbox(docker, Spec(python), tmp_path, {})).park()
+    (sandbox := Sandbox.fresh(docker, Spec(python), tmp_path, {})).park()
     try:
         results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
         results.take, connection = lambda *_: (time.sleep(1), 1 / 0), sandbox._channel._socket

@@ -5,12 +5,13 @@ import os
 import shutil
 
 import pytest
+from appliance.sandbox.channel import STDOUT, Broken
 
 from appliance.home.files import digest_file, write_atomic
 from appliance.home.room import MIN_FREE_BYTES
 from appliance.sandbox import results
-from appliance.sandbox.channel import STDOUT, Broken
-from appliance.sandbox.runner import Sandbox, Spec, Work
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Spec, Work
 from tests.support.home import write_files
 from tests.survival.faulty import small_disk
 
@@ -77,7 +78,7 @@ def test_a_run_that_cannot_be_set_up_is_not_launched(docker, python, tmp_path):
     files = write_files(tmp_path / "input", {"main.py": "print(open('a/b').read())", "a/b": "ran"})
     work, sandbox = (
         Work("job", files, b"", 60, tmp_path / "results"),
-        Sandbox(docker, Spec(python), tmp_path, {}),
+        Sandbox.fresh(docker, Spec(python), tmp_path, {}),
     )
     # A tmpfs needs no block for a folder or a link, so another fault stands in for its being full.
     (tmp_path / "results").mkdir()

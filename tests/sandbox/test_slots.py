@@ -2,7 +2,7 @@
 
 import pytest
 
-from appliance.sandbox.runner import SANDBOX_LABEL
+from appliance.sandbox.backend import SANDBOX_LABEL
 from tests.support.home import Appliance, eventually
 
 pytestmark = pytest.mark.engine

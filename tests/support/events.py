@@ -12,9 +12,10 @@ from contextlib import suppress
 
 import docker
 
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import SANDBOX_LABEL
+from appliance.sandbox.docker import Docker
+from appliance.sandbox.docker.policy import HELPER_LABEL
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import SANDBOX_LABEL
 from tests.support.home import IMAGE, eventually, launched_under
 
 NEVER_LAUNCHED = "100"
@@ -26,7 +27,7 @@ class Runs:
     """`with Runs(home) as runs:` before the first worker starts. Workers log to `*.log` beside the home."""
 
     def __init__(self, home):
-        with Pool(Engine(), home.work, "nobody", 0).labels() as labels:
+        with Pool(Docker(), home.work, "nobody", 0).labels() as labels:
             self._labels = {"appliance.home": labels["appliance.home"]}
         self._api = docker.from_env().api
         self._logs = home.root.parent
@@ -55,7 +56,9 @@ class Runs:
                     self._roles[container] = "scorer" if "/answers" in mounts else "job"
             elif event["Action"] == "destroy":
                 self._destroyed.add(container)
-            elif event["Action"] == "die" and about["exitCode"] != NEVER_LAUNCHED:
+            elif (
+                event["Action"] == "die" and about["exitCode"] != NEVER_LAUNCHED and HELPER_LABEL not in about
+            ):
                 self._deaths.append((about[SANDBOX_LABEL], about["exitCode"], self._roles.get(container)))
 
     def _runs(self):

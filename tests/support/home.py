@@ -27,9 +27,9 @@ from appliance.home.layout import Home
 from appliance.home.log import covered_size
 from appliance.home.queue import snapshot_job
 from appliance.ledger.store import Ledger
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import SANDBOX_LABEL
+from appliance.sandbox.docker import Docker
 from appliance.sandbox.pool import Pool
-from appliance.sandbox.runner import SANDBOX_LABEL
 from appliance.worker.holds import Holds
 
 IMAGE = "appliance-python:local"
@@ -110,17 +110,17 @@ class Appliance:
             self.stop(name, signal.SIGKILL)
         if self._names:
             # A sandbox that was being created as its worker died can appear a moment later.
-            pool = Pool(Engine(), self.home.work, "nobody", 0)
+            pool = Pool(Docker(), self.home.work, "nobody", 0)
             for pause in (0.2, 0):
                 self._sweep(pool)
                 time.sleep(pause)
-        holds = Holds(self.home, Engine())
+        holds = Holds(self.home, Docker())
         holds.let_go(holds.held())
 
     def _sweep(self, pool):
         def swept():
             try:
-                pool.sweep(self._names)
+                pool.sweep(set, self._names.__contains__)
             except Exception:  # the engine is still removing one at its dead worker's request
                 return False
             return True
@@ -139,10 +139,23 @@ class Appliance:
         return key
 
     def add_route(
-        self, name, argv=PYTHON, image=IMAGE, *, env=None, dataset=None, signers=None, runtime=None, **limits
+        self,
+        name,
+        argv=PYTHON,
+        image=IMAGE,
+        *,
+        env=None,
+        dataset=None,
+        signers=None,
+        runtime=None,
+        device=None,
+        **limits,
     ):
         """Limits go by their names in a manifest. Pinning is slow, so each distinct route is pinned once."""
-        wish = routes.RouteOptions(image, list(argv), limits, env or {}, None, dataset, runtime, signers)
+        datasets = [dataset] if isinstance(dataset, str) else dataset
+        wish = routes.RouteOptions(
+            image, list(argv), limits, env or {}, None, datasets, runtime, signers, device=device
+        )
         key = repr((name, wish, engine().images.get(image).id))
         if dataset or key not in _route_files:
             routes.add_route(self.home, name, wish)
@@ -218,7 +231,7 @@ class Appliance:
 
     def containers(self):
         """This home's containers on the engine, parked ones included."""
-        with Pool(Engine(), self.home.work, "nobody", 0).labels() as labels:
+        with Pool(Docker(), self.home.work, "nobody", 0).labels() as labels:
             wanted = f"appliance.home={labels['appliance.home']}"
         return engine().api.containers(all=True, filters={"label": wanted})
 

@@ -9,7 +9,7 @@ import pytest
 from appliance.core.codes import Code
 from appliance.home.files import write_atomic
 from appliance.home.room import MIN_FREE_BYTES
-from appliance.sandbox.runner import SANDBOX_LABEL
+from appliance.sandbox.backend import SANDBOX_LABEL
 from tests.climb.climber import Climber, solver
 from tests.climb.test_comparisons import runs_of
 from tests.support.home import eventually, launched_under

@@ -78,7 +78,7 @@ def pack(
             methods = {
                 field: copy(field, written.candidate_route) for field in plan.programs if field != "scorer"
             }
-            signed = written.to_signed_plan(now, datasets, methods)
+            signed = written.to_signed_plan(now, routes, datasets, methods)
             check_fit(signed, routes, datasets, now)
             copy("scorer", signed.scorer_route)
             (target / PLAN_FILE).write_bytes(signed.to_bytes())

@@ -21,7 +21,7 @@ from appliance.climb.signed_plan import (
 from appliance.core.codes import ApplianceError
 from appliance.core.model import Digest, Name, format_time, parse_time
 from appliance.core.published import Dataset
-from appliance.core.route import DatasetPin, Word
+from appliance.core.route import DatasetPin, Manifest, Word
 from appliance.core.units import parse_duration
 from appliance.home.bounded import read_bounded
 
@@ -117,15 +117,21 @@ class PlanFile(Plan, Terms):
         return found
 
     def to_signed_plan(
-        self, now: datetime, datasets: Mapping[str, Dataset], digests: Mapping[str, str]
+        self,
+        now: datetime,
+        routes: Mapping[str, Manifest],
+        datasets: Mapping[str, Dataset],
+        digests: Mapping[str, str],
     ) -> SignedPlan:
         """The plan to sign, which is always of the current version. Raises ValueError naming the field.
 
         `digests` has the digest of each method in `folders`, by the same field.
         """
+        used = {self.candidate_route, self.scorer_route} & routes.keys()
         fields = self.model_dump(include=set(Terms.model_fields)) | {
             "schema_version": VERSION,
             "dataset": self._pin_open_set(datasets),
+            "private_routes": any(routes[name].is_private for name in used),
             "plan": Plan(**{field: getattr(self, field) for field in Plan.model_fields}),
             "deadline": _deadline(self.deadline, now),
             "candidates": [digests.get(f"candidates.{n}", place) for n, place in enumerate(self.candidates)],

@@ -100,7 +100,7 @@ def _check_overlap(plan: PlanFolder, tell: Tell) -> None:
 
 def _public_copies(signed: SignedPlan, identity: Identity) -> Iterator[str]:
     """A warning for each public data set that has the files of the plan's private one."""
-    if not (signed.dataset and signed.is_private):
+    if not (signed.dataset and signed.dataset.private):
         return
     for name, stored in identity.datasets.items():
         if stored.digest == signed.dataset.digest and not stored.private:

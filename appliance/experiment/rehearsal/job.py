@@ -12,10 +12,10 @@ from appliance.core.published import Identity
 from appliance.core.route import Manifest
 from appliance.core.walls import TAIL_BYTES, wall_advice
 from appliance.home.tree import Progress
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
+from appliance.sandbox.backend import open_backend
+from appliance.sandbox.pinning import make_limits, pin_route
 from appliance.sandbox.rehearsal import rehearse
-from appliance.sandbox.runner import Outcome
+from appliance.sandbox.work import Outcome
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,19 @@ def stand_in_route(
     *,
     workdir: str | None,
     runtime: str | None,
-    policy: int | None,
+    device: str | None,
 ) -> Manifest:
     """The route that `route add` would make of these options."""
-    policy = policy or DEFAULT_POLICY
     return pin_route(
-        Engine(),
+        open_backend(),
         "rehearsal",
         image,
         argv,
-        limits=make_limits(policy, **limits),
+        limits=make_limits(**limits),
         env=env,
         workdir=workdir,
         runtime=runtime or "runc",
-        policy_version=policy,
+        device=device,
     ).manifest
 
 
@@ -82,16 +81,24 @@ def rehearsed_job(
     """Its results are in `out`, or else last until the block ends. `tell` hears what is left out."""
     if out and out.exists() and any(out.iterdir()):
         raise ApplianceError(f"{out} is not empty; give a new folder")
-    if manifest.dataset and not data:
-        tell(f"the route's data set, {manifest.dataset.name}, is left out; --data DIR puts a folder at /data")
+    for pin in () if data else manifest.data_sets:
+        tell(f"the route's data set {pin.name} is left out; --data DIR puts a folder at /data")
     with tempfile.TemporaryDirectory() as scratch:
         results, sent = out or Path(scratch), Path(scratch, "input") if folder else None
         if folder:
             selection = select(folder, out=[out] if out else [])
             for line in selection.notes():
                 tell(line)
-            selection.snapshot(sent)
+            selection.snapshot(sent, timed=True)
         outcome = rehearse(
-            Engine(), manifest, results, files=sent, text=text, data=data, progress=progress, waiting=waiting
+            open_backend(),
+            manifest,
+            results,
+            files=sent,
+            timed=True,
+            text=text,
+            data={"/data": data} if data else None,
+            progress=progress,
+            waiting=waiting,
         )
         yield RehearsedJob(manifest, outcome, results)

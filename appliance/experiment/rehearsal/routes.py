@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from appliance.core.codes import ApplianceError, Code, Refusal
 from appliance.core.published import Identity
-from appliance.core.route import Limits, Manifest
+from appliance.core.route import Limits, Manifest, dataset_fields
 from appliance.core.units import format_duration, format_size
 from appliance.experiment.templates import ARGV, IMAGE
-from appliance.sandbox.engine import Engine
-from appliance.sandbox.image import find_pins, inspect_image
-from appliance.sandbox.pinning import DEFAULT_POLICY, make_limits, pin_route
+from appliance.sandbox.backend import Backend
+from appliance.sandbox.pinning import find_pins, make_limits, pin_route
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class ChosenRoute:
         return f"{whose}: {shlex.join(route.argv)} in {self.image}, with {bounds}"
 
 
-def _has_image(engine: Engine, image: str) -> bool:
+def _has_image(backend: Backend, image: str) -> bool:
     try:
-        inspect_image(engine, image)
+        backend.image(image)
     except Refusal as refusal:
         if refusal.code is not Code.IMAGE_NOT_PRESENT:
             raise
@@ -60,19 +59,19 @@ def _limits(published: Manifest | None, overrides: Overrides) -> Limits:
     given = {"wall_seconds": overrides.wall_seconds, "memory_bytes": overrides.memory_bytes}
     limits: dict[str, int] = dict(published.limits) if published else {}
     limits |= {name: value for name, value in given.items() if value is not None}
-    if published and limits["output_bytes"] >= limits["memory_bytes"]:
+    if published and not published.limits.disk_bytes and limits["output_bytes"] >= limits["memory_bytes"]:
         del limits["output_bytes"]  # /output is held in memory, so it takes its default share of less.
-    return make_limits(published.policy_version if published else DEFAULT_POLICY, **limits)
+    return make_limits(**limits)
 
 
-def _with_command(engine: Engine, route: Manifest, argv: list[str]) -> Manifest:
-    interpreter, script = find_pins(engine, route.image, argv, route.workdir, route.env.get("PATH", ""), {})
+def _with_command(backend: Backend, route: Manifest, argv: list[str]) -> Manifest:
+    interpreter, script = find_pins(backend, route.image, argv, route.workdir, route.env.get("PATH", ""), {})
     if interpreter is None:
         raise ApplianceError(f"the image of the route {route.name} holds no executable file {argv[0]!r}")
     return route.model_copy(update={"argv": argv, "interpreter": interpreter, "script": script})
 
 
-def choose_route(engine: Engine, name: str, appliance: Identity | str, overrides: Overrides) -> ChosenRoute:
+def choose_route(backend: Backend, name: str, appliance: Identity | str, overrides: Overrides) -> ChosenRoute:
     """The appliance's route of this name if it can run here, or else a stand-in.
 
     `appliance` is the appliance's identity, or the reason that there is none.
@@ -84,13 +83,14 @@ def choose_route(engine: Engine, name: str, appliance: Identity | str, overrides
         gap = appliance if isinstance(appliance, str) else "the appliance has no such route yet"
     elif overrides.image:
         argv = published.argv
-    elif not _has_image(engine, published.image):
+    elif not _has_image(backend, published.image):
         gap = f"its image {published.image[:19]} is not on this engine"
     else:
-        manifest = _with_command(engine, published, overrides.argv) if overrides.argv else published
+        manifest = _with_command(backend, published, overrides.argv) if overrides.argv else published
         manifest = manifest.model_copy(update={"limits": limits})
         return ChosenRoute(manifest, published.image[:19], gap if overrides.given else None)
     # A manifest's environment and working directory may be its image's own, so another image gets neither.
-    image, policy = overrides.image or IMAGE, published.policy_version if published else DEFAULT_POLICY
-    route = pin_route(engine, name, image, overrides.argv or argv, limits=limits, policy_version=policy)
-    return ChosenRoute(route.manifest, image, gap)
+    image, device = overrides.image or IMAGE, published.device if published else None
+    route = pin_route(backend, name, image, overrides.argv or argv, limits=limits, device=device)
+    own_data = dataset_fields(published.data_sets if published else ())
+    return ChosenRoute(route.manifest.model_copy(update=own_data), image, gap)

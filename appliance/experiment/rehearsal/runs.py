@@ -17,14 +17,15 @@ from appliance.climb.scoring import (
     run_and_score,
 )
 from appliance.climb.signed_plan import SignedPlan, stdin_for
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import LOST, ApplianceError, Code
 from appliance.core.route import Manifest
 from appliance.core.text import printable
 from appliance.experiment.render.tables import quoted
 from appliance.home.bounded import read_bounded
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import Backend
+from appliance.sandbox.policy import data_places
 from appliance.sandbox.rehearsal import rehearse
-from appliance.sandbox.runner import Outcome
+from appliance.sandbox.work import Outcome
 
 _SHOWN_BYTES = 64 << 10
 _HEAD_FILES, _HEAD_LINES, _HEAD_BYTES = 3, 4, 400
@@ -100,10 +101,18 @@ class LocalRun:
 class Runner:
     """Makes scored runs with one plan's routes and scorer."""
 
-    engine: Engine
+    backend: Backend
     routes: dict[Role, Manifest]
     signed: SignedPlan
     scorer: Path
+    # Has a folder for each of the routes' own data sets that is to be seen.
+    route_data: Path | None = None
+
+    def _own_data(self, role: Role) -> dict[str, Path]:
+        if not self.route_data:
+            return {}
+        places = data_places(self.routes[role], in_climb=True)
+        return {place: self.route_data / pin.name for place, pin in places.items()}
 
     @contextmanager
     def run(self, method: Path | LocalRun, dataset: Path | None, seed: int) -> Iterator[LocalRun]:
@@ -115,20 +124,22 @@ class Runner:
             marks = Path(name, "scorer")
 
             def run_role(role: Role) -> Outcome:
-                route, text, seen = self.routes[role], stdin_for(seed), data.get(role)
+                route, text, seen = self.routes[role], stdin_for(seed), self._own_data(role)
+                if role in data:
+                    seen["/data"] = data[role]
                 if role == "scorer":
                     answers = results / "output"
                     return rehearse(
-                        self.engine, route, marks, files=self.scorer, text=text, data=seen, answers=answers
+                        self.backend, route, marks, files=self.scorer, text=text, data=seen, answers=answers
                     )
                 if isinstance(method, LocalRun):
                     return Outcome(Code.EXECUTION_COMPLETED, "its answer was stored")
-                return rehearse(self.engine, route, results, files=method, text=text, data=seen)
+                return rehearse(self.backend, route, results, files=method, text=text, data=seen)
 
             def read(path: str) -> bytes | None:
                 return read_bounded(marks / path, MAX_SCORER_BYTES) if (marks / path).is_file() else None
 
             scored = run_and_score(self.signed, self.signed.plan, run_role, read)
-            if scored.code in (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION):
+            if scored.code in LOST:
                 raise ApplianceError(f"a run was lost to a fault of the engine: {scored.detail}")
             yield LocalRun(scored, results, marks, data.get("scorer"))

@@ -28,7 +28,7 @@ from appliance.experiment.rehearsal.routes import Overrides, choose_route
 from appliance.experiment.rehearsal.runs import LocalRun, Runner, fresh_seed
 from appliance.experiment.render.tables import quoted
 from appliance.experiment.text import digits_in, figure
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import open_backend
 
 
 def _default_candidates(plan: PlanFolder) -> list[Path]:
@@ -44,7 +44,8 @@ def _default_candidates(plan: PlanFolder) -> list[Path]:
 class Rehearsal:
     """Call `run`, and then read `warnings` and `has_failed`, which is whether a check or a run failed.
 
-    With no `candidates`, the plan's own are tried. `appliance` is as for `choose_route`.
+    With no `candidates`, the plan's own are tried. `appliance` is as for `choose_route`, and
+    `route_data` has a folder for each data set that the routes mount.
     """
 
     _runner: Runner
@@ -55,6 +56,7 @@ class Rehearsal:
         candidates: list[Path],
         appliance: Identity | str,
         overrides: dict[Role, Overrides],
+        route_data: Path | None = None,
     ) -> None:
         if plan.open_set and not plan.open_folder:
             raise ApplianceError(
@@ -63,12 +65,19 @@ class Rehearsal:
             )
         self._plan, self._baseline = plan, plan.programs.get("sealed.baseline")
         self._candidates, self._is_chosen = candidates or _default_candidates(plan), bool(candidates)
-        self._engine = Engine()
+        self._backend = open_backend()
         names = {"candidate": plan.written.candidate_route, "scorer": plan.written.scorer_route}
         self._routes = {
-            role: choose_route(self._engine, names[role], appliance, given)
+            role: choose_route(self._backend, names[role], appliance, given)
             for role, given in overrides.items()
         }
+        self._route_data = route_data
+        for pin in (pin for route in self._routes.values() for pin in route.manifest.data_sets):
+            if not (route_data and (route_data / pin.name).is_dir()):
+                raise ApplianceError(
+                    f"a route mounts the data set {pin.name}, and a rehearsal never gets a stored one; give "
+                    f"--datasets DIR, with your copy of it in DIR/{pin.name}"
+                )
         # What would be sent of each folder is what is run.
         self._copies: dict[Path, Path] = {}
         self._digests: dict[Path, str] = {}
@@ -86,7 +95,11 @@ class Rehearsal:
             yield from self._copy_as_sent(Path(name))
             manifests = {role: route.manifest for role, route in self._routes.items()}
             self._runner = Runner(
-                self._engine, manifests, signed, self._copies[self._plan.programs["scorer"]]
+                self._backend,
+                manifests,
+                signed,
+                self._copies[self._plan.programs["scorer"]],
+                self._route_data,
             )
             opening = Opening(self._plan, self._runner)
             if baseline:

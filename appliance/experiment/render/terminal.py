@@ -200,7 +200,7 @@ def overview_lines(overview: Overview, limit: int | None) -> Iterator[str]:
         ("Winner" if overview.closing else "Leader", describe_leader(overview)),
     ]
     if plan.is_private:
-        facts.append(("Open set", privacy(plan)))
+        facts.append(("Data" if plan.private_routes else "Open set", privacy(plan)))
     if overview.stored_answer:
         facts.append(("Its answer", f"appliance fetch {overview.climb_id}"))
     yield from table(facts)

@@ -13,14 +13,15 @@ class ListingTools(BaseTools):
         """The routes for jobs: argv, environment, limits, Python packages, and use of grants.
 
         A job adds only files under /input and text on stdin. It may write /output and /tmp. Where the
-        working directory is /work, it shows the inputs, and new files there come back as outputs too.
+        working directory is /work, it has a copy of the inputs, and new and changed files come back too.
+        A route's one `dataset` is at /data, and each of its `datasets` at /data/NAME.
         On a `private` route, all that a job prints or writes is held until a person releases it, so debug on
-        a route that is not private. `datasets` are those that a climb's plan may name.
+        a route that is not private. The top-level `datasets` are those that a climb's plan may name.
         """
         identity = self._client.identity()
 
         def describe(route: Manifest) -> Result:
-            fields = {"name", "argv", "workdir", "env", "dataset", "limits", "signers"}
+            fields = {"name", "argv", "workdir", "env", "dataset", "datasets", "device", "limits", "signers"}
             return route.model_dump(mode="json", include=fields) | {
                 "packages": identity.packages.get(route.name, {}),
                 "allows_grants": route.name in identity.grant_routes,

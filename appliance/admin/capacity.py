@@ -1,5 +1,6 @@
-"""Whether jobs, within their limits, can ask for more memory than the engine's host has."""
+"""Whether jobs, within their limits, can ask for more memory or disk than the host has."""
 
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -7,14 +8,14 @@ from appliance.core.codes import ApplianceError
 from appliance.core.route import Manifest
 from appliance.core.units import format_size
 from appliance.home.layout import Home
-from appliance.sandbox.engine import Engine
+from appliance.sandbox.backend import Backend, open_backend
+from appliance.sandbox.disk import room_needed
 from appliance.trust.root import read_settings
 
 
-def memory_warnings(engine: Engine, manifests: Collection[Manifest], slots: int) -> Iterator[str]:
+def memory_warnings(backend: Backend, manifests: Collection[Manifest], slots: int) -> Iterator[str]:
     """One for each route that is too large alone, and one if the largest of the rest is in every slot."""
-    with engine.calling() as api:
-        total = api.info()["MemTotal"]
+    total = backend.memory_bytes()
     risk = f"and the engine's host has {format_size(total)}, so its kernel may kill jobs or other programs"
     fitting = []
     for manifest in manifests:
@@ -30,8 +31,17 @@ def memory_warnings(engine: Engine, manifests: Collection[Manifest], slots: int)
         )
 
 
+def disk_warnings(home: Home, manifest: Manifest) -> Iterator[str]:
+    if (needed := room_needed(manifest)) > (free := shutil.disk_usage(home.state).free):
+        yield (
+            f"a job on the route {manifest.name} waits until {format_size(needed)} is free for its disk "
+            f"and its results, and {format_size(free)} is; lower --disk or --output, or make room"
+        )
+
+
 def route_warnings(home: Home, manifest: Manifest) -> list[str]:
     """The warnings for one route of a home, or none if they cannot be worked out: `doctor` says why."""
     with suppress(ApplianceError):
-        return list(memory_warnings(Engine(), [manifest], read_settings(home).slots))
+        slots = read_settings(home).slots
+        return [*memory_warnings(open_backend(), [manifest], slots), *disk_warnings(home, manifest)]
     return []
