@@ -128,7 +128,7 @@ def upload(folder: Path, mebibytes: int) -> bool:
     with Gateway(bare_home(folder / "upload-home")) as gateway:
         client, before = gateway.client("agent"), peak_megabytes(gateway)
         seconds = milliseconds(lambda: client.submit("python", id="big", input=source)) / 1000
-        peak, intact = peak_megabytes(gateway), client.job("big").files == snapshot(source)
+        peak, intact = peak_megabytes(gateway), client.job("big").files == snapshot(source, timed=True)
     print(
         f"Upload of {mebibytes:,} MiB: {seconds:.1f} s, {'intact' if intact else 'DAMAGED'}. "
         f"The gateway's peak memory is {peak:.0f} MB, from {before:.0f} MB (target: under {MAX_MEGABYTES})."

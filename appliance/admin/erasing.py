@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.admin.access import alone
+from appliance.admin.access import alone, open_ledger
+from appliance.admin.check import database_url
 from appliance.admin.control import publish_cancelled
 from appliance.admin.leftovers import sweep
 from appliance.admin.prune import discard_entry, files_of, free, size_of
@@ -21,6 +22,7 @@ from appliance.home.layout import Home
 from appliance.home.queue import REQUEST_FILE
 from appliance.home.tree import BadTree, snapshot
 from appliance.worker.permits.spent import is_cancelled
+from appliance.worker.record.recovery import folders_of
 
 
 @dataclass
@@ -102,7 +104,7 @@ class _Eraser:
     def _going_on(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (BadTree, OSError) as error:
+        except (ApplianceError, OSError) as error:
             self.erased.faults.append(f"{path.relative_to(self._home.root)}: {error}")
 
     def _take(self, paths: list[Path]) -> bool:
@@ -155,14 +157,22 @@ class _Eraser:
                 guarded.open_file(self._home, folder / "lock") as lock,
             ):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # Nothing says whose these were, and the worker deletes them when it starts.
+                # Nothing says whose these were, unless a run goes on in one.
                 paths = [*self._folders_in(folder / "sandboxes"), *self._folders_in(folder / "tmp")]
                 paths += [
                     case for case in self._folders_in(folder / "cases") if self._holds(place, case, job_id)
                 ]
+                if paths and place is self._home:
+                    paths = sorted(set(paths) - self._of_running_jobs())
                 if self._take(paths):
                     for path in paths:
                         guarded.discard(self._home, path)
+
+    def _of_running_jobs(self) -> set[Path]:
+        """What the next worker needs in order to take them over."""
+        with open_ledger(self._home, database_url(self._home)) as ledger, ledger.reading() as transaction:
+            launched = [spend for spend in transaction.unfinished_spends() if spend.launches]
+        return {path for spend in launched for path in folders_of(self._home, spend)}
 
     def _folders_in(self, folder: Path) -> list[Path]:
         return [folder / name for name in guarded.names(self._home, folder) if (folder / name).is_dir()]

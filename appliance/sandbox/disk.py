@@ -29,11 +29,12 @@ def make_disk(folder: Path, size: int) -> None:
     """An empty file system in a sparse file. A new file reads as zeros, so nothing needs clearing."""
     if not os.access(MKE2FS, os.X_OK):
         raise no_disk(f"{MKE2FS} is missing (e2fsprogs on Debian)")
-    with (folder / IMAGE_FILE).open("xb") as file:
-        file.truncate(size)
     extended = f"root_owner={policy.USER}:{policy.USER},lazy_itable_init,lazy_journal_init,nodiscard"
     options = f"-q -t ext4 -b 4096 -i {DISK_BYTES_PER_FILE} -m 0 -e remount-ro -O ^resize_inode -E {extended}"
-    made = subprocess.run([MKE2FS, *options.split(), folder / IMAGE_FILE], capture_output=True, text=True)
+    with (folder / IMAGE_FILE).open("xb") as file:
+        file.truncate(size)
+        command = [MKE2FS, *options.split(), f"/dev/fd/{file.fileno()}"]
+        made = subprocess.run(command, pass_fds=[file.fileno()], capture_output=True, text=True)
     if made.returncode:
         raise Unavailable("disk", f"a job's disk could not be made: {made.stderr.strip()[-300:]}")
 

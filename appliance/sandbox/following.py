@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
+from appliance.core.results import UNFINISHED
 from appliance.core.verdict import Output
 from appliance.home.files import remove
 from appliance.home.tree import OUR_FAULTS
@@ -18,7 +19,7 @@ from appliance.sandbox.link import TICK_SECONDS, Gone
 from appliance.sandbox.listing import JobFile, Listing, list_files
 from appliance.sandbox.mirror import Mirror
 from appliance.sandbox.protocol import Ending, Phase, Request, Status
-from appliance.sandbox.results import OUTPUT, UNFINISHED, Streams, outputs_of_lost_run, store_files
+from appliance.sandbox.results import OUTPUT, Streams, outputs_of_lost_run, store_files
 from appliance.sandbox.work import Handover, Lost, Outcome, Work
 
 if TYPE_CHECKING:

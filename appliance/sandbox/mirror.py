@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
+from appliance.core.results import UNFINISHED
 from appliance.core.route import Manifest
 from appliance.home.files import remove, write_atomic
 from appliance.home.room import require_room
 from appliance.sandbox.listing import Ask, JobFile, list_files
-from appliance.sandbox.results import UNFINISHED
 
 MAX_FILE_BYTES, MAX_BYTES, MAX_FILES = 1 << 20, 16 << 20, 100
 _REST_SECONDS = 2

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from appliance.core.results import UNFINISHED
 from appliance.core.verdict import Output
 from appliance.home.files import remove
 from appliance.home.room import require_room
@@ -16,8 +17,7 @@ from appliance.sandbox.protocol import MOST_BODY, Printed
 from appliance.sandbox.work import Lost
 
 STREAMS = ("stdout", "stderr")
-# The folders of a run's files: those that are whole, and those that may not be.
-OUTPUT, UNFINISHED = "output", "unfinished"
+OUTPUT = "output"
 
 _BLOCK_BYTES = 4096
 # What a file's entry adds to the copies of the verdict, apart from its name, and how many copies there are.

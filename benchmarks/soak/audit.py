@@ -3,14 +3,14 @@
 import pyrage
 
 from appliance.climb.records import AttemptVerdict, ClosingVerdict
-from appliance.core.codes import ApplianceError, Code
+from appliance.core.codes import LOST, ApplianceError, Code
 from appliance.core.verdict import Admission, Verdict
-from benchmarks.soak.work import Work
+from benchmarks.soak.work import PRINTED, Work
 from tests.support.private import leaks, published_results
 from tests.survival.faulty import FaultyAppliance
 
-# The second is for a sandbox that died, or a worker that was stopped, between the spend and the launch.
-CUT_SHORT = (Code.EXECUTION_INDETERMINATE, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION)
+# The last is for a worker that was stopped while the config was unreadable, just after a spend.
+CUT_SHORT = (*LOST, Code.ROUTE_CHANGED_AFTER_AUTHORIZATION)
 
 
 def spent_verdicts(faulty: FaultyAppliance) -> dict[str, Verdict]:
@@ -23,6 +23,13 @@ def can_decrypt(faulty: FaultyAppliance, job_id: str) -> bool:
         return bool(pyrage.decrypt(faulty.home.job(job_id).encrypted.read_bytes(), [identity]))
     except (FileNotFoundError, pyrage.DecryptError):
         return False
+
+
+def is_whole(faulty: FaultyAppliance, work: Work, verdict: Verdict) -> bool:
+    """Whether a job has all that its program prints, once, and no file that is marked as unfinished."""
+    printed = PRINTED.get(work.programs.get(verdict.job_id))
+    is_marked = faulty.home.job(verdict.job_id).unfinished.exists()
+    return not is_marked and (printed is None or faulty.stdout(verdict.job_id) == printed)
 
 
 def findings(faulty: FaultyAppliance, work: Work) -> dict[str, list[str]]:
@@ -45,6 +52,16 @@ def findings(faulty: FaultyAppliance, work: Work) -> dict[str, list[str]]:
             *faulty.misrecorded(),
             *(f"{id} (unspent: {faulty.client.state(id).verdict})" for id in sorted(owed - admitted)),
         ],
+        # No fault of the soak's kills a sandbox.
+        "indeterminate runs": [
+            f"{id}: {each.detail}"
+            for id, each in verdicts.items()
+            if each.code is Code.EXECUTION_INDETERMINATE
+        ],
+        "jobs that ran, and are said not to have": [
+            id for id, each in verdicts.items() if each.code is Code.EXECUTION_NOT_STARTED and runs[id]
+        ],
+        "results that are not whole": [id for id in known if not is_whole(faulty, work, verdicts[id])],
         "budgets passed": [permit.id for permit in permits if used[permit.id] > permit.budget],
         "budgets left unused": [p.id for p in permits if used[p.id] < min(p.budget, len(p.sent))],
         "sealed sets lost to our fault": [

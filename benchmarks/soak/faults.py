@@ -61,12 +61,14 @@ class Faults:
             self.hold()
 
     def job_fills_disk(self) -> None:
-        """The disk has room for a quarter of what the job writes."""
+        """The disk has room for a quarter of what the job writes, until the fault has passed."""
         faulty, program = self.faulty, HELD + "open('/output/large', 'wb').write(bytes(2 << 20))"
-        faulty.await_start(job_id := self.work.sign_job(program, Code.EXECUTION_INDETERMINATE))
+        faulty.await_start(job_id := self.work.sign_job(program, Code.EXECUTION_COMPLETED))
         with filled(faulty.folder, but=MIN_FREE_BYTES + (512 << 10)):
             faulty.let_go()
-            self.work.await_verdict(job_id)
+            eventually(lambda: not faulty.is_running(job_id), "the job to end")
+            self.hold()
+        self.work.await_verdict(job_id)
 
     def worker_stopped(self) -> None:
         self.faulty.worker.send_signal(signal.SIGSTOP)

@@ -4,7 +4,7 @@ import random
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from appliance.core.codes import Code
+from appliance.core.codes import LOST, Code
 from appliance.core.held import release_id
 from appliance.core.verdict import Admission, Verdict
 from appliance.home.log import Damaged
@@ -14,13 +14,17 @@ from tests.support.home import eventually, stamp
 from tests.support.private import ANALYSIS, add_private_route, held_files, release_fields
 from tests.survival.faulty import FaultyAppliance
 
+# It runs for long enough to be mirrored, and to be met by most faults.
+COUNTS = "import time\nfor n in range(30): print(n); open('progress', 'w').write(str(n)); time.sleep(0.05)"
 # Each program, and its verdict if no fault cuts it short.
 PROGRAMS = {
     "print('ran')": Code.EXECUTION_COMPLETED,
     "print('ran'); open('/output/answer', 'w').write('42' * 1000)": Code.EXECUTION_COMPLETED,
     "import time; print('begun', flush=True); time.sleep(0.3)": Code.EXECUTION_COMPLETED,
     "raise SystemExit(3)": Code.EXECUTION_FAILED,
+    COUNTS: Code.EXECUTION_COMPLETED,
 }
+PRINTED = {"print('ran')": "ran\n", COUNTS: "".join(f"{n}\n" for n in range(30))}
 # Each grant and climb is sent this many more than its budget.
 GRANT_JOBS, ATTEMPTS, SURPLUS = 6, 2, 2
 PAIRS = 5
@@ -48,6 +52,7 @@ class Work:
         faulty.audience = faulty.client.identity().audience
         # The verdict that each job signed by itself must get, unless a fault cuts it short.
         self.expected: dict[str, Code] = {}
+        self.programs: dict[str, str] = {}
         self.grants: list[Permit] = []
         self.climbs: list[Permit] = []
         self.granted: dict[str, Code] = {}
@@ -74,7 +79,7 @@ class Work:
     def sign_job(self, program: str, expected: Code, route: str = "python") -> str:
         """A tenth of the receipts are dropped twice."""
         job_id = self.faulty.submit(program, route=route)
-        self.expected[job_id] = expected
+        self.expected[job_id], self.programs[job_id] = expected, program
         self._present(job_id, self.faulty.fields(job_id))
         if self.chance.random() < 0.1:
             self.faulty.drop(self.waiting[job_id])
@@ -116,6 +121,7 @@ class Work:
             self._open(self._grant.id, self._grant.fields)
         job_id = self._grant.job(program=program).id
         self.grants[-1].sent.append(job_id)
+        self.programs[job_id] = program
         self.granted[job_id], self.waiting[job_id] = PROGRAMS[program], None
 
     def _open(self, permit_id: str, fields: dict[str, object]) -> None:
@@ -151,9 +157,7 @@ class Work:
             if folder.name not in self._lost_runs and (found := self.verdict(folder.name)):
                 with suppress(FileNotFoundError, ValueError):
                     owner = Admission.read(self.faulty.home.job(folder.name).admission.read_bytes()).run_for
-                    self._lost_runs[folder.name] = (
-                        owner if found.code is Code.EXECUTION_INDETERMINATE else None
-                    )
+                    self._lost_runs[folder.name] = owner if found.code in LOST else None
         for owner in (self.climbs[-1].id, *self.climbs[-1].sent, self.climbs[-1].closing):
             if list(self._lost_runs.values()).count(owner) > PAIRS - 3:
                 self.await_verdict(owner)

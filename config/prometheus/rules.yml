@@ -44,10 +44,10 @@ groups:
           summary: The cheat monitor found {{ $labels.pattern }}. `appliance audit` names the attempts.
 
       - alert: RunIndeterminate
-        expr: appliance_executions:rise15m{code="EXECUTION_INDETERMINATE"}
+        expr: appliance_executions:rise15m{code=~"EXECUTION_INDETERMINATE|EXECUTION_NOT_STARTED"}
         labels: {severity: critical}
         annotations:
-          summary: A nonce was spent and the run's outcome is unknown. It will not run again; see `appliance log`.
+          summary: A nonce was spent, and a fault cut its run short. It will not run again; see `appliance log`.
 
       - alert: TrustRootUnsafe
         expr: >

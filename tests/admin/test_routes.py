@@ -43,7 +43,6 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
     home, tag = in_process.home, f"appliance-test-{os.urandom(8).hex()}"
     engine().api.tag(shell, tag)
     options = ["--timeout", "2m", "--memory", "64m", "--env", "A=b=c", "--workdir", "/tmp", "--signers", "2"]
-    options += ["--policy", "1"]
     digest = succeeds(home, "route", "add", "tagged", "--image", tag, *options, "--", "sh", "-c", "true")
     first = read_routes(home)["tagged"]
     assert (first.to_digest(), first.image, first.argv) == (digest.strip(), shell, ["sh", "-c", "true"])
@@ -54,7 +53,7 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
     succeeds(home, "route", "update", "tagged", "--memory", "128m")
 
     second = read_routes(home)["tagged"]
-    assert (second.image, second.env.keys(), second.env["A"]) == (newer, {"A", "HOME", "NEW", "PATH"}, "b=c")
+    assert (second.image, second.env.keys() & {"OLD", "NEW"}, second.env["A"]) == (newer, {"NEW"}, "b=c")
     assert (second.argv, second.workdir, second.signers) == (first.argv, "/tmp", 2)
     assert (second.limits.wall_seconds, second.limits.output_bytes) == (120, 32 * MIB)
     assert "2m, 128 MiB, 2 signers  sh -c true" in succeeds(home, "route", "list")
@@ -76,7 +75,12 @@ def test_a_tag_is_resolved_when_asked_and_an_update_keeps_what_the_admin_chose(
         ("add new --image IMAGE --workdir /input/src -- sh", 1, "working directory"),
         ("add new --image IMAGE --dataset none -- sh", 1, "no data set none"),
         ("add new --image IMAGE --runtime none -- sh", 1, "runtime"),
-        ("add new --image IMAGE --policy 3 -- sh", 2, "--policy"),
+        ("add new --image IMAGE --disk 1m -- sh", 1, "at least 64m"),
+        ("add new --image IMAGE --disk 1g --tmp 1g -- sh", 2, "leave out --tmp"),
+        ("add new --image IMAGE --device gpu -- sh", 1, "a CDI name"),
+        ("add new --image IMAGE --device example.com/none=0 -- sh", 1, "CDI"),
+        ("add new --image IMAGE --device a/b=0 --device a/b=1 -- sh", 2, "one --device"),
+        ("add new --image IMAGE --grace 2h -- sh", 1, "grace_seconds"),
         ("add new --image IMAGE", 2, "the command to run"),
         ("add new --image IMAGE --memory lots -- sh", 2, "not a size"),
         ("add new --image IMAGE --env A -- sh", 2, "NAME=VALUE"),
@@ -173,25 +177,32 @@ def test_a_rehearsal_needs_no_home_and_fails_as_its_job_does(in_process, shell):
     assert "EXECUTION_FAILED: exit 3" in ran.stderr
 
 
-def test_a_rehearsal_names_the_wall_that_its_policy_puts_in_the_way(in_process, shell, command):
+def test_a_rehearsal_names_the_wall_that_its_route_puts_in_the_way(in_process, shell, command):
     words = ["--image", shell, "--", "sh", "-c", "echo >result"]
     assert "wrote output/result" in command(in_process.home, "rehearse", *words)[2]
-    assert "wrote to a read-only path" in command(in_process.home, "rehearse", "--policy", "1", *words)[2]
+    assert "wrote to a read-only path" in command(in_process.home, "rehearse", "--workdir=/input", *words)[2]
 
 
-def test_an_update_keeps_the_policy_and_the_allowance_unless_told(in_process, shell, succeeds):
+def test_an_update_keeps_the_disk_and_the_allowance_unless_told(in_process, shell, succeeds):
     def after(*words):
         succeeds(in_process.home, "route", *words)
         return read_route(in_process.home.route("kept"))
 
     engine().api.tag(shell, tag := f"appliance-test-{os.urandom(8).hex()}")
-    first = after("add", "kept", "--image", tag, "--policy", "1", "--allow-grants", "--", "sh")
-    assert after("update", "kept", "--shm", "0").manifest == first.manifest
-    assert "allows grants  sh  (policy 1)" in succeeds(in_process.home, "route", "list")
+    first = after(
+        "add", "kept", "--image", tag, "--disk", "1g", "--grace", "1m", "--allow-grants", "--", "sh"
+    )
+    assert (first.limits.output_bytes, first.limits.grace_seconds) == (1 << 30, 60)
+    assert after("update", "kept").manifest == first.manifest
+    assert "1 GiB disk, allows grants  sh" in succeeds(in_process.home, "route", "list")
 
-    second = after("update", "kept", "--policy", "2", "--memory", "64m")
-    assert (second.workdir, second.limits.shm_bytes, second.allow_grants) == ("/work", 16 * MIB, True)
-    assert after("update", "kept", "--policy", "1", "--memory", "1g").manifest == first.manifest
+    second = after("update", "kept", "--disk", "0", "--memory", "64m")
+    assert (second.limits.output_bytes, second.limits.tmp_bytes, second.allow_grants) == (
+        16 * MIB,
+        32 * MIB,
+        True,
+    )
+    assert after("update", "kept", "--disk", "1g", "--memory", "1g").manifest == first.manifest
 
     engine().api.tag(IMAGE, tag)
     try:

@@ -54,7 +54,7 @@ def meanwhile(monkeypatch):
 @pytest.fixture
 def table(idle):
     add_dataset(idle.home, "table", write_files(idle.folder / "table", {"a": "1"}), sealed=False, public=True)
-    return RouteOptions(IMAGE, PYTHON, dataset="table")
+    return RouteOptions(IMAGE, PYTHON, datasets=["table"])
 
 
 def test_a_withdrawn_allowance_outlives_an_update_that_overlaps_it(idle, meanwhile):

@@ -118,7 +118,7 @@ from appliance.core.codes import Unavailable
 from appliance.sandbox.runner import Sandbox
 
 def park(sandbox, real=Sandbox.park):
-    if sandbox.spec.pooled or not os.path.exists(os.environ["STUMBLE"]):
+    if sandbox.spec.is_pooled or not os.path.exists(os.environ["STUMBLE"]):
         return real(sandbox)
     Sandbox.park = real
     print("stumbled", flush=True)

@@ -76,7 +76,7 @@ def test_the_whole_log_finds_results_in_the_folder_of_a_private_job_that_never_r
     with faulty.killed(SPENT):
         faulty.approve(job_id := faulty.submit(ANALYSIS, route="private"))
     verdict = faulty.wait(job_id)
-    assert (verdict.code, verdict.held) == (Code.EXECUTION_INDETERMINATE, False)
+    assert (verdict.code, verdict.held) == (Code.EXECUTION_NOT_STARTED, False)
     faulty.finish()
     assert faulty.verify().settled == 1
 

@@ -23,7 +23,7 @@ from tests.support.private import (
     run_held,
     traces,
 )
-from tests.survival.faulty import FaultyAppliance, verify
+from tests.survival.faulty import HELD, FaultyAppliance, verify
 
 pytestmark = pytest.mark.engine
 
@@ -48,6 +48,7 @@ ENDINGS = {
     ),
     "a clash, which it would name too": ("open('/work/' + secret, 'w')", "EXECUTION_COMPLETED"),
     "a flood": ("while True: print(secret * 100)", "EXECUTION_OUTPUT_LIMIT"),
+    "a full folder": ("os.system(f'cat /dev/zero >/output/big-{secret}')", "EXECUTION_OUTPUT_LIMIT"),
     "too many files": ("[open(f'/output/{secret}{n}', 'w') for n in range(60)]", "EXECUTION_OUTPUT_LIMIT"),
 }
 # What differs between any two verdicts, whatever their jobs did.
@@ -59,6 +60,7 @@ HANGS = SPILL + "time.sleep(600)"
 def faulty(tmp_path_factory):
     with FaultyAppliance(tmp_path_factory.mktemp("marker")) as made:
         add_private_route(made, output_bytes=1 << 20, output_files=50)
+        made.add_route("private-disk", dataset="customers", disk_bytes=64 << 20)
         made.revive()
         yield made
 
@@ -145,22 +147,37 @@ def test_nothing_shows_while_it_runs_or_when_it_is_cancelled(faulty):
     assert_is_held(faulty, await_held(faulty, job_id), "EXECUTION_CANCELLED")
 
 
-def test_nothing_shows_when_the_worker_is_lost_while_they_run(faulty, climber):
-    faulty.approve(job_id := faulty.submit(HANGS, route="private"))
-    both = job_id, climber.send(climber.climb, HANGS)
-    for each in both:
+@pytest.mark.parametrize("is_sandbox_lost", [False, True])
+def test_nothing_shows_when_the_worker_is_lost_while_they_run(faulty, climber, is_sandbox_lost):
+    waits = f"{SPILL}{HELD}# {is_sandbox_lost}"
+    held = [faulty.submit(waits, route=route) for route in ("private", "private-disk")]
+    for job_id in held:
+        faulty.approve(job_id)
+    for each in (every := [*held, climber.send(climber.climb, waits)]):
         await_spill(faulty, each)
+    # By the time that a later job's files are mirrored, theirs would have been.
+    public = faulty.begin("open('progress', 'w')" + HELD)
+    eventually((faulty.home.job(public).unfinished / "progress").exists, "the mirror")
+    assert not any(faulty.home.job(each).unfinished.exists() for each in every) and leaks(faulty.home) == []
+
     faulty.stop(number=signal.SIGKILL)
+    for each in every if is_sandbox_lost else ():
+        faulty.kill_sandbox(each)
+    faulty.let_go()
     faulty.revive()
-    for each in both:
-        assert_is_held(faulty, await_held(faulty, each), "EXECUTION_INDETERMINATE")
+
+    for each in every:
+        code = "EXECUTION_INDETERMINATE" if is_sandbox_lost else "EXECUTION_COMPLETED"
+        assert_is_held(faulty, await_held(faulty, each), code)
         assert held_files(faulty.home, each)["stderr"].size == len(MARKER) + 1
+    assert ("unfinished/copy" if is_sandbox_lost else "output/copy") in held_files(faulty.home, held[1])
+    assert faulty.wait(public).ok
 
 
 @pytest.mark.parametrize(
     "moment",
     [
-        "after sandbox.results.Results._begin_file",
+        "after sandbox.results._store_file",
         "after worker.record.holding._keep_outcome",
         "renaming /held.age",
         "after ledger.transaction.Transaction.settle",
@@ -169,7 +186,7 @@ def test_nothing_shows_when_the_worker_is_lost_while_they_run(faulty, climber):
 def test_nothing_shows_when_the_worker_is_lost_while_it_stores_them(faulty, moment):
     with faulty.killed(moment):
         faulty.approve(job_id := faulty.submit(SPILL, route="private"))
-    assert_is_held(faulty, await_held(faulty, job_id), "EXECUTION_INDETERMINATE")
+    assert_is_held(faulty, await_held(faulty, job_id), "EXECUTION_COMPLETED")
     review = faulty.cli("release", job_id, "--key", faulty.key, "--no-sign")
     assert MARKER in review.stderr
 

@@ -45,12 +45,12 @@ def test_it_names_the_climb_and_goes_on_only_if_told_to(tmp_path, monkeypatch, c
     ledger = {path: path.read_bytes() for path in home.state.glob("ledger.db*")}
     monkeypatch.setattr("sys.stdin", stdin)
     with nullcontext() if goes_on else pytest.raises(SetupError, match="YES=1"):
-        confirm_upgrade(LocalStack(home.root), yes=yes)
+        assert confirm_upgrade(LocalStack(home.root), yes=yes) is True
     said = capsys.readouterr().err
     assert "  unfinished\n" in said and "  spent\n" not in said
     assert {path: path.read_bytes() for path in home.state.glob("ledger.db*")} == ledger
 
 
 def test_a_first_start_asks_nothing(tmp_path, capsys):
-    confirm_upgrade(LocalStack(tmp_path), yes=False)
+    assert confirm_upgrade(LocalStack(tmp_path), yes=False) is False
     assert capsys.readouterr().err == ""

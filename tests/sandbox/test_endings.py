@@ -36,10 +36,15 @@ ENDINGS = {
         "os.close(1); os.close(2); time.sleep(999)",
         {"wall_seconds": 5},
         "EXECUTION_TIMED_OUT",
+        143,
+    ),
+    "stops itself": ("os.kill(os.getpid(), 19)", {"wall_seconds": 5}, "EXECUTION_TIMED_OUT", 143),
+    "forks without end": (
+        FORK_BOMB,
+        {"wall_seconds": 3, "processes": 32, "grace_seconds": 0},
+        "EXECUTION_TIMED_OUT",
         137,
     ),
-    "stops itself": ("os.kill(os.getpid(), 19)", {"wall_seconds": 5}, "EXECUTION_TIMED_OUT", 137),
-    "forks without end": (FORK_BOMB, {"wall_seconds": 3, "processes": 32}, "EXECUTION_TIMED_OUT", 137),
 }
 
 
@@ -69,7 +74,8 @@ def test_a_flood_is_cut_at_exactly_the_limit(run, stream):
 @pytest.mark.parametrize("target", ["/dev/stdout", "/output/x"])
 def test_output_may_reach_its_limit_and_not_pass_it(run, target, extra, code):
     ran = run(f"with open({target!r}, 'wb') as file: file.write(bytes({MIB + extra}))", output_bytes=MIB)
-    assert (ran.code, sum(output.size for output in ran.outputs)) == (code, MIB)
+    is_left_out = extra and target == "/output/x"
+    assert (ran.code, sum(output.size for output in ran.outputs)) == (code, 0 if is_left_out else MIB)
 
 
 BYTES, FILES = "takes more than 1048576 bytes", "more than 50 files and folders"
@@ -90,8 +96,8 @@ def test_a_flood_of_files_is_an_output_limit_and_no_more_than_the_limit_is_kept(
     ran = run(f"{BEGIN}os.chdir({place!r})\n{code}", output_bytes=MIB, output_files=50)
     assert (ran.code, ran.stdout) == ("EXECUTION_OUTPUT_LIMIT", b"begun\n"), ran.detail
     assert limit in ran.detail
-    assert sum(map(len, ran.files.values())) <= MIB
-    assert len(ran.files) <= 50
+    kept = ran.files | ran.unfinished
+    assert sum(map(len, kept.values())) <= MIB and len(kept) <= 50
 
 
 def test_as_many_files_as_the_limit_allows_are_all_kept(run):
@@ -133,11 +139,71 @@ def test_a_cancelled_job_is_stopped_with_its_partial_output(run, tmp_path):
     def has_begun():
         return any(path.stat().st_size for path in tmp_path.glob("*/results/stdout"))
 
-    ran = run("open('/output/part', 'w').write('half'); print('begun'); time.sleep(999)", cancelled=has_begun)
+    ran = run(
+        "open('/output/part', 'w').write('half'); print('begun'); time.sleep(999)",
+        work={"cancelled": has_begun},
+    )
     assert (ran.code, ran.files) == ("EXECUTION_CANCELLED", {"part": b"half"})
     assert ran.detail == "it was cancelled"
 
 
 def test_a_fault_of_the_workers_after_the_launch_is_an_outcome(run):
-    ran = run("time.sleep(999)", cancelled=lambda: 1 / 0)
+    ran = run("time.sleep(999)", work={"cancelled": lambda: 1 / 0})
     assert (ran.code, "ZeroDivisionError" in ran.detail) == ("EXECUTION_INDETERMINATE", True)
+
+
+@pytest.mark.parametrize("place", ["/output", "/work"])
+def test_a_file_that_a_full_folder_cut_short_is_marked_though_the_job_hides_the_error(run, place):
+    code = f"""{BEGIN}
+room = os.statvfs({place!r}).f_bavail * 4096
+os.system(f'head -c {{room - 8192}} /dev/zero >{place}/first; head -c 99999 /dev/zero >{place}/cut; true')
+"""
+    ran = run(code, output_bytes=MIB)
+    assert (ran.code, ran.exit_code, ran.output_limit) == ("EXECUTION_OUTPUT_LIMIT", 0, "bytes")
+    assert (len(ran.unfinished["cut"]), ran.files.keys()) == (8192, {"part"} if place == "/work" else set())
+    assert "unfinished/cut" in [output.path for output in ran.outputs]
+
+
+def test_files_that_pass_the_limit_together_come_whole_or_not_at_all(run):
+    code = "for at, size in ('/output/a', 700_000), ('b', 600_000), ('c', 9): open(at, 'w').write('x' * size)"
+    ran = run(code, output_bytes=MIB)
+    assert (ran.code, ran.unfinished) == ("EXECUTION_OUTPUT_LIMIT", {})
+    assert {name: len(data) for name, data in ran.files.items()} == {"b": 600_000, "c": 9}
+
+
+def test_the_files_of_a_job_that_is_killed_for_printing_are_marked(run):
+    ran = run(BEGIN + "while True: print('x' * 9999)", output_bytes=MIB)
+    assert (ran.output_limit, ran.files, ran.unfinished) == ("streams", {}, {"part": b"half"})
+
+
+SAVES = """
+import signal
+def save(*_):
+    time.sleep(0.5)
+    open('saved', 'w').write('state')
+    sys.exit(0)
+signal.signal(signal.SIGTERM, save)
+print('begun')
+time.sleep(999)
+"""
+
+
+@pytest.mark.parametrize("is_cancelled", [True, False])
+def test_a_job_may_save_when_it_is_stopped_though_the_shell_that_runs_it_dies_at_once(
+    run, python, tmp_path, is_cancelled
+):
+    def has_begun():
+        return is_cancelled and any(path.stat().st_size for path in tmp_path.glob("*/results/stdout"))
+
+    argv = [python.argv[0], "-c", "import os; os.system('python3 main.py')"]
+    shell = python.model_copy(update={"argv": argv})
+    ran = run(SAVES, manifest=shell, wall_seconds=99 if is_cancelled else 3, work={"cancelled": has_begun})
+    assert ran.code == ("EXECUTION_CANCELLED" if is_cancelled else "EXECUTION_TIMED_OUT")
+    assert (ran.exit_code, ran.files) == (143, {"saved": b"state"})
+
+
+def test_a_job_that_ignores_sigterm_is_killed_after_its_grace(run):
+    ran = run(
+        "import signal; signal.signal(15, signal.SIG_IGN); time.sleep(999)", wall_seconds=2, grace_seconds=1
+    )
+    assert (ran.code, ran.exit_code, ran.wall_seconds >= 3) == ("EXECUTION_TIMED_OUT", 137, True)

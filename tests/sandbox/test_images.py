@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 
 from appliance.core.canonical import digest_bytes
-from appliance.core.codes import ApplianceError
+from appliance.core.codes import ApplianceError, Refusal
 from appliance.sandbox.docker import Docker
 from appliance.sandbox.docker.image import volumes_of
-from appliance.sandbox.pinning import DEFAULT_ENVIRONMENT, pin_route
+from appliance.sandbox.pinning import DEFAULT_ENVIRONMENT, THREAD_VARIABLES, pin_route
+from appliance.sandbox.rehearsal import try_sandbox
 from tests.sandbox.images import program
 from tests.sandbox.test_policy import weaken, writable_mounts
 
 pytestmark = pytest.mark.engine
+
+ONES = ("FROM_IMAGE", "PYTHONUNBUFFERED", *THREAD_VARIABLES)
 
 
 def pinned(docker, image, *argv, **options):
@@ -46,13 +49,11 @@ def test_an_images_entrypoint_user_and_health_check_are_ignored_and_its_variable
         "ENV FROM_IMAGE=1 HOME=/root",
         'HEALTHCHECK --interval=1ms CMD ["/bin/sh", "-c", "echo >/output/checked"]',
     )
-    manifest = pinned(
-        docker, image, "/bin/sh", "-c", "cat /proc/$$/environ /proc/self/status", policy_version=1
-    )
+    manifest = pinned(docker, image, "/bin/sh", "-c", "cat /proc/$$/environ /proc/self/status")
 
     ran = run(manifest=manifest)
 
-    assert manifest.env == DEFAULT_ENVIRONMENT | {"FROM_IMAGE": "1", "HOME": "/tmp"}
+    assert manifest.env == DEFAULT_ENVIRONMENT | dict.fromkeys(ONES, "1") | {"HOME": "/tmp"}
     *variables, status = ran.stdout.decode().split("\0")
     assert dict(pair.split("=") for pair in variables) == manifest.env
     assert "Uid:\t65534\t65534" in status
@@ -90,15 +91,32 @@ def test_pins_follow_links_to_the_files_that_would_run(docker, images):
             pinned(docker, image, absent)
 
 
-def test_a_program_that_cannot_start_is_a_failed_run_that_says_so(run, docker, images):
-    ran = run(manifest=pinned(docker, images.make({"/tool": b"not a program"}), "/tool"))
-    assert (ran.code, ran.exit_code) == ("EXECUTION_FAILED", 127)
-    assert "could not be started" in (ran.folder / "stderr").read_text()
-
-
 def test_an_images_own_work_folder_is_never_hidden_by_accident(run, docker, images):
     files = program("/bin/sh") | {"/work/main.py": b"echo from the image\n"}
     named = pinned(docker, images.make(files, "WORKDIR /work"), "/bin/sh", "main.py")
     assert run(manifest=named).stdout == b"from the image\n"
     with pytest.raises(ApplianceError, match=r"/work/main\.py would be hidden"):
         pinned(docker, images.make(files), "/bin/sh", "/work/main.py")
+
+
+def test_a_program_that_the_sandboxs_user_cannot_start_is_refused_before_any_job(docker, images, tmp_path):
+    shell = program("/bin/sh")
+    private = {
+        "/root": 0o700,
+        "/root/sh": shell["/bin/sh"],
+        "/root/link": Path("/bin/sh"),
+        "/root/run.sh": b"",
+    }
+    image = images.make(shell | private | {"/text": b"not a program", "/script": b"#!/root/sh\n"})
+    for argv in ["/root/sh"], ["/root/link"], ["/bin/sh", "/root/run.sh"], ["/text"], ["/script"]:
+        with pytest.raises(Refusal, match="cannot start") as refusal:
+            try_sandbox(docker, pinned(docker, image, *argv), tmp_path)
+        assert refusal.value.code == "ROUTE_MANIFEST_MISMATCH", argv
+
+
+def test_trying_a_program_runs_none_of_it(run, docker, images):
+    script = 'read runs </tmp/runs; echo "x$runs" >/tmp/runs; echo "x$runs"'
+    assert (
+        run(manifest=pinned(docker, images.make(program("/bin/sh")), "/bin/sh", "-c", script)).stdout
+        == b"x\n"
+    )

@@ -35,10 +35,7 @@ def test_a_large_text_that_is_never_read_holds_nothing_up(run):
     assert run("os.close(0)", text=LARGEST_TEXT).code == "EXECUTION_COMPLETED"
 
 
-@pytest.mark.parametrize(
-    ("version", "writable"), [(1, "['/output', '/tmp']"), (2, "['/dev/shm', '/output', '/tmp', '/work']")]
-)
-def test_a_job_can_write_only_to_its_scratch_and_output(run, pythons, tmp_path, version, writable):
+def test_a_job_can_write_only_to_its_scratch_and_output(run, tmp_path):
     code = """
 mounts = [line.split()[1] for line in open('/proc/mounts')]
 print(sorted({at for at in mounts if os.path.isdir(at) and os.access(at, os.W_OK)} - {'/dev/mqueue'}))
@@ -46,12 +43,7 @@ print(os.path.expanduser('~'), open('/data/items').read())
 """
     data = write_files(tmp_path / "data", {"items": "1 2 3"})
     data.chmod(0o777)
-    assert run(code, manifest=pythons[version], data=data).stdout.decode() == f"{writable}\n/tmp 1 2 3\n"
-
-
-def test_shared_memory_is_there_when_the_route_asks_for_it(run, pythons):
-    code = "import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1, -2]))"
-    assert run(code, manifest=pythons[1], shm_bytes=1 << 20).stdout == b"[1, 2]\n"
+    assert run(code, data=data).stdout.decode() == "['/dev/shm', '/output', '/tmp', '/work']\n/tmp 1 2 3\n"
 
 
 def test_no_signal_from_the_job_moves_pid_1(run):
@@ -69,7 +61,7 @@ for part in 'fd/0', 'fd/1', 'mem', 'oom_score_adj':
     except PermissionError:
         pass
 print(ctypes.CDLL(None).ptrace(16, 1, 0, 0), flush=True)
-os.write(1, b'X' + struct.pack('<I4q', 32, 0, 0, 0, 1) + b'Z\1\0\0\0\0')
+os.write(1, b'X' * 8 + struct.pack('<12q', 88, 3, *[0] * 10))
 sys.exit(7)
 """)
     assert (ran.code, ran.exit_code) == ("EXECUTION_FAILED", 7)
@@ -98,3 +90,18 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)); os.nice(0)
 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 """)
     assert (ran.code, ran.stdout) == ("EXECUTION_COMPLETED", b""), ran.detail
+
+
+def test_only_ordinary_sockets_can_be_made_and_no_io_uring(run):
+    ran = run("""
+import ctypes, errno, socket
+libc = ctypes.CDLL(None, use_errno=True)
+def fails_with(result): return result < 0 and ctypes.get_errno()
+made = lambda family, protocol: any(libc.socket(family, kind, protocol) >= 0 for kind in (1, 2, 3, 5))
+print([family for family in range(46) if made(family, 0)], [kind for kind in range(32) if made(16, kind)])
+print(fails_with(libc.socket(socket.AF_ALG, 5, 0)) == errno.EAFNOSUPPORT, len(socket.if_nameindex()))
+print([fails_with(libc.syscall(number, 1, 0)) == errno.ENOSYS for number in (425, 426, 427)])
+""")
+    families, *rest = ran.stdout.decode().splitlines()
+    assert families in ("[1, 2, 10, 16] [0]", "[1, 2, 16] [0]")  # A kernel may lack IPv6.
+    assert rest == ["True 1", "[True, True, True]"]

@@ -1,14 +1,15 @@
-"""Policy 2: what an ordinary program expects is there, and is missing without the line that gives it."""
+"""What an ordinary program expects is there, and is missing without the line that gives it."""
 
+import os
 import textwrap
 
 import pytest
 
-from appliance.sandbox import policy
+from appliance.sandbox.docker import policy
 from appliance.sandbox.pinning import make_limits, pin_route
 from tests.climb.climber import LABEL, SCORER, Climber, solver
 from tests.sandbox.test_policy import THROUGH, host, probing, weaken, writable_mounts
-from tests.support.home import IMAGE, PYTHON
+from tests.support.home import IMAGE, PYTHON, write_files
 
 pytestmark = pytest.mark.engine
 
@@ -22,10 +23,6 @@ def unmounted(target):
         wanted["Tmpfs"].pop(target, None)
 
     return change
-
-
-def without_threads(config):
-    config["Cmd"] = [word.replace("OMP_NUM_THREADS", "UNUSED") for word in config["Cmd"]]
 
 
 def unbounded_work(config):
@@ -46,7 +43,6 @@ NEEDS = {
         unmounted("/etc/passwd"),
     ),
     "process pool": ("import multiprocessing; multiprocessing.Pool(2).map(abs, [1])", host(IpcMode="none")),
-    "threads": ("assert os.environ['OMP_NUM_THREADS'] == '1'", without_threads),
     "working directory": ("open('copy', 'w').write(open('main.py').read())", unmounted("/work")),
 }
 WALLS = {
@@ -82,31 +78,71 @@ def test_the_python_image_has_time_zones_and_the_sandbox_still_only_a_loopback(r
 def test_thread_counts_follow_the_cpus_unless_the_admin_sets_them(docker):
     limits, chosen = make_limits(cpu_millis=1500), {"MKL_NUM_THREADS": "7"}
     env = pin_route(docker, "route", IMAGE, PYTHON, limits=limits, env=chosen).env
-    assert (env["OMP_NUM_THREADS"], env["OPENBLAS_NUM_THREADS"], env["MKL_NUM_THREADS"]) == ("2", "2", "7")
+    assert (
+        env["PYTHONUNBUFFERED"],
+        env["OMP_NUM_THREADS"],
+        env["OPENBLAS_NUM_THREADS"],
+        env["MKL_NUM_THREADS"],
+    ) == ("1", "2", "2", "7")
 
 
-def test_inputs_show_and_can_be_replaced_but_not_edited_and_only_new_files_come_back(run):
-    files = {".hidden": "h", "a/b/deep": "d", "a/old": "old", "gone": "", "moved": "", "lib/__init__.py": ""}
+def test_inputs_are_ordinary_files_and_only_the_new_and_changed_ones_come_back(run):
+    files = {".hidden": "h", "a/b/deep": "d", "a/old": "old", "gone": "", "moved": "m", "lib/__init__.py": ""}
+    files |= {"rewritten": "same", "disguised": "1", "left/x": "l", "right/x": "r"}
     code = """
-    print(sorted(os.listdir()), open('.hidden').read(), open('a/b/deep').read())
-    try:
-        open('a/old', 'w')
-    except OSError as error:
-        print(error.strerror)
-    for name in 'a/b/new', '.new', 'draft', 'kept.pyc':
+    os.system('find . -type f | wc -l; find . -type l | wc -l; grep -r old a')
+    os.system('tar -c a | tar -tv | grep -c ^-')
+    for name in 'a/b/new', '.new', 'kept.pyc':
         open(name, 'w').write('new')
-    os.replace('draft', 'a/old'); os.remove('gone'); os.rename('moved', 'link')
+    open('a/old', 'a').write('er'); open('rewritten', 'w').write('same'); os.chmod('.hidden', 0o755)
+    os.remove('gone'); os.rename('moved', 'here'); os.symlink('here', 'link')
+    os.rename('left', 'aside'); os.rename('right', 'left')
+    open('disguised', 'w').write('2')
+    for name in 'disguised', 'left/x':
+        os.utime(name, ns=(0, os.stat('/input/' + name).st_mtime_ns))
     sys.path.insert(0, '/work'); import lib
     print(os.listdir('lib/__pycache__') != [], open('/input/a/old').read())
     """
     ran = run(textwrap.dedent(code), files=files)
-    assert ran.stdout.decode().splitlines() == [
-        "['.hidden', 'a', 'gone', 'lib', 'main.py', 'moved'] h d",
-        "Read-only file system",
-        "True old",
-    ]
-    assert ran.files == dict.fromkeys(["a/b/new", ".new", "a/old", "kept.pyc"], b"new")
+    assert ran.stdout.decode().splitlines() == ["11", "0", "a/old:old", "2", "True old"]
+    changed = {"a/old": b"older", "rewritten": b"same", "here": b"m", "disguised": b"2"}
+    changed |= {"left/x": b"r", "aside/x": b"l"}
+    assert ran.files == dict.fromkeys(["a/b/new", ".new", "kept.pyc"], b"new") | changed
     assert ran.detail == "exit 0; left out 1 not regular or not named in UTF-8 ('link')"
+
+
+def test_a_folder_of_many_files_is_listed_in_full(run):
+    files = {f"many/{number}": "" for number in range(5000)}
+    ran = run("for n in range(0, 10000, 2): open(f'many/{n}', 'w').write('x')", files=files)
+    assert ran.files.keys() == {f"many/{number}" for number in range(0, 10000, 2)}
+
+
+def test_a_job_whose_inputs_cannot_all_be_copied_is_not_started(run, monkeypatch):
+    monkeypatch.setattr(policy, "MEMORY_BYTES_PER_FILE", 1 << 40)
+    ran = run("print('ran')", files=dict.fromkeys("abcdef", "x"), output_files=1)
+    assert (ran.code, ran.stdout, ran.files, ran.unfinished) == ("EXECUTION_FAILED", b"", {}, {})
+
+
+def test_files_keep_their_times_and_modes_so_that_a_stale_object_is_built_again(shared, tmp_path):
+    code = "import os; os.system('./check'); print(*map(os.path.getmtime, ['built', '/input/built']))"
+    check = "#!/bin/sh\n[ a -nt built ] && [ z -nt built ] && echo rebuilds || echo stale"
+    folder = write_files(tmp_path, {"main.py": code, "check": check, "a": "", "built": "", "z": ""})
+    (folder / "check").chmod(0o755)
+    os.utime(folder / "built", (0, 1_700_000_000.5))
+    shared.approve(job_id := shared.client.submit("python", input=folder))
+    assert shared.wait(job_id).ok and shared.stdout(job_id) == "rebuilds\n1700000000.0 1700000000.0\n"
+
+
+def test_inputs_too_large_for_their_copy_are_refused_unspent_and_those_that_just_fit_run(shared):
+    shared.add_route("small", memory_bytes=64 * MIB)
+    shared.cli(
+        "route", "add", "in-place", "--image", IMAGE, "--memory=64m", "--workdir=/input", "--", *PYTHON
+    )
+    fitting, large = ({"data": bytes(32 * MIB - less)} for less in (8192, 0))
+    refused = shared.run(route="small", files=large)
+    assert (refused.code, shared.is_spent(refused.nonce)) == ("JOB_MALFORMED", False)
+    assert "--disk" in refused.next_step and "--workdir /input" in refused.next_step
+    assert shared.run(route="small", files=fitting).ok and shared.run(route="in-place", files=large).ok
 
 
 def test_output_wins_a_clash_of_names_and_folders_are_merged(run):
@@ -138,17 +174,10 @@ def test_output_wins_a_clash_of_names_and_folders_are_merged(run):
     ],
 )
 def test_work_and_output_share_their_limits_and_inputs_take_none_of_them(run, extra, detail):
-    # A link to a long path takes a page of its own, and inputs may lie deeper than outputs.
+    # Inputs may lie deeper than outputs.
     files = {f"{'d/' * 40}{'n' * 200}{number}": "" for number in range(50)}
     code = f"for name in '/output/a', 'b': open(name, 'wb').write(bytes(8192))\n{extra}"
-    assert run(code, files=files, output_bytes=16384, output_files=2).detail == detail
-
-
-def test_a_job_whose_inputs_cannot_all_be_shown_is_not_started(run, monkeypatch):
-    monkeypatch.setattr(policy, "_INODE_BYTES", 1 << 40)
-    ran = run("print('ran')", files=dict.fromkeys("abcdef", ""), output_files=1)
-    assert (ran.code, ran.stdout) == ("EXECUTION_FAILED", b"")
-    assert ran.stderr == "the inputs could not be linked into /work\n"
+    assert run(code, files=files, output_bytes=16384, output_files=2).detail.split(";")[0] == detail
 
 
 def test_a_candidates_files_in_its_working_directory_are_its_answers_and_a_scorers_stay_private(shared):

@@ -5,12 +5,10 @@ import textwrap
 
 import pytest
 
-from appliance.core.canonical import digest_value
-from appliance.core.route import Manifest
-from appliance.sandbox import policy, runner
-from appliance.sandbox.channel import Channel
-from appliance.sandbox.results import Results
-from tests.core.samples import MANIFEST
+from appliance.sandbox import protocol
+from appliance.sandbox.docker import policy
+from appliance.sandbox.runner import Sandbox
+from appliance.sandbox.work import Spec
 
 pytestmark = pytest.mark.engine
 
@@ -35,6 +33,11 @@ def unbounded_tmp(config):
     config["HostConfig"]["Tmpfs"]["/tmp"] = "rw,mode=1777"
 
 
+def as_root(config):
+    config["User"] = "0:0"
+    config["HostConfig"]["Tmpfs"]["/work"] = "rw"
+
+
 def without_seccomp(config):
     config["HostConfig"]["SecurityOpt"].append("seccomp=unconfined")
 
@@ -48,11 +51,11 @@ assert 'nr_throttled 0' in open(counters).read()
 PROBES = {
     "read-only root": ("open('/var/tmp/x', 'w')", {}, host(ReadonlyRootfs=False)),
     "read-only inputs": ("assert not os.statvfs('/input').f_flag & os.ST_RDONLY", {}, writable_mounts),
-    "non-root": ("open('/etc/shadow')", {}, lambda config: config.update(User="0:0")),
+    "non-root": ("open('/etc/shadow')", {}, as_root),
     "no capabilities": (f"assert {status('CapBnd')}", {}, host(CapDrop=None)),
     "no new privileges": (f"assert not {status('NoNewPrivs')}", {}, host(SecurityOpt=None)),
     "seccomp": ("import ctypes; assert ctypes.CDLL(None).unshare(0) == 0", {}, without_seccomp),
-    "no shared memory": ("open('/dev/shm/x', 'w')", {}, host(IpcMode="private")),
+    "no shared memory": ("open('/dev/shm/x', 'w')", {"shm_bytes": 0}, host(IpcMode="private")),
     "memory": ("b'x' * (48 << 20)", {"memory_bytes": 32 * MIB}, host(Memory=0, MemorySwap=0)),
     "processes": ("for _ in range(20): os.fork() or time.sleep(999)", {"processes": 8}, host(PidsLimit=0)),
     "processor": (THROTTLED, {"cpu_millis": 200}, host(NanoCpus=0)),
@@ -72,11 +75,6 @@ def weaken(monkeypatch, change):
 
 def probing(code):
     return textwrap.dedent(code) + "\nprint('through')"
-
-
-@pytest.fixture
-def python(pythons):
-    return pythons[1]
 
 
 @pytest.mark.parametrize(("code", "limits", "change"), PROBES.values(), ids=PROBES)
@@ -107,19 +105,10 @@ def test_a_job_reaches_a_listener_on_this_host_only_when_given_the_network(run, 
 
 
 def test_a_job_outlives_its_wall_time_only_when_the_supervisor_is_not_told_it(run, monkeypatch):
-    code, launch = probing("time.sleep(5)"), Channel.launch
+    code, launch = probing("time.sleep(5)"), protocol.launch
     assert run(code, wall_seconds=1).stdout == b""
-    monkeypatch.setattr(Channel, "launch", lambda channel, _, text: launch(channel, 999, text))
+    monkeypatch.setattr(protocol, "launch", lambda boot_id, size, _: launch(boot_id, size, 999))
     assert run(code, wall_seconds=1).stdout == THROUGH
-
-
-def test_a_flood_is_stored_whole_only_when_the_worker_does_not_count_it(run, monkeypatch, python):
-    code = "sys.stdout.buffer.write(bytes(1 << 21))"
-    assert len(run(code, output_bytes=MIB).stdout) == MIB
-    monkeypatch.setattr(
-        runner, "Results", lambda folder, output, *_, **__: Results(folder, output, python.limits)
-    )
-    assert len(run(code, output_bytes=MIB).stdout) == 2 * MIB
 
 
 def ulimit(name, value):
@@ -138,32 +127,21 @@ ULIMITS = {
 
 
 def test_the_daemon_may_add_a_ulimit_but_change_none_of_ours_and_raise_no_priority(docker, python, tmp_path):
-    sandbox = runner.Sandbox(docker, runner.Spec(python), tmp_path, {})
+    sandbox = Sandbox.fresh(docker, Spec(python), tmp_path, {})
     try:
         sandbox.park()
-        with docker.calling() as api:
-            inspected = api.inspect_container(sandbox._container)
+        inspected, config = docker.inspect(f"appliance-{sandbox.id}"), sandbox.container._config
     finally:
         sandbox.destroy()
     for case, (change, expected) in ULIMITS.items():
-        inspected["HostConfig"]["Ulimits"] = change(sandbox._config["HostConfig"]["Ulimits"])
-        assert policy.departures(sandbox._config, inspected, is_filtered=True) == expected, case
+        inspected["HostConfig"]["Ulimits"] = change(config["HostConfig"]["Ulimits"])
+        assert policy.departures(config, inspected, is_filtered=True) == expected, case
 
 
-def config_of(**changes):
-    manifest = Manifest.parse(MANIFEST | changes)
-    binds = {policy.SUPERVISOR: "/host/supervisor", "/input": "/host/input"}
-    config = policy.container_config(manifest, binds=binds, volumes=["/v"], name="n", labels={"a": "b"})
-    return config, policy.etc_files(manifest)
-
-
-def test_policy_1_asks_the_engine_for_exactly_what_it_did_when_it_was_released():
-    config, etc_files = config_of(workdir="/work")
-    assert digest_value(config) == "sha256:ef6b6418f730baa08a5caf5e6ca1c3facfbf664ae87d49732e2749e101c0aa50"
-    assert etc_files == {}
-
-
-def test_policy_2_keeps_every_line_of_policy_1_and_adds_only_its_own():
-    config, etc_files = config_of(workdir="/work", policy_version=2)
-    del config["HostConfig"]["Tmpfs"]["/work"]
-    assert (config, etc_files.keys()) == (config_of(workdir="/work")[0], {"hosts", "passwd"})
+def test_a_flood_past_the_limit_is_not_stored_even_if_the_supervisor_lets_it_through(
+    run, monkeypatch, python
+):
+    prepare = protocol.prepare
+    monkeypatch.setattr(protocol, "prepare", lambda _: prepare(python))
+    ran = run("sys.stdout.buffer.write(bytes(1 << 21))", output_bytes=MIB)
+    assert (ran.code, len(ran.stdout)) == ("EXECUTION_INDETERMINATE", MIB)

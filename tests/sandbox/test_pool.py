@@ -110,7 +110,7 @@ def test_the_connection_to_a_sandbox_never_serves_another_call(docker, python, t
     sandbox = Sandbox.fresh(docker, Spec(python), tmp_path, {})
     try:
         sandbox.park()
-        connection = sandbox._channel._socket
+        connection = sandbox.link._channel._connection._socket
         for _ in range(3):
             assert sandbox.faults() == []
     finally:
@@ -266,7 +266,7 @@ def test_a_lease_makes_its_own_sandbox_if_the_one_on_its_way_never_comes(held_up
 
 
 def test_a_used_sandbox_exits_by_itself_and_is_not_killed(docker, python, tmp_path, monkeypatch):
-    monkeypatch.setattr("appliance.sandbox.runner._EXIT_SECONDS", 60)
+    monkeypatch.setattr("appliance.sandbox.docker.container._EXIT_SECONDS", 60)
     sandbox = Sandbox.fresh(docker, Spec(python), tmp_path, {})
     sandbox.park()
     wanted = {"label": f"{SANDBOX_LABEL}={sandbox.id}", "event": ["kill", "die", "destroy"]}
@@ -296,14 +296,11 @@ def test_a_lease_gives_up_on_faulty_sandboxes_though_more_are_always_on_their_wa
 
 
 def test_a_job_that_can_no_longer_be_followed_ends_without_waiting_for_its_removal(docker, python, tmp_path):
-    # It floods, so its supervisor is stuck in a write and does not hear the request to stop.
-    inputs = write_files(tmp_path / "input", {"main.py": "while True: print('x' * 9999)"})
+    inputs = write_files(tmp_path / "input", {"main.py": "while True: print('x')"})
     (sandbox := Sandbox.fresh(docker, Spec(python), tmp_path, {})).park()
     try:
-        results = sandbox.load(work := Work("job", inputs, b"", 600, tmp_path / "results"))
-        results.take, connection = lambda *_: (time.sleep(1), 1 / 0), sandbox._channel._socket
-        assert sandbox.launch(work, results).code == "EXECUTION_INDETERMINATE"
-        assert sandbox.may_still_run and connection.fileno() == -1
+        outcome = sandbox.run(Work("job", inputs, b"", 600, tmp_path / "results", cancelled=lambda: 1 / 0))
+        assert (outcome.code, sandbox.may_still_run) == ("EXECUTION_INDETERMINATE", True)
         eventually(lambda: not docker.inspect(f"appliance-{sandbox.id}")["State"]["Running"], "its end")
     finally:
         sandbox.destroy()

@@ -3,13 +3,14 @@
 import errno
 import os
 import shutil
+from contextlib import closing
 
 import pytest
-from appliance.sandbox.channel import STDOUT, Broken
 
 from appliance.home.files import digest_file, write_atomic
 from appliance.home.room import MIN_FREE_BYTES
-from appliance.sandbox import results
+from appliance.sandbox.protocol import Printed
+from appliance.sandbox.results import Streams
 from appliance.sandbox.runner import Sandbox
 from appliance.sandbox.work import Spec, Work
 from tests.support.home import write_files
@@ -42,7 +43,6 @@ def test_storing_stops_before_the_room_that_is_kept_for_verdicts(run, tmp_path, 
     ran = run(code)
     assert (ran.code, "No space left" in ran.detail) == ("EXECUTION_INDETERMINATE", True)
     assert shutil.disk_usage(tmp_path).free >= MIN_FREE_BYTES - (64 << 10)
-    assert sum(output.size for output in ran.outputs) > 0
 
 
 @pytest.mark.parametrize("code", FLOODS.values(), ids=FLOODS)
@@ -50,28 +50,15 @@ def test_results_that_wait_out_a_full_disk_are_whole_and_keep_the_room_for_verdi
     expected = run(code).outputs
     nearly_fill(tmp_path)
 
-    def make_room(write):
-        with pytest.raises(OSError, match="No space left"):
-            write()
+    def make_room(fault):
+        assert fault.part == "disk"
         assert shutil.disk_usage(tmp_path).free >= MIN_FREE_BYTES - (64 << 10)
         (tmp_path / "ballast").unlink()
-        write()
 
-    ran = run(code, retry_write=make_room)
+    ran = run(code, work={"stalled": make_room})
 
     assert (ran.code, ran.outputs) == ("EXECUTION_COMPLETED", expected)
     assert [digest_file(ran.folder / each.path) for each in expected] == [each.digest for each in expected]
-
-
-@pytest.mark.parametrize(
-    ("most", "ending"), [(4 * MIB, ""), (16 * MIB, "; sys.exit(1)")], ids=["large", "failed"]
-)
-def test_results_too_large_to_hold_or_of_a_failed_run_do_not_wait(run, tmp_path, monkeypatch, most, ending):
-    monkeypatch.setattr(results, "MAX_BUFFERED_BYTES", most)
-    nearly_fill(tmp_path)
-    waits = []
-    ran = run(FLOODS["printed"] + ending, retry_write=waits.append)
-    assert (ran.code, "No space left" in ran.detail, waits) == ("EXECUTION_INDETERMINATE", True, [])
 
 
 def test_a_run_that_cannot_be_set_up_is_not_launched(docker, python, tmp_path):
@@ -93,10 +80,16 @@ def test_a_run_that_cannot_be_set_up_is_not_launched(docker, python, tmp_path):
     assert (tmp_path / "results/stdout").read_text() == ""
 
 
-def test_nothing_is_added_to_a_copy_that_has_taken_a_streams_place(python, tmp_path):
-    stored = results.Results(tmp_path, tmp_path / "output", python.limits)
-    stored.take(STDOUT, b"hashed")
-    write_atomic(tmp_path / "stdout", b"hashed")
-    with pytest.raises(Broken, match="another worker"):
-        stored.take(STDOUT, b", and more")
+def test_a_cancellation_ends_the_wait_for_room(run, tmp_path):
+    nearly_fill(tmp_path)
+    waits = []
+    ran = run(FLOODS["one file"], work={"stalled": waits.append, "cancelled": lambda: len(waits) > 1})
+    assert (ran.code, len(waits), ran.files) == ("EXECUTION_INDETERMINATE", 2, {})
+
+
+def test_nothing_is_added_to_a_copy_that_has_taken_a_streams_place(tmp_path):
+    with closing(Streams(tmp_path, MIB)) as stored:
+        stored.add([Printed(0, b"hashed", 6), Printed(0, b"", 0)])
+        write_atomic(tmp_path / "stdout", b"hashed")
+        stored.add([Printed(6, b", and more", 16), Printed(0, b"", 0)])
     assert (tmp_path / "stdout").read_bytes() == b"hashed"

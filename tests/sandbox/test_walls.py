@@ -10,38 +10,36 @@ pytestmark = pytest.mark.engine
 MIB = 1 << 20
 POOL = "import multiprocessing; multiprocessing.Pool(2)"
 WALLS = {
-    "read-only path": (2, "open('/input/x', 'w')", {}, "only in its working directory"),
-    "relative path, policy 1": (1, "open('x', 'w')", {}, "route update python --policy 2"),
-    "a child's": (2, "import subprocess; subprocess.check_call(['touch', '/x'])", {}, "read-only path"),
-    "no /dev/shm": (1, POOL, {}, "no /dev/shm"),
+    "read-only path": ("open('/input/x', 'w')", {}, "only in its working directory"),
+    "a child's": ("import subprocess; subprocess.check_call(['touch', '/x'])", {}, "read-only path"),
+    "no /dev/shm": (POOL, {"shm_bytes": 0}, "no /dev/shm"),
     "full /dev/shm": (
-        2,
         "from multiprocessing.shared_memory import *\n"
         "held = SharedMemory(None, True, 9999); held.buf[0] = held.buf[9000] = 1",
         {"shm_bytes": 4096},
         "/dev/shm (4 KiB)",
     ),
-    "full /tmp": (2, "open('/tmp/x', 'wb').write(bytes(1 << 21))", {"tmp_bytes": MIB}, "/tmp holds 1 MiB"),
-    "processes": (2, POOL.replace("2", "20"), {"processes": 8}, "allows 8 in all"),
+    "full /tmp": ("open('/tmp/x', 'wb').write(bytes(1 << 21))", {"tmp_bytes": MIB}, "/tmp holds 1 MiB"),
+    "processes": (POOL.replace("2", "20"), {"processes": 8}, "allows 8 in all"),
     "threads": (
-        2,
         "import _thread\nwhile True: _thread.start_new_thread(time.sleep, (9,))",
         {"processes": 8},
         "allows 8 in all",
     ),
-    "package": (2, "import pandas", {}, "The module pandas is neither"),
-    "memory": (2, "b'x' * (48 << 20)", {"memory_bytes": 32 * MIB}, "allows 32 MiB"),
-    "time": (2, "time.sleep(9)", {"wall_seconds": 1}, "allows 1s"),
-    "printing": (2, "print('x' * 99)", {"output_bytes": 9}, "printed more than the route's 9 B"),
-    "bytes": (2, "open('x', 'w').write('x' * 99)", {"output_bytes": 9}, "larger than the route's 9 B"),
-    "files": (2, "open('x', 'w'); open('y', 'w')", {"output_files": 1}, "--output-files"),
-    "depth": (2, "os.makedirs('d/' * 40)", {}, "too deep"),
+    "package": ("import pandas", {}, "The module pandas is neither"),
+    "memory": ("b'x' * (48 << 20)", {"memory_bytes": 32 * MIB}, "allows 32 MiB"),
+    "time": ("time.sleep(9)", {"wall_seconds": 1}, "allows 1s"),
+    "printing": ("print('x' * 99)", {"output_bytes": 9}, "printed more than the route's 9 B"),
+    "bytes": ("open('x', 'w').write('x' * 99)", {"output_bytes": 9}, "larger than the route's 9 B"),
+    "files": ("open('x', 'w'); open('y', 'w')", {"output_files": 1}, "--output-files"),
+    "full disk": ("os.system('cat /dev/zero >/tmp/x')", {"disk_bytes": 64 * MIB}, "share 64 MiB"),
+    "depth": ("os.makedirs('d/' * 40)", {}, "too deep"),
 }
 
 
-@pytest.mark.parametrize(("version", "code", "limits", "advice"), WALLS.values(), ids=WALLS)
-def test_a_wall_is_named(run, pythons, version, code, limits, advice):
-    ran = run(code, manifest=pythons[version], **limits)
+@pytest.mark.parametrize(("code", "limits", "advice"), WALLS.values(), ids=WALLS)
+def test_a_wall_is_named(run, code, limits, advice):
+    ran = run(code, **limits)
     said = wall_advice(
         ran.code, ran.stderr, ran.manifest, exit_code=ran.exit_code, output_limit=ran.output_limit
     )
@@ -61,9 +59,8 @@ def advice_on(code, stderr, manifest):
         'Exception in thread "main" java.net.UnknownHostException: name',
     ],
 )
-def test_a_missing_network_is_known_by_its_messages(pythons, message):
-    old, new = (advice_on("EXECUTION_FAILED", message, pythons[version]) for version in (1, 2))
-    assert ("has no network" in new, "localhost" in new, "localhost" in old) == (True, False, True)
+def test_a_missing_network_is_known_by_its_messages(python, message):
+    assert "has no network" in advice_on("EXECUTION_FAILED", message, python)
 
 
 @pytest.mark.parametrize(

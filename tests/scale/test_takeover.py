@@ -1,6 +1,5 @@
 """One worker settles another's spend, while that other lives on, or though it has never been heard from."""
 
-import json
 import signal
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 
 from appliance.core.codes import Code
 from tests.climb.climber import Climber, solver
-from tests.support.home import Appliance, eventually
+from tests.support.home import Appliance, eventually, launched_under
 from tests.support.private import MARKER, READ, add_private_route, leaks
 from tests.survival.faulty import HELD
 
@@ -16,7 +15,7 @@ pytestmark = pytest.mark.engine
 
 # It beats once, and goes on working. If WAKE names a file, it loads no job until a moment after that exists.
 SILENT = """
-import json, os, time
+import os, time
 from appliance.cli import main
 from appliance.ledger.peers import Peers
 from appliance.sandbox.runner import Sandbox
@@ -29,8 +28,6 @@ def load_late(sandbox, work):
     while not os.path.exists(os.environ["WAKE"]):
         time.sleep(0.05)
     time.sleep(1.5)
-    with open(os.environ["LOADED"], "w") as file:
-        json.dump(sorted(os.listdir(work.input)) if work.input.exists() else None, file)
     return load(sandbox, work)
 Peers.beat = beat_once
 if "WAKE" in os.environ:
@@ -59,11 +56,11 @@ def hook(event, about):
 sys.addaudithook(hook)
 main()
 """
-# It sweeps only as it starts, so a silent worker's sandbox outlives the takeover of its spend.
-UNTIDY = """
+# It waits for a silent worker that still runs no longer than for any other.
+IMPATIENT = """
 from appliance.cli import main
-from appliance.worker import service
-service._SWEEP_SECONDS = 3600
+from appliance.worker.record.recovery import Recovery
+Recovery._is_given_up = lambda *_: True
 main()
 """
 CHATTY = "import time\nwhile True: print('tick', flush=True); time.sleep(0.01)"
@@ -81,7 +78,7 @@ def start_chatty_job(appliance):
     return job_id
 
 
-def test_a_worker_taken_for_dead_after_step_9_never_loads_part_of_a_job(cluster):
+def test_a_worker_taken_for_dead_after_step_9_never_launches_the_job(cluster):
     parts, loaded = {f"part-{number}": "x" for number in range(4)}, cluster.folder / "loaded.json"
     job_id = cluster.submit(files=parts)
     signals = {"WAKE": str(cluster.home.job(job_id).verdict), "LOADED": str(loaded)}
@@ -91,8 +88,9 @@ def test_a_worker_taken_for_dead_after_step_9_never_loads_part_of_a_job(cluster)
 
     cluster.start("second", command=[sys.executable, "-c", APART])
 
-    assert cluster.wait(job_id).code is Code.EXECUTION_INDETERMINATE
-    assert json.loads(eventually(loaded.read_text)) == ["main.py", *parts]
+    assert cluster.wait(job_id).code is Code.EXECUTION_NOT_STARTED
+    eventually(lambda: f"{job_id} was already settled" in cluster.worker_log("first"), "it to give up")
+    assert job_id not in launched_under(cluster.folder).values()
     eventually(lambda: not any((cluster.home.work / "first" / "cases").iterdir()), "its owner to delete it")
 
 
@@ -100,7 +98,7 @@ def test_what_a_worker_taken_for_dead_goes_on_storing_does_not_spoil_the_verdict
     cluster.start("first", command=[sys.executable, "-c", SILENT])
     job_id = start_chatty_job(cluster)
 
-    cluster.start("second")
+    cluster.start("second", command=[sys.executable, "-c", IMPATIENT])
 
     assert cluster.wait(job_id).code is Code.EXECUTION_INDETERMINATE
     for name in ("first", "second"):
@@ -118,7 +116,7 @@ def test_nor_does_it_leak_or_spoil_results_that_are_held(cluster):
     printed = cluster.home.held_results(job_id) / "stdout"
     eventually(lambda: printed.exists() and b"\n" in printed.read_bytes())
 
-    cluster.start("second")
+    cluster.start("second", command=[sys.executable, "-c", IMPATIENT])
 
     verdict = cluster.wait(job_id)
     assert (verdict.code, verdict.held) == (Code.EXECUTION_INDETERMINATE, True)
@@ -135,7 +133,7 @@ def test_nor_does_it_leak_or_spoil_results_that_are_held(cluster):
 
 
 def test_nor_does_it_spoil_an_attempt_whose_verdict_waits_for_its_turn(cluster):
-    second = cluster.start("second", command=[sys.executable, "-c", UNTIDY])
+    second = cluster.start("second", command=[sys.executable, "-c", IMPATIENT])
     climb = (climber := Climber(cluster)).open()
     cluster.configure(slots=1, lease_seconds=3600)
     eventually(lambda: cluster.heartbeat("second").slots == 1)
@@ -156,7 +154,7 @@ def test_nor_does_it_spoil_an_attempt_whose_verdict_waits_for_its_turn(cluster):
     assert (cluster.folder / "fetched" / "stdout").read_text().startswith("tick\n")
 
 
-def test_a_spend_left_open_before_a_move_to_postgresql_is_settled_under_any_name(tmp_path, postgres):
+def test_a_spend_left_open_before_a_move_to_postgresql_is_taken_over_under_any_name(tmp_path, postgres):
     with Appliance(tmp_path, lease_seconds=5) as appliance:
         appliance.start("before")
         job_id = start_chatty_job(appliance)
@@ -165,4 +163,6 @@ def test_a_spend_left_open_before_a_move_to_postgresql_is_settled_under_any_name
 
         appliance.start("after")
 
-        assert appliance.wait(job_id, 45).code is Code.EXECUTION_INDETERMINATE
+        eventually(lambda: appliance.heartbeat("after").running == [job_id], "it to be taken over")
+        appliance.client.cancel(job_id)
+        assert appliance.wait(job_id).code is Code.EXECUTION_CANCELLED

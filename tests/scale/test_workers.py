@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -45,7 +46,7 @@ def worker_of(appliance, job_id):
 def test_three_workers_run_each_job_once_through_a_kill_and_a_database_restart(tmp_path, postgres):
     counted = run_cluster(tmp_path, postgres, jobs=40, lease_seconds=8)
 
-    assert counted["double runs"] == 0
+    assert counted["double runs"] == 0 and "EXECUTION_INDETERMINATE" not in counted["codes"]
     assert counted["jobs without exactly one final verdict"] == 0
     assert counted["receipts without exactly one verdict"] == 0
     assert counted["the log verifies"]
@@ -55,7 +56,7 @@ def test_three_workers_run_each_job_once_through_a_kill_and_a_database_restart(t
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen and then back"])
-def test_a_silent_workers_run_is_settled_by_another_and_never_repeated(cluster, fate):
+def test_a_silent_workers_run_is_taken_over_only_if_it_is_dead_and_is_never_repeated(cluster, fate):
     with Runs(cluster.home) as runs:
         first = cluster.start("first")
         job_id = cluster.submit("import time\nwhile True: print('tick', flush=True); time.sleep(0.05)")
@@ -68,14 +69,20 @@ def test_a_silent_workers_run_is_settled_by_another_and_never_repeated(cluster, 
             os.waitid(os.P_PID, first.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         cluster.start("second")
 
-        verdict = cluster.wait(job_id)
+        # Once the second has run this, it has either taken the job over or left it.
+        time.sleep(cluster._settings["lease_seconds"] + 1)
+        assert cluster.run().ok
+        taken_over = [job_id] if fate == signal.SIGKILL else []
+        eventually(lambda: cluster.heartbeat("second").running == taken_over)
         first.send_signal(signal.SIGCONT)
+        cluster.cli("cancel", job_id)
 
-        assert verdict.code is Code.EXECUTION_INDETERMINATE
+        verdict = cluster.wait(job_id)
+        assert verdict.code is Code.EXECUTION_CANCELLED and set(cluster.stdout(job_id).split()) == {"tick"}
         assert cluster.present(cluster.home.job(job_id).receipt.read_bytes()).code is Code.NONCE_ALREADY_SPENT
-        assert runs.counts() == {job_id: 1}
+        assert runs.counts()[job_id] == 1
     cluster.stop("first")
-    assert [v for v in cluster.client.history() if v.admission_index is not None] == [verdict]
+    assert [v for v in cluster.client.history() if v.admission_index is not None][1:] == [verdict]
     cluster.cli("verify")
 
 

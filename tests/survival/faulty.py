@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import docker.errors
+
 from appliance.client import connect
 from appliance.core.model import format_time
 from appliance.core.verdict import Admission, Verdict
@@ -19,7 +21,7 @@ from appliance.experiment.results.recorded import read_plan
 from appliance.home.records import read_record
 from tests.support.events import Runs
 from tests.support.folders import walk
-from tests.support.home import Appliance, eventually
+from tests.support.home import Appliance, engine, eventually
 from tests.support.proxy import EngineProxy
 from tests.survival.mortal import Mortal, kill_at
 
@@ -116,9 +118,9 @@ class FaultyAppliance(Appliance):
     def await_death(self, moment):
         assert self.worker.wait(60) == -signal.SIGKILL, f"it was not killed {moment}: {self.worker_log()}"
 
-    def begin(self, code, **receipt):
+    def begin(self, code, route="python", **receipt):
         """The id of a job that has printed a line, and so is running."""
-        self.approve(job_id := self.submit(code), **receipt)
+        self.approve(job_id := self.submit(code, route=route), **receipt)
         self.await_start(job_id)
         return job_id
 
@@ -128,7 +130,23 @@ class FaultyAppliance(Appliance):
         eventually(lambda: stdout.exists() and b"\n" in stdout.read_bytes(), "the job to start")
 
     def is_running(self, job_id):
-        return any(container["State"] == "running" for container in self.containers_of(job_id))
+        """Whether its sandbox has more processes than the supervisor."""
+        with suppress(docker.errors.APIError):
+            return any(engine().api.top(each["Id"])["Processes"][1:] for each in self.containers_of(job_id))
+        return False
+
+    def printing_runs(self):
+        """The stdout of each method that has printed something, in a comparison's run that has not ended."""
+        with suppress(FileNotFoundError):
+            return {
+                path for path in self.home.work.glob("*/cases/*/run-candidate/stdout") if path.stat().st_size
+            }
+        return set()
+
+    def kill_sandbox(self, job_id):
+        """As a restart of the engine does."""
+        for container in self.containers_of(job_id):
+            engine().api.kill(container["Id"])
 
     def let_go(self):
         for program in self.home.work.glob("*/sandboxes/*/input/main.py"):

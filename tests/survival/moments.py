@@ -16,11 +16,12 @@ BEFORE_THE_LAUNCH = {
     "admission half published": "renaming /admission.json",
     "receipt still in the inbox": "before worker.intake.inbox.Inbox.discard",
     "step 9": "after sandbox.runner.Sandbox.departures",
-    "step 10, not launched": "before sandbox.channel.Channel.launch",
+    "launch not on record": "after ledger.transaction.Transaction.record_launch",
+    "step 10, not launched": "before sandbox.runner.Sandbox.launch",
 }
 BEFORE_THE_VERDICT = {
-    "step 10, running": "after sandbox.results.Results.take",
-    "step 10, output half stored": "after sandbox.results.Results._begin_file",
+    "step 10, running": "after sandbox.results.Streams.add",
+    "step 10, output half stored": "after sandbox.results._store_file",
     "inputs half kept": "renaming /input",
     "verdict not committed": "after ledger.transaction.Transaction.settle",
 }

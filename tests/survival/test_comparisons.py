@@ -24,19 +24,21 @@ HARMLESS = [
     ALL["step 8, not committed"],
     ALL["verdict not published"],
     ALL["verdict half published"],
-]
-LOSING_A_RUN = [
-    ALL["step 8, committed"],
-    ALL["admission half published"],
-    ALL["step 9"],
-    ALL["step 10, not launched"],
     ALL["step 10, running"],
     "after climb.scoring.read_scores",
     "after worker.permits.climb.runs._settlement",
     ALL["verdict not committed"],
 ]
+# Between a run's spend and its launch.
+LOSING_A_RUN = [
+    ALL["step 8, committed"],
+    ALL["admission half published"],
+    ALL["step 9"],
+    ALL["launch not on record"],
+    ALL["step 10, not launched"],
+]
 AT_THE_END = "after worker.permits.climb.referee._hand_over"
-PAIRS = len(LOSING_A_RUN) + 1
+PAIRS = len(LOSING_A_RUN)
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +60,9 @@ def kill_at_each(faulty, moments):
     control.resume(faulty.home)
 
 
-def lost_runs(climber, climb):
+def lost_runs(climber, climb, code=Code.EXECUTION_NOT_STARTED):
     verdicts = [verdict for _, verdict in runs_of(climber, climb) if verdict]
-    return sum(verdict.code is Code.EXECUTION_INDETERMINATE for verdict in verdicts)
+    return sum(verdict.code is code for verdict in verdicts)
 
 
 def test_a_rematch_outlives_a_kill_at_each_point(faulty):
@@ -83,11 +85,11 @@ def test_a_closing_outlives_a_kill_at_each_point(faulty):
     request = faulty.client.submit(climb, kind="close")
     of_the_closing_itself = [ALL["step 8, not committed"], ALL["step 8, committed"]]
 
-    kill_at_each(faulty, [*of_the_closing_itself, *HARMLESS, *LOSING_A_RUN, AT_THE_END])
+    kill_at_each(faulty, [*of_the_closing_itself, *LOSING_A_RUN, *HARMLESS, AT_THE_END])
 
     found = faulty.wait(request).confirmation
     assert (found.result, found.look, len(found.pairs)) == ("CONFIRMED", 1, PAIRS)
-    assert found.replaced == lost_runs(climber, climb) == PAIRS and found.notes[-1].endswith(" 9.")
+    assert found.replaced == lost_runs(climber, climb) == PAIRS and found.notes[-1].endswith(" 5.")
 
 
 def test_an_opening_outlives_a_kill_at_each_point_and_never_opens_without_its_baseline(faulty):
@@ -99,10 +101,10 @@ def test_an_opening_outlives_a_kill_at_each_point_and_never_opens_without_its_ba
     control.pause(faulty.home)
     faulty.revive()
 
-    kill_at_each(faulty, [ALL["step 10, running"], ALL["verdict not committed"], AT_THE_END])
+    kill_at_each(faulty, [ALL["step 9"], ALL["step 10, running"], ALL["verdict not committed"], AT_THE_END])
 
     opened = faulty.wait(climb)
-    assert (opened.code, opened.baseline.score, opened.baseline.replaced) == (Code.CLIMB_OPENED, 0.4, 3)
+    assert (opened.code, opened.baseline.score, opened.baseline.replaced) == (Code.CLIMB_OPENED, 0.4, 1)
 
 
 def test_room_for_the_closing_is_asked_for_before_the_nonce_and_before_the_sealed_set_is_spent(
@@ -133,7 +135,7 @@ def test_no_more_pairs_are_replaced_than_the_plan_has(faulty):
     control.pause(faulty.home)
     request = faulty.client.submit(climb, kind="close")
 
-    kill_at_each(faulty, [ALL["step 10, running"]] * 2)
+    kill_at_each(faulty, [ALL["step 9"]] * 2)
 
     found = faulty.wait(request).confirmation
     assert (found.result, found.replaced, "faults of the appliance" in found.reason) == (
@@ -155,7 +157,9 @@ def test_a_runs_scores_wait_out_a_full_disk(faulty):
 
 
 def begun(faulty):
-    return [path for path in faulty.home.scoring.glob("run-*/run-candidate/stdout") if path.stat().st_size]
+    """The runs in which the method has printed something, whether they have ended or not."""
+    ended = {path for path in faulty.home.scoring.glob("run-*/run-candidate/stdout") if path.stat().st_size}
+    return ended | faulty.printing_runs()
 
 
 def close_and_hold_the_winner(faulty, then="", runs=1):
@@ -180,7 +184,7 @@ def test_a_full_disk_before_or_during_a_sealed_run_neither_loses_nor_replaces_it
         with filled(disk, but=100 << 20):  # Enough for this run, and too little to begin another.
             with filled(disk, but=MIN_FREE_BYTES + (1 << 20)):
                 faulty.let_go()
-                await_problem(faulty, "disk", "waits to be stored")
+                await_problem(faulty, "disk", "cannot be stored")
             await_problem(faulty, "disk", "the worker's storage failed")
             assert all(verdict for _, verdict in runs_of(climber, climb))
         eventually(lambda: faulty.let_go() or faulty.home.job(request).verdict.exists(), "the closing", 300)
@@ -193,7 +197,7 @@ def test_a_full_disk_before_or_during_a_sealed_run_neither_loses_nor_replaces_it
             _, climb, request, _ = close_and_hold_the_winner(faulty, "print('x' * (4 << 20))")
             with filled(disk, but=MIN_FREE_BYTES + (1 << 20)):
                 faulty.let_go()
-                await_problem(faulty, "disk", f"{climb} waits to be stored")
+                await_problem(faulty, "disk", f"{runs_of(climber, climb)[-1][0].job_id} cannot be stored")
                 control.cancel(faulty.home, climb if cancelled == "climb" else request)
                 assert faulty.wait(request).confirmation.result == "NOT_CONFIRMED"
         faulty.audit()
@@ -247,26 +251,34 @@ def test_the_queue_is_not_read_during_a_timed_run(faulty, tmp_path):
     assert faulty.wait(waiting).ok and read.exists()
 
 
-def test_a_run_is_replaced_if_the_engine_restarts_behind_a_socket_that_never_refuses(faulty):
-    _, _, request, before = close_and_hold_the_winner(faulty)
+def test_a_run_outlives_the_loss_of_every_connection_to_the_engine(faulty):
+    _, _, request, _ = close_and_hold_the_winner(faulty)
 
     faulty.proxy.restart()
-    eventually(lambda: len(begun(faulty)) == before + 2, "its replacement")
     faulty.let_go()
 
     found = faulty.wait(request).confirmation
-    assert (found.result, found.replaced) == ("CONFIRMED", 1)
+    assert (found.result, found.replaced) == ("CONFIRMED", 0)
+
+
+def test_a_sandbox_that_dies_while_the_engine_lives_counts_against_its_method(faulty):
+    climber, climb, request, _ = close_and_hold_the_winner(faulty)
+
+    faulty.kill_sandbox(runs_of(climber, climb)[-1][0].job_id)
+
+    found = faulty.wait(request).confirmation
+    assert (found.result, found.replaced) == ("NOT_CONFIRMED", 0)
 
 
 def test_a_run_lost_with_the_engine_is_replaced_and_a_restore_ends_what_was_under_way(faulty, tmp_path):
-    climber, climb, request, before = close_and_hold_the_winner(faulty)
+    climber, climb, request, _ = close_and_hold_the_winner(faulty)
     back_up(faulty.home, tmp_path / "backup")
 
     faulty.proxy.cut()
-    eventually(lambda: lost_runs(climber, climb), "the run to be lost")
+    faulty.kill_sandbox(runs_of(climber, climb)[-1][0].job_id)
     faulty.proxy.mend()
-    eventually(lambda: len(begun(faulty)) == before + 2, "its replacement")
-    faulty.let_go()
+    eventually(lambda: lost_runs(climber, climb, Code.EXECUTION_INDETERMINATE), "the run to be lost")
+    eventually(lambda: faulty.let_go() or faulty.home.job(request).verdict.exists(), "the closing", 300)
 
     found = faulty.wait(request).confirmation
     assert (found.result, found.replaced) == ("CONFIRMED", 1)

@@ -11,20 +11,25 @@ import pytest
 import sqlalchemy
 from alembic import command, config
 
-from appliance.admin.access import list_datasets
+from appliance.admin.access import list_datasets, republish
 from appliance.admin.backup import back_up
 from appliance.admin.datasets import remove_dataset
 from appliance.admin.restore import restore
+from appliance.admin.routes import route_file
 from appliance.core.codes import Code
+from appliance.core.route import differences
 from appliance.gateway.tokens import list_tokens
+from appliance.home.files import write_atomic
 from appliance.home.layout import Home
 from appliance.ledger import schema
 from appliance.ledger.store import Ledger
+from appliance.sandbox.docker import Docker
+from appliance.sandbox.pinning import pin_route
 from appliance.trust.root import read_route
 from tests.climb.starters import edit, improve, start
 from tests.evidence import test_bundle
 from tests.evidence.keep import gather
-from tests.support.home import CHECKOUT, Appliance, eventually
+from tests.support.home import CHECKOUT, IMAGE, Appliance, eventually
 from tests.survival.faulty import verify
 
 pytestmark = pytest.mark.engine
@@ -107,7 +112,7 @@ def test_an_earlier_version_s_ledger_is_migrated_whole(version, in_postgres, tmp
 def test_an_earlier_version_s_home_is_recovered_remembers_its_spends_and_serves(earlier, tmp_path):
     home, log = earlier.home, earlier.home.entries.read_bytes()
     assert earlier.verify().unsettled == 1
-    assert earlier.cli("outdated").stdout == "unfinished\n"
+    assert {"route python", "climb unfinished"} <= {*earlier.cli("outdated").stdout.splitlines()}
 
     earlier.revive()
 
@@ -115,7 +120,7 @@ def test_an_earlier_version_s_home_is_recovered_remembers_its_spends_and_serves(
     eventually(home.climb_attestation("unfinished").exists, "the open climb to be ended")
     closing = earlier.client.climb_records("unfinished")[-1]
     assert closing.winner_id == "leader" and closing.ended_by == "upgrade"
-    assert earlier.cli("outdated").stdout == ""
+    assert "climb" not in earlier.cli("outdated").stdout
     take_over(earlier)
     reused = earlier.fields("waiting", nonce=earlier.wait("hello").nonce)
     assert earlier.present(earlier.sign(reused)).code is Code.NONCE_ALREADY_SPENT
@@ -222,3 +227,44 @@ def test_an_earlier_version_s_sets_stay_public_until_they_are_made_private(earli
     restore(home, earlier.folder / "backup")
     assert privacy() == (True, True) and [token.name for token in list_tokens(home)] == ["agent"]
     assert earlier.verify().unsettled == 0
+
+
+def with_our_image(home, name="python", **changes):
+    """The kept route, as its version would have pinned the image that this engine has."""
+    ours = pin_route(Docker(), name, IMAGE, (kept := read_route(home.route(name))).argv)
+    kept = kept.model_copy(update={"image": ours.image, "interpreter": ours.interpreter} | changes)
+    write_atomic(home.route(name), route_file(kept))
+    return kept
+
+
+@pytest.mark.parametrize("earlier", ["v1", "c521813", "0.3.0"], indirect=True)
+def test_init_pins_an_earlier_version_s_routes_again_and_voids_what_was_signed_for_them(earlier):
+    home, old = earlier.home, with_our_image(earlier.home, image_ref="a-tag-that-has-gone")
+    earlier.key = earlier.add_signer("successor")
+    republish(home)
+    earlier.revive()
+    stale = earlier.sign(earlier.fields("waiting"))
+    assert old.policy_version < 3 and earlier.present(stale).code is Code.ROUTE_MANIFEST_MISMATCH
+
+    earlier.cli("init")
+
+    new = read_route(home.route("python"))
+    same = ("image", "image_ref", "argv", "signers", "allow_grants", "dataset")
+    assert [getattr(new, name) for name in same] == [getattr(old, name) for name in same]
+    assert (new.policy_version, new.workdir, new.env["PYTHONUNBUFFERED"]) == (3, "/work", "1")
+    assert {*differences(old.limits, new.limits)} <= {
+        "grace_seconds",
+        *["shm_bytes"] * (old.policy_version == 1),
+    }
+    assert earlier.present(stale).code is Code.ROUTE_MANIFEST_MISMATCH
+    assert earlier.present(earlier.sign(earlier.fields("waiting"))).ok
+    earlier.cli("init")
+    assert read_route(home.route("python")) == new and "route python" not in earlier.cli("outdated").stdout
+    earlier.audit()
+
+
+@of_0_3_0
+def test_a_route_whose_image_is_gone_stays_as_it_is_and_stops_no_start(earlier):
+    kept = earlier.home.route("python").read_bytes()
+    assert "IMAGE_NOT_PRESENT" in earlier.cli("init").stderr
+    assert earlier.home.route("python").read_bytes() == kept

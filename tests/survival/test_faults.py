@@ -46,39 +46,29 @@ def assert_well(faulty):
     eventually(lambda: not faulty.client.status().problems, "the problem to pass")
 
 
-def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(faulty):
-    seconds = 5  # For the job to start, and for the test to see that and harm the worker.
+def test_a_job_ends_at_its_wall_time_while_the_worker_is_stopped_or_dead(pooled):
+    faulty, seconds = pooled, 5  # For the job to start, and for the test to see that and harm the worker.
+    faulty.add_route("curt", grace_seconds=0)
     faulty.revive()
-    stopped = faulty.begin(STUBBORN, max_wall_seconds=seconds)
+    stopped = faulty.begin(STUBBORN, "curt", max_wall_seconds=seconds)
     faulty.worker.send_signal(signal.SIGSTOP)
     eventually(lambda: not faulty.is_running(stopped), "the job to end")
     faulty.worker.send_signal(signal.SIGCONT)
     assert faulty.wait(stopped).code is Code.EXECUTION_TIMED_OUT
     assert faulty.wait(stopped).wall_seconds < seconds + 3
 
-    # The hung proxy hides the worker's death from the sandbox, so only its own deadline can end it.
-    dead = faulty.begin(STUBBORN, max_wall_seconds=seconds)
-    faulty.proxy.hang()
+    dead = faulty.begin(STUBBORN, "curt", max_wall_seconds=seconds)
     faulty.stop(number=signal.SIGKILL)
-    eventually(lambda: not faulty.is_running(dead), "the job to end", 15)
-    faulty.proxy.mend()
-
+    eventually(lambda: not faulty.is_running(dead), "the job to end")
     faulty.revive()
-    noticed = faulty.begin(STUBBORN)
-    faulty.stop(number=signal.SIGKILL)
-    eventually(lambda: not faulty.is_running(noticed), "the job to end long before its wall time", 30)
-
-    faulty.revive()
-    assert {faulty.wait(job_id).code for job_id in (dead, noticed)} == {Code.EXECUTION_INDETERMINATE}
-    assert faulty.stdout(dead) == "begun\n"
+    assert (faulty.wait(dead).code, faulty.stdout(dead)) == (Code.EXECUTION_TIMED_OUT, "begun\n")
     faulty.audit()
 
 
-def test_while_the_engine_is_gone_a_running_job_is_recorded_and_receipts_wait(faulty):
+def test_while_the_engine_is_out_of_reach_a_running_job_goes_on_and_receipts_wait(faulty):
     faulty.revive()
-    running = faulty.begin(STUBBORN)
+    running = faulty.begin(HELD)
     faulty.proxy.cut()
-    assert faulty.wait(running).code is Code.EXECUTION_INDETERMINATE
     faulty.approve(waiting := faulty.submit())
     assert_reported(faulty, "engine", "cannot be reached")
 
@@ -87,9 +77,10 @@ def test_while_the_engine_is_gone_a_running_job_is_recorded_and_receipts_wait(fa
     assert "engine" in faulty.heartbeat().problems
     assert_waiting(faulty, waiting)
 
+    faulty.let_go()
     faulty.proxy.mend()
+    assert faulty.wait(running).ok and faulty.stdout(running) == "begun\nended\n"
     assert faulty.wait(waiting).ok
-    eventually(lambda: not faulty.containers_of(running), "the sweep")
     assert_well(faulty)
     faulty.audit()
 
@@ -124,12 +115,10 @@ def test_on_a_full_disk_receipts_wait_and_a_verdict_is_held_until_there_is_room(
             faulty.let_go()
             assert_reported(faulty, "disk")
             eventually(lambda: not (faulty.is_running(quiet) or faulty.is_running(loud)), "the jobs to end")
-            eventually(faulty.home.job(loud).input.exists, "the worker to be done with the job's output")
             assert faulty.client.state(waiting).phase == "queued"
 
         assert faulty.wait(quiet).ok and faulty.wait(waiting).ok
-        assert faulty.wait(loud).code is Code.EXECUTION_INDETERMINATE
-        assert "No space left" in faulty.wait(loud).detail
+        assert faulty.wait(loud).ok and faulty.stdout(loud).endswith("x" * 100_000 + "\n")
         assert_well(faulty)
         faulty.audit()
         assert faulty.client.status().refusals == {"RECEIPT_MALFORMED": 1}

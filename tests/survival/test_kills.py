@@ -36,8 +36,8 @@ def test_a_receipt_outlives_a_kill_at_each_step_before_the_spend_and_then_runs_o
 
 def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run(faulty):
     expected = {
-        **dict.fromkeys(moments.BEFORE_THE_LAUNCH, (Code.EXECUTION_INDETERMINATE, 0)),
-        **dict.fromkeys(moments.BEFORE_THE_VERDICT, (Code.EXECUTION_INDETERMINATE, 1)),
+        **dict.fromkeys(moments.BEFORE_THE_LAUNCH, (Code.EXECUTION_NOT_STARTED, 0)),
+        **dict.fromkeys(moments.BEFORE_THE_VERDICT, (Code.EXECUTION_COMPLETED, 1)),
         **dict.fromkeys(moments.AFTER_THE_VERDICT, (Code.EXECUTION_COMPLETED, 1)),
     }
     verdicts = {}
@@ -47,21 +47,20 @@ def test_a_kill_at_each_step_after_the_spend_gives_one_verdict_and_no_second_run
         receipt = faulty.sign(faulty.fields(job_id))
         with faulty.killed(ALL[step]):
             faulty.drop(receipt)
-            if step == "step 10, not launched":
-                # Its sandbox ends by itself. One that the next worker's sweep killed would count as a run.
-                faulty.await_death(step)
-                eventually(lambda job_id=job_id: not faulty.is_running(job_id), "the sandbox to end")
         verdicts[step] = faulty.wait(job_id)
         assert faulty.present(receipt).code is Code.NONCE_ALREADY_SPENT, step
         eventually(lambda: not any(faulty.home.queue.iterdir()), f"the queue to empty after {step}")
         # Or a receipt of this step could be what meets the next one's kill.
         eventually(lambda: not any(faulty.home.inbox.glob("*.receipt")), f"the inbox to empty after {step}")
 
+    for verdict in filter(lambda each: each.ok, verdicts.values()):
+        folder = faulty.home.job(verdict.job_id)
+        assert (folder.stdout.read_text(), (folder.output / "answer").read_text()) == ("ran\n", "42")
     faulty.audit()
     runs = faulty.runs.counts()
     assert {step: (verdict.code, runs[verdict.job_id]) for step, verdict in verdicts.items()} == expected
-    assert faulty.client.status().executions == {"EXECUTION_INDETERMINATE": 9, "EXECUTION_COMPLETED": 4}
-    assert faulty.client.status().refusals == {"NONCE_ALREADY_SPENT": 13}
+    assert faulty.client.status().executions == {"EXECUTION_NOT_STARTED": 6, "EXECUTION_COMPLETED": 8}
+    assert faulty.client.status().refusals == {"NONCE_ALREADY_SPENT": 14}
 
 
 def test_inputs_are_kept_whole_when_the_outbox_is_another_volume(tmp_path, disk):
@@ -73,7 +72,7 @@ def test_inputs_are_kept_whole_when_the_outbox_is_another_volume(tmp_path, disk)
             job_id = faulty.submit(JOB, files=FILES)
             with faulty.killed(moment):
                 faulty.approve(job_id)
-            assert faulty.wait(job_id).code is Code.EXECUTION_INDETERMINATE
+            assert faulty.wait(job_id).code is Code.EXECUTION_COMPLETED
             assert (faulty.home.job(job_id).input / "data/two").read_text() == "2"
         faulty.audit()
 
@@ -88,21 +87,21 @@ def test_a_kill_during_recovery_is_recovered_from(pooled):
     pooled.await_death("checkpoint half published")
 
     pooled.revive()
-    assert pooled.wait(job_id).code is Code.EXECUTION_INDETERMINATE
+    assert pooled.wait(job_id).code is Code.EXECUTION_COMPLETED
     pooled.audit()
     assert pooled.runs.counts() == {job_id: 1}
 
 
 def test_a_climb_opens_and_keeps_its_budget_right_through_kills(faulty):
     climber = Climber(faulty)
-    scored, lost = Code.EXECUTION_COMPLETED, Code.EXECUTION_INDETERMINATE
+    scored, lost = Code.EXECUTION_COMPLETED, Code.EXECUTION_NOT_STARTED
     expected = {
         ALL["step 6, half copied"]: scored,
         ALL["step 8, not committed"]: scored,
         ALL["step 8, committed"]: lost,
-        ALL["step 10, running"]: lost,
-        "after climb.scoring.read_scores": lost,
-        ALL["verdict not committed"]: lost,
+        ALL["step 10, running"]: scored,
+        "after climb.scoring.read_scores": scored,
+        ALL["verdict not committed"]: scored,
         ALL["verdict half published"]: scored,
     }
     climb = climber.plan(attempts=len(expected))

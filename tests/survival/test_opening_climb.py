@@ -29,9 +29,7 @@ def begin_opening(faulty):
     climber = Climber(faulty)
     sealed = climber.sealed(min_attempts=0, baseline=str(climber.folder(solver(8, before=HELD))))
     faulty.approve(climb := climber.plan(sealed=sealed))
-    eventually(
-        lambda: any(path.stat().st_size for path in faulty.home.scoring.glob("*/run-candidate/stdout"))
-    )
+    eventually(faulty.printing_runs)
     return climber, climb, sealed["dataset"]
 
 
@@ -70,9 +68,10 @@ def test_it_is_backed_up_and_kept_whole_and_a_restore_or_a_cancellation_ends_it(
     assert run not in os.listdir(home.scoring) and pooled.verify().replayed_climbs == 2
 
 
-def test_a_run_that_a_crash_cuts_short_is_made_again_and_the_evidence_counts_it(pooled, tmp_path):
+def test_a_run_that_dies_with_its_worker_is_made_again_and_the_evidence_counts_it(pooled, tmp_path):
     climber, climb, _ = begin_opening(pooled)
     pooled.stop(number=signal.SIGKILL)
+    pooled.kill_sandbox(pooled.records()[-1].job_id)
     pooled.revive()
     eventually(lambda: pooled.let_go() or pooled.home.job(climb).verdict.exists(), "the climb to open")
 

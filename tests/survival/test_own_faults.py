@@ -182,15 +182,23 @@ def test_a_stranded_climb_shows_in_status_and_closes_with_its_sealed_set_unspent
     assert not any(climb in problem for problem in faulty.client.status().problems)
 
 
-def test_a_job_that_would_fill_the_disk_gets_its_verdict_and_a_full_disk_holds_none_back(disk, tmp_path):
+def test_a_job_that_would_fill_the_disk_waits_for_room_and_a_full_disk_holds_no_verdict_back(disk, tmp_path):
     with FaultyAppliance(disk, tmp_path / "log") as faulty:
         faulty.revive()
         with (disk / "ballast").open("wb") as ballast:
             os.posix_fallocate(
                 ballast.fileno(), 0, shutil.disk_usage(disk).free - MIN_FREE_BYTES - (20 << 20)
             )
-        verdict = faulty.run("open('/output/large', 'wb').write(bytes(60 << 20))")
-        assert (verdict.code, "No space left" in verdict.detail) == (Code.EXECUTION_INDETERMINATE, True)
+        large = "open('/output/large', 'wb').write(bytes(60 << 20))"
+        faulty.approve(unwanted := faulty.submit(large))
+        await_problem(faulty, "disk", unwanted)
+        assert faulty.run().ok
+        assert faulty.client.cancel(unwanted)
+        assert faulty.wait(unwanted).code is Code.EXECUTION_INDETERMINATE
+        faulty.approve(wanted := faulty.submit(large))
+        await_problem(faulty, "disk", wanted)
+        (disk / "ballast").unlink()
+        assert faulty.wait(wanted).outputs[-1].size == 60 << 20
         faulty.await_clearing()
         faulty.cli("prune", "--older-than", "0")
 

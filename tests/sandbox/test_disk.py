@@ -1,0 +1,136 @@
+"""With a disk, a job's files are outside its memory and under a hard cap, and nothing of the disk is left."""
+
+import hashlib
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from appliance.core.codes import Code
+from appliance.home.room import MIN_FREE_BYTES
+from tests.support.home import eventually
+from tests.survival.faulty import HELD, FaultyAppliance, filled, small_disk
+
+pytestmark = pytest.mark.engine
+
+MIB = 1 << 20
+DISK = 64 * MIB
+
+
+def loop_devices(size):
+    """Those of this many bytes."""
+    return [path for path in Path("/sys/block").glob("loop*/size") if int(path.read_text()) == size // 512]
+
+
+def test_a_job_writes_more_than_its_memory_and_gets_it_back(run):
+    code = """
+    open('main.py', 'a').write('#'); os.rename('main.py', 'moved')
+    for name in 'big', '/tmp/scratch':
+        with open(name, 'wb') as file:
+            for n in range(80): file.write(bytes([n]) * (1 << 20))
+    print([os.statvfs(at).f_flag & (os.ST_NOSUID | os.ST_NODEV) for at in ('.', '/tmp', '/output')])
+    """.replace("\n    ", "\n")
+    ran = run(code, memory_bytes=48 * MIB, disk_bytes=200 * MIB)
+    assert (ran.code, ran.stdout) == ("EXECUTION_COMPLETED", b"[6, 6, 6]\n")
+    expected = hashlib.sha256(b"".join(bytes([n]) * MIB for n in range(80))).hexdigest()
+    assert [each.path for each in ran.outputs[2:]] == ["output/big", "output/moved"]
+    assert ran.outputs[2].digest == f"sha256:{expected}"
+
+
+def test_no_way_of_writing_passes_the_cap(run):
+    code = """
+import mmap, tempfile
+def plain(at, block):
+    with open(at + '/x', 'ab', 0) as file: return file.write(block)
+def deleted(at, block):
+    held.append(file := tempfile.TemporaryFile(dir=at, buffering=0)); return file.write(block)
+def allocated(at, block):
+    held.append(file := tempfile.TemporaryFile(dir=at)); os.posix_fallocate(file.fileno(), 0, len(block))
+    return len(block)
+def mapped(at, block):
+    held.append(file := tempfile.TemporaryFile(dir=at)); file.truncate(len(block))
+    if not os.fork():
+        mmap.mmap(file.fileno(), 0).write(block); os._exit(0)
+    if os.wait()[1]: raise OSError
+    return len(block)
+for way in plain, deleted, allocated, mapped:
+    held, total = [], 0
+    try:
+        while total < 1 << 28: total += way(['/work', '/output', '/tmp'][len(held) % 3], b'x' * (1 << 20))
+    except OSError:
+        print(total)
+    [file.close() for file in held]; os.system('rm -f /work/x; sync -f .')
+"""
+    ran = run(code, disk_bytes=DISK)
+    totals = list(map(int, ran.stdout.split()))
+    assert len(totals) == 4 and all(DISK * 3 // 4 < total < DISK for total in totals), (totals, ran.stderr)
+
+
+def test_the_files_on_a_full_disk_are_marked(run):
+    ran = run("os.system('echo whole >/output/early; cat /dev/zero >cut; true')", disk_bytes=DISK)
+    assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_OUTPUT_LIMIT", {}, {"early", "cut"})
+
+
+@pytest.fixture
+def faulty(tmp_path, request):
+    """On a small disk, with the route `disk`. No other test has a disk of its size."""
+    size = DISK + (sum(request.node.name.encode()) % 1000 + 1) * 4096
+    with small_disk() as folder, FaultyAppliance(folder, tmp_path / "log") as made:
+        made.add_route("disk", disk_bytes=size, memory_bytes=128 * MIB)
+        made.size = size
+        made.revive()
+        yield made
+        made.audit()
+        eventually(lambda: not loop_devices(size), "the loop devices to go")
+
+
+def test_the_files_of_a_sandbox_that_has_died_come_back_as_unfinished(faulty):
+    writes = "open('checkpoint', 'wb').write(bytes(9 << 20)); open('/output/log', 'w').write('so far')"
+    for is_worker_lost in False, True:
+        job_id = faulty.begin(writes + HELD, "disk")
+        if is_worker_lost:
+            faulty.stop(number=signal.SIGKILL)
+        faulty.kill_sandbox(job_id)
+        if is_worker_lost:
+            faulty.revive()
+        verdict = faulty.wait(job_id)
+        sizes = {each.path: each.size for each in verdict.outputs[2:]}
+        assert verdict.code is Code.EXECUTION_INDETERMINATE
+        assert sizes == {"unfinished/checkpoint": 9 * MIB, "unfinished/log": 6}
+        assert faulty.runs.counts()[job_id] == 1
+
+
+def test_no_device_or_file_outlasts_a_crash_while_a_disk_is_mounted(faulty):
+    faulty.configure(pool_size=0)
+    faulty.stop()
+    faulty.approve(job_id := faulty.submit(route="disk"))
+    for moment in (
+        "after sandbox.docker.mounting._hear",
+        "before sandbox.docker.container.DockerContainer._start",
+    ):
+        faulty.revive(dying=moment)
+        faulty.await_death(moment)
+        eventually(lambda: not loop_devices(faulty.size), "the loop device to go")
+    faulty.revive()
+    assert faulty.wait(job_id).ok
+    eventually(lambda: not any(faulty.home.work.rglob("disk")), "the disks' files to go")
+
+
+def test_a_job_waits_unspent_until_the_room_for_its_disk_is_its_own(faulty):
+    needed = 2 * faulty.size
+    with filled(faulty.folder, but=MIN_FREE_BYTES + needed * 3 // 2):
+        free = shutil.disk_usage(faulty.folder).free
+        first = faulty.begin(HELD + "open('x', 'wb').write(bytes(40 << 20))", "disk")
+        assert (
+            len(loop_devices(faulty.size)) >= 1
+            and shutil.disk_usage(faulty.folder).free <= free - needed + MIB
+        )
+        faulty.drop(faulty.sign(fields := faulty.fields(second := faulty.submit(route="disk"))))
+        assert faulty.run().ok
+        assert not faulty.is_spent(fields["nonce"]) and faulty.heartbeat().problems == {}
+
+        faulty.let_go()
+
+        assert faulty.wait(first).outputs[-1].size == 40 * MIB
+    assert faulty.wait(second).ok
