@@ -92,6 +92,26 @@ os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     assert (ran.code, ran.stdout) == ("EXECUTION_COMPLETED", b""), ran.detail
 
 
+def test_a_job_cannot_sleep_on_the_lock_of_its_stdout_and_can_still_copy_files(run):
+    code = """
+import errno, shutil, socket
+shutil.copyfile('main.py', '/output/copy')
+ours, theirs = socket.socketpair()
+for move in (lambda: os.splice(ours.fileno(), 1, 9)), (lambda: os.sendfile(1, ours.fileno(), None, 9)):
+    theirs.send(b'x')
+    try: move()
+    except OSError as error: print(errno.errorcode[error.errno])
+"""
+    ran = run(code)
+    assert ran.stdout == b"EINVAL\nEINVAL\n" and ran.files["copy"].endswith(code.encode())
+
+
+def test_a_job_that_stops_for_its_parent_to_trace_it_runs_out_of_time(run):
+    code = "import ctypes; open('x', 'w'); ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.kill(os.getpid(), 10)"
+    ran = run(code, wall_seconds=3, grace_seconds=0)
+    assert (ran.code, ran.files) == ("EXECUTION_TIMED_OUT", {"x": b""})
+
+
 def test_only_ordinary_sockets_can_be_made_and_no_io_uring(run):
     ran = run("""
 import ctypes, errno, socket

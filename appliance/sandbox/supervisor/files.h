@@ -9,6 +9,7 @@ static const char *const places[] = {[IN_OUTPUT] = "/output", [IN_WORK] = "/work
 
 /* Copy a folder's files, with their modes and times. Returns whether all of them were copied. */
 static int copy_folder(long from, long to) {
+    static char bytes[1 << 17];
     struct listing inputs;
     inputs.folder = from, inputs.size = inputs.at = 0;
     for (const struct dirent *entry; (entry = next_entry(&inputs));) {
@@ -20,8 +21,8 @@ static int copy_folder(long from, long to) {
             if (sys(mkdirat, to, name, 0755) < 0 || !copy_folder(source, target = open_folder(to, name))) return 0;
         } else {
             target = sys(openat, to, name, O_WRONLY | O_CREAT | O_EXCL, status.st_mode & 0755);
-            for (long left = status.st_size, count; left; left -= count)
-                if ((count = sys(sendfile, target, source, 0, left)) <= 0) return 0;
+            for (long count; (count = sys(read, source, bytes, sizeof bytes));)
+                if (count < 0 || sys(write, target, bytes, count) != count) return 0;
             if (sys(utimensat, target, 0, ((struct timespec[]){status.st_mtim, status.st_mtim}), 0) < 0) return 0;
         }
         sys(close, source), sys(close, target);

@@ -2,6 +2,8 @@
  *
  * The job has our uid, which would let it lower our limits and priority, so those calls are refused. So are
  * io_uring and the socket families that ordinary programs do not use, which are where kernel flaws tend to be.
+ * splice and sendfile can sleep while they hold a pipe's lock, which would stop us beyond any signal's reach. They
+ * fail as they do on files that lack them, so programs fall back on read and write.
  */
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -9,12 +11,12 @@
 /* Seccomp's name for this ABI, and the numbers of some calls in its 32-bit one. Arm's has no socketcall. */
 #if defined(__x86_64__)
 #define ABI 0xC000003E
-enum { OLD_PRLIMIT = 340, OLD_SCHED_SETATTR = 351, OLD_SOCKET = 359, OLD_SOCKETPAIR = 360 };
+enum { OLD_PRLIMIT = 340, OLD_SCHED_SETATTR = 351, OLD_SOCKET = 359, OLD_SOCKETPAIR = 360, OLD_SPLICE = 313 };
 #elif defined(__aarch64__)
 #define ABI 0xC00000B7
-enum { OLD_PRLIMIT = 369, OLD_SCHED_SETATTR = 380, OLD_SOCKET = 281, OLD_SOCKETPAIR = 288 };
+enum { OLD_PRLIMIT = 369, OLD_SCHED_SETATTR = 380, OLD_SOCKET = 281, OLD_SOCKETPAIR = 288, OLD_SPLICE = 340 };
 #endif
-enum { OLD_SETPRIORITY = 97, OLD_SOCKETCALL = 102, OLD_SCHED_SETSCHEDULER = 156 };
+enum { OLD_SETPRIORITY = 97, OLD_SOCKETCALL = 102, OLD_SCHED_SETSCHEDULER = 156, OLD_SEND = 187, OLD_SEND64 = 239 };
 
 /* The engine's seccomp profile refuses this call. The kernel itself lets it pass, and does nothing. */
 static int has_engines_filter(void) {
@@ -29,15 +31,16 @@ static int add_filter(void) {
     /* The filter's instructions, in order. */
     enum {
         GET_ARCH, IS_NATIVE,
-        GET_CALL, UNMARK, IS_LIMIT, IS_SCHEDULER, IS_ATTRIBUTES, IS_PRIORITY, IS_SOCKET, IS_PAIR,
+        GET_CALL, UNMARK, IS_LIMIT, IS_SCHEDULER, IS_ATTRIBUTES, IS_PRIORITY, IS_SPLICE, IS_SEND,
+        IS_SOCKET, IS_PAIR,
         GET_OLD_CALL, IS_OLD_LIMIT, IS_OLD_SCHEDULER, IS_OLD_ATTRIBUTES, IS_OLD_PRIORITY,
-        IS_OLD_SOCKET, IS_OLD_PAIR, IS_OLD_SOCKETCALL,
+        IS_OLD_SPLICE, IS_OLD_SEND, IS_OLD_SEND64, IS_OLD_SOCKET, IS_OLD_PAIR, IS_OLD_SOCKETCALL,
         IS_RING_SETUP, IS_RING_ENTER, IS_RING_REGISTER,
         GET_SUBCALL, MAKES_SOCKET, MAKES_PAIR,
         GET_FAMILY, IS_UNIX, IS_INET, IS_INET6, IS_NETLINK, GET_PROTOCOL, IS_ROUTING,
         GET_WHICH, IS_ONE_PROCESS, GET_WHO, IS_WHO_US,
         GET_PID, IS_PID_US,
-        REFUSE, NO_SUCH_FAMILY, NO_SUCH_CALL, ALLOW, LENGTH
+        REFUSE, NOT_FOR_THIS_FILE, NO_SUCH_FAMILY, NO_SUCH_CALL, ALLOW, LENGTH
     };
 #define LOAD(at, field) [at] = {0x20, 0, 0, field}
 #define AND(at, mask) [at] = {0x54, 0, 0, mask}
@@ -52,7 +55,9 @@ static int add_filter(void) {
         IF(IS_LIMIT, SYS_prlimit64, GET_PID, IS_SCHEDULER),
         IF(IS_SCHEDULER, SYS_sched_setscheduler, GET_PID, IS_ATTRIBUTES),
         IF(IS_ATTRIBUTES, SYS_sched_setattr, GET_PID, IS_PRIORITY),
-        IF(IS_PRIORITY, SYS_setpriority, GET_WHICH, IS_SOCKET),
+        IF(IS_PRIORITY, SYS_setpriority, GET_WHICH, IS_SPLICE),
+        IF(IS_SPLICE, SYS_splice, NOT_FOR_THIS_FILE, IS_SEND),
+        IF(IS_SEND, SYS_sendfile, NOT_FOR_THIS_FILE, IS_SOCKET),
         IF(IS_SOCKET, SYS_socket, GET_FAMILY, IS_PAIR),
         IF(IS_PAIR, SYS_socketpair, GET_FAMILY, IS_RING_SETUP),
 
@@ -60,7 +65,10 @@ static int add_filter(void) {
         IF(IS_OLD_LIMIT, OLD_PRLIMIT, GET_PID, IS_OLD_SCHEDULER),
         IF(IS_OLD_SCHEDULER, OLD_SCHED_SETSCHEDULER, GET_PID, IS_OLD_ATTRIBUTES),
         IF(IS_OLD_ATTRIBUTES, OLD_SCHED_SETATTR, GET_PID, IS_OLD_PRIORITY),
-        IF(IS_OLD_PRIORITY, OLD_SETPRIORITY, GET_WHICH, IS_OLD_SOCKET),
+        IF(IS_OLD_PRIORITY, OLD_SETPRIORITY, GET_WHICH, IS_OLD_SPLICE),
+        IF(IS_OLD_SPLICE, OLD_SPLICE, NOT_FOR_THIS_FILE, IS_OLD_SEND),
+        IF(IS_OLD_SEND, OLD_SEND, NOT_FOR_THIS_FILE, IS_OLD_SEND64),
+        IF(IS_OLD_SEND64, OLD_SEND64, NOT_FOR_THIS_FILE, IS_OLD_SOCKET),
         IF(IS_OLD_SOCKET, OLD_SOCKET, GET_FAMILY, IS_OLD_PAIR),
         IF(IS_OLD_PAIR, OLD_SOCKETPAIR, GET_FAMILY, IS_OLD_SOCKETCALL),
         IF(IS_OLD_SOCKETCALL, OLD_SOCKETCALL, GET_SUBCALL, IS_RING_SETUP),
@@ -94,6 +102,7 @@ static int add_filter(void) {
         IF(IS_PID_US, US, REFUSE, ALLOW),
 
         RETURN(REFUSE, FAIL_WITH | EPERM),
+        RETURN(NOT_FOR_THIS_FILE, FAIL_WITH | EINVAL),
         RETURN(NO_SUCH_FAMILY, FAIL_WITH | EAFNOSUPPORT),
         RETURN(NO_SUCH_CALL, FAIL_WITH | ENOSYS),
         RETURN(ALLOW, LET_PASS),

@@ -155,7 +155,7 @@ static int reap(void) {
         long pid = sys(wait4, -1, &status, WNOHANG | __WALL, 0);
         if (pid == -ECHILD) return 0;
         if (must(pid) == 0) return 1;
-        if (pid != main_process) continue;
+        if (pid != main_process || WIFSTOPPED(status)) continue; /* It may have asked us to trace it. */
         main_process = 0, report.status = status;
         /* A job that was told to stop keeps its grace, since a shell may die before the program that it runs. */
         if (is_ending) continue;
