@@ -23,7 +23,7 @@ from appliance.core.units import format_duration, format_size
 _Fact = tuple[str, str]
 
 
-def _manifest_facts(manifest: Manifest, *, in_climb: bool) -> Iterator[_Fact]:
+def _manifest_facts(manifest: Manifest, *, in_private_climb: bool) -> Iterator[_Fact]:
     limits = manifest.limits
     yield "Image", manifest.image
     yield "Argv", " ".join(map(quote, manifest.argv))
@@ -37,7 +37,7 @@ def _manifest_facts(manifest: Manifest, *, in_climb: bool) -> Iterator[_Fact]:
         yield "Data set", f"{data_set.name} {data_set.digest}"
     if manifest.is_private:
         yield "Results", f"held: {'a' if manifest.datasets else 'the'} set is private"
-    elif manifest.data_sets and not in_climb:
+    elif manifest.data_sets and not in_private_climb:
         yield "Results", f"NOT HELD: {'the sets are' if manifest.datasets else 'the set is'} public"
     if manifest.device:
         yield (
@@ -100,7 +100,8 @@ class Review:
             yield from self.screen.part("Grant", [("Purpose", grant.terms.purpose or "none is given")])
         for role, manifest in signed.receipt.routes.items():
             title = f"Route {manifest.name}" + ("" if role == "job" else f", for the {role}")
-            yield from self.screen.part(title, _manifest_facts(manifest, in_climb=role != "job"))
+            facts = _manifest_facts(manifest, in_private_climb=bool(plan and plan.signed_plan.is_private))
+            yield from self.screen.part(title, facts)
         yield from self.summary(signed)
 
     def summary(self, signed: SignedReceipt) -> Iterator[str]:

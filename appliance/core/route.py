@@ -1,5 +1,6 @@
 """A route: what the admin lets run."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -150,9 +151,13 @@ def dataset_fields(pins: Iterable[DatasetPin]) -> dict[str, Any]:
 
 
 def share_a_device(first: str, second: str) -> bool:
-    """CDI's `all` stands for every device of its kind."""
+    """One device may have several names, such as `0`, `0:1`, a UUID and `all`.
+
+    So two of a kind are known to differ only if they are named alike, and with other numbers.
+    """
     (kind, name), (other_kind, other_name) = first.split("=", 1), second.split("=", 1)
-    return kind == other_kind and (name == other_name or "all" in (name, other_name))
+    forms = {re.sub("[0-9a-f]+", "0", each) for each in (name, other_name)}
+    return kind == other_kind and (name == other_name or len(forms) > 1)
 
 
 def differences(first: Any, second: Any, prefix: str = "") -> list[str]:

@@ -60,6 +60,15 @@ def test_in_a_climb_each_route_has_its_own_sets_beside_its_part_of_the_climbs(se
     assert climber.close(climb).confirmation.result == "CONFIRMED"
 
 
+@pytest.mark.parametrize(("other", "is_said"), [("model", True), ("people", False)])
+def test_a_climbs_review_says_when_a_routes_own_set_can_be_published(served, other, is_said):
+    for name in {"model", other}:
+        served.add_route(f"has-{name}", dataset=name, memory_bytes=128 << 20)
+    climb = Climber(served).plan(candidate_route="has-model", scorer_route=f"has-{other}")
+    signed = served.cli("approve", climb, "--yes", "--key", served.key, "--out", served.folder / climb)
+    assert ("NOT HELD" in signed.stdout + signed.stderr) is is_said
+
+
 @pytest.mark.parametrize("role", ["candidate_route", "scorer_route"])
 def test_a_private_set_of_either_route_makes_the_climb_private(served, role):
     served.add_route("with-people", dataset="people", memory_bytes=128 << 20)
