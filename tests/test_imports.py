@@ -141,3 +141,10 @@ def calls_of(method):
 
 def test_only_the_boundary_spends_and_in_the_worker_only_it_is_leased_a_sandbox():
     assert calls_of("spend") == calls_of("lease") == {"worker/boundary.py"}
+
+
+def test_only_its_back_end_knows_the_engine(graph):
+    ours = modules_of(graph, "sandbox.docker")
+    assert graph.find_modules_that_directly_import("docker") <= ours
+    users = {user for name in ours for user in graph.find_modules_that_directly_import(name)}
+    assert users - ours == {"appliance.sandbox.backend"}

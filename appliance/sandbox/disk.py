@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
 
 from appliance.core.codes import Busy, Code, Refusal, Unavailable
@@ -13,8 +14,8 @@ from appliance.sandbox import policy
 
 MKE2FS = "/usr/sbin/mke2fs"
 IMAGE_FILE = "disk"
-# Holds the room that the job's results will need once they are copied out.
-_RESULTS_FILE = "room"
+# Holds room for later: for a job's results once they are copied out, or for a slot's next sandbox.
+_HELD_FILE = "room"
 
 
 def no_disk(reason: str) -> Refusal:
@@ -45,17 +46,17 @@ def room_needed(manifest: Manifest) -> int:
     return limits.disk_bytes + min(limits.disk_bytes, limits.output_bytes)
 
 
-def require_free_room(folder: Path, manifest: Manifest) -> None:
-    """Raises `Busy` if the room may come back when another job ends, and otherwise `Unavailable`."""
+def require_free_room(work: Path, manifests: Collection[Manifest]) -> None:
+    """For one sandbox of each. Raises `Busy` if the room may come back when another job ends."""
     try:
-        require_room(folder, room_needed(manifest))
+        if needed := sum(map(room_needed, manifests)):
+            require_room(work, needed)
     except OSError as error:
         if not is_full(error):
             raise
-        waits = (
-            f"a job on the route {manifest.name} waits for {format_size(room_needed(manifest))} of free disk"
-        )
-        if any(folder.glob(f"*/sandboxes/*/{_RESULTS_FILE}")):
+        names = " and ".join(dict.fromkeys(each.name for each in manifests if each.limits.disk_bytes))
+        waits = f"a job on {names} waits for {format_size(needed)} of free disk"
+        if any(work.glob(f"*/sandboxes/*/{_HELD_FILE}")):
             raise Busy("disk", f"{waits}, which other jobs hold") from None
         raise Unavailable("disk", f"{waits}; make room, as with `appliance prune`") from None
 
@@ -65,14 +66,25 @@ def reserve(folder: Path, manifest: Manifest) -> None:
     size, needed = manifest.limits.disk_bytes, room_needed(manifest)
     require_room(folder, needed)
     _allocate(folder / IMAGE_FILE, size)
-    _allocate(folder / _RESULTS_FILE, needed - size)
-    require_room(folder, 0)
+    hold(folder, needed - size)
 
 
-def free_results_room(folder: Path) -> None:
-    """The empty file stays, to show that a job still holds its disk."""
-    if (path := folder / _RESULTS_FILE).exists():
-        os.truncate(path, 0)
+def hold(folder: Path, size: int) -> None:
+    """Keep room from other jobs until it is let go, or `folder` is removed. Raises OSError."""
+    if size:
+        require_room(folder, size)
+        _allocate(folder / _HELD_FILE, size)
+        require_room(folder, 0)
+
+
+def held(folder: Path) -> int:
+    return path.stat().st_size if (path := folder / _HELD_FILE).exists() else 0
+
+
+def let_go(folder: Path, size: int) -> None:
+    """Give up so much of what is held. An empty file stays, to show that a job still has its disk."""
+    if before := held(folder):
+        os.truncate(folder / _HELD_FILE, max(before - size, 0))
 
 
 def check_can_reserve(folder: Path) -> None:

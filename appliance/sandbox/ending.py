@@ -24,11 +24,19 @@ def out_of_memory(limits: Limits) -> str:
     return f"it needed more than its {limits.memory_bytes} bytes of memory"
 
 
-def cut_places(status: Status, manifest: Manifest) -> set[Place]:
+def _cut_places(status: Status, manifest: Manifest) -> set[Place]:
     """Where a limit may have cut a file short: one that is full, or any if the job printed too much."""
     places = set(Place) if manifest.has_work_folder else {Place.OUTPUT}
     least = _FULL_DISK_BYTES if manifest.limits.disk_bytes else 1
     return {each for each in places if status.ending is Ending.FLOODED or 0 <= status.room[each] < least}
+
+
+def doubtful_places(status: Status, manifest: Manifest) -> set[Place]:
+    """Where no file is known to be whole."""
+    # A job that fails on a full disk frees its temporary files as it goes, and so leaves no sign of why.
+    if manifest.limits.disk_bytes and status.ending is Ending.EXITED and status.exit_code:
+        return set(Place)
+    return set(Place) if status.ending is Ending.ABANDONED else _cut_places(status, manifest)
 
 
 def _limit_passed(status: Status, found: Listing, manifest: Manifest) -> tuple[OutputLimit, str] | None:
@@ -41,7 +49,7 @@ def _limit_passed(status: Status, found: Listing, manifest: Manifest) -> tuple[O
         return "path", f"its output has a path of more than {MAX_DEPTH} levels"
     if found.too_long:
         return "path", f"its output has a path of more than {MAX_PATH_BYTES} bytes"
-    if (is_full := bool(cut_places(status, manifest))) and limits.disk_bytes:
+    if (is_full := bool(_cut_places(status, manifest))) and limits.disk_bytes:
         return "bytes", f"it filled its disk of {limits.disk_bytes} bytes"
     if is_full or found.too_large:
         return "bytes", f"its output takes more than {limits.output_bytes} bytes"

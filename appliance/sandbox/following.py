@@ -4,9 +4,13 @@ A fault of the engine or of our own disk is waited out, since the supervisor kee
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
@@ -29,7 +33,7 @@ T = TypeVar("T")
 
 # How long a supervisor may be silent before that counts as a fault.
 _SILENT_SECONDS = 10
-_RETRY_SECONDS = 0.5
+_RETRY_SECONDS, _LAST_TRIES_SECONDS = 0.5, 5
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Follower:
         # From when a silent supervisor is given up. A job that has been taken over may have less time left.
         self._due_at = time.monotonic() + work.wall_seconds + self._manifest.limits.grace_seconds
         self._engine_up_since: float | None = None
+        self._give_up_at = math.inf
 
     def follow(self) -> Outcome:
         """How it ended, whatever goes wrong. Only `Handover` is raised."""
@@ -79,26 +84,24 @@ class Follower:
         self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
         # A job that was stopped before its program began has only parts of its inputs in /work.
         found = list_files(self._ask, manifest, is_dead=True) if status.seconds else Listing()
-        cut = (
-            set(protocol.Place) if status.ending is Ending.ABANDONED else ending.cut_places(status, manifest)
-        )
+        cut = ending.doubtful_places(status, manifest)
         whole = [file for file in found.files if file.place not in cut]
-        outputs = self._store(whole, [file for file in found.files if file.place in cut])
+        outputs = printed + self._store(whole, [file for file in found.files if file.place in cut])
         code, detail, limit = ending.judge(status, found, manifest, self._work.wall_seconds)
-        return Outcome(code, detail, status.exit_code, status.seconds, printed + outputs, output_limit=limit)
+        outcome = Outcome(code, detail, status.exit_code, status.seconds, outputs, output_limit=limit)
+        return replace(outcome, was_cut_off=status.ending is Ending.ABANDONED)
 
     def _store(self, whole: list[JobFile], unfinished: list[JobFile]) -> list[Output]:
-        work = self._work
-        disk.free_results_room(self._sandbox.folder)
-        outputs = self._retry_transient(
-            lambda: store_files(self._ask, whole, work.output or work.results / OUTPUT, OUTPUT)
-        )
+        def store(files: list[JobFile], folder: Path, shown_as: str) -> list[Output]:
+            return self._retry_transient(partial(store_files, self._ask, files, folder, shown_as, room))
+
+        work, room = self._work, self._sandbox.folder
+        outputs = store(whole, work.output or work.results / OUTPUT, OUTPUT)
         if unfinished and not work.output:
-            folder = work.results / UNFINISHED
-            return outputs + self._retry_transient(
-                lambda: store_files(self._ask, unfinished, folder, UNFINISHED)
-            )
-        remove(work.results / UNFINISHED)
+            outputs += store(unfinished, work.results / UNFINISHED, UNFINISHED)
+        else:
+            remove(work.results / UNFINISHED)
+        disk.let_go(room, disk.held(room))
         return outputs
 
     def _give_up(self, error: Exception) -> Outcome:
@@ -113,7 +116,8 @@ class Follower:
         sandbox.may_still_run = True
         # Hanging up would leave it running, until its container is removed.
         sandbox.link.tell(protocol.ACKNOWLEDGE)
-        return Outcome(code, detail, outputs=outputs_of_lost_run(self._work.results))
+        outputs = outputs_of_lost_run(self._work.results)
+        return Outcome(code, detail, outputs=outputs, was_cut_off=isinstance(error, Gone))
 
     def _salvage(self) -> None:
         """Take the files from the disk of a sandbox that has died. The mirror stays if there are none."""
@@ -154,9 +158,11 @@ class Follower:
             raise Lost("its sandbox stopped answering")
 
     def _stall(self, fault: Unavailable) -> None:
-        """A cancellation ends any wait."""
+        """A cancellation ends any wait, but not so soon that a passing fault would cost what was saved."""
         if self._work.cancelled():
-            raise Lost(str(fault))
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_TRIES_SECONDS)
+            if time.monotonic() > self._give_up_at:
+                raise Lost(str(fault))
         self._work.stalled(fault)
 
     def _retry_transient(self, action: Callable[[], T]) -> T:

@@ -274,12 +274,19 @@ class Pool:
         parts = [part for part in parts if part.labels.get(SANDBOX_LABEL) not in self._live]
         folders = [path for path in self._folder.glob("*/") if path.is_dir() and path.name not in self._live]
         spared = recorded() if parts or folders else ()
+        faults: dict[str | None, Unavailable] = {}
         for part in parts:
-            if part.labels.get(SANDBOX_LABEL) not in spared:
-                part.remove()
+            if (name := part.labels.get(SANDBOX_LABEL)) not in spared:
+                try:
+                    part.remove()
+                except Unavailable as fault:  # One that is stuck must not keep the others.
+                    faults[name] = fault
+                    self._backend.ping()
         for folder in folders:
-            if folder.name not in spared:
+            if folder.name not in spared and folder.name not in faults:
                 remove(folder)
+        if faults:
+            raise faults.popitem()[1]
 
     def hurry(self) -> None:
         """Let removals take no more turns, so that an engine that hangs is not waited for once for each."""

@@ -80,8 +80,7 @@ def rehearse(
             place: _copy(source, folder / f"data-{number}", progress)
             for number, (place, source) in enumerate((data or {}).items())
         }
-        if manifest.limits.disk_bytes:
-            disk.require_free_room(folder, manifest)
+        disk.require_free_room(folder, [manifest])
         seconds = manifest.limits.wall_seconds
         work = Work("rehearsal", folder / "input", text, seconds, results, is_cancelled, answers=answers)
         with _parked(backend, Spec(manifest, copies, has_answers=answers is not None), folder) as sandbox:

@@ -12,6 +12,7 @@ from appliance.core.verdict import Output
 from appliance.home.files import remove
 from appliance.home.room import require_room
 from appliance.home.tree import snapshot
+from appliance.sandbox import disk
 from appliance.sandbox.listing import Ask, JobFile
 from appliance.sandbox.protocol import MOST_BODY, Printed
 from appliance.sandbox.work import Lost
@@ -79,24 +80,29 @@ def _cost(file: JobFile) -> int:
     return file.size + _BLOCK_BYTES * len(name.split(b"/")) + _ENTRY_BYTES + _VERDICT_COPIES * len(name)
 
 
-def store_files(ask: Ask, files: Sequence[JobFile], folder: Path, shown_as: str) -> list[Output]:
-    """Make `folder` hold these files of a dead job and no others. If it fails, it can be called again."""
+def store_files(ask: Ask, files: Sequence[JobFile], folder: Path, shown_as: str, room: Path) -> list[Output]:
+    """Make `folder` hold these files of a dead job and no others. If it fails, it can be called again.
+
+    Whatever is held for them in `room` is let go bit by bit, so that no other job takes it meanwhile.
+    """
     remove(folder)
     folder.mkdir(parents=True)
     if (needed := sum(map(_cost, files))) > _UNCHECKED_BYTES:
-        require_room(folder, needed)
+        require_room(folder, needed - disk.held(room))
     chunks = ask(request for file in files for request in file.requests())
-    outputs = [_store_file(file, chunks, folder, shown_as) for file in files]
+    outputs = [_store_file(file, chunks, folder, shown_as, room) for file in files]
     return sorted(outputs, key=lambda output: output.path)
 
 
-def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: str) -> Output:
+def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: str, room: Path) -> Output:
+    disk.let_go(room, _cost(file) - file.size)
     (path := folder / file.path).parent.mkdir(parents=True, exist_ok=True)
     hasher = hashlib.sha256()
     with open(path, "xb", opener=_open_plain) as copy:
         for offset in range(0, file.size, MOST_BODY):
             if len(chunk := next(chunks)) != min(MOST_BODY, file.size - offset):
                 raise Lost("one of its files could not be read")
+            disk.let_go(room, len(chunk))
             if offset:  # Others may have filled the disk meanwhile.
                 require_room(folder, len(chunk))
             hasher.update(chunk)
@@ -106,9 +112,12 @@ def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: 
 
 def outputs_of_lost_run(folder: Path) -> list[Output]:
     """What a run that was cut short has left in its folder. None of its files is known to be whole."""
-    if any((folder / OUTPUT).glob("*")):
-        remove(folder / UNFINISHED)
-        (folder / OUTPUT).rename(folder / UNFINISHED)
+    # The mirror outlasts only a copy that broke off, so it has the better version of a file that is in both.
+    for path in [path for path in (folder / OUTPUT).rglob("*") if path.is_file()]:
+        if not (target := folder / UNFINISHED / path.relative_to(folder / OUTPUT)).exists():
+            with suppress(NotADirectoryError, FileExistsError):
+                os.renames(path, target)
+    remove(folder / OUTPUT)
     names = [name for name in STREAMS if (folder / name).exists()]
     outputs = [describe_output(folder, name) for name in names]
     if (folder / UNFINISHED).exists():

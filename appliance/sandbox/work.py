@@ -76,3 +76,6 @@ class Outcome:
     # On the monotonic clock, if this process launched it.
     launched_at: float | None = None
     output_limit: OutputLimit | None = None
+
+    # Whether its sandbox vanished, or gave up waiting for a worker. A job can bring about neither.
+    was_cut_off: bool = False

@@ -27,6 +27,7 @@ from appliance.home.layout import Home
 from appliance.home.queue import snapshot_job
 from appliance.home.room import is_full, require_room, while_there_is_room
 from appliance.ledger.transaction import Launch, Spend, Transaction
+from appliance.sandbox import disk
 from appliance.sandbox.ending import not_started
 from appliance.sandbox.pool import Pool
 from appliance.sandbox.runner import Sandbox
@@ -114,9 +115,8 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
             _check_ticket(site, permit, ticket)
     with step(7):  # Asked early, so that a job is not copied again and again while it waits for its turn.
         if ticket.kind != "close" if ticket else receipt.kind == "job":
-            for manifest in receipt.routes.values():
-                if permit.root.routes.get(manifest.name) == manifest:
-                    site.routes.check_free(manifest)
+            current = permit.root.routes.values()
+            site.routes.check_free([each for each in receipt.routes.values() if each in current])
     with step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
         remove(folder)
         folder.mkdir(parents=True)
@@ -273,6 +273,7 @@ class Boundary:
                 with step(7):
                     first = slot.first_sandbox
                     parked = (lease.enter_context(self._pool.lease(first)), lease) if first else None
+                    disk.hold(folder, sum(map(disk.room_needed, slot.further_routes)))
                 with step(8):
                     spend = self._spend(presentation, permit, copy, slot)
             except Refusal as refusal:
@@ -436,6 +437,7 @@ class Boundary:
                 lease.enter_context(its_lease.pop_all())
             else:
                 spent.drop_parked()
+                disk.let_go(spent.copy.folder, disk.room_needed(spec.manifest))
                 sandbox = lease.enter_context(self._pool.lease(spec))
             if sandbox.spec.manifest not in spent.receipt.routes.values():
                 raise Refusal(Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, "it is not one that was signed")

@@ -1,6 +1,6 @@
 """Step 7: a route as it would run now, measured against the manifest that was signed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from threading import Lock
@@ -47,11 +47,11 @@ class Routes:
             self.datasets.check(pin, sealed=False)
             self.datasets.check_privacy(pin)
 
-    def check_free(self, manifest: Manifest) -> None:
-        """Raise `Unavailable` while its device or the room for its disk cannot be had. It takes neither."""
-        require_free_device(self.backend, manifest)
-        if manifest.limits.disk_bytes:
-            require_free_room(self._home.work, manifest)
+    def check_free(self, manifests: Collection[Manifest]) -> None:
+        """Raise `Unavailable` while a device or the room for their disks cannot be had. It takes neither."""
+        for manifest in manifests:
+            require_free_device(self.backend, manifest)
+        require_free_room(self._home.work, manifests)
 
     def can_be_parked(self, manifest: Manifest) -> bool:
         """For what nobody has signed: `check`, but it goes through none of the data sets' files."""

@@ -233,7 +233,7 @@ refused("NO_BOUND_JOB", 6, job_withdrawn=("no job", lambda t: remove(t.entry)))
 refused(
     "JOB_MALFORMED",
     6,
-    more_inputs_than_the_route_has_room_for=("memory for 1;", room_for_one_input),
+    more_inputs_than_the_route_has_room_for=("--disk", room_for_one_input),
     job_is_not_json=("job.json", write("job.json", "{")),
     job_adds_an_argument=("argv: unknown key", lambda t: t.edit_job(argv=["--root"])),
     job_under_another_id=("id: should be", lambda t: t.edit_job(id="other")),

@@ -111,7 +111,7 @@ def test_without_the_published_checkpoint_a_rolled_back_ledger_runs_a_replay(tmp
         assert in_process.present(signed_job.signed()).ok
         put_back(in_process, "before")
         monkeypatch.setattr(Ledger, "_check_extends", lambda *_: None)
-        monkeypatch.setattr(Boundary, "_is_settled", lambda *_: False)
+        monkeypatch.setattr(Boundary, "_must_stop", lambda *_: False)
 
         assert in_process.present(signed_job.signed()).step == 10
         assert launches.of(signed_job.id) == 2

@@ -217,6 +217,22 @@ def test_replacing_every_container_loses_no_running_job_counter_or_spent_nonce(s
     assert remote.replay("first") == "NONCE_ALREADY_SPENT"
 
 
+def test_make_up_replaces_the_worker_without_waiting_for_a_job_which_goes_on_with_its_disk(stack, remote):
+    stack.admin("route", "update", "python", "--disk=64m")
+    saves = "import signal, time; signal.signal(15, lambda *_: (open('state', 'w'), exit()))"
+    remote.start_job("long", f"{saves}\nprint('begun'); time.sleep(500)")
+    eventually(lambda: remote.must("agent", "logs", "long"), "it to start")
+    before = stack.container("worker")
+
+    stack.settings["WORKER_MEMORY"] = "3g"  # As a new image would, it makes Compose replace the worker.
+    stack.start(None)
+
+    assert stack.container("worker") != before
+    remote.must("agent", "cancel", "long", "--timeout", 120)
+    verdict = remote.verdict("long")
+    assert (verdict["code"], verdict["outputs"][-1]["path"]) == ("EXECUTION_CANCELLED", "output/state")
+
+
 def test_make_up_tells_a_newcomer_how_to_start_and_an_upgrader_what_is_left(stack, remote):
     def said():
         return "\n".join(next_steps(stack, None))

@@ -9,8 +9,11 @@ import pytest
 
 from appliance.core.codes import Code
 from appliance.home.room import MIN_FREE_BYTES
+from appliance.sandbox import results
+from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance, filled, small_disk
+from tests.survival.mortal import lose_at
 
 pytestmark = pytest.mark.engine
 
@@ -70,6 +73,23 @@ for way in plain, deleted, allocated, mapped:
 def test_the_files_on_a_full_disk_are_marked(run):
     ran = run("os.system('echo whole >/output/early; cat /dev/zero >cut; true')", disk_bytes=DISK)
     assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_OUTPUT_LIMIT", {}, {"early", "cut"})
+
+
+def test_a_file_is_marked_although_the_disk_that_cut_it_short_has_room_again(run):
+    code = "import tempfile; (held := tempfile.TemporaryFile()).write(bytes(30 << 20))\n"
+    ran = run(code + "open('/output/model', 'wb').write(bytes(40 << 20))", disk_bytes=DISK)
+    assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_FAILED", {}, {"model"})
+
+
+def test_the_room_for_a_jobs_results_is_held_until_they_are_stored(run, tmp_path, monkeypatch):
+    def require_room(folder, size):
+        (room,) = tmp_path.glob("*/*/room")
+        totals.append(room.stat().st_size + sum(path.stat().st_size for path in folder.glob("*")))
+
+    totals = []
+    monkeypatch.setattr(results, "require_room", require_room)
+    assert run("open('x', 'wb').write(bytes(9 << 20))", disk_bytes=DISK).files.keys() == {"x"}
+    assert len(totals) > 9 and min(totals) > DISK - MIB
 
 
 @pytest.fixture
@@ -134,3 +154,21 @@ def test_a_job_waits_unspent_until_the_room_for_its_disk_is_its_own(faulty):
 
         assert faulty.wait(first).outputs[-1].size == 40 * MIB
     assert faulty.wait(second).ok
+
+
+def test_an_attempt_takes_the_room_for_its_scorer_with_its_own(faulty):
+    climb = (climber := Climber(faulty)).open(candidate_route="disk", scorer_route="disk")
+    with filled(faulty.folder, but=MIN_FREE_BYTES + 5 * faulty.size):
+        faulty.await_start(first := climber.send(climb, solver(15, HELD)))
+        second = climber.send(climb, solver(20))
+        assert faulty.run().ok and faulty.client.state(second).admission is None
+        faulty.let_go()
+        assert [faulty.wait(each).score for each in (first, second)] == [0.75, 1]
+
+
+def test_a_salvage_that_breaks_off_keeps_the_mirror(faulty):
+    job_id = faulty.begin("for name in 'ab': open(name, 'w').write(name)" + HELD, "disk")
+    eventually((faulty.home.job(job_id).unfinished / "b").exists, "the mirror")
+    faulty.worker.order(lose_at, "after sandbox.results._store_file")
+    faulty.kill_sandbox(job_id)
+    assert [each.path for each in faulty.wait(job_id).outputs[2:]] == ["unfinished/a", "unfinished/b"]

@@ -21,6 +21,7 @@ def command_as_worker():
 import os, encodings.idna, encodings.utf_16_be, encodings.unicode_escape, encodings.utf_8_sig
 import appliance.worker.permits.climb, appliance.worker.permits.grant, appliance.worker.permits.job
 import ctypes, _strptime, netrc, importlib.resources.readers
+import appliance.sandbox.docker
 import appliance.cli.serve, appliance.worker.service, sqlalchemy.dialects.sqlite, importlib.readers
 os.setgroups([{os.stat(_SOCKET).st_gid}]); os.setgid({WORKER.pw_gid}); os.setuid({WORKER.pw_uid})
 os.environ['HOME'] = {WORKER.pw_dir!r}

@@ -18,6 +18,7 @@ import appliance.cli.serve
 import appliance.worker.permits.climb
 import appliance.worker.service
 from appliance.core.codes import Unavailable
+from appliance.sandbox.work import Lost
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__])
@@ -68,6 +69,13 @@ def run_at(moment, command):
 def fail_at(moment, part):
     def fail():
         raise Unavailable(part, "it stumbled")
+
+    _at(moment, fail)
+
+
+def lose_at(moment):
+    def fail():
+        raise Lost("its sandbox stopped answering")
 
     _at(moment, fail)
 

@@ -1,5 +1,7 @@
 """kill -9 at each point of a rematch and of a closing: no run repeats, and our fault loses no sealed set."""
 
+import signal
+
 import pytest
 
 from appliance.admin import control
@@ -15,7 +17,7 @@ from tests.climb.test_comparisons import runs_of
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance, filled, verify
 from tests.survival.moments import ALL
-from tests.survival.mortal import fill_disk_at, kill_at, stop_while_publishing_a_run, write_at
+from tests.survival.mortal import fill_disk_at, kill_at, lose_at, stop_while_publishing_a_run, write_at
 
 pytestmark = pytest.mark.engine
 
@@ -191,6 +193,7 @@ def test_a_full_disk_before_or_during_a_sealed_run_neither_loses_nor_replaces_it
 
         found = faulty.wait(request).confirmation
         assert (found.result, found.replaced) == ("CONFIRMED", 0)
+        eventually(lambda: not faulty.printing_runs(), "the last run's copy to go")
         assert [path.read_bytes()[-3:] for path in begun(faulty)] == [b"xx\n"] * 5
 
         for cancelled in ("climb", "request"):
@@ -201,6 +204,20 @@ def test_a_full_disk_before_or_during_a_sealed_run_neither_loses_nor_replaces_it
                 control.cancel(faulty.home, climb if cancelled == "climb" else request)
                 assert faulty.wait(request).confirmation.result == "NOT_CONFIRMED"
         faulty.audit()
+
+
+@pytest.mark.parametrize(("is_gone", "ending"), [(True, ("CONFIRMED", 1)), (False, ("NOT_CONFIRMED", 0))])
+def test_after_a_takeover_a_run_is_replaced_only_if_its_method_cannot_be_to_blame(faulty, is_gone, ending):
+    climber, climb, request, _ = close_and_hold_the_winner(faulty)
+    faulty.stop(number=signal.SIGKILL)
+    if is_gone:
+        faulty.kill_sandbox(runs_of(climber, climb)[-1][0].job_id)
+    faulty.revive()
+    if not is_gone:
+        faulty.worker.order(lose_at, "before sandbox.following.list_files")
+    eventually(lambda: faulty.let_go() or faulty.home.job(request).verdict.exists(), "the closing", 300)
+    found = faulty.wait(request).confirmation
+    assert (found.result, found.replaced) == ending
 
 
 def test_a_closing_waits_for_its_sealed_set_to_be_put_back(faulty):

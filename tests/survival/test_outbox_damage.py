@@ -104,6 +104,7 @@ def test_nothing_is_spent_once_a_file_of_the_log_cannot_be_mended(tmp_path, name
                 in_process.present(receipt)
 
         path.rmdir()
+        in_process.parts.boundary.stopping.clear()
         assert in_process.present(receipt).ok
 
 
@@ -122,6 +123,7 @@ def test_nothing_is_spent_while_what_a_dead_worker_recorded_cannot_be_published(
             in_process.present(receipt)
 
         obstacle.unlink()
+        in_process.parts.boundary.stopping.clear()
         assert in_process.present(receipt).ok
 
 

@@ -13,7 +13,7 @@ from tests.climb.climber import SCORER, Climber, solver
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance
 from tests.survival.moments import ALL
-from tests.survival.mortal import kill_at
+from tests.survival.mortal import fill_disk_at, kill_at
 
 pytestmark = pytest.mark.engine
 
@@ -68,6 +68,14 @@ def test_a_granted_job_that_is_cancelled_while_no_worker_runs_is_stopped_by_the_
     faulty.revive()
     verdict = faulty.wait(job_id)
     assert (verdict.code, verdict.grant.id, len(verdict.outputs)) == (Code.EXECUTION_CANCELLED, grant.id, 4)
+
+
+def test_a_passing_fault_costs_a_cancelled_job_nothing(faulty):
+    job_id = faulty.begin(SAVES + HELD)
+    faulty.worker.order(fill_disk_at, "before sandbox.results._store_file")
+    control.cancel(faulty.home, job_id)
+    verdict = faulty.wait(job_id)
+    assert (verdict.code, verdict.outputs[2].path) == (Code.EXECUTION_CANCELLED, "output/large")
 
 
 def test_small_files_are_mirrored_while_it_runs_and_outlast_its_sandbox(faulty, tmp_path):

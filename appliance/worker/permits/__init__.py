@@ -56,7 +56,7 @@ class ClimbRules(TicketRules, Protocol):
     def resumed_ticket(self, transaction: Transaction, admission: Admission) -> Ticket:
         """The ticket that an attempt or a run was spent for."""
 
-    def resumed_slot(self, site: Site, receipt: Receipt, admission: Admission, copy: Copy) -> Slot:
+    def resumed_slot(self, site: Site, receipt: Receipt, spend: Spend, copy: Copy) -> Slot:
         """Its slot again, for a worker that has taken it over."""
 
 
@@ -75,7 +75,7 @@ def resumed_slot(site: Site, spend: Spend, copy: Copy) -> Slot:
     from appliance.worker.permits import job
 
     make = climb_rules().resumed_slot if spend.admission.climb_id else job.resumed_slot
-    return make(site, parse_receipt(spend.receipt).receipt, spend.admission, copy)
+    return make(site, parse_receipt(spend.receipt).receipt, spend, copy)
 
 
 def rules_for(kind: Literal["job", "release", "grant", "climb"]) -> Rules:

@@ -1,7 +1,7 @@
 """A job's receipt has one slot: run it."""
 
 from appliance.core.receipt import Receipt
-from appliance.core.verdict import Admission
+from appliance.ledger.transaction import Spend
 from appliance.worker.permits.slots import Copy, Permit, Presentation, Run, Settlement, Site, Slot, Ticket
 from appliance.worker.routes import check_inputs_fit
 
@@ -16,8 +16,8 @@ def slot_for(site: Site, permit: Permit, presentation: Presentation, copy: Copy)
     return _slot(site, permit.receipt, copy, presentation.arrived, is_held=manifest.is_private)
 
 
-def resumed_slot(site: Site, receipt: Receipt, admission: Admission, copy: Copy) -> Slot:
-    return _slot(site, receipt, copy, 0, is_held=admission.held)
+def resumed_slot(site: Site, receipt: Receipt, spend: Spend, copy: Copy) -> Slot:
+    return _slot(site, receipt, copy, 0, is_held=spend.admission.held)
 
 
 def _slot(site: Site, receipt: Receipt, copy: Copy, arrived: float, *, is_held: bool) -> Slot:

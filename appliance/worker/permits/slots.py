@@ -14,6 +14,7 @@ from appliance.core.codes import Code, Unavailable
 from appliance.core.job import Job
 from appliance.core.model import Model
 from appliance.core.receipt import Receipt, SignedReceipt
+from appliance.core.route import Manifest
 from appliance.core.verdict import Admission, Baseline, Output, OutputLimit, Released, Signer, Verdict
 from appliance.home.layout import Home
 from appliance.ledger.store import Ledger
@@ -202,6 +203,8 @@ class Slot:
     perform: Callable[[Run], Settlement]
     # Parked before the spend, so that an engine that cannot start it costs nothing.
     first_sandbox: Spec | None = None
+    # Of its other sandboxes. Their room on disk is taken before the spend too, or slots could wait for ever.
+    further_routes: tuple[Manifest, ...] = ()
     # Worth parking now, for the permit's later slots.
     later_sandboxes: tuple[Spec, ...] = ()
     # Whether it can read private data. That is recorded with the spend, and its results are then held.

@@ -9,7 +9,7 @@ from appliance.core.receipt import Receipt
 from appliance.core.verdict import Admission
 from appliance.home.layout import Home
 from appliance.home.queue import read_request
-from appliance.ledger.transaction import Transaction
+from appliance.ledger.transaction import Spend, Transaction
 from appliance.worker.permits.climb import attempt, closing, opening, runs, store
 from appliance.worker.permits.climb.endings import ending_for
 from appliance.worker.permits.climb.opened import OpenedClimb
@@ -68,12 +68,12 @@ def resumed_ticket(transaction: Transaction, admission: Admission) -> Ticket:
     return Ticket(admission.job_id, "run", state.id, is_own=True, runs_alone=state.is_timing)
 
 
-def resumed_slot(site: Site, receipt: Receipt, admission: Admission, copy: Copy) -> Slot:
+def resumed_slot(site: Site, receipt: Receipt, spend: Spend, copy: Copy) -> Slot:
     climb = OpenedClimb.load(site, receipt)
-    if admission.job_kind == "candidate":
-        slot = attempt.slot_of(climb, copy, 0, is_held=admission.held)
+    if spend.admission.job_kind == "candidate":
+        slot = attempt.slot_of(climb, copy, 0, is_held=spend.admission.held)
     else:
-        slot = runs.resumed_slot(climb, copy)
+        slot = runs.resumed_slot(climb, copy, spend.launches or ())
 
     def perform(run: Run) -> Settlement:
         # A power cut may have emptied the copy that the last worker made.

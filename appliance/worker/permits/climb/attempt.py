@@ -79,8 +79,8 @@ def slot_of(climb: OpenedClimb, copy: Copy, arrived: float, *, is_held: bool) ->
             changes |= {"gauges": scores.gauges, "was_rounded": scores.was_rounded, "message": scores.message}
         return Settlement.of(scored.candidate, arrived).model_copy(update=changes)
 
-    first = climb.specs(dataset)["candidate"]
-    return Slot(take=take, perform=perform, first_sandbox=first, is_held=is_held, confirm=confirm)
+    first, further = climb.specs(dataset)["candidate"], (climb.receipt.routes["scorer"],)
+    return Slot(take, perform, first, further, is_held=is_held, confirm=confirm)
 
 
 def _check_goes_on(climb: OpenedClimb, state: Climb, moment: datetime) -> None:

@@ -9,6 +9,7 @@ from appliance.climb.signed_plan import SignedPlan
 from appliance.core.receipt import Receipt
 from appliance.home.layout import Home
 from appliance.home.room import MIN_FREE_BYTES
+from appliance.sandbox.disk import room_needed
 
 _KEPT_BYTES = 64 << 10
 # Five messages of that size, and the run's records.
@@ -17,16 +18,18 @@ _BYTES_PER_RUN = 512 << 10
 _BYTES_PER_UNIT = 64
 
 
-def for_one_run(receipt: Receipt) -> int:
+def for_one_run(receipt: Receipt, signed_plan: SignedPlan) -> int:
     """For each sandbox's disk, its files, and as much for what it prints, so that no method can fill ours."""
-    return sum(route.limits.disk_bytes + 2 * route.limits.output_bytes for route in receipt.routes.values())
+    warm_up = room_needed(receipt.routes["candidate"]) if signed_plan.is_timed else 0
+    limits = [route.limits for route in receipt.routes.values()]
+    return warm_up + sum(each.disk_bytes + 2 * each.output_bytes for each in limits)
 
 
 def shortage(home: Home, receipt: Receipt, signed_plan: SignedPlan, units: int) -> str | None:
     """Words for the room that the closing's runs would lack now, if any."""
     kept = 4 * signed_plan.runs * _BYTES_PER_RUN + MIN_FREE_BYTES
     for folder, needed in (
-        (home.state, kept + for_one_run(receipt) + units * _BYTES_PER_UNIT),
+        (home.state, kept + for_one_run(receipt, signed_plan) + units * _BYTES_PER_UNIT),
         (home.outbox, kept),
     ):
         if shutil.disk_usage(folder).free < needed:

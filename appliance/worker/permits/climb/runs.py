@@ -1,6 +1,6 @@
 """One run of a comparison, which spends a slot of its own. Its records do not say which method it was."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -70,21 +70,28 @@ def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
     _check_data(climb, comparison)
     method = _copy_method(climb, comparison, copy)
     climb.copy_from_plan("scorer", copy)
-    require_room(copy.folder, room.for_one_run(climb.receipt))
+    require_room(copy.folder, room.for_one_run(climb.receipt, climb.signed_plan))
     has_engine_left = climb.site.routes.backend.watch()
     return _slot(climb, comparison, copy, method, warm_up=climb.state.is_timing, is_blameless=has_engine_left)
 
 
-def resumed_slot(climb: OpenedClimb, copy: Copy) -> Slot:
-    """A method is never launched again, so it needs no files. No method can make a worker die."""
+def resumed_slot(climb: OpenedClimb, copy: Copy, launched: Container[str]) -> Slot:
+    """A method is never launched again, so it needs no files."""
     comparison = _in_hand(climb.state, copy.job.id)
     method = None if comparison.kind == "exact" else copy.folder / "method"
-    slot = _slot(climb, comparison, copy, method, warm_up=False, is_blameless=lambda: True)
+    outcomes: list[Outcome] = []
+    # Once the run that counts has been launched, its warm-up is known to have passed.
+    warm_up = "warm-up" in launched and "candidate" not in launched
+    slot = _slot(climb, comparison, copy, method, warm_up, is_blameless=lambda: outcomes[-1].was_cut_off)
 
     def perform(run: Run) -> Settlement:
+        def noted(*arguments: Any, **named: Any) -> Outcome:
+            outcomes.append(run(*arguments, **named))
+            return outcomes[-1]
+
         if not method:
             climb.retry_write(partial(_copy_method, climb, comparison, copy))
-        return slot.perform(run)
+        return slot.perform(noted)
 
     return replace(slot, perform=perform, confirm=lambda root: _check_data(climb, comparison))
 
@@ -105,7 +112,6 @@ def _slot(
     comparison: Comparison,
     copy: Copy,
     method: Path | None,
-    *,
     warm_up: bool,
     is_blameless: Callable[[], bool],
 ) -> Slot:
@@ -135,8 +141,11 @@ def _slot(
             return Settlement(code=scored.code, detail=scored.detail, interrupted=True)
         return climb.retry_write(partial(_settlement, climb, comparison, copy, scored))
 
-    first = climb.specs(_dataset(climb, comparison))["candidate" if method else "scorer"]
-    return Slot(take=take, perform=perform, first_sandbox=first)
+    specs = climb.specs(_dataset(climb, comparison))
+    if not method:
+        return Slot(take, perform, specs["scorer"])
+    further = [specs["candidate"], specs["scorer"]] if warm_up else [specs["scorer"]]
+    return Slot(take, perform, specs["candidate"], tuple(spec.manifest for spec in further))
 
 
 def _copy_method(climb: OpenedClimb, comparison: Comparison, copy: Copy) -> Path | None:
