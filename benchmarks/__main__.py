@@ -5,7 +5,8 @@ import sys
 
 ALL = (
     "speed",
-    "policy",
+    "jobs",
+    "projects",
     "grant",
     "resources",
     "held",

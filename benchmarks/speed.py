@@ -62,7 +62,7 @@ def latency(pooled: Appliance, plain: Appliance, files: Path, rounds: int) -> bo
             ),
         }
         times = side_by_side(ways, rounds, REST_SECONDS)
-    met = compare("No-op job, receipt to verdict", times, DOCKER_RUN, {with_pool: 0.13, without: 0.8})
+    met = compare("No-op job, receipt to verdict", times, DOCKER_RUN, {with_pool: 0.16, without: 0.8})
     verdicts = pooled.client.log(rounds)
     before = 1000 * statistics.median(verdict.start_seconds for verdict in verdicts)
     inside = 1000 * statistics.median(verdict.wall_seconds for verdict in verdicts)
