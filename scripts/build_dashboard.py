@@ -12,7 +12,10 @@ SOURCE = common.DataSourceRef(type_val="prometheus", uid="prometheus")
 FIXED = dashboard.FieldColorModeId.FIXED
 LAST = ReduceDataOptions().calcs(["lastNotNull"])
 LEGEND = VizLegendOptions().show_legend(True).display_mode(common.LegendDisplayMode.LIST)
-ALARMING = "EXECUTION_INDETERMINATE|EXECUTION_NOT_STARTED|NONCE_ALREADY_SPENT|SIGNATURE_INVALID|GRANT_HOLDER_MISMATCH"
+ALARMING = (
+    "EXECUTION_INDETERMINATE|EXECUTION_NOT_STARTED|NONCE_ALREADY_SPENT|SIGNATURE_INVALID|"
+    "GRANT_HOLDER_MISMATCH"
+)
 
 
 def rise(counter: str, window: str) -> str:
