@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from appliance.client import bringing, grants
-from appliance.client.selection import Selection, check_candidate, check_text, some_of
+from appliance.client.selection import Selection, check_candidate, check_text, count_entries, some_of
 from appliance.client.transport import Transport
 from appliance.client.views import Brought, IdTaken, NotFound
+from appliance.core.checks import check_inputs_fit
 from appliance.core.codes import Code, Refusal
 from appliance.core.entry import missing_scripts
 from appliance.core.job import File, Job, Kind, Request, current_version, digest_files
@@ -80,6 +81,9 @@ def submit_job(
     bringing.require_fit(input.files if input else [], earlier.files)
     brought = [file.path for file in earlier.files]
     paths = (input.paths if input else []) + brought
+    if manifest := transport.identity().routes.get(request.route):
+        sizes = [file.size for each in (input.files if input else [], earlier.files) for file in each]
+        check_inputs_fit(manifest, sizes, count_entries(paths))
     files = list_files(input, earlier.files, progress) if holding else []
     holder_file = holding.sign(transport, request, files) if holding else None
     try:

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from appliance.core.codes import Refusal
 from appliance.sandbox.docker import policy
 from appliance.sandbox.pinning import make_limits, pin_route
 from tests.climb.climber import LABEL, SCORER, Climber, solver
@@ -134,12 +135,17 @@ def test_files_keep_their_times_and_modes_so_that_a_stale_object_is_built_again(
 
 
 def test_inputs_too_large_for_their_copy_are_refused_unspent_and_those_that_just_fit_run(shared):
-    shared.add_route("small", memory_bytes=64 * MIB)
+    shared.add_route("small", memory_bytes=128 * MIB)
     shared.cli(
         "route", "add", "in-place", "--image", IMAGE, "--memory=64m", "--workdir=/input", "--", *PYTHON
     )
     fitting, large = ({"data": bytes(32 * MIB - less)} for less in (8192, 0))
-    refused = shared.run(route="small", files=large)
+    queued = shared.submit(route="small", files=large)
+    shared.cli("route", "update", "small", "--memory=64m")
+    with pytest.raises(Refusal, match="--disk"):
+        shared.submit(route="small", files=large)
+    shared.approve(queued)
+    refused = shared.wait(queued)
     assert (refused.code, shared.is_spent(refused.nonce)) == ("JOB_MALFORMED", False)
     assert "--disk" in refused.next_step and "--workdir /input" in refused.next_step
     assert shared.run(route="small", files=fitting).ok and shared.run(route="in-place", files=large).ok
