@@ -116,7 +116,8 @@ def test_the_client_needs_no_module_that_only_unix_has(graph):
 
 
 def test_the_worker_loads_nothing_that_its_image_lacks():
-    code = "import sys, appliance.cli.serve, appliance.worker.service; print(*sys.modules)"
+    code = "import sys, appliance.cli.serve, appliance.worker.service, appliance.sandbox.docker\n"
+    code += "print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "docker" in loaded
     assert loaded & {"httpx", "fastapi", "uvicorn", "mcp", "jinja2"} == set()

@@ -24,7 +24,7 @@ MANIFEST = Manifest(
     env={},
     interpreter=Pin(path="/usr/bin/python3", digest=digest_value("python")),
     runtime="runc",
-    limits=make_limits(),
+    limits=make_limits(grace_seconds=0),
     signers=1,
     policy_version=1,
 )

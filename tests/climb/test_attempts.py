@@ -239,6 +239,7 @@ def test_attempts_wait_out_a_pause_and_survive_a_kill(own_climber):
     cut = climber.send(climb, solver(20, "print('started', flush=True); time.sleep(50)"))
     eventually(lambda: climber.home.job(cut).stdout.exists() and appliance.stdout(cut))
     appliance.stop(number=signal.SIGKILL)
+    appliance.kill_sandbox(cut)
     queued = [climber.send(climb, solver(right)) for right in (10, 12, 20)]
     appliance.start()
     assert [(v.code, v.attempt, v.accepted) for v in map(appliance.wait, [cut, *queued])] == [

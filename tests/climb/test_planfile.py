@@ -26,7 +26,9 @@ IDENTITY = Identity(
     max_receipt_lifetime_seconds=60,
     routes={
         "python": MANIFEST,
-        "fed": MANIFEST.model_copy(update={"dataset": DatasetPin(name="other", digest=digest_value(0))}),
+        "fed": MANIFEST.model_copy(
+            update={"dataset": DatasetPin(name="other", digest=digest_value("example"))}
+        ),
     },
     datasets={
         name: Dataset(digest=digest_value(name), sealed=name == "example-sealed")
@@ -240,7 +242,7 @@ def test_a_plan_in_utf_16_is_refused_by_cause(packed):
         (
             'scorer_route = "python"',
             'scorer_route = "fed"',
-            "^plan.toml: scorer_route: fed mounts a data set",
+            "^plan.toml: scorer_route: fed mounts other, which is the climb's open set",
         ),
         ('dataset = "example"', 'dataset = "absent"', "^plan.toml: dataset: there is no data set absent"),
         (

@@ -133,6 +133,7 @@ def test_a_run_is_exported_only_once_it_has_ended_however_it_ended(appliance, tm
     assert "1 admitted, with no verdict yet" in appliance.cli("verify").stdout
 
     appliance.stop(number=signal.SIGKILL)
+    appliance.kill_sandbox("lost")
     appliance.start()
     appliance.wait("lost")
     assert "EXECUTION_INDETERMINATE" in export_and_verify(appliance, "lost")

@@ -82,6 +82,7 @@ def break_things(appliance, gateway, prometheus):
     prometheus.see("min_over_time(appliance_worker_busy_slots[3s]) == 1")
     busy = prometheus.catch_up()
     appliance.stop(number=signal.SIGKILL)
+    appliance.kill_sandbox(job)
     appliance.drop(b"[]")
 
     gateway.stop()

@@ -306,6 +306,11 @@ class Appliance:
             eventually(self.home.job(verdict.job_id).verdict.exists)
         return verdict
 
+    def kill_sandbox(self, job_id):
+        """As a restart of the engine does."""
+        for container in self.containers_of(job_id):
+            engine().api.kill(container["Id"])
+
     def approve(self, job_id, **changes):
         """Sign and drop a receipt without waiting."""
         return self.drop(self.sign(self.fields(job_id, **changes)), f"{job_id}.{next(self._numbers)}.receipt")

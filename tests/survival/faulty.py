@@ -143,11 +143,6 @@ class FaultyAppliance(Appliance):
             }
         return set()
 
-    def kill_sandbox(self, job_id):
-        """As a restart of the engine does."""
-        for container in self.containers_of(job_id):
-            engine().api.kill(container["Id"])
-
     def let_go(self):
         for program in self.home.work.glob("*/sandboxes/*/input/main.py"):
             with suppress(FileNotFoundError):

@@ -98,13 +98,11 @@ def test_nothing_is_spent_once_a_file_of_the_log_cannot_be_mended(tmp_path, name
         )
         path.unlink()
         path.mkdir()
-        in_process.parts.boundary.stopping.set()  # Or after a spend it would wait for ever.
         for _ in range(2):
             with pytest.raises(Unavailable):
                 in_process.present(receipt)
 
         path.rmdir()
-        in_process.parts.boundary.stopping.clear()
         assert in_process.present(receipt).ok
 
 
@@ -118,12 +116,10 @@ def test_nothing_is_spent_while_what_a_dead_worker_recorded_cannot_be_published(
         (obstacle := in_process.home.job(other).path).touch()
         dead.recorder.publisher.publish = lambda: None
         dead.present(in_process.sign(in_process.fields(other, audience="elsewhere")))
-        in_process.parts.boundary.stopping.set()
         with pytest.raises(Unavailable, match="nothing can be published"):
             in_process.present(receipt)
 
         obstacle.unlink()
-        in_process.parts.boundary.stopping.clear()
         assert in_process.present(receipt).ok
 
 
