@@ -60,7 +60,7 @@ def fetch(transport: Transport, job_id: str, target: Path, progress: Progress | 
         with Receiver(target, total, progress, total, adding=bool(rest)) as receiver:
             contents = transport.read_across([(job_id, output.path) for output in outputs])
             for output, chunks in zip(outputs, contents, strict=True):
-                receiver.save(output.path, chunks, output.digest)
+                receiver.save(output.path, chunks, output.digest, output.executable)
     except NotFound as error:
         raise outputs_are_gone(job_id, error) from None
     return [output.path for output in outputs]
@@ -83,6 +83,8 @@ def fetch_unfinished(transport: Transport, job_id: str, target: Path, progress: 
 
 
 def _require_progress(state: JobState) -> None:
+    if state.verdict and state.verdict.held:
+        raise ApplianceError(held_standing(state))
     if state.phase == "finished":
         raise ApplianceError(f"{state.id} has ended; `appliance fetch {state.id}` gets all of its results")
     if not state.admission:
@@ -192,5 +194,5 @@ def _fetch_winner(transport: Transport, climb_id: str, target: Path, progress: P
         _save_inputs(transport, winner.job_id, files, receiver)
         contents = transport.read_across([(winner.job_id, output.path) for output in answer])
         for path, output, chunks in zip(paths, answer, contents, strict=True):
-            receiver.save(path, chunks, output.digest)
+            receiver.save(path, chunks, output.digest, output.executable)
     return [file.path for file in files] + paths

@@ -250,7 +250,8 @@ class Brought(NamedTuple):
 
     def to_file(self) -> File:
         """As the new job lists it."""
-        return File(path=self.path, digest=self.result.digest, executable=False, mtime=FIXED_MTIME)
+        result = self.result
+        return File(path=self.path, digest=result.digest, executable=result.executable, mtime=FIXED_MTIME)
 
 
 class Content(NamedTuple):

@@ -38,6 +38,7 @@ class Output(Model):
     path: str
     digest: Digest
     size: int
+    executable: bool = added_later(False)
 
 
 class HeldFile(Output):

@@ -21,6 +21,7 @@ class JobFile(NamedTuple):
     place: Place
     size: int
     modified: tuple[int, int]
+    is_executable: bool
 
     def requests(self) -> Iterator[Request]:
         return protocol.read_file(self.place, self.path.encode(), self.size)
@@ -78,7 +79,8 @@ def list_files(ask: Ask, manifest: Manifest, *, is_dead: bool) -> Listing:
             elif is_folder:
                 folders.append(path + b"/")
             elif is_file and (name := _decoded(path)):
-                found.files.append(JobFile(name, place, max(entry.size, 0), entry.modified))
+                is_executable = bool(entry.mode & stat.S_IXUSR)
+                found.files.append(JobFile(name, place, max(entry.size, 0), entry.modified, is_executable))
             else:
                 found.skipped.append(path)
             if place is Place.OUTPUT and (is_folder or is_file):

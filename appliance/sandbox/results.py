@@ -107,7 +107,10 @@ def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: 
                 require_room(folder, len(chunk))
             hasher.update(chunk)
             copy.write(chunk)
-    return Output(path=f"{shown_as}/{file.path}", digest="sha256:" + hasher.hexdigest(), size=file.size)
+    digest = "sha256:" + hasher.hexdigest()
+    return Output(
+        path=f"{shown_as}/{file.path}", digest=digest, size=file.size, executable=file.is_executable
+    )
 
 
 def outputs_of_lost_run(folder: Path) -> list[Output]:

@@ -192,3 +192,11 @@ def test_a_candidates_files_in_its_working_directory_are_its_answers_and_a_score
     verdict = climber.attempt(climb, solver(10).replace("/output/answers.json", "answers.json"))
     assert (verdict.code, verdict.gauges["a"]) == ("EXECUTION_COMPLETED", 0.5)
     assert climber.markers_in(shared.home.outbox) == set()
+
+
+def test_a_program_that_one_job_builds_can_be_run_by_the_next_and_at_home(shared, tmp_path):
+    built = shared.run("import os; os.system('cp /bin/true program; touch plain')").job_id
+    shared.client.fetch(built, tmp_path / "built")
+    modes = {path.name: bool(path.stat().st_mode & 0o100) for path in (tmp_path / "built/output").iterdir()}
+    assert modes == {"program": True, "plain": False}
+    assert shared.run(f"import os; os.execl('from/{built}/output/program', 'x')", from_jobs=[built]).ok

@@ -93,7 +93,7 @@ class Staging:
         done = 0
         for file in brought:
             # Made before its source is opened, so that `prune ID` either finds this copy or prevents it.
-            with self.create(file.path) as copy:
+            with self.create(file.path, executable=file.result.executable) as copy:
                 yield done
                 for chunk in read_checked(transport, file):
                     yield (done := done + copy.write(chunk))

@@ -25,7 +25,11 @@ def hold(home: Home, admission: Admission, settlement: Settlement) -> Settlement
         return settlement  # No sandbox was loaded, so its words are the worker's own.
     folder.mkdir(parents=True, exist_ok=True)
     outputs = [*(settlement.outputs or outputs_of_lost_run(folder)), _keep_outcome(folder, settlement)]
-    files = [HeldFile(**dict(output), salt=secrets.token_hex(32)) for output in outputs]
+    # Nobody is shown a file's mode, so that is not released.
+    files = [
+        HeldFile(path=each.path, digest=each.digest, size=each.size, salt=secrets.token_hex(32))
+        for each in outputs
+    ]
     missing = padded(len(files), _LEAST_COMMITMENTS) - len(files)
     inventory = Inventory(
         schema_version=1, files=files, decoys=[f"sha256:{secrets.token_hex(32)}" for _ in range(missing)]
