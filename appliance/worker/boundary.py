@@ -115,8 +115,7 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
             _check_ticket(site, permit, ticket)
     with step(7):  # Asked early, so that a job is not copied again and again while it waits for its turn.
         if ticket.kind != "close" if ticket else receipt.kind == "job":
-            current = permit.root.routes.values()
-            site.routes.check_free([each for each in receipt.routes.values() if each in current])
+            _check_free(site, permit)
     with step(6):  # Copy the job to private storage and hash the copy. Only the copy runs.
         remove(folder)
         folder.mkdir(parents=True)
@@ -139,6 +138,17 @@ def examine(site: Site, permit: Permit, presentation: Presentation, folder: Path
             if manifest.image != shown:
                 site.routes.require_image(manifest)
     return copy, slot
+
+
+def _check_free(site: Site, permit: Permit) -> None:
+    receipt, current = permit.receipt, permit.root.routes.values()
+    try:
+        site.routes.check_free([each for each in receipt.routes.values() if each in current])
+    except Unavailable:
+        if receipt.kind == "job":  # Or one that is cancelled would go on waiting.
+            with site.ledger.reading() as transaction:
+                check_not_cancelled(site.home, transaction, receipt.kind, receipt.job_id)
+        raise
 
 
 def _check_ticket(site: Site, permit: Permit, ticket: Ticket) -> None:

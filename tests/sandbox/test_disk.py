@@ -172,3 +172,11 @@ def test_a_salvage_that_breaks_off_keeps_the_mirror(faulty):
     faulty.worker.order(lose_at, "after sandbox.results._store_file")
     faulty.kill_sandbox(job_id)
     assert [each.path for each in faulty.wait(job_id).outputs[2:]] == ["unfinished/a", "unfinished/b"]
+
+
+def test_a_job_that_waits_for_more_room_than_there_is_can_be_cancelled(faulty):
+    faulty.add_route("vast", disk_bytes=1 << 34)
+    faulty.approve(job_id := faulty.submit(route="vast"))
+    eventually(lambda: "disk" in faulty.heartbeat().problems, "the wait")
+    faulty.client.cancel(job_id)
+    eventually(lambda: not (now := faulty.client.status()).waiting_receipts and not now.problems, "its end")
