@@ -150,7 +150,7 @@ def _status_rows(status: Status, routes: list[str]) -> list[tuple[str, str]]:
         ("Audience", status.audience),
         ("Routes", ", ".join(routes) or "none"),
         *(("Worker", _worker_words(worker, now)) for worker in status.workers if worker.is_alive(now)),
-        ("Running", ", ".join(status.running) or "nothing"),
+        ("Running", ", ".join(status.running) or ("nothing" if status.workers_alive else "not known")),
         *(("Closing", f"{closing.climb_id}: {closing_words(closing)}") for closing in status.closings),
         ("Receipts", f"{status.waiting_receipts} waiting" if status.workers_alive else "not known"),
         ("Pending", pending),

@@ -25,7 +25,7 @@ def standing(state: JobState, blockers: Sequence[str] = (), refusal: Verdict | N
     elif state.waits_for == "person":
         clauses.append(f"it waits for a person to run `appliance approve {state.id}`")
     elif state.waits_for == "slot":
-        clauses.append("it waits for a slot")
+        clauses.append("it waits for a slot, or for its route's device or disk")
     elif state.admission and state.admission.job_kind == "climb":
         clauses.append("the climb opens once its baseline has been run and checked")
     return "; ".join(clauses)

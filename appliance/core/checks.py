@@ -75,8 +75,8 @@ def check_inputs_fit(manifest: Manifest, sizes: Iterable[int], entries: int) -> 
             Code.JOB_MALFORMED,
             f"its files take {format_size(taken)} when they are copied to /work, and the route "
             f"{manifest.name} has room for {format_size(limits.room_for_inputs)}",
-            f"the admin can give it more with `{update} --disk SIZE`, or have it read them in place with "
-            f"`{update} --workdir /input`",
+            f"the admin can give it more with `{update} --disk SIZE`, or have it read them in place, "
+            f"read-only, with `{update} --workdir /input`",
         )
 
 

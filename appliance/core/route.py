@@ -15,6 +15,7 @@ WORK_FOLDER = "/work"
 # The one sandbox policy that runs. Earlier ones are only read, in records and in routes not yet pinned again.
 POLICY_VERSION = 3
 MAX_DATASETS = 32
+MIN_MEMORY_BYTES = 16 << 20
 MIN_DISK_BYTES = 64 << 20
 PAGE_BYTES = 4096
 # More than the kernel's memory for one file or folder in a tmpfs; and the share of a disk that has one inode.
@@ -33,7 +34,7 @@ class Limits(Model):
     """What one run may use. Its files are held in memory, and count towards that, unless it has a disk."""
 
     wall_seconds: Annotated[int, Field(ge=1, le=30 * 86400)]
-    memory_bytes: Annotated[_Bytes, Field(ge=16 << 20)]
+    memory_bytes: Annotated[_Bytes, Field(ge=MIN_MEMORY_BYTES)]
     cpu_millis: Annotated[int, Field(ge=10, le=1_024_000)]
     processes: Annotated[int, Field(ge=4, le=1 << 20)]
     output_bytes: Annotated[_Bytes, Field(ge=1)]

@@ -9,6 +9,8 @@ from appliance.core.codes import ApplianceError
 from appliance.core.route import (
     DEVICE_PATTERN,
     MAX_MANIFEST_BYTES,
+    MIN_DISK_BYTES,
+    MIN_MEMORY_BYTES,
     PAGE_BYTES,
     POLICY_VERSION,
     WORK_FOLDER,
@@ -42,6 +44,9 @@ THREAD_VARIABLES = (
 
 def make_limits(**chosen: int | None) -> Limits:
     """Limits by their field names, with a default for each that is missing or None."""
+    for name, least in ("memory", MIN_MEMORY_BYTES), ("disk", MIN_DISK_BYTES):
+        if 0 < (size := chosen.get(f"{name}_bytes") or 0) < least:
+            raise ApplianceError(f"--{name} must be at least {least >> 20}m, and is {size:,} bytes")
     memory = chosen.get("memory_bytes") or DEFAULT_MEMORY_BYTES
     disk = (chosen.get("disk_bytes") or 0) // PAGE_BYTES * PAGE_BYTES or chosen.get("disk_bytes") or 0
     defaults = {

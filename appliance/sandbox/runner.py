@@ -1,5 +1,6 @@
 """One sandbox: parked, checked, launched once, followed, and destroyed."""
 
+import errno
 import logging
 import os
 import posixpath
@@ -68,7 +69,9 @@ class Sandbox:
             disk.check_can_reserve(self.folder)
         # A program finds its own libraries by the name that it was started with.
         program = posixpath.join(manifest.workdir, manifest.argv[0]) if "/" in manifest.argv[0] else "/"
-        needed = {program: os.F_OK} | ({manifest.script.path: os.R_OK} if manifest.script else {})
+        needed = {program: os.F_OK} | {
+            pin.path: os.R_OK for pin in (manifest.interpreter, manifest.script) if pin
+        }
         requests = [protocol.prepare(manifest), *(protocol.access(*each) for each in needed.items())]
         self._hello, answers = self._start(self.spec, requests)
         for path, body in zip([manifest.interpreter.path, *needed], answers, strict=True):
@@ -191,9 +194,11 @@ def _unstartable(manifest: Manifest, path: str, number: int) -> Refusal:
         f"the sandbox's user, nobody, cannot start the route {manifest.name}: {path}: {os.strerror(number)}"
     )
     next_step = (
-        "its program, and any script or interpreter that it needs, must be in the image for all to run"
+        "a script needs a #! line that names a program in the image, and no CRLF line ends"
+        if number in (errno.ENOENT, errno.ENOEXEC)
+        else "all users must be able to read and run its files, so they cannot be under /root"
     )
-    return Refusal(Code.ROUTE_MANIFEST_MISMATCH, cause, f"{next_step}, and so not under /root")
+    return Refusal(Code.ROUTE_MANIFEST_MISMATCH, cause, next_step)
 
 
 def _link_tree(source: Path, target: Path) -> None:

@@ -1,6 +1,7 @@
 """A digest depends on all of its content, and on nothing else."""
 
 import hashlib
+from itertools import takewhile
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from appliance.core.canonical import canonical, load_json
 from appliance.core.job import File, Job, Request
-from appliance.core.route import Manifest, differences
+from appliance.core.route import Limits, Manifest, differences
 from tests.core.samples import DIGEST, MANIFEST, places, with_value
 from tests.support.vectors import VECTORS, needs_vectors
 
@@ -60,11 +61,17 @@ def test_files_are_ordered_by_utf8_and_not_by_utf16_or_by_folder():
 
 
 def test_every_field_of_a_manifest_changes_its_digest_and_is_named_as_the_difference():
-    manifest = Manifest.parse(MANIFEST)
-    assert MANIFEST.keys() == Manifest.model_fields.keys()
-    for path, value in places(MANIFEST):
-        if isinstance(value, int | str) and path != ("schema_version",):
-            other = value + 1 if isinstance(value, int) else value[:-1] + "b"
-            changed = Manifest.parse(with_value(MANIFEST, path, other))
-            assert changed.to_digest() != manifest.to_digest()
-            assert differences(manifest, changed) == [".".join(p for p in path if isinstance(p, str))]
+    limits = MANIFEST["limits"] | {"disk_bytes": 1 << 30, "grace_seconds": 5}
+    one = MANIFEST | {"limits": limits, "device": "example.com/gpu=0", "policy_version": 3}
+    sets = [MANIFEST["dataset"], MANIFEST["dataset"] | {"name": "words"}]
+    several = one | {"dataset": None, "datasets": sets}
+    assert (several.keys(), limits.keys()) == (Manifest.model_fields.keys(), Limits.model_fields.keys())
+    for fields in one, several:
+        manifest = Manifest.parse(fields)
+        for path, value in places(fields):
+            if isinstance(value, int | str) and path != ("schema_version",):
+                other = value + 1 if isinstance(value, int) else value[:-1] + "b"
+                changed = Manifest.parse(with_value(fields, path, other))
+                named = takewhile(lambda part: isinstance(part, str), path)
+                assert changed.to_digest() != manifest.to_digest()
+                assert differences(manifest, changed) == [".".join(named)]

@@ -28,7 +28,7 @@ class Images:
         for image in self._made:
             self.remove(image)
 
-    def make(self, files, *instructions):
+    def make(self, files, *instructions, unreadable=None):
         """`files` maps a path to its bytes, to a link's target as a Path, or to a folder's mode."""
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -39,7 +39,7 @@ class Images:
                 elif isinstance(content, int):
                     member.type, member.mode = tarfile.DIRTYPE, content
                 else:
-                    member.mode, member.size = 0o755, len(content)
+                    member.mode, member.size = 0o711 if name == unreadable else 0o755, len(content)
                 archive.addfile(member, io.BytesIO(content) if member.isfile() else None)
         reply = engine().api.import_image_from_data(packed.getvalue(), changes=list(instructions))
         self._made.append(image := re.search(r"sha256:[0-9a-f]{64}", reply)[0])

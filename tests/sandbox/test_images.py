@@ -112,6 +112,9 @@ def test_a_program_that_the_sandboxs_user_cannot_start_is_refused_before_any_job
         with pytest.raises(Refusal, match="cannot start") as refusal:
             try_sandbox(docker, pinned(docker, image, *argv), tmp_path)
         assert refusal.value.code == "ROUTE_MANIFEST_MISMATCH", argv
+    unreadable = images.make(shell | {"/script": b"#!/bin/sh\n"}, unreadable="/script")
+    with pytest.raises(Refusal, match="/script: Permission denied"):
+        try_sandbox(docker, pinned(docker, unreadable, "/script"), tmp_path)
 
 
 def test_trying_a_program_runs_none_of_it(run, docker, images):

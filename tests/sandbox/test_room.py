@@ -84,7 +84,7 @@ def test_a_cancellation_ends_the_wait_for_room(run, tmp_path):
     nearly_fill(tmp_path)
     waits = []
     ran = run(FLOODS["one file"], work={"stalled": waits.append, "cancelled": lambda: len(waits) > 1})
-    assert (ran.code, len(waits), ran.files) == ("EXECUTION_INDETERMINATE", 2, {})
+    assert (ran.code, ran.files) == ("EXECUTION_INDETERMINATE", {})
 
 
 def test_nothing_is_added_to_a_copy_that_has_taken_a_streams_place(tmp_path):

@@ -20,7 +20,10 @@ from appliance.home.layout import Home
 from appliance.home.log import check_log, unsigned_backwards
 
 _CHECKED_REFUSALS = 25
-_NO_WORKER = "no worker is alive, so receipts wait unspent; run `docker compose up -d` or `appliance serve`"
+_NO_WORKER = (
+    "no worker is alive, so receipts wait unspent, and running jobs are stopped after 10 minutes; "
+    "run `docker compose up -d` or `appliance serve`"
+)
 _PAUSED = "the appliance is paused, so every receipt is refused; `appliance resume` ends that"
 # A heartbeat does not tell the two apart.
 _DRAINING = (
