@@ -180,3 +180,4 @@ def test_a_job_that_waits_for_more_room_than_there_is_can_be_cancelled(faulty):
     eventually(lambda: "disk" in faulty.heartbeat().problems, "the wait")
     faulty.client.cancel(job_id)
     eventually(lambda: not (now := faulty.client.status()).waiting_receipts and not now.problems, "its end")
+    faulty.cli("prune", job_id)
