@@ -144,12 +144,14 @@ def test_nor_does_it_spoil_an_attempt_whose_verdict_waits_for_its_turn(cluster):
     cluster.start("first", command=[sys.executable, "-c", SILENT])
     eventually(lambda: cluster.home.job(later).stdout.exists() and cluster.stdout(later))
     cluster.configure(lease_seconds=5)
-    eventually(lambda: f"{later} was already settled" in cluster.worker_log("first"), "it to be stopped", 45)
+    eventually(lambda: f"{later} was cut short" in cluster.worker_log("second"), "it to be given up", 45)
+    eventually(lambda: not any(cluster.home.work.glob("first/cases/*")), "its result to be recorded")
     assert second.poll() is None and not cluster.home.job(later).verdict.exists()
     for program in cluster.home.work.glob("second/sandboxes/*/input/main.py"):
         program.with_name("go").touch()
 
     assert cluster.wait(later).code is Code.EXECUTION_INDETERMINATE
+    eventually(lambda: f"{later} was already settled" in cluster.worker_log("first"), "it to be stopped")
     cluster.client.fetch(later, cluster.folder / "fetched")
     assert (cluster.folder / "fetched" / "stdout").read_text().startswith("tick\n")
 
