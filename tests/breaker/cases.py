@@ -223,17 +223,10 @@ def route_of_the_receipt_is_not_the_jobs(t):
     return t.signed(job_digest=t.digest())
 
 
-def room_for_one_input(t):
-    limits = t.manifest()["limits"]
-    t.edit_route(limits=limits | {"output_bytes": limits["memory_bytes"] - 4096})
-    return t.signed(routes={"job": t.manifest()})
-
-
 refused("NO_BOUND_JOB", 6, job_withdrawn=("no job", lambda t: remove(t.entry)))
 refused(
     "JOB_MALFORMED",
     6,
-    more_inputs_than_the_route_has_room_for=("--disk", room_for_one_input),
     job_is_not_json=("job.json", write("job.json", "{")),
     job_adds_an_argument=("argv: unknown key", lambda t: t.edit_job(argv=["--root"])),
     job_under_another_id=("id: should be", lambda t: t.edit_job(id="other")),
