@@ -31,6 +31,7 @@ RAISED_BY = {
     "TRUST_ROOT_UNSAFE": "TrustRootUnsafe",
     "TRUST_ROOT_MALFORMED": "TrustRootUnsafe",
     "EXECUTION_INDETERMINATE": "RunIndeterminate",
+    "EXECUTION_NOT_STARTED": "RunIndeterminate",
     "resubmission-variance-farming": "CriticalFinding",
     "gauge-tuning-after-fail": "CriticalFinding",
     "sample-swap-to-hit-target": "CriticalFinding",
