@@ -30,16 +30,23 @@ static int copy_folder(long from, long to) {
     return inputs.size == 0;
 }
 
+/* Let us read an entry. Whether a file is executable stays as it was, since it may be listed again. */
+static void unlock(long folder, const char *name) {
+    struct stat status;
+    if (sys(newfstatat, folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) return;
+    sys(fchmodat, folder, name, S_ISDIR(status.st_mode) ? 0700 : 0600 | (status.st_mode & S_IXUSR));
+}
+
 /* Open a relative path under a place. Once the job is dead, no mode that it has set keeps us out. */
 static long open_under(int place, char *path, int is_dead) {
-    if (is_dead) sys(fchmodat, AT_FDCWD, places[place], 0700);
+    if (is_dead) unlock(AT_FDCWD, places[place]);
     long opened = open_folder(AT_FDCWD, places[place]);
     for (char *name = path, *end; *name && opened >= 0; name = end + (*end == '/')) {
         for (end = name; *end && *end != '/';) end++;
         char separator = *end;
         long parent = opened;
         *end = 0;
-        if (is_dead) sys(fchmodat, parent, name, 0700);
+        if (is_dead) unlock(parent, name);
         opened = sys(openat, parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
         *end = separator;
         sys(close, parent);
