@@ -8,9 +8,6 @@ from appliance.sandbox import policy
 from appliance.sandbox.listing import MAX_DEPTH, MAX_PATH_BYTES, Listing
 from appliance.sandbox.protocol import Ending, Place, Status
 
-# A file system on disk refuses a write before its last block is taken, by up to one large page.
-_FULL_DISK_BYTES = 4 << 20
-
 
 def not_started(cause: object) -> str:
     return f"nothing ran, and the nonce is spent: {cause}"
@@ -25,17 +22,14 @@ def out_of_memory(limits: Limits) -> str:
 
 
 def _cut_places(status: Status, manifest: Manifest) -> set[Place]:
-    """Where a limit may have cut a file short: one that is full, or any if the job printed too much."""
+    """Where a limit may have cut a file short: one that was full, or any if the job printed too much."""
     places = set(Place) if manifest.has_work_folder else {Place.OUTPUT}
-    least = _FULL_DISK_BYTES if manifest.limits.disk_bytes else 1
-    return {each for each in places if status.ending is Ending.FLOODED or 0 <= status.room[each] < least}
+    is_flooded = status.ending is Ending.FLOODED
+    return {each for each in places if is_flooded or status.least_room[each] < policy.FULL_BYTES}
 
 
 def doubtful_places(status: Status, manifest: Manifest) -> set[Place]:
     """Where no file is known to be whole."""
-    # A job that fails on a full disk frees its temporary files as it goes, and so leaves no sign of why.
-    if manifest.limits.disk_bytes and status.ending is Ending.EXITED and status.exit_code:
-        return set(Place)
     return set(Place) if status.ending is Ending.ABANDONED else _cut_places(status, manifest)
 
 

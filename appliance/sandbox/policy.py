@@ -14,6 +14,9 @@ ETC_FILES = {
     "hosts": b"127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox\n",
     "passwd": b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n",
 }
+# A place with less room than this counts as full. A disk refuses a large write before its last block is
+# taken, and filling this much takes long enough for the supervisor to see it.
+FULL_BYTES = 4 << 20
 # A supervisor that hears nothing for this long ends its sandbox.
 PATIENCE_SECONDS = 600
 

@@ -118,8 +118,8 @@ class Status:
     exit_code: int
     oom_kills: int
     seconds: float
-    # By place, once the job is dead: how many more bytes it would take, or -1 if that is not known.
-    room: tuple[int, int]
+    # By place: the fewest free bytes that it has been seen to have.
+    least_room: tuple[int, int]
     streams: list[Printed]
 
     @property

@@ -75,10 +75,9 @@ def test_the_files_on_a_full_disk_are_marked(run):
     assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_OUTPUT_LIMIT", {}, {"early", "cut"})
 
 
-def test_a_file_is_marked_although_the_disk_that_cut_it_short_has_room_again(run):
-    code = "import tempfile; (held := tempfile.TemporaryFile()).write(bytes(30 << 20))\n"
-    ran = run(code + "open('/output/model', 'wb').write(bytes(40 << 20))", disk_bytes=DISK)
-    assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_FAILED", {}, {"model"})
+def test_a_job_that_fails_with_room_to_spare_gets_its_files_back_as_whole(run):
+    ran = run("open('/output/model', 'wb').write(bytes(40 << 20)); sys.exit(1)", disk_bytes=DISK)
+    assert (ran.code, ran.files.keys(), ran.unfinished) == ("EXECUTION_FAILED", {"model"}, {})
 
 
 def test_the_room_for_a_jobs_results_is_held_until_they_are_stored(run, tmp_path, monkeypatch):

@@ -164,6 +164,21 @@ os.system(f'head -c {{room - 8192}} /dev/zero >{place}/first; head -c 99999 /dev
     assert "unfinished/cut" in [output.path for output in ran.outputs]
 
 
+@pytest.mark.parametrize("limit", ["output_bytes", "disk_bytes"])
+@pytest.mark.parametrize("place", ["/output", "/work"])
+def test_a_file_is_marked_though_the_folder_that_cut_it_short_has_room_again(run, place, limit):
+    code = f"""
+import tempfile
+os.chdir({place!r})
+with tempfile.TemporaryFile(dir='.', buffering=0) as scratch:
+    for _ in range((os.statvfs('.').f_bavail >> 8) - 12): scratch.write(bytes(1 << 20))
+    open('model', 'wb', buffering=0).write(bytes(40 << 20))
+"""
+    ran = run(code, memory_bytes=256 * MIB, **{limit: 64 * MIB})
+    assert (ran.code, ran.exit_code, ran.files) == ("EXECUTION_OUTPUT_LIMIT", 0, {})
+    assert 0 < len(ran.unfinished["model"]) < 40 * MIB
+
+
 def test_files_that_pass_the_limit_together_come_whole_or_not_at_all(run):
     code = "for at, size in ('/output/a', 700_000), ('b', 600_000), ('c', 9): open(at, 'w').write('x' * size)"
     ran = run(code, output_bytes=MIB)

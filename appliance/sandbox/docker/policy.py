@@ -18,8 +18,9 @@ _PRIORITY_ULIMITS = ("nice", "rtprio")
 
 
 def _output_room(limits: Limits, spare_bytes: int = 0) -> str:
-    """A tmpfs's options, with one page and one file of room past each limit, so that going over it shows."""
-    size = (limits.output_bytes + spare_bytes + 2 * PAGE_BYTES - 1) // PAGE_BYTES * PAGE_BYTES
+    """A tmpfs's options, with some room past each limit, so that going over it shows."""
+    size = limits.output_bytes + spare_bytes
+    size += -size % PAGE_BYTES + policy.FULL_BYTES
     inodes = limits.output_files + spare_bytes // MEMORY_BYTES_PER_FILE + 2
     return f"{_WRITABLE},mode=0700,size={size},nr_inodes={inodes}"
 

@@ -28,7 +28,7 @@ static struct { int64_t phase, ending, status, oom_kills, micros; } report;
 /* A stream is kept in `spool`, from the first byte that the worker has not stored to the last that was printed. */
 static struct stream { int pipe[2]; long spool, first, end; } streams[2];
 
-static long text, main_process, wall, started, stop_at = NEVER, kill_at = NEVER, is_ending;
+static long text, main_process, wall, started, stop_at = NEVER, kill_at = NEVER, look_at = NEVER, is_ending;
 
 static int is_alive(void) {
     return report.phase == COPYING || report.phase == RUNNING;
@@ -90,7 +90,7 @@ static void give_way(void) {
 
 static void start_program(void) {
     report.phase = RUNNING;
-    stop_at = (started = micros()) + wall;
+    look_at = started = micros(), stop_at = started + wall;
     if ((main_process = must(sys(clone, SIGCHLD)))) return;
     uint64_t no_signals = 0;
     must(sys(rt_sigprocmask, SIG_SETMASK, &no_signals, 0, 8));
@@ -169,6 +169,7 @@ static int reap(void) {
 static void tend_job(void) {
     if (!is_alive()) return;
     if (reap()) {
+        if (micros() >= look_at) look_at = micros() + look_at_room(route.has_work);
         if (micros() >= stop_at) end_job(TIMED_OUT, route.grace);
         if (is_thrashing()) report.oom_kills = 1, end_job(EXITED, 0);
         if (micros() >= kill_at) sys(kill, -1, SIGKILL), kill_at = NEVER;
@@ -176,6 +177,7 @@ static void tend_job(void) {
     }
     report.micros = started ? micros() - started : 0;
     report.oom_kills += count_oom_kills();
-    report.phase = ENDED, kill_at = NEVER;
+    look_at_room(route.has_work);
+    report.phase = ENDED, kill_at = look_at = NEVER;
     while (spool(&streams[0]) || spool(&streams[1])) {}
 }

@@ -26,10 +26,10 @@ static long count_oom_kills(void) {
 /* A job with no memory left may never be killed for it: the kernel evicts its code and reads it back for ever.
  * That shows as seconds on end of major faults, with next to nothing cached. */
 static int is_thrashing(void) {
-    static long look_at, faults, seconds;
-    if (micros() < look_at) return 0;
-    long before = faults, is_first = !look_at;
-    look_at = micros() + SECOND;
+    static long count_at, faults, seconds;
+    if (micros() < count_at) return 0;
+    long before = faults, is_first = !count_at;
+    count_at = micros() + SECOND;
     if (is_first) return 0;
     faults = MEMORY("pgmajfault");
     int starved = faults - before > 50 && MEMORY("active_file") + MEMORY("inactive_file") < 1 << 20;

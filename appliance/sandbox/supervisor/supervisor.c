@@ -62,10 +62,10 @@ static void answer_with(const void *body, long size) {
 }
 
 static void answer_watch(void) {
-    struct { int64_t room[2], first[2], end[2]; } more;
+    struct { int64_t least_room[2], first[2], end[2]; } more;
     long size = sizeof report + sizeof more;
     for (int i = 0; i < 2; i++) {
-        more.room[i] = is_dead() ? room_in(i) : -1;
+        more.least_room[i] = least_room[i];
         more.first[i] = streams[i].first, more.end[i] = streams[i].end;
         size += must(sys(pread64, streams[i].spool, reply.body + size, MOST_PRINTED, streams[i].first));
     }
@@ -167,7 +167,7 @@ static int serve(void) {
 
 /* Wait for a request, room for an answer, something printed, a child's death or the next time limit. */
 static void await(long children, int is_busy) {
-    long now = micros(), wake = smaller(smaller(stop_at, kill_at), now + SECOND);
+    long now = micros(), wake = smaller(smaller(stop_at, kill_at), smaller(look_at, now + SECOND));
     if (watch.tag) wake = smaller(wake, watch.due);
     long left = is_busy || wake < now ? 0 : wake - now;
     int is_printing = is_alive() && has_room_to_print();

@@ -72,26 +72,22 @@ def slot_for(climb: OpenedClimb, copy: Copy) -> Slot:
     climb.copy_from_plan("scorer", copy)
     require_room(copy.folder, room.for_one_run(climb.receipt, climb.signed_plan))
     has_engine_left = climb.site.routes.backend.watch()
-    return _slot(climb, comparison, copy, method, warm_up=climb.state.is_timing, is_blameless=has_engine_left)
+    warm_up = climb.state.is_timing
+    return _slot(climb, comparison, copy, method, warm_up, is_blameless=lambda lost: has_engine_left())
 
 
 def resumed_slot(climb: OpenedClimb, copy: Copy, launched: Container[str]) -> Slot:
     """A method is never launched again, so it needs no files."""
     comparison = _in_hand(climb.state, copy.job.id)
     method = None if comparison.kind == "exact" else copy.folder / "method"
-    outcomes: list[Outcome] = []
     # Once the run that counts has been launched, its warm-up is known to have passed.
     warm_up = "warm-up" in launched and "candidate" not in launched
-    slot = _slot(climb, comparison, copy, method, warm_up, is_blameless=lambda: outcomes[-1].was_cut_off)
+    slot = _slot(climb, comparison, copy, method, warm_up, is_blameless=lambda lost: lost.was_cut_off)
 
     def perform(run: Run) -> Settlement:
-        def noted(*arguments: Any, **named: Any) -> Outcome:
-            outcomes.append(run(*arguments, **named))
-            return outcomes[-1]
-
         if not method:
             climb.retry_write(partial(_copy_method, climb, comparison, copy))
-        return slot.perform(noted)
+        return slot.perform(run)
 
     return replace(slot, perform=perform, confirm=lambda root: _check_data(climb, comparison))
 
@@ -113,7 +109,7 @@ def _slot(
     copy: Copy,
     method: Path | None,
     warm_up: bool,
-    is_blameless: Callable[[], bool],
+    is_blameless: Callable[[Outcome], bool],
 ) -> Slot:
     """`is_blameless` says whether a run whose outcome is unknown was lost by no act of its method."""
     planned = comparison.todo[0]
@@ -137,7 +133,8 @@ def _slot(
         )
         # Of the method's sandbox or the scorer's.
         was_not_launched = scored.code in (Code.ROUTE_CHANGED_AFTER_AUTHORIZATION, Code.EXECUTION_NOT_STARTED)
-        if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and is_blameless()):
+        last = scored.scorer or scored.candidate
+        if was_not_launched or (scored.code is Code.EXECUTION_INDETERMINATE and is_blameless(last)):
             return Settlement(code=scored.code, detail=scored.detail, interrupted=True)
         return climb.retry_write(partial(_settlement, climb, comparison, copy, scored))
 
