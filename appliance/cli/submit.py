@@ -104,7 +104,7 @@ def send(
 def report(client: Client, submitted: submission.Submission) -> None:
     for line in submission.notes(submitted):
         note(printable(line))
-    for line in submission.warnings(client.transport, submitted):
+    for line in submitted.warnings:
         note_warning(line)
 
 

@@ -103,7 +103,7 @@ class Client:
                 retry=retry,
                 progress=progress,
             )
-            for sentence in submission.warnings(self.transport, submitted):
+            for sentence in submitted.warnings:
                 warn(sentence)
         elif from_jobs or retry or isinstance(grant, str):
             raise ApplianceError(f"from_jobs, grant and retry are for a job, not for a {kind}")

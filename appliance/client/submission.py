@@ -84,6 +84,10 @@ def submit_job(
     if manifest := transport.identity().routes.get(request.route):
         sizes = [file.size for each in (input.files if input else [], earlier.files) for file in each]
         check_inputs_fit(manifest, sizes, count_entries(paths))
+    lacking = [
+        f"the route {request.route} runs {path}, which is not among the job's files"
+        for path in (missing_scripts(manifest, set(paths)) if manifest else [])
+    ]
     files = list_files(input, earlier.files, progress) if holding else []
     holder_file = holding.sign(transport, request, files) if holding else None
     try:
@@ -97,9 +101,9 @@ def submit_job(
             unused = [
                 f"{request.id} is not put under the grant {holding.grant_id}; for that, give it a new id"
             ]
-        return Submission(request, None, True, paths, brought, unused)
+        return Submission(request, None, True, paths, brought, unused + lacking)
     grant_id = holding.grant_id if holding else None
-    return Submission(request, grant_id, False, paths, brought, warnings + earlier.warnings)
+    return Submission(request, grant_id, False, paths, brought, warnings + earlier.warnings + lacking)
 
 
 def list_files(
@@ -139,13 +143,3 @@ def notes(submission: Submission) -> list[str]:
     if submission.grant:
         said.append(f"{submission.id} is signed under the grant {submission.grant}.")
     return said
-
-
-def warnings(transport: Transport, submission: Submission) -> list[str]:
-    """Its own warnings, and one for each script that the route's argv names and the job lacks."""
-    manifest = transport.identity().routes.get(submission.request.route)
-    missing = missing_scripts(manifest, set(submission.paths)) if manifest else []
-    return submission.warnings + [
-        f"the route {submission.request.route} runs {path}, which is not among the job's files"
-        for path in missing
-    ]

@@ -6,7 +6,7 @@ from appliance.core.units import format_duration
 from appliance.core.verdict import OutputLimit
 from appliance.sandbox import policy
 from appliance.sandbox.listing import MAX_DEPTH, MAX_PATH_BYTES, Listing
-from appliance.sandbox.protocol import Ending, Place, Status
+from appliance.sandbox.protocol import Ending, Status
 
 
 def not_started(cause: object) -> str:
@@ -21,16 +21,9 @@ def out_of_memory(limits: Limits) -> str:
     return f"it needed more than its {limits.memory_bytes} bytes of memory"
 
 
-def _cut_places(status: Status, manifest: Manifest) -> set[Place]:
-    """Where a limit may have cut a file short: one that was full, or any if the job printed too much."""
-    places = set(Place) if manifest.has_work_folder else {Place.OUTPUT}
-    is_flooded = status.ending is Ending.FLOODED
-    return {each for each in places if is_flooded or status.least_room[each] < policy.FULL_BYTES}
-
-
-def doubtful_places(status: Status, manifest: Manifest) -> set[Place]:
-    """Where no file is known to be whole."""
-    return set(Place) if status.ending is Ending.ABANDONED else _cut_places(status, manifest)
+def is_cut_short(status: Status) -> bool:
+    """Whether none of the job's files is known to be whole."""
+    return status.was_full or status.ending in (Ending.FLOODED, Ending.ABANDONED)
 
 
 def _limit_passed(status: Status, found: Listing, manifest: Manifest) -> tuple[OutputLimit, str] | None:
@@ -43,9 +36,9 @@ def _limit_passed(status: Status, found: Listing, manifest: Manifest) -> tuple[O
         return "path", f"its output has a path of more than {MAX_DEPTH} levels"
     if found.too_long:
         return "path", f"its output has a path of more than {MAX_PATH_BYTES} bytes"
-    if (is_full := bool(_cut_places(status, manifest))) and limits.disk_bytes:
+    if status.was_full and limits.disk_bytes:
         return "bytes", f"it filled its disk of {limits.disk_bytes} bytes"
-    if is_full or found.too_large:
+    if status.was_full or found.too_large:
         return "bytes", f"its output takes more than {limits.output_bytes} bytes"
     return None
 

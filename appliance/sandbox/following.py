@@ -84,21 +84,19 @@ class Follower:
         self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
         # A job that was stopped before its program began has only parts of its inputs in /work.
         found = list_files(self._ask, manifest, is_dead=True) if status.seconds else Listing()
-        cut = ending.doubtful_places(status, manifest)
-        whole = [file for file in found.files if file.place not in cut]
-        outputs = printed + self._store(whole, [file for file in found.files if file.place in cut])
+        outputs = printed + self._store(found.files, are_whole=not ending.is_cut_short(status))
         code, detail, limit = ending.judge(status, found, manifest, self._work.wall_seconds)
         outcome = Outcome(code, detail, status.exit_code, status.seconds, outputs, output_limit=limit)
         return replace(outcome, was_cut_off=status.ending is Ending.ABANDONED)
 
-    def _store(self, whole: list[JobFile], unfinished: list[JobFile]) -> list[Output]:
+    def _store(self, files: list[JobFile], *, are_whole: bool) -> list[Output]:
         def store(files: list[JobFile], folder: Path, shown_as: str) -> list[Output]:
             return self._retry_transient(partial(store_files, self._ask, files, folder, shown_as, room))
 
         work, room = self._work, self._sandbox.folder
-        outputs = store(whole, work.output or work.results / OUTPUT, OUTPUT)
-        if unfinished and not work.output:
-            outputs += store(unfinished, work.results / UNFINISHED, UNFINISHED)
+        outputs = store(files if are_whole else [], work.output or work.results / OUTPUT, OUTPUT)
+        if files and not (are_whole or work.output):
+            outputs += store(files, work.results / UNFINISHED, UNFINISHED)
         else:
             remove(work.results / UNFINISHED)
         disk.let_go(room, disk.held(room))
@@ -125,7 +123,7 @@ class Follower:
         try:
             self._retry_transient(self._sandbox.reopen)
             if files := list_files(self._ask, self._manifest, is_dead=True).files:
-                self._store(files, [])
+                self._store(files, are_whole=True)  # Beside the mirror, which `outputs_of_lost_run` merges.
         except (Lost, ApplianceError, OSError) as error:
             log.warning("%s: its disk could not be read: %s", self._work.job_id, _describe_fault(error))
 

@@ -14,9 +14,6 @@ ETC_FILES = {
     "hosts": b"127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox\n",
     "passwd": b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n",
 }
-# A place with less room than this counts as full. A disk refuses a large write before its last block is
-# taken, and filling this much takes long enough for the supervisor to see it.
-FULL_BYTES = 4 << 20
 # A supervisor that hears nothing for this long ends its sandbox.
 PATIENCE_SECONDS = 600
 
@@ -28,6 +25,15 @@ def is_own_path(path: str) -> bool:
 def backlog_bytes(limits: Limits) -> int:
     """How much a job may print while no worker takes it, before it has to wait."""
     return limits.memory_bytes // 16
+
+
+def spare_bytes(limits: Limits) -> int:
+    """The room that /output and /work have past their limits. A job that begins on it is killed.
+
+    A write that failed would leave no trace once the job had freed the room. So in memory none can fail:
+    the memory runs out first. A disk refuses a large write a little early, and only after flushing its cache.
+    """
+    return 4 << 20 if limits.disk_bytes else limits.memory_bytes
 
 
 def data_places(manifest: Manifest, *, in_climb: bool) -> dict[str, DatasetPin]:

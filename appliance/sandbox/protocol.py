@@ -1,9 +1,9 @@
 """What a worker says to a supervisor, and what it is told. It is the same on every back end.
 
-A request is a tag, a kind, six numbers and some data. It is sent with the byte stuffing of RFC 1055, so that
-one which is cut short can be dropped. An answer is that tag, a size and a body. A supervisor speaks only to
-answer, and the tags are random, so whatever it still had to say to an earlier worker is skipped. Once a job
-is launched, every request can be made again. A request's data and an answer's body are opaque to this
+A request is a tag, a kind, seven numbers and some data. It is sent with the byte stuffing of RFC 1055, so
+that one which is cut short can be dropped. An answer is that tag, a size and a body. A supervisor speaks only
+to answer, and the tags are random, so whatever it still had to say to an earlier worker is skipped. Once a
+job is launched, every request can be made again. A request's data and an answer's body are opaque to this
 framing, which leaves room to encrypt them.
 """
 
@@ -30,7 +30,7 @@ _TEXT_BYTES = 1 << 16
 _NO_ANSWER = bytes(8)
 _END, _ESCAPE = b"\xc0", b"\xdb"
 _HEADER_BYTES = 16
-_STATUS, _LISTED = struct.Struct("<11q"), struct.Struct("<6q")
+_STATUS, _LISTED = struct.Struct("<10q"), struct.Struct("<6q")
 _MOST_PRINTED = MOST_BODY // 4
 
 
@@ -44,7 +44,7 @@ class Request:
     tag: bytes = field(default_factory=lambda: os.urandom(8))
 
     def encode(self) -> bytes:
-        plain = self.tag + struct.pack("<7q", self.kind, *(*self.numbers, *[0] * 6)[:6]) + self.data
+        plain = self.tag + struct.pack("<8q", self.kind, *(*self.numbers, *[0] * 7)[:7]) + self.data
         return plain.replace(_ESCAPE, _ESCAPE + b"\xdd").replace(_END, _ESCAPE + b"\xdc") + _END
 
 
@@ -70,7 +70,8 @@ def prepare(manifest: Manifest) -> Request:
     limits, variables = manifest.limits, [f"{name}={value}" for name, value in sorted(manifest.env.items())]
     words = "".join(f"{word}\0" for word in (*variables, manifest.interpreter.path, *manifest.argv))
     numbers = len(variables), limits.output_bytes, policy.backlog_bytes(limits), manifest.has_work_folder
-    return Request(Kind.PREPARE, (*numbers, limits.grace_seconds, policy.PATIENCE_SECONDS), words.encode())
+    more = limits.grace_seconds, policy.PATIENCE_SECONDS, policy.spare_bytes(limits)
+    return Request(Kind.PREPARE, (*numbers, *more), words.encode())
 
 
 def access(path: str, mode: int) -> Request:
@@ -118,8 +119,8 @@ class Status:
     exit_code: int
     oom_kills: int
     seconds: float
-    # By place: the fewest free bytes that it has been seen to have.
-    least_room: tuple[int, int]
+    # Whether /output or /work has been past its limit, at which the job is killed.
+    was_full: bool
     streams: list[Printed]
 
     @property
@@ -130,13 +131,13 @@ class Status:
 
 
 def read_status(body: bytes) -> Status:
-    phase, ending, wait_status, oom_kills, micros, *more = _STATUS.unpack_from(body)
+    phase, ending, wait_status, oom_kills, micros, was_full, *more = _STATUS.unpack_from(body)
     streams, at = [], _STATUS.size
-    for first, end in zip(more[2:4], more[4:], strict=True):
+    for first, end in zip(more[:2], more[2:], strict=True):
         streams.append(Printed(first, body[at : (at := at + min(end - first, _MOST_PRINTED))], end))
     code = os.waitstatus_to_exitcode(wait_status)
     exit_code, seconds = code if code >= 0 else 128 - code, round(micros / 1e6, 4)
-    return Status(Phase(phase), Ending(ending), exit_code, oom_kills, seconds, (more[0], more[1]), streams)
+    return Status(Phase(phase), Ending(ending), exit_code, oom_kills, seconds, bool(was_full), streams)
 
 
 def list_folder(place: Place, path: bytes, position: int = 0) -> Request:

@@ -9,7 +9,7 @@ import pytest
 
 from appliance.core.codes import Code
 from appliance.home.room import MIN_FREE_BYTES
-from appliance.sandbox import results
+from appliance.sandbox import policy, results
 from tests.climb.climber import Climber, solver
 from tests.support.home import eventually
 from tests.survival.faulty import HELD, FaultyAppliance, filled, small_disk
@@ -41,7 +41,8 @@ def test_a_job_writes_more_than_its_memory_and_gets_it_back(run):
     assert ran.outputs[2].digest == f"sha256:{expected}"
 
 
-def test_no_way_of_writing_passes_the_cap(run):
+def test_no_way_of_writing_passes_the_cap(run, monkeypatch):
+    monkeypatch.setattr(policy, "spare_bytes", lambda limits: 0)  # So that only the cap stops it.
     code = """
 import mmap, tempfile
 def plain(at, block):

@@ -153,30 +153,26 @@ def test_a_fault_of_the_workers_after_the_launch_is_an_outcome(run):
 
 
 @pytest.mark.parametrize("place", ["/output", "/work"])
-def test_a_file_that_a_full_folder_cut_short_is_marked_though_the_job_hides_the_error(run, place):
-    code = f"""{BEGIN}
-room = os.statvfs({place!r}).f_bavail * 4096
-os.system(f'head -c {{room - 8192}} /dev/zero >{place}/first; head -c 99999 /dev/zero >{place}/cut; true')
-"""
-    ran = run(code, output_bytes=MIB)
-    assert (ran.code, ran.exit_code, ran.output_limit) == ("EXECUTION_OUTPUT_LIMIT", 0, "bytes")
-    assert (len(ran.unfinished["cut"]), ran.files.keys()) == (8192, {"part"} if place == "/work" else set())
-    assert "unfinished/cut" in [output.path for output in ran.outputs]
+@pytest.mark.parametrize("limit", ["output_bytes", "disk_bytes"])
+def test_a_job_that_fills_a_folder_is_killed_and_all_its_files_are_marked(run, place, limit):
+    code = f"{BEGIN}os.system('cat /dev/zero >{place}/cut'); time.sleep(999)"
+    ran = run(code, memory_bytes=256 * MIB, **{limit: 64 * MIB if limit == "disk_bytes" else MIB // 2})
+    assert (ran.code, ran.exit_code, ran.output_limit) == ("EXECUTION_OUTPUT_LIMIT", 137, "bytes")
+    assert (ran.files, ran.unfinished["part"]) == ({}, b"half")
+    assert "unfinished/part" in [output.path for output in ran.outputs]
 
 
 @pytest.mark.parametrize("limit", ["output_bytes", "disk_bytes"])
-@pytest.mark.parametrize("place", ["/output", "/work"])
-def test_a_file_is_marked_though_the_folder_that_cut_it_short_has_room_again(run, place, limit):
-    code = f"""
+def test_no_short_file_passes_for_whole_though_the_job_hides_the_error_and_frees_the_room(run, limit):
+    code = """
 import tempfile
-os.chdir({place!r})
-with tempfile.TemporaryFile(dir='.', buffering=0) as scratch:
-    for _ in range((os.statvfs('.').f_bavail >> 8) - 12): scratch.write(bytes(1 << 20))
-    open('model', 'wb', buffering=0).write(bytes(40 << 20))
+with tempfile.TemporaryFile(dir='/output', buffering=0) as scratch:
+    scratch.write(bytes(12 << 20))
+    open('/output/model', 'wb', buffering=0).write(bytes(60 << 20))
 """
     ran = run(code, memory_bytes=256 * MIB, **{limit: 64 * MIB})
-    assert (ran.code, ran.exit_code, ran.files) == ("EXECUTION_OUTPUT_LIMIT", 0, {})
-    assert 0 < len(ran.unfinished["model"]) < 40 * MIB
+    whole = {name: len(data) for name, data in ran.files.items()}
+    assert (ran.code, whole) in [("EXECUTION_OUTPUT_LIMIT", {}), ("EXECUTION_COMPLETED", {"model": 60 * MIB})]
 
 
 def test_files_that_pass_the_limit_together_come_whole_or_not_at_all(run):

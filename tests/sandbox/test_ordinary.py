@@ -48,7 +48,7 @@ NEEDS = {
 }
 WALLS = {
     "read-only /etc files": ("assert not os.statvfs('/etc/passwd').f_flag & os.ST_RDONLY", writable_mounts),
-    "size of /work": ("assert os.statvfs('.').f_blocks * 4096 >= 128 << 20", unbounded_work),
+    "size of /work": ("assert os.statvfs('.').f_blocks * 4096 >= 256 << 20", unbounded_work),
     "files in /work": ("assert os.statvfs('.').f_files > 50_000", unbounded_work),
     "size of /dev/shm": ("open('/dev/shm/x', 'wb').write(bytes(33 << 20))", host(ShmSize=64 * MIB)),
 }

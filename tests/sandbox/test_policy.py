@@ -138,10 +138,12 @@ def test_the_daemon_may_add_a_ulimit_but_change_none_of_ours_and_raise_no_priori
         assert policy.departures(config, inspected, is_filtered=True) == expected, case
 
 
-def test_a_flood_past_the_limit_is_not_stored_even_if_the_supervisor_lets_it_through(
-    run, monkeypatch, python
-):
+def test_a_flood_past_the_limit_is_not_stored_even_if_the_supervisor_lets_it_through(run, monkeypatch):
+    def lenient(manifest):
+        limits = manifest.limits.model_copy(update={"output_bytes": 9 * MIB})
+        return manifest.model_copy(update={"limits": limits})
+
     prepare = protocol.prepare
-    monkeypatch.setattr(protocol, "prepare", lambda _: prepare(python))
+    monkeypatch.setattr(protocol, "prepare", lambda manifest: prepare(lenient(manifest)))
     ran = run("sys.stdout.buffer.write(bytes(1 << 21))", output_bytes=MIB)
     assert (ran.code, len(ran.stdout)) == ("EXECUTION_INDETERMINATE", MIB)

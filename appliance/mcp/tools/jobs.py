@@ -50,7 +50,7 @@ class JobTools(BaseTools):
                 self._transport, request, selection, retry=retry, from_jobs=from_jobs or (), grant=grant
             )
         notes = selection.notes() + submission.notes(submitted)
-        warnings = submission.warnings(self._transport, submitted)
+        warnings = submitted.warnings
         return {"id": submitted.id} | present(grant=submitted.grant, notes=notes, warnings=warnings)
 
     def run_job(

@@ -17,11 +17,11 @@ _OPEN_FILES = 16384
 _PRIORITY_ULIMITS = ("nice", "rtprio")
 
 
-def _output_room(limits: Limits, spare_bytes: int = 0) -> str:
-    """A tmpfs's options, with some room past each limit, so that going over it shows."""
-    size = limits.output_bytes + spare_bytes
-    size += -size % PAGE_BYTES + policy.FULL_BYTES
-    inodes = limits.output_files + spare_bytes // MEMORY_BYTES_PER_FILE + 2
+def _output_room(limits: Limits, for_inputs: int = 0) -> str:
+    """A tmpfs's options, with room past each limit, so that going over it shows."""
+    size = limits.output_bytes + for_inputs
+    size += -size % PAGE_BYTES + policy.spare_bytes(limits)
+    inodes = limits.output_files + for_inputs // MEMORY_BYTES_PER_FILE + 2
     return f"{_WRITABLE},mode=0700,size={size},nr_inodes={inodes}"
 
 

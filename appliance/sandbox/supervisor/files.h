@@ -113,20 +113,9 @@ static long read_file(char *into, long most, int place, char *path, long offset,
     return count < 0 ? 0 : count;
 }
 
-/* By place: the least room, in bytes, that it has been seen to have. One with no limit to tell of keeps INT64_MAX. */
-static int64_t least_room[2] = {INT64_MAX, INT64_MAX};
-
-/* A job may fill a place and free it again, which leaves no trace. So we look again before the fastest writer
- * could have taken the room that is left. Returns the microseconds until then. */
-static long look_at_room(int has_work) {
-    enum { MOST_BYTES_A_MICRO = 8192, LEAST_MICROS = 500 };
-    long micros_left = SECOND;
-    for (int place = IN_OUTPUT; place <= (has_work ? IN_WORK : IN_OUTPUT); place++) {
-        struct statfs space;
-        if (sys(statfs, places[place], &space) < 0 || !space.f_blocks) continue;
-        long room = space.f_bavail * space.f_bsize;
-        least_room[place] = smaller(least_room[place], room);
-        micros_left = smaller(micros_left, room / MOST_BYTES_A_MICRO);
-    }
-    return micros_left < LEAST_MICROS ? LEAST_MICROS : micros_left;
+/* The bytes that can still be written to a place, or INT64_MAX if it has no limit to tell of. */
+static long room_in(int place) {
+    struct statfs space;
+    if (sys(statfs, places[place], &space) < 0 || !space.f_blocks) return INT64_MAX;
+    return space.f_bavail * space.f_bsize;
 }

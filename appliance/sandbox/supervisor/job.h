@@ -19,11 +19,11 @@ enum { EXITED, TIMED_OUT, STOPPED, FLOODED, ABANDONED, NOT_COPIED };
 /* What the route asks for. */
 static struct {
     char *program, **argv, **variables;
-    long printed_bytes, backlog_bytes, grace, has_work;
+    long printed_bytes, backlog_bytes, spare_bytes, grace, has_work;
 } route;
 
 /* What the worker is told of the job. */
-static struct { int64_t phase, ending, status, oom_kills, micros; } report;
+static struct { int64_t phase, ending, status, oom_kills, micros, was_full; } report;
 
 /* A stream is kept in `spool`, from the first byte that the worker has not stored to the last that was printed. */
 static struct stream { int pipe[2]; long spool, first, end; } streams[2];
@@ -149,6 +149,14 @@ static int has_room_to_print(void) {
     return streams[0].end - streams[0].first + streams[1].end - streams[1].first < route.backlog_bytes;
 }
 
+/* End a job that has begun on a place's spare room. Look again before the fastest writer could get there. */
+static void look_at_room(void) {
+    enum { MOST_BYTES_A_MICRO = 8192, LEAST_MICROS = 1000 };
+    long left = smaller(room_in(IN_OUTPUT), route.has_work ? room_in(IN_WORK) : INT64_MAX) - route.spare_bytes;
+    if (left < 0) report.was_full = 1, end_job(EXITED, 0);
+    look_at = micros() + LEAST_MICROS + (left < 0 ? 0 : left / MOST_BYTES_A_MICRO);
+}
+
 /* Collect dead children. Returns whether any is left. */
 static int reap(void) {
     for (int status;;) {
@@ -169,7 +177,7 @@ static int reap(void) {
 static void tend_job(void) {
     if (!is_alive()) return;
     if (reap()) {
-        if (micros() >= look_at) look_at = micros() + look_at_room(route.has_work);
+        if (micros() >= look_at) look_at_room();
         if (micros() >= stop_at) end_job(TIMED_OUT, route.grace);
         if (is_thrashing()) report.oom_kills = 1, end_job(EXITED, 0);
         if (micros() >= kill_at) sys(kill, -1, SIGKILL), kill_at = NEVER;
@@ -177,7 +185,7 @@ static void tend_job(void) {
     }
     report.micros = started ? micros() - started : 0;
     report.oom_kills += count_oom_kills();
-    look_at_room(route.has_work);
+    look_at_room();
     report.phase = ENDED, kill_at = look_at = NEVER;
     while (spool(&streams[0]) || spool(&streams[1])) {}
 }

@@ -16,9 +16,9 @@ enum { HELLO, PREPARE, ACCESS, TEXT, LAUNCH, RETIRE, WATCH, STOP, LIST, READ, AC
 enum { END = 0xC0, ESCAPE = 0xDB, ESCAPED_END = 0xDC, ESCAPED_ESCAPE = 0xDD };
 enum { MOST_DATA = 1 << 17, MOST_BODY = 1 << 18, MOST_PRINTED = MOST_BODY / 4, WATCH_MICROS = SECOND / 5 };
 
-static struct { int64_t tag, kind, numbers[6]; char data[MOST_DATA + 1]; } request;
+static struct { int64_t tag, kind, numbers[7]; char data[MOST_DATA + 1]; } request;
 static struct { int64_t tag, size; char body[MOST_BODY]; } reply;
-enum { REQUEST_HEADER = 64, REPLY_HEADER = 16 };
+enum { REQUEST_HEADER = 72, REPLY_HEADER = 16 };
 
 static unsigned char arrived[1 << 16];
 static long arrived_size, arrived_at, data_size, unsent, sent;
@@ -62,10 +62,9 @@ static void answer_with(const void *body, long size) {
 }
 
 static void answer_watch(void) {
-    struct { int64_t least_room[2], first[2], end[2]; } more;
+    struct { int64_t first[2], end[2]; } more;
     long size = sizeof report + sizeof more;
     for (int i = 0; i < 2; i++) {
-        more.least_room[i] = least_room[i];
         more.first[i] = streams[i].first, more.end[i] = streams[i].end;
         size += must(sys(pread64, streams[i].spool, reply.body + size, MOST_PRINTED, streams[i].first));
     }
@@ -91,7 +90,7 @@ static long prepare(const int64_t *numbers) {
     route.variables = starts, route.program = starts[variables], route.argv = starts + variables + 1;
     starts[variables] = 0;
     route.printed_bytes = numbers[1], route.backlog_bytes = numbers[2], route.has_work = numbers[3];
-    route.grace = numbers[4] * SECOND, patience = numbers[5] * SECOND;
+    route.grace = numbers[4] * SECOND, patience = numbers[5] * SECOND, route.spare_bytes = numbers[6];
     preload();
     return try_program();
 }
