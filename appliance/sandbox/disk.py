@@ -56,7 +56,7 @@ def require_free_room(work: Path, manifests: Collection[Manifest]) -> None:
             raise
         names = " and ".join(dict.fromkeys(each.name for each in manifests if each.limits.disk_bytes))
         waits = f"a job on {names} waits for {format_size(needed)} of free disk"
-        if any(work.glob(f"*/sandboxes/*/{_HELD_FILE}")):
+        if any(work.glob(f"*/*/*/{_HELD_FILE}")):
             raise Busy("disk", f"{waits}, which other jobs hold") from None
         raise Unavailable("disk", f"{waits}; make room, as with `appliance prune`") from None
 

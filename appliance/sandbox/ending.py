@@ -21,9 +21,12 @@ def out_of_memory(limits: Limits) -> str:
     return f"it needed more than its {limits.memory_bytes} bytes of memory"
 
 
-def is_cut_short(status: Status) -> bool:
+def is_cut_short(status: Status, limits: Limits) -> bool:
     """Whether none of the job's files is known to be whole."""
-    return status.was_full or status.ending in (Ending.FLOODED, Ending.ABANDONED)
+    # Files in memory count towards it. And a disk may have been filled and freed between two looks.
+    may_have_lacked_room = status.oom_kills or (limits.disk_bytes and status.ending is Ending.EXITED)
+    has_failed = bool(status.exit_code and may_have_lacked_room)
+    return has_failed or status.was_full or status.ending in (Ending.FLOODED, Ending.ABANDONED)
 
 
 def _limit_passed(status: Status, found: Listing, manifest: Manifest) -> tuple[OutputLimit, str] | None:

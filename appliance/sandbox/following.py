@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from appliance.core.codes import ApplianceError, Code, Refusal, Unavailable
@@ -84,21 +83,22 @@ class Follower:
         self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
         # A job that was stopped before its program began has only parts of its inputs in /work.
         found = list_files(self._ask, manifest, is_dead=True) if status.seconds else Listing()
-        outputs = printed + self._store(found.files, are_whole=not ending.is_cut_short(status))
+        outputs = printed + self._store(
+            found.files, are_whole=not ending.is_cut_short(status, manifest.limits)
+        )
         code, detail, limit = ending.judge(status, found, manifest, self._work.wall_seconds)
         outcome = Outcome(code, detail, status.exit_code, status.seconds, outputs, output_limit=limit)
         return replace(outcome, was_cut_off=status.ending is Ending.ABANDONED)
 
     def _store(self, files: list[JobFile], *, are_whole: bool) -> list[Output]:
-        def store(files: list[JobFile], folder: Path, shown_as: str) -> list[Output]:
-            return self._retry_transient(partial(store_files, self._ask, files, folder, shown_as, room))
-
+        """The mirror goes only once they are all stored."""
         work, room = self._work, self._sandbox.folder
-        outputs = store(files if are_whole else [], work.output or work.results / OUTPUT, OUTPUT)
-        if files and not (are_whole or work.output):
-            outputs += store(files, work.results / UNFINISHED, UNFINISHED)
-        else:
-            remove(work.results / UNFINISHED)
+        folder, shown_as = work.output or work.results / OUTPUT, OUTPUT if are_whole else UNFINISHED
+        files = files if are_whole or not work.output else []
+        outputs = self._retry_transient(partial(store_files, self._ask, files, folder, shown_as, room))
+        remove(work.results / UNFINISHED)
+        if files and not are_whole:
+            self._retry_transient(partial(folder.rename, work.results / UNFINISHED))
         disk.let_go(room, disk.held(room))
         return outputs
 
@@ -109,23 +109,24 @@ class Follower:
             with suppress(Unavailable):
                 if sandbox.container.was_out_of_memory():
                     code, detail = Code.EXECUTION_OUT_OF_MEMORY, ending.out_of_memory(limits)
-        if isinstance(error, Lost) and limits.disk_bytes and not self._work.output:
-            self._salvage()
+        has_disk = isinstance(error, Lost) and limits.disk_bytes and not self._work.output
+        salvaged = {output.path: output for output in self._salvage()} if has_disk else {}
         sandbox.may_still_run = True
         # Hanging up would leave it running, until its container is removed.
         sandbox.link.tell(protocol.ACKNOWLEDGE)
-        outputs = outputs_of_lost_run(self._work.results)
+        outputs = [salvaged.get(output.path, output) for output in outputs_of_lost_run(self._work.results)]
         return Outcome(code, detail, outputs=outputs, was_cut_off=isinstance(error, Gone))
 
-    def _salvage(self) -> None:
+    def _salvage(self) -> list[Output]:
         """Take the files from the disk of a sandbox that has died. The mirror stays if there are none."""
         self._due_at = time.monotonic() + policy.PATIENCE_SECONDS
         try:
             self._retry_transient(self._sandbox.reopen)
             if files := list_files(self._ask, self._manifest, is_dead=True).files:
-                self._store(files, are_whole=True)  # Beside the mirror, which `outputs_of_lost_run` merges.
+                return self._store(files, are_whole=False)
         except (Lost, ApplianceError, OSError) as error:
             log.warning("%s: its disk could not be read: %s", self._work.job_id, _describe_fault(error))
+        return []
 
     def _ask(self, requests: Iterable[Request]) -> Iterator[bytes]:
         for body in self._sandbox.link.ask(requests, self._waiting):
@@ -166,7 +167,9 @@ class Follower:
     def _retry_transient(self, action: Callable[[], T]) -> T:
         while True:
             try:
-                return action()
+                result = action()
+                self._give_up_at = math.inf
+                return result
             except Unavailable as fault:
                 self._stall(fault)
             except OSError as error:

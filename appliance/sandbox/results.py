@@ -19,6 +19,8 @@ from appliance.sandbox.work import Lost
 
 STREAMS = ("stdout", "stderr")
 OUTPUT = "output"
+# Beside `output/`: the file that is being stored.
+_DRAFT = ".file.tmp"
 
 _BLOCK_BYTES = 4096
 # What a file's entry adds to the copies of the verdict, apart from its name, and how many copies there are.
@@ -98,7 +100,7 @@ def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: 
     disk.let_go(room, _cost(file) - file.size)
     (path := folder / file.path).parent.mkdir(parents=True, exist_ok=True)
     hasher = hashlib.sha256()
-    with open(path, "xb", opener=_open_plain) as copy:
+    with open(folder.parent / _DRAFT, "wb", opener=_open_plain) as copy:
         for offset in range(0, file.size, MOST_BODY):
             if len(chunk := next(chunks)) != min(MOST_BODY, file.size - offset):
                 raise Lost("one of its files could not be read")
@@ -107,6 +109,7 @@ def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: 
                 require_room(folder, len(chunk))
             hasher.update(chunk)
             copy.write(chunk)
+    (folder.parent / _DRAFT).rename(path)
     digest = "sha256:" + hasher.hexdigest()
     return Output(
         path=f"{shown_as}/{file.path}", digest=digest, size=file.size, executable=file.is_executable
@@ -115,11 +118,11 @@ def _store_file(file: JobFile, chunks: Iterator[bytes], folder: Path, shown_as: 
 
 def outputs_of_lost_run(folder: Path) -> list[Output]:
     """What a run that was cut short has left in its folder. None of its files is known to be whole."""
-    # The mirror outlasts only a copy that broke off, so it has the better version of a file that is in both.
+    remove(folder / _DRAFT)
+    # A file that was stored from the dead job is later than the mirror's copy of it.
     for path in [path for path in (folder / OUTPUT).rglob("*") if path.is_file()]:
-        if not (target := folder / UNFINISHED / path.relative_to(folder / OUTPUT)).exists():
-            with suppress(NotADirectoryError, FileExistsError):
-                os.renames(path, target)
+        with suppress(NotADirectoryError, IsADirectoryError, FileExistsError):
+            os.renames(path, folder / UNFINISHED / path.relative_to(folder / OUTPUT))
     remove(folder / OUTPUT)
     names = [name for name in STREAMS if (folder / name).exists()]
     outputs = [describe_output(folder, name) for name in names]

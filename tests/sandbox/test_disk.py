@@ -1,6 +1,7 @@
 """With a disk, a job's files are outside its memory and under a hard cap, and nothing of the disk is left."""
 
 import hashlib
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -11,7 +12,7 @@ from appliance.core.codes import Code
 from appliance.home.room import MIN_FREE_BYTES
 from appliance.sandbox import policy, results
 from tests.climb.climber import Climber, solver
-from tests.support.home import eventually
+from tests.support.home import eventually, write_files
 from tests.survival.faulty import HELD, FaultyAppliance, filled, small_disk
 from tests.survival.mortal import lose_at
 
@@ -76,15 +77,20 @@ def test_the_files_on_a_full_disk_are_marked(run):
     assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_OUTPUT_LIMIT", {}, {"early", "cut"})
 
 
-def test_a_job_that_fails_with_room_to_spare_gets_its_files_back_as_whole(run):
-    ran = run("open('/output/model', 'wb').write(bytes(40 << 20)); sys.exit(1)", disk_bytes=DISK)
-    assert (ran.code, ran.files.keys(), ran.unfinished) == ("EXECUTION_FAILED", {"model"}, {})
+def test_the_files_of_a_job_that_fails_on_a_disk_are_marked(run):
+    ran = run("open('/output/model', 'w').write('half'); sys.exit(1)", disk_bytes=DISK)
+    assert (ran.code, ran.files, ran.unfinished.keys()) == ("EXECUTION_FAILED", {}, {"model"})
+
+
+def test_a_disk_with_no_room_for_another_file_is_full(run):
+    ran = run("os.system('cd /tmp; seq 9000 | xargs touch')", disk_bytes=DISK)
+    assert (ran.code, ran.output_limit) == ("EXECUTION_OUTPUT_LIMIT", "bytes")
 
 
 def test_the_room_for_a_jobs_results_is_held_until_they_are_stored(run, tmp_path, monkeypatch):
     def require_room(folder, size):
         (room,) = tmp_path.glob("*/*/room")
-        totals.append(room.stat().st_size + sum(path.stat().st_size for path in folder.glob("*")))
+        totals.append(room.stat().st_size + sum(path.stat().st_size for path in folder.parent.glob(".*")))
 
     totals = []
     monkeypatch.setattr(results, "require_room", require_room)
@@ -107,6 +113,7 @@ def faulty(tmp_path, request):
 
 def test_the_files_of_a_sandbox_that_has_died_come_back_as_unfinished(faulty):
     writes = "open('checkpoint', 'wb').write(bytes(9 << 20)); open('/output/log', 'w').write('so far')"
+    writes += "; import os; os.chmod('checkpoint', 0o755)"
     for is_worker_lost in False, True:
         job_id = faulty.begin(writes + HELD, "disk")
         if is_worker_lost:
@@ -118,6 +125,7 @@ def test_the_files_of_a_sandbox_that_has_died_come_back_as_unfinished(faulty):
         sizes = {each.path: each.size for each in verdict.outputs[2:]}
         assert verdict.code is Code.EXECUTION_INDETERMINATE
         assert sizes == {"unfinished/checkpoint": 9 * MIB, "unfinished/log": 6}
+        assert [each.executable for each in verdict.outputs[2:]] == [True, False]
         assert faulty.runs.counts()[job_id] == 1
 
 
@@ -172,6 +180,14 @@ def test_a_salvage_that_breaks_off_keeps_the_mirror(faulty):
     faulty.worker.order(lose_at, "after sandbox.results._store_file")
     faulty.kill_sandbox(job_id)
     assert [each.path for each in faulty.wait(job_id).outputs[2:]] == ["unfinished/a", "unfinished/b"]
+
+
+def test_a_file_that_was_stored_before_a_break_replaces_its_mirrored_copy(tmp_path):
+    write_files(
+        tmp_path, {"unfinished/a": "old", "unfinished/b": "old", "output/a": "final", ".file.tmp": "fi"}
+    )
+    found = {each.path: each.size for each in results.outputs_of_lost_run(tmp_path)}
+    assert found == {"unfinished/a": 5, "unfinished/b": 3} and os.listdir(tmp_path) == ["unfinished"]
 
 
 def test_a_job_that_waits_for_more_room_than_there_is_can_be_cancelled(faulty):

@@ -52,7 +52,8 @@ ENDINGS = {
 def test_a_job_ends_with_its_code_and_its_partial_output(run, code, limits, outcome, exit_code):
     ran = run(BEGIN + code, **limits)
     assert (ran.code, ran.exit_code) == (outcome, exit_code), ran.detail
-    assert (ran.stdout, ran.files) == (b"begun\n", {"part": b"half"})
+    files = ran.unfinished if outcome == "EXECUTION_OUT_OF_MEMORY" else ran.files
+    assert (ran.stdout, files) == (b"begun\n", {"part": b"half"})
 
 
 def test_a_child_killed_for_memory_does_not_undo_its_parents_success(run):

@@ -117,5 +117,5 @@ static long read_file(char *into, long most, int place, char *path, long offset,
 static long room_in(int place) {
     struct statfs space;
     if (sys(statfs, places[place], &space) < 0 || !space.f_blocks) return INT64_MAX;
-    return space.f_bavail * space.f_bsize;
+    return space.f_files && !space.f_ffree ? 0 : space.f_bavail * space.f_bsize;
 }

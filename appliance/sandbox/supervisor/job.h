@@ -151,10 +151,10 @@ static int has_room_to_print(void) {
 
 /* End a job that has begun on a place's spare room. Look again before the fastest writer could get there. */
 static void look_at_room(void) {
-    enum { MOST_BYTES_A_MICRO = 8192, LEAST_MICROS = 1000 };
+    enum { MOST_BYTES_A_MICRO = 8192, LEAST_MICROS = 1000, MOST_MICROS = 20000 };
     long left = smaller(room_in(IN_OUTPUT), route.has_work ? room_in(IN_WORK) : INT64_MAX) - route.spare_bytes;
     if (left < 0) report.was_full = 1, end_job(EXITED, 0);
-    look_at = micros() + LEAST_MICROS + (left < 0 ? 0 : left / MOST_BYTES_A_MICRO);
+    look_at = micros() + LEAST_MICROS + smaller(left < 0 ? 0 : left / MOST_BYTES_A_MICRO, MOST_MICROS);
 }
 
 /* Collect dead children. Returns whether any is left. */
